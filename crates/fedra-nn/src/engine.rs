@@ -1,0 +1,127 @@
+//! Training and prediction for one model at a time.
+
+use crate::buffer::{Aligned, CHUNK_ROWS};
+use crate::examples::{Examples, Inputs};
+use crate::network::Network;
+use crate::sgd::Sgd;
+use crate::simd::InstructionSet;
+use crate::stack::Stack;
+
+/// One thread's copy of a model, with the buffers to train it.
+///
+/// After [`load`](Self::load), results depend only on the arguments and the instruction set, never on
+/// earlier use. Infinities and NaN spread to the loss and the parameters.
+///
+/// # Panics
+///
+/// Methods panic on a parameter slice of the wrong length, or a row or class that is out of range.
+pub struct Engine {
+    network: Network,
+    set: InstructionSet,
+    stack: Stack,
+    parameters: Aligned,
+    // These two are allocated on first use: plain SGD on small batches needs neither.
+    gradient: Option<Aligned>,
+    velocity: Option<Aligned>,
+}
+
+impl Engine {
+    /// Builds an engine whose parameters are all zero.
+    pub fn new(network: &Network) -> Engine {
+        Self::with_instruction_set(network, InstructionSet::best())
+    }
+
+    /// Like [`new`](Self::new), for testing and timing the slower instruction sets too.
+    pub fn with_instruction_set(network: &Network, set: InstructionSet) -> Engine {
+        let stack = Stack::new(set, network);
+        let parameters = Aligned::zeros(stack.size());
+        Engine { network: network.clone(), set, stack, parameters, gradient: None, velocity: None }
+    }
+
+    /// The network that the engine was built for.
+    pub fn network(&self) -> &Network {
+        &self.network
+    }
+
+    /// Replaces the parameters and resets the momentum.
+    pub fn load(&mut self, parameters: &[f32]) {
+        self.stack.import(parameters, &mut self.parameters);
+        if let Some(velocity) = &mut self.velocity {
+            velocity.fill(0.0);
+        }
+    }
+
+    /// Takes one step on the mean loss of `rows`, however many, and returns their summed loss before it.
+    ///
+    /// With no rows, nothing changes.
+    pub fn step(&mut self, examples: Examples, rows: &[u32], sgd: Sgd) -> f64 {
+        if rows.is_empty() {
+            return 0.0;
+        }
+        if sgd.is_plain() && rows.len() <= CHUNK_ROWS {
+            // Adding the scaled gradient straight to the parameters touches only those that change.
+            let scale = -sgd.learning_rate / rows.len() as f32;
+            let loss = self.stack.differentiate(&self.parameters, examples, rows, scale);
+            self.stack.accumulate(&mut self.parameters);
+            return loss;
+        }
+        let size = self.parameters.len();
+        let gradient = self.gradient.get_or_insert_with(|| Aligned::zeros(size));
+        let loss = mean_gradient(&mut self.stack, &self.parameters, examples, rows, gradient);
+        let velocity =
+            (sgd.momentum != 0.0).then(|| &mut **self.velocity.get_or_insert_with(|| Aligned::zeros(size)));
+        sgd.apply(self.set, &mut self.parameters, gradient, velocity);
+        loss
+    }
+
+    /// Writes the gradient of the mean loss of `rows`, and returns their summed loss.
+    pub fn gradient(&mut self, examples: Examples, rows: &[u32], gradient: &mut [f32]) -> f64 {
+        let sums = self.gradient.get_or_insert_with(|| Aligned::zeros(self.parameters.len()));
+        let loss = mean_gradient(&mut self.stack, &self.parameters, examples, rows, sums);
+        self.stack.export(sums, gradient);
+        loss
+    }
+
+    /// Writes the current parameters.
+    pub fn store(&self, parameters: &mut [f32]) {
+        self.stack.export(&self.parameters, parameters);
+    }
+
+    /// The current parameters minus `start`.
+    pub fn delta(&self, start: &[f32]) -> Vec<f32> {
+        let mut delta = vec![0.0; start.len()];
+        self.store(&mut delta);
+        self.set.vectorise(
+            #[inline(always)]
+            || delta.iter_mut().zip(start).for_each(|(current, start)| *current -= start),
+        );
+        delta
+    }
+
+    /// Replaces `outputs` with each row's logits or value, which do not depend on the other rows.
+    pub fn predict(&mut self, inputs: Inputs, rows: &[u32], outputs: &mut Vec<f32>) {
+        outputs.clear();
+        outputs.reserve(rows.len() * self.network.outputs());
+        for rows in rows.chunks(CHUNK_ROWS) {
+            let chunk = self.stack.forward(&self.parameters, inputs, rows);
+            (0..rows.len()).for_each(|example| outputs.extend_from_slice(chunk.row(example)));
+        }
+    }
+}
+
+fn mean_gradient(
+    stack: &mut Stack,
+    parameters: &[f32],
+    examples: Examples,
+    rows: &[u32],
+    gradient: &mut [f32],
+) -> f64 {
+    gradient.fill(0.0);
+    let scale = (rows.len() as f32).recip();
+    let mut loss = 0.0;
+    for rows in rows.chunks(CHUNK_ROWS) {
+        loss += stack.differentiate(parameters, examples, rows, scale);
+        stack.accumulate(gradient);
+    }
+    loss
+}

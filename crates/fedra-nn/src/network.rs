@@ -1,0 +1,245 @@
+//! What a model is: its layers, and the tensors that they store.
+
+/// The most parameters, and the most inputs, that a network may have.
+const MAX_VALUES: usize = 1_000_000_000;
+/// Filters in each convolution of the CNN of McMahan et al. (2017).
+const FILTERS: [usize; 2] = [32, 64];
+/// The height and width of a filter.
+pub(crate) const FILTER_SIDE: usize = 5;
+
+/// The layers between a network's inputs and its output layer. Each ends in a ReLU.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Architecture {
+    /// A multilayer perceptron, or a linear model if `hidden` is empty.
+    Dense {
+        /// Features per row.
+        inputs: usize,
+        /// The width of each hidden layer.
+        hidden: Vec<usize>,
+    },
+    /// Two 5×5 convolutions of 32 and 64 filters, each with 2×2 max pooling, then dense layers.
+    Cnn {
+        /// Channels per image.
+        channels: usize,
+        /// Image height in pixels.
+        height: usize,
+        /// Image width in pixels.
+        width: usize,
+        /// The width of each hidden layer after the convolutions.
+        hidden: Vec<usize>,
+    },
+}
+
+/// What a network predicts, and the loss that trains it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Objective {
+    /// One logit, with binary cross-entropy.
+    Binary,
+    /// A logit per class, with softmax cross-entropy.
+    Multiclass {
+        /// How many classes there are.
+        classes: usize,
+    },
+    /// One value, with squared error.
+    Regression,
+}
+
+/// One entry of the equivalent PyTorch `nn.Sequential`'s state dictionary.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct TensorShape {
+    /// The key, such as `0.weight`.
+    pub name: String,
+    /// The dimensions, outermost first.
+    pub shape: Vec<usize>,
+}
+
+/// Why a network cannot be built.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum ShapeError {
+    /// The named size is zero.
+    #[error("{0} must be at least 1")]
+    Zero(&'static str),
+    /// Pooling twice would leave nothing of the image.
+    #[error("the CNN needs images of at least 4×4 pixels, but these are {height}×{width}")]
+    ImageTooSmall {
+        /// Image height in pixels.
+        height: usize,
+        /// Image width in pixels.
+        width: usize,
+    },
+    /// There are over 10⁹ parameters or inputs.
+    #[error("the model would have more than a billion parameters or inputs")]
+    TooLarge,
+}
+
+/// A valid architecture and objective. Parameters live apart, as one flat vector of all the tensors.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Network {
+    objective: Objective,
+    layers: Vec<LayerShape>,
+    tensors: Vec<TensorShape>,
+}
+
+impl Network {
+    /// Checks the sizes and lays out the tensors.
+    pub fn new(architecture: Architecture, objective: Objective) -> Result<Network, ShapeError> {
+        let mut layers = Vec::new();
+        let (mut inputs, hidden) = match architecture {
+            Architecture::Dense { inputs, hidden } => (positive(inputs, "the number of inputs")?, hidden),
+            Architecture::Cnn { channels, height, width, hidden } => {
+                positive(channels, "the number of channels")?;
+                if height < 4 || width < 4 {
+                    return Err(ShapeError::ImageTooSmall { height, width });
+                }
+                let mut image = Image { channels, height, width };
+                bounded_product(&[channels, height, width])?;
+                for filters in FILTERS {
+                    layers.push(LayerShape::Convolution { image, filters });
+                    image = image.pooled(filters);
+                }
+                (bounded_product(&[image.channels, image.height, image.width])?, hidden)
+            }
+        };
+        for outputs in hidden {
+            layers.push(LayerShape::Hidden { inputs, outputs: positive(outputs, "a hidden layer's width")? });
+            inputs = outputs;
+        }
+        let outputs = match objective {
+            Objective::Multiclass { classes } => positive(classes, "the number of classes")?,
+            Objective::Binary | Objective::Regression => 1,
+        };
+        layers.push(LayerShape::Output { inputs, outputs });
+
+        let tensors = name_tensors(&layers);
+        let mut parameters = 0;
+        for tensor in &tensors {
+            parameters += bounded_product(&tensor.shape)?;
+            if parameters > MAX_VALUES {
+                return Err(ShapeError::TooLarge);
+            }
+        }
+        Ok(Network { objective, layers, tensors })
+    }
+
+    /// The tensors, named, shaped and ordered as in PyTorch.
+    pub fn tensors(&self) -> &[TensorShape] {
+        &self.tensors
+    }
+
+    /// The length of the flat parameter vector.
+    pub fn parameters(&self) -> usize {
+        self.layers.iter().map(LayerShape::parameters).sum()
+    }
+
+    /// Values per input row.
+    pub fn inputs(&self) -> usize {
+        self.layers[0].inputs()
+    }
+
+    /// Values per prediction.
+    pub fn outputs(&self) -> usize {
+        self.layers[self.layers.len() - 1].outputs()
+    }
+
+    /// What the network predicts.
+    pub fn objective(&self) -> Objective {
+        self.objective
+    }
+
+    /// Draws parameters as PyTorch does, evenly within ±1/√fan-in, from numbers in [0, 1).
+    pub fn initialise(&self, mut uniform: impl FnMut() -> f32) -> Vec<f32> {
+        let mut parameters = Vec::with_capacity(self.parameters());
+        for layer in &self.layers {
+            let fan_in: usize = layer.weight_shape()[1..].iter().product();
+            let bound = (fan_in as f32).sqrt().recip();
+            parameters.extend((0..layer.parameters()).map(|_| (2.0 * uniform() - 1.0) * bound));
+        }
+        parameters
+    }
+
+    pub(crate) fn layers(&self) -> &[LayerShape] {
+        &self.layers
+    }
+}
+
+/// A layer's kind and size. Its parameters are a weight tensor followed by a bias.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum LayerShape {
+    Convolution { image: Image, filters: usize },
+    Hidden { inputs: usize, outputs: usize },
+    Output { inputs: usize, outputs: usize },
+}
+
+impl LayerShape {
+    pub fn inputs(&self) -> usize {
+        match *self {
+            Self::Convolution { image, .. } => image.values(),
+            Self::Hidden { inputs, .. } | Self::Output { inputs, .. } => inputs,
+        }
+    }
+
+    pub fn outputs(&self) -> usize {
+        match *self {
+            Self::Convolution { image, filters } => image.pooled(filters).values(),
+            Self::Hidden { outputs, .. } | Self::Output { outputs, .. } => outputs,
+        }
+    }
+
+    pub fn parameters(&self) -> usize {
+        let shape = self.weight_shape();
+        shape.iter().product::<usize>() + shape[0]
+    }
+
+    fn weight_shape(&self) -> Vec<usize> {
+        match *self {
+            Self::Convolution { image, filters } => vec![filters, image.channels, FILTER_SIDE, FILTER_SIDE],
+            Self::Hidden { inputs, outputs } | Self::Output { inputs, outputs } => vec![outputs, inputs],
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) struct Image {
+    pub channels: usize,
+    pub height: usize,
+    pub width: usize,
+}
+
+impl Image {
+    pub fn values(self) -> usize {
+        self.channels * self.height * self.width
+    }
+
+    /// The result of a convolution and its pooling, which drops an odd last row or column.
+    pub fn pooled(self, filters: usize) -> Image {
+        Image { channels: filters, height: self.height / 2, width: self.width / 2 }
+    }
+}
+
+/// PyTorch names a tensor by its module's position, counting modules that hold no tensors.
+fn name_tensors(layers: &[LayerShape]) -> Vec<TensorShape> {
+    let mut tensors = Vec::new();
+    let mut module = 0;
+    let mut flat = true;
+    for layer in layers {
+        let convolution = matches!(layer, LayerShape::Convolution { .. });
+        if convolution == flat {
+            module += 1; // Unflatten or Flatten
+            flat = !flat;
+        }
+        let shape = layer.weight_shape();
+        let bias = TensorShape { name: format!("{module}.bias"), shape: vec![shape[0]] };
+        tensors.extend([TensorShape { name: format!("{module}.weight"), shape }, bias]);
+        module += if convolution { 3 } else { 2 }; // Conv2d, MaxPool2d, ReLU; or Linear, ReLU
+    }
+    tensors
+}
+
+fn positive(size: usize, what: &'static str) -> Result<usize, ShapeError> {
+    if size == 0 { Err(ShapeError::Zero(what)) } else { Ok(size) }
+}
+
+fn bounded_product(sizes: &[usize]) -> Result<usize, ShapeError> {
+    let product = sizes.iter().try_fold(1_usize, |product, &size| product.checked_mul(size));
+    product.filter(|&product| product <= MAX_VALUES).ok_or(ShapeError::TooLarge)
+}

@@ -1,9 +1,10 @@
-//! Times one core's share of a federated round of each MNIST workload, on every instruction set.
+//! Times one core's share of a federated round of each MNIST workload.
 //!
-//! `cargo bench -p fedra-nn -- [2nn|many|cnn]... [FOLDER]`
+//! `cargo bench -p fedra-nn -- [2nn|many|cnn]... [FOLDER] [--all]`
 //!
 //! `FOLDER` holds MNIST's unzipped training files. Without it, the images are random strokes with as
-//! many zeros as MNIST has. Each figure is the best of several runs.
+//! many zeros as MNIST has. `--all` adds the slower instruction sets. Each figure is the best of
+//! several runs.
 
 use std::hint::black_box;
 use std::path::Path;
@@ -50,9 +51,12 @@ fn main() -> std::io::Result<()> {
     };
     let examples = Examples { inputs: Inputs::Pixels(&pixels), targets: &targets, class_weights: None };
 
+    let every_set = std::env::args().any(|argument| argument == "--all");
+    let sets = if every_set { InstructionSet::available() } else { vec![InstructionSet::best()] };
+
     println!("workload  lanes   client µs  prediction µs   round ms");
     for workload in workloads.iter().filter(|w| names.is_empty() || names.iter().any(|name| name == w.name)) {
-        for set in InstructionSet::available() {
+        for &set in &sets {
             let (client, prediction) = measure(workload, set, examples);
             let round = client * workload.clients_per_core as f64 + prediction * 5_000.0;
             let (name, lanes) = (workload.name, set.lanes());

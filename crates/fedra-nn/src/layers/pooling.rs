@@ -31,8 +31,8 @@ fn pool_window(window: &[f32], pooled: &mut [f32], winners: &mut [u8]) {
         let pixels = [0, 1, 2, 3].map(|pixel| &window[pixel * blocks + block]);
         for filter in 0..BLOCK {
             let (mut best, mut winner) = (pixels[0][filter], 0);
-            for pixel in 1..WINDOW {
-                let value = pixels[pixel][filter];
+            for (pixel, values) in pixels.iter().enumerate().skip(1) {
+                let value = values[filter];
                 if (value > best) | value.is_nan() {
                     (best, winner) = (value, pixel as u8);
                 }

@@ -1,0 +1,9 @@
+//! Checks the engine against independent arithmetic, on every instruction set that the machine has.
+
+mod cases;
+mod determinism;
+mod divergence;
+mod gradients;
+mod networks;
+mod reference;
+mod steps;

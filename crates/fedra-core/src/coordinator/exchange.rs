@@ -1,0 +1,65 @@
+//! One task put to one cohort, and the policy that says when its sum closes.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::{Presence, Roster};
+use crate::inbox::{Collected, Inbox};
+use crate::message::{ClientId, Instruction, Task};
+
+/// A task that is out with its cohort.
+pub(super) struct Exchange {
+    pub task: Arc<Task>,
+    pub inbox: Arc<Inbox>,
+    pub deadline: Duration,
+    /// The updates without which the sum is of no use.
+    pub quorum: usize,
+    /// Whether every client is meant to take part, so that a missing one is worth waiting for.
+    pub of_everyone: bool,
+    /// Nobody before this seat is waited for. It makes the question cheap in a large cohort.
+    pub settled_seats: usize,
+}
+
+impl Exchange {
+    pub fn instruction(&self, client: ClientId) -> Option<Instruction> {
+        self.inbox
+            .awaits(client)
+            .then(|| Instruction { ticket: self.inbox.ticket(), task: self.task.clone() })
+    }
+
+    /// Whether to close the sum now.
+    pub fn is_over(&mut self, roster: &Roster, now: Duration) -> bool {
+        if now >= self.deadline {
+            return true;
+        }
+        let (inbox, cohort) = (&self.inbox, self.inbox.cohort());
+        let waits_for = |client: &ClientId| {
+            let expected = match roster.presence(*client) {
+                Presence::Present => true,
+                Presence::Missing => self.of_everyone,
+                Presence::Absent | Presence::Gone => false,
+            };
+            expected && inbox.awaits(*client)
+        };
+        self.settled_seats +=
+            cohort[self.settled_seats..].iter().take_while(|client| !waits_for(client)).count();
+        if self.settled_seats < cohort.len() {
+            return false;
+        }
+        // Short of the quorum, an absent client's return is the only hope, so it gets until the deadline.
+        let may_return =
+            |&client: &ClientId| roster.presence(client) == Presence::Absent && inbox.awaits(client);
+        inbox.accepted() >= self.quorum || !cohort.iter().any(may_return)
+    }
+
+    /// Closes the sum. Whoever stayed missing throughout is not waited for again.
+    pub fn close(&self, roster: &mut Roster) -> Collected {
+        let collected = self.inbox.close();
+        for &client in collected.silent.iter().filter(|_| self.of_everyone) {
+            if roster.presence(client) == Presence::Missing {
+                roster.set_presence(client, Presence::Absent);
+            }
+        }
+        collected
+    }
+}

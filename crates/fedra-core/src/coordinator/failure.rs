@@ -1,0 +1,49 @@
+//! Why a run cannot go on.
+
+use super::Roster;
+use crate::inbox::Collected;
+use crate::message::{Cause, Purpose};
+
+/// The most clients that one message names.
+const MAX_NAMED: usize = 5;
+
+/// Why a run cannot go on. Its last committed round stands.
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+#[allow(missing_docs)]
+pub enum Failure {
+    #[error("training diverged in round {round}: {evidence}")]
+    Diverged { round: u32, evidence: String },
+    #[error("{} failed {attempts} times in a row: {reason}", stage(*.purpose, *.round))]
+    TooFewReports { purpose: Purpose, round: u32, attempts: u32, reason: String },
+    #[error("the stopping rule watches `{metric}`, but the evaluation gave [{}]", .known.join(", "))]
+    NoSuchMetric { metric: String, known: Vec<String> },
+    /// The survey's answers, or the initial model, cannot be made into a model.
+    #[error("{0}")]
+    Recipe(String),
+}
+
+pub(super) fn stage(purpose: Purpose, round: u32) -> String {
+    match purpose {
+        Purpose::Survey => "the survey".to_owned(),
+        Purpose::Train => format!("round {round}"),
+        Purpose::Evaluate => format!("the evaluation of round {round}"),
+    }
+}
+
+/// Who is not in the sum, and why.
+pub(super) fn absences(collected: &Collected, roster: &Roster) -> String {
+    let rejected = collected.rejections.iter().map(|(client, why)| (*client, why.reason.as_str()));
+    let silent = collected.silent.iter().map(|&client| (client, "no answer in time"));
+    let named = rejected.chain(silent).take(MAX_NAMED);
+    let mut parts: Vec<_> = named.map(|(client, why)| format!("{}: {why}", roster.name(client))).collect();
+    let others = collected.rejections.len() + collected.silent.len() - parts.len();
+    parts.extend((others > 0).then(|| format!("and {others} more")));
+    parts.join("; ")
+}
+
+/// Whether most of those who answered had diverged, which no retry would mend.
+pub(super) fn mostly_diverged(collected: &Collected) -> bool {
+    let diverged = collected.rejections.iter().filter(|(_, why)| why.cause == Cause::Diverged).count();
+    diverged > 0
+        && 2 * diverged >= collected.reports.len() + collected.rejections.len() + collected.silent.len()
+}

@@ -1,0 +1,132 @@
+//! What a run has achieved: all that a restart needs, and the line that each round leaves.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use super::Scores;
+use crate::algorithm::Moments;
+use crate::metrics::Metrics;
+use crate::model::Model;
+
+/// The most clients whose missed rounds the summary lists.
+const MAX_MISSED_CLIENTS: usize = 100;
+
+/// The coordinator's whole state between two rounds.
+#[derive(Clone, Debug)]
+pub struct Checkpoint {
+    /// The latest model.
+    pub model: Arc<Model>,
+    /// The server optimiser's memory.
+    pub moments: Arc<Moments>,
+    /// Under early stopping, the best model so far.
+    pub best: Option<Arc<Model>>,
+    /// Everything but tensors.
+    pub progress: Progress,
+}
+
+impl Checkpoint {
+    /// The model that the run hands over: the best under early stopping, otherwise the latest.
+    pub fn kept_model(&self) -> &Arc<Model> {
+        self.best.as_ref().unwrap_or(&self.model)
+    }
+}
+
+/// A checkpoint without its tensors.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Progress {
+    /// The rounds done.
+    pub round: u32,
+    /// Local passes over the data so far, for an average client that took part.
+    pub epochs: f64,
+    /// The training examples of all clients, as far as is known.
+    pub train_examples: u64,
+    /// The evaluation of the kept model.
+    pub kept: Option<Assessment>,
+    /// Evaluations since the kept model's.
+    pub stale_evaluations: u32,
+    /// For each client, the first and last round of each stretch that lacked its update.
+    pub missed: BTreeMap<String, Vec<[u32; 2]>>,
+    /// Why the run is over, once it is.
+    pub ended: Option<Ending>,
+}
+
+impl Progress {
+    pub(super) fn note_missed(&mut self, client: &str, round: u32) {
+        if self.missed.len() >= MAX_MISSED_CLIENTS && !self.missed.contains_key(client) {
+            return;
+        }
+        let stretches = self.missed.entry(client.to_owned()).or_default();
+        match stretches.last_mut() {
+            Some([_, last]) if *last + 1 == round => *last = round,
+            _ => stretches.push([round, round]),
+        }
+    }
+}
+
+/// One evaluation.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Assessment {
+    /// The round whose model was scored.
+    pub round: u32,
+    /// Over all clients that answered.
+    pub scores: Scores,
+    /// For each of them, where the job keeps that.
+    pub sites: BTreeMap<String, Scores>,
+}
+
+/// Why a run ended well.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Ending {
+    /// It did all its rounds.
+    Rounds,
+    /// It met its `stop_at`.
+    Target,
+    /// It stopped improving.
+    EarlyStopping,
+}
+
+/// One line of `rounds.jsonl`. The driver fills in the time and the bytes, which only it can see.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Round {
+    /// The round, from 1.
+    pub round: u32,
+    /// Wall time of this round, evaluation included.
+    pub seconds: f64,
+    /// The number of clients asked to train.
+    pub selected: usize,
+    /// The number whose updates were averaged.
+    pub reported: usize,
+    /// The clients whose answers were not used, and why.
+    pub rejected: Vec<Rejected>,
+    /// The clients that were asked and did not answer in time.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub missing: Vec<String>,
+    /// Bytes from all clients to the coordinator.
+    pub bytes_up: u64,
+    /// Bytes from the coordinator to all clients.
+    pub bytes_down: u64,
+    /// Local passes over the data so far, for an average client that took part.
+    pub epochs: f64,
+    /// What the clients measured while training.
+    pub train_metrics: Metrics,
+    /// The metrics on the test rows, if this round was evaluated.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub metrics: Option<Metrics>,
+    /// The metrics on the validation rows, if there are any and this round was evaluated.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub validation_metrics: Option<Metrics>,
+}
+
+/// A client whose answer was not used.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Rejected {
+    /// Its name.
+    pub client: String,
+    /// Why.
+    pub reason: String,
+}

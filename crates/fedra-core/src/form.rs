@@ -1,0 +1,125 @@
+//! The lanes that a task expects, and the check that every update passes before it is summed.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use crate::message::{Cause, Rejection, printable};
+use crate::metrics;
+use crate::model::{Blueprint, TensorSpec};
+use crate::sum::{self, Real};
+use crate::update::{DELTA, Lane, Shape, Update, Values, WIDE_DELTA};
+
+/// The most examples that one client may claim.
+pub const MAX_EXAMPLES: u64 = 10_000_000_000;
+/// The largest count in a lane. Sixteen million clients at this value still fit a `u64`.
+const MAX_COUNT: u64 = 1 << 40;
+
+/// The lanes that a task expects.
+#[derive(Clone, Debug, Default)]
+pub struct Form {
+    lanes: Vec<(String, Shape)>,
+    open_to_metrics: bool,
+    /// Names the tensor when a delta is refused.
+    blueprint: Option<Arc<Blueprint>>,
+}
+
+/// An update that fits its form. Only [`Form::check`] makes one.
+#[derive(Debug)]
+pub struct Checked {
+    pub(crate) examples: u64,
+    /// Each lane, with the largest magnitude in it where it is averaged.
+    pub(crate) lanes: Vec<(Lane, f64)>,
+}
+
+impl Form {
+    /// The form of a training update: the model's delta, and any metrics.
+    pub fn for_training(blueprint: &Arc<Blueprint>) -> Form {
+        let mut form = Form { blueprint: Some(blueprint.clone()), ..Form::default() }.with_metrics();
+        let (narrow, wide) = (blueprint.layout.narrow_len(), blueprint.layout.wide_len());
+        if narrow > 0 {
+            form = form.with(DELTA, Shape::Floats(narrow));
+        }
+        if wide > 0 {
+            form = form.with(WIDE_DELTA, Shape::Doubles(wide));
+        }
+        form
+    }
+
+    /// Requires one more lane.
+    pub fn with(mut self, name: impl Into<String>, shape: Shape) -> Form {
+        self.lanes.push((name.into(), shape));
+        self
+    }
+
+    /// Also admits metrics under names of the trainer's choosing.
+    pub fn with_metrics(mut self) -> Form {
+        self.open_to_metrics = true;
+        self
+    }
+
+    /// The required lanes.
+    pub fn lanes(&self) -> impl Iterator<Item = (&str, Shape)> {
+        self.lanes.iter().map(|(name, shape)| (name.as_str(), *shape))
+    }
+
+    /// Checks the whole update, so that a bad one leaves no trace in a sum.
+    pub fn check(&self, update: Update) -> Result<Checked, Rejection> {
+        let examples = (u64::try_from(update.examples).ok().filter(|&count| count <= MAX_EXAMPLES))
+            .ok_or_else(|| Rejection::invalid(format!("it claims {} examples", update.examples)))?;
+        if update.lanes.len() > self.lanes.len() + metrics::MAX_PER_UPDATE {
+            return Err(Rejection::invalid(format!("it has over {} metrics", metrics::MAX_PER_UPDATE)));
+        }
+        for (name, _) in &self.lanes {
+            if update.lanes.iter().all(|lane| lane.name != *name) {
+                return Err(Rejection::invalid(format!("its `{name}` is missing")));
+            }
+        }
+        let mut lanes: Vec<(Lane, f64)> = Vec::with_capacity(update.lanes.len());
+        for lane in update.lanes {
+            if lanes.iter().any(|(earlier, _)| earlier.name == lane.name) {
+                return Err(Rejection::invalid(format!("it has `{}` twice", lane.name)));
+            }
+            let peak = self.check_lane(&lane)?;
+            lanes.push((lane, peak));
+        }
+        Ok(Checked { examples, lanes })
+    }
+
+    fn check_lane(&self, Lane { name, values }: &Lane) -> Result<f64, Rejection> {
+        let expected = match self.lanes().find(|(required, _)| required == name) {
+            Some((_, shape)) => shape,
+            None if self.open_to_metrics && metrics::is_metric_lane(name) => metrics::LANE_SHAPE,
+            None => return Err(Rejection::invalid(format!("its `{}` was not asked for", printable(name)))),
+        };
+        if values.shape() != expected {
+            return Err(Rejection::invalid(format!("its `{name}` has {}, not {expected}", values.shape())));
+        }
+        let layout = self.blueprint.as_ref().map(|blueprint| &blueprint.layout);
+        match values {
+            Values::Floats(values) => check_delta(values, layout.into_iter().flat_map(|l| l.narrow())),
+            Values::Doubles(values) => check_delta(values, layout.into_iter().flat_map(|l| l.wide())),
+            Values::Counts(counts) if counts.iter().any(|&count| count > MAX_COUNT) => {
+                Err(Rejection::invalid(format!("its `{name}` holds a count above {MAX_COUNT}")))
+            }
+            Values::Reals(figures) if !figures.iter().all(|figure| figure.abs() < sum::MAX_FIGURE) => {
+                Err(Rejection::new(Cause::Diverged, format!("its `{name}` is NaN, infinite or above 1e60")))
+            }
+            _ => Ok(0.0),
+        }
+    }
+}
+
+fn check_delta<'a, T: Real>(
+    values: &[T],
+    mut tensors: impl Iterator<Item = (&'a TensorSpec, Range<usize>)>,
+) -> Result<f64, Rejection> {
+    let peak = T::peak(values);
+    if peak <= sum::MAX_DELTA {
+        return Ok(peak);
+    }
+    let at = values.iter().position(|&value| !(..=sum::MAX_DELTA).contains(&value.into().abs())).unwrap_or(0);
+    let tensor = tensors.find(|(_, range)| range.contains(&at)).map_or("?", |(spec, _)| &spec.name);
+    let problem =
+        if values[at].into().is_finite() { "moved by more than 6e10" } else { "holds NaN or infinity" };
+    Err(Rejection::new(Cause::Diverged, format!("tensor `{tensor}` {problem}")))
+}

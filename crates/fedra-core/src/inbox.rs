@@ -1,0 +1,149 @@
+//! Where the replies to one ticket arrive. Drivers deliver from any thread, so bulk data never
+//! passes through the coordinator.
+
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
+
+use parking_lot::{Mutex, RwLock};
+
+use crate::form::Form;
+use crate::message::{Answer, ClientId, Rejection, Reply, Ticket};
+use crate::plan::Aggregation;
+use crate::sum::{Sum, Totals};
+use crate::update::Update;
+
+/// Why a reply was not counted.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Refusal {
+    /// Its ticket is not, or no longer, open.
+    #[error("the reply came too late")]
+    Late,
+    /// The client was not in the cohort.
+    #[error("this client was not asked")]
+    NotAsked,
+    /// The client has answered already.
+    #[error("this client has answered already")]
+    Repeated,
+    /// The client declined, or its update failed the checks.
+    #[error(transparent)]
+    Rejected(#[from] Rejection),
+}
+
+/// Takes at most one answer from each client of a cohort, until it is closed.
+pub struct Inbox {
+    ticket: Ticket,
+    /// In ascending order.
+    cohort: Vec<ClientId>,
+    answered: Vec<AtomicBool>,
+    accepted: AtomicUsize,
+    form: Form,
+    aggregation: Aggregation,
+    keep_each: bool,
+    /// Deliveries hold this for reading from claim to fold, so closing never splits an update.
+    open: RwLock<Option<Pile>>,
+}
+
+struct Pile {
+    sum: Sum,
+    reports: Mutex<Vec<Report>>,
+    rejections: Mutex<Vec<(ClientId, Rejection)>>,
+}
+
+/// One update that is in the sum.
+#[derive(Debug)]
+pub struct Report {
+    /// Whose.
+    pub client: ClientId,
+    /// The examples that it claimed.
+    pub examples: u64,
+    /// Its own lanes, where the inbox was told to keep them.
+    pub alone: Option<Totals>,
+}
+
+/// What a closed inbox held. The lists are in the order of the roster.
+#[derive(Debug, Default)]
+pub struct Collected {
+    /// The sum.
+    pub totals: Totals,
+    /// The updates in it.
+    pub reports: Vec<Report>,
+    /// The answers that are not in it.
+    pub rejections: Vec<(ClientId, Rejection)>,
+    /// The clients that did not answer.
+    pub silent: Vec<ClientId>,
+}
+
+impl Inbox {
+    /// Opens an inbox for updates of `form`. With `keep_each`, each one's lanes are also kept apart.
+    pub fn new(
+        ticket: Ticket,
+        mut cohort: Vec<ClientId>,
+        form: Form,
+        aggregation: Aggregation,
+        keep_each: bool,
+    ) -> Inbox {
+        cohort.sort_unstable();
+        let pile = Pile { sum: Sum::new(&form), reports: Mutex::default(), rejections: Mutex::default() };
+        let answered = cohort.iter().map(|_| AtomicBool::new(false)).collect();
+        let open = RwLock::new(Some(pile));
+        Inbox { ticket, cohort, answered, accepted: AtomicUsize::new(0), form, aggregation, keep_each, open }
+    }
+
+    /// The ticket that replies must quote.
+    pub fn ticket(&self) -> Ticket {
+        self.ticket
+    }
+
+    /// The lanes that updates must have.
+    pub fn form(&self) -> &Form {
+        &self.form
+    }
+
+    /// The clients that were asked, in ascending order.
+    pub fn cohort(&self) -> &[ClientId] {
+        &self.cohort
+    }
+
+    /// Whether `client` was asked and has not answered.
+    pub fn awaits(&self, client: ClientId) -> bool {
+        self.cohort.binary_search(&client).is_ok_and(|seat| !self.answered[seat].load(Ordering::Acquire))
+    }
+
+    /// The number of updates in the sum so far.
+    pub fn accepted(&self) -> usize {
+        self.accepted.load(Ordering::Acquire)
+    }
+
+    /// Checks a reply and folds it into the sum.
+    pub fn deliver(&self, client: ClientId, reply: Reply) -> Result<(), Refusal> {
+        let open = self.open.read();
+        let pile = open.as_ref().filter(|_| reply.ticket == self.ticket).ok_or(Refusal::Late)?;
+        let seat = self.cohort.binary_search(&client).map_err(|_| Refusal::NotAsked)?;
+        if self.answered[seat].swap(true, Ordering::AcqRel) {
+            return Err(Refusal::Repeated);
+        }
+        let outcome = match reply.answer {
+            Answer::Update(update) => self.fold(client, update, pile),
+            Answer::Declined(rejection) => Err(rejection),
+        };
+        Ok(outcome.inspect_err(|rejection| pile.rejections.lock().push((client, rejection.clone())))?)
+    }
+
+    fn fold(&self, client: ClientId, update: Update, pile: &Pile) -> Result<(), Rejection> {
+        let alone = self.keep_each.then(|| Totals::of(update.clone()));
+        let update = self.form.check(update)?;
+        pile.sum.add(&update, self.aggregation.weight(update.examples));
+        pile.reports.lock().push(Report { client, examples: update.examples, alone });
+        self.accepted.fetch_add(1, Ordering::AcqRel);
+        Ok(())
+    }
+
+    /// Waits for deliveries under way, then refuses all others.
+    pub fn close(&self) -> Collected {
+        let Some(pile) = self.open.write().take() else { return Collected::default() };
+        let (mut reports, mut rejections) = (pile.reports.into_inner(), pile.rejections.into_inner());
+        reports.sort_by_key(|report| report.client);
+        rejections.sort_by_key(|(client, _)| *client);
+        let silent = self.cohort.iter().copied().filter(|&client| self.awaits(client)).collect();
+        Collected { totals: pile.sum.finish(), reports, rejections, silent }
+    }
+}

@@ -1,0 +1,119 @@
+//! What the coordinator and a client say to each other.
+
+use std::sync::Arc;
+
+use crate::update::Update;
+
+/// A client's place in the coordinator's roster.
+pub type ClientId = u32;
+
+/// Names one request for answers. No two are alike in a run, even across restarts, so a late or
+/// replayed reply can never pass for a current one.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Ticket(pub u64);
+
+/// Why a sum is taken.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, prost::Enumeration)]
+#[repr(i32)]
+pub enum Purpose {
+    /// To agree on the features, before there is a model.
+    Survey = 1,
+    /// To improve the model.
+    Train = 2,
+    /// To score the model.
+    Evaluate = 3,
+}
+
+impl std::fmt::Display for Purpose {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(match self {
+            Purpose::Survey => "survey",
+            Purpose::Train => "training",
+            Purpose::Evaluate => "evaluation",
+        })
+    }
+}
+
+/// One piece of work for a cohort.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Task {
+    /// Why.
+    pub purpose: Purpose,
+    /// The round, from 1; for a survey, its step.
+    pub round: u32,
+    /// Names the model to work on, so that a client fetches each once. Zero for a survey.
+    pub model_version: u64,
+    /// What a survey asks. Opaque here.
+    pub brief: String,
+}
+
+/// What the coordinator wants from one client now.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Instruction {
+    /// To be quoted in the reply.
+    pub ticket: Ticket,
+    /// The work.
+    pub task: Arc<Task>,
+}
+
+/// A client's reply to an [`Instruction`].
+#[derive(Clone, Debug, PartialEq)]
+pub struct Reply {
+    /// The instruction's ticket.
+    pub ticket: Ticket,
+    /// The answer.
+    pub answer: Answer,
+}
+
+/// The substance of a reply.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Answer {
+    /// The client's contribution.
+    Update(Update),
+    /// Why it has none.
+    Declined(Rejection),
+}
+
+/// Why a client's update is not in the sum.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{reason}")]
+pub struct Rejection {
+    /// The kind of reason.
+    pub cause: Cause,
+    /// The reason, safe to print.
+    pub reason: String,
+}
+
+/// The kinds of [`Rejection`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, prost::Enumeration)]
+#[repr(i32)]
+pub enum Cause {
+    /// The update does not fit the task.
+    Invalid = 1,
+    /// Training produced numbers that are not finite, or nearly so.
+    Diverged = 2,
+    /// The trainer failed. Its message may quote data, so a site does not pass it on.
+    Failed = 3,
+    /// The work was called off.
+    Cancelled = 4,
+    /// The client will not do this.
+    Refused = 5,
+}
+
+impl Rejection {
+    /// A rejection whose reason may be anybody's text.
+    pub fn new(cause: Cause, reason: impl AsRef<str>) -> Rejection {
+        Rejection { cause, reason: printable(reason.as_ref()) }
+    }
+
+    /// An update that does not fit the task.
+    pub fn invalid(reason: impl AsRef<str>) -> Rejection {
+        Rejection::new(Cause::Invalid, reason)
+    }
+}
+
+/// A peer's text, cut short and cleared of anything that could steer a terminal or forge a log line.
+pub fn printable(text: &str) -> String {
+    const MAX_CHARS: usize = 600;
+    text.chars().take(MAX_CHARS).map(|c| if c.is_control() { ' ' } else { c }).collect()
+}

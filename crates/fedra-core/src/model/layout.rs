@@ -1,0 +1,105 @@
+//! Where each named tensor lies in a model's flat storage.
+
+use std::collections::HashSet;
+use std::ops::Range;
+
+use serde::{Deserialize, Serialize};
+
+use super::{Dtype, ModelError};
+
+/// The most values in one model: far above what fits in memory, and safe from overflow.
+const MAX_VALUES: usize = 1 << 40;
+
+/// How a tensor is trained.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Role {
+    /// Moved by the server optimiser.
+    Parameter,
+    /// Averaged as it is, such as a running variance. Integer tensors always are.
+    Buffer,
+}
+
+/// One tensor, without its values.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[allow(missing_docs)]
+pub struct TensorSpec {
+    pub name: String,
+    pub dtype: Dtype,
+    pub shape: Vec<usize>,
+    pub role: Role,
+}
+
+/// A model's tensors, and the range that each takes in the narrow or the wide store.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(try_from = "Vec<TensorSpec>", into = "Vec<TensorSpec>")]
+pub struct Layout {
+    tensors: Vec<(TensorSpec, Range<usize>)>,
+    narrow_len: usize,
+    wide_len: usize,
+}
+
+impl Layout {
+    /// Lays the tensors out in this order.
+    pub fn new(specs: Vec<TensorSpec>) -> Result<Layout, ModelError> {
+        let mut layout = Layout { tensors: Vec::new(), narrow_len: 0, wide_len: 0 };
+        let mut names = HashSet::new();
+        for mut spec in specs {
+            let store_len =
+                if spec.dtype.is_narrow() { &mut layout.narrow_len } else { &mut layout.wide_len };
+            let start = *store_len;
+            let end = (spec.shape.iter().try_fold(1usize, |len, &side| len.checked_mul(side)))
+                .and_then(|len| len.checked_add(start))
+                .filter(|&end| end <= MAX_VALUES);
+            *store_len = end.ok_or_else(|| ModelError::new(&spec.name, "is too large"))?;
+            if !names.insert(spec.name.clone()) {
+                return Err(ModelError::new(&spec.name, "appears twice"));
+            }
+            if !spec.dtype.is_float() {
+                spec.role = Role::Buffer;
+            }
+            let range = start..*store_len;
+            layout.tensors.push((spec, range));
+        }
+        Ok(layout)
+    }
+
+    /// Every tensor, with its range in its own store.
+    pub fn tensors(&self) -> impl Iterator<Item = (&TensorSpec, Range<usize>)> {
+        self.tensors.iter().map(|(spec, range)| (spec, range.clone()))
+    }
+
+    /// The tensors held in `f32`.
+    pub fn narrow(&self) -> impl Iterator<Item = (&TensorSpec, Range<usize>)> {
+        self.tensors().filter(|(spec, _)| spec.dtype.is_narrow())
+    }
+
+    /// The tensors held in `f64`.
+    pub fn wide(&self) -> impl Iterator<Item = (&TensorSpec, Range<usize>)> {
+        self.tensors().filter(|(spec, _)| !spec.dtype.is_narrow())
+    }
+
+    /// The number of values held in `f32`.
+    pub fn narrow_len(&self) -> usize {
+        self.narrow_len
+    }
+
+    /// The number of values held in `f64`.
+    pub fn wide_len(&self) -> usize {
+        self.wide_len
+    }
+}
+
+impl TryFrom<Vec<TensorSpec>> for Layout {
+    type Error = ModelError;
+
+    fn try_from(specs: Vec<TensorSpec>) -> Result<Layout, ModelError> {
+        Layout::new(specs)
+    }
+}
+
+impl From<Layout> for Vec<TensorSpec> {
+    fn from(layout: Layout) -> Self {
+        layout.tensors.into_iter().map(|(spec, _)| spec).collect()
+    }
+}

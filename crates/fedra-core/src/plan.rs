@@ -1,0 +1,166 @@
+//! The validated settings that both state machines follow.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use crate::algorithm::Optimizer;
+use crate::seed::Seed;
+
+/// A job, reduced to what a round needs.
+#[derive(Clone, Debug)]
+pub struct Plan {
+    /// Governs initialisation, shuffles and selection.
+    pub seed: Seed,
+    /// The most rounds to train. Zero evaluates the initial model.
+    pub rounds: u32,
+    /// Who trains in a round.
+    pub cohort: Cohort,
+    /// What a client does with its turn.
+    pub local: LocalTraining,
+    /// How updates become the next model.
+    pub aggregation: Aggregation,
+    /// When the model is scored, and when that ends the run.
+    pub evaluation: Evaluation,
+    /// How long a round waits, and for how many.
+    pub patience: Patience,
+}
+
+/// Who trains in a round.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Cohort {
+    /// Every client.
+    Everyone,
+    /// A sample of this many.
+    Count(usize),
+    /// A sample of this share.
+    Fraction(f64),
+}
+
+impl Cohort {
+    /// The size of a cohort drawn from `population` clients.
+    pub fn size(self, population: usize) -> usize {
+        match self {
+            Cohort::Everyone => population,
+            Cohort::Count(count) => count.min(population),
+            Cohort::Fraction(share) => ((share * population as f64).round() as usize).max(1).min(population),
+        }
+    }
+}
+
+/// A client's stochastic gradient descent.
+#[derive(Clone, Debug)]
+pub struct LocalTraining {
+    /// How long it lasts.
+    pub effort: Effort,
+    /// Rows per step; `None` is all of them.
+    pub batch_size: Option<usize>,
+    /// The rate in round 1.
+    pub learning_rate: f64,
+    /// Multiplies the rate after each round.
+    pub learning_rate_decay: f64,
+    /// Momentum, which starts from rest in each round.
+    pub momentum: f64,
+    /// The L2 penalty's coefficient.
+    pub weight_decay: f64,
+}
+
+impl LocalTraining {
+    /// The learning rate in `round`, counted from 1.
+    pub fn learning_rate_in(&self, round: u32) -> f64 {
+        self.learning_rate * self.learning_rate_decay.powf(round.saturating_sub(1).into())
+    }
+}
+
+/// How long a client trains in one round.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Effort {
+    /// Passes over its rows.
+    Epochs(u32),
+    /// Batches, however many rows it has.
+    Steps(u32),
+}
+
+/// How updates become the next model.
+#[derive(Clone, Copy, Debug)]
+pub struct Aggregation {
+    /// What an update's weight follows.
+    pub weighting: Weighting,
+    /// The most examples that one client is credited with.
+    pub max_examples: Option<u64>,
+    /// Turns the mean delta into a step.
+    pub optimizer: Optimizer,
+    /// Scales that step.
+    pub learning_rate: f64,
+}
+
+impl Aggregation {
+    /// The weight of an update made from `examples` rows.
+    pub fn weight(&self, examples: u64) -> u64 {
+        match self.weighting {
+            Weighting::Examples => examples.min(self.max_examples.unwrap_or(u64::MAX)),
+            Weighting::Uniform => examples.min(1),
+        }
+    }
+}
+
+/// What an update's weight follows.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Weighting {
+    /// The client's number of training examples.
+    #[default]
+    Examples,
+    /// Nothing: every client with data counts once.
+    Uniform,
+}
+
+/// When the model is scored, and when that ends the run.
+#[derive(Clone, Debug)]
+pub struct Evaluation {
+    /// Rounds between evaluations. The last round is always evaluated.
+    pub every: u32,
+    /// The most clients that evaluate.
+    pub clients: usize,
+    /// Whether each client's own metrics are kept.
+    pub per_site: bool,
+    /// Metrics and the values at which, all met, the run stops.
+    pub stop_at: BTreeMap<String, f64>,
+    /// Stops a run that no longer improves.
+    pub early_stopping: Option<EarlyStopping>,
+}
+
+/// Stops a run that no longer improves, and keeps its best model.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct EarlyStopping {
+    /// The metric to watch.
+    pub metric: String,
+    /// Evaluations without improvement before the run stops.
+    pub patience: u32,
+}
+
+impl Default for EarlyStopping {
+    fn default() -> Self {
+        EarlyStopping { metric: "loss".into(), patience: 5 }
+    }
+}
+
+/// How long the coordinator waits, and for how many.
+#[derive(Clone, Copy, Debug)]
+pub struct Patience {
+    /// Clients that must be present before the run starts; `None` is all.
+    pub min_clients: Option<usize>,
+    /// Updates that a round needs; `None` is over half of those selected.
+    pub min_reports: Option<usize>,
+    /// How long clients have to answer.
+    pub round_timeout: Duration,
+}
+
+impl Patience {
+    /// The reports needed from a cohort of `selected`.
+    pub fn quorum(&self, selected: usize) -> usize {
+        self.min_reports.unwrap_or(selected / 2 + 1)
+    }
+}

@@ -1,0 +1,102 @@
+//! What a client contributes to a sum: a list of named lanes.
+
+use std::collections::BTreeSet;
+
+use crate::model::Flat;
+
+/// The lane with the delta of the f32, f16 and bf16 tensors.
+pub const DELTA: &str = "delta";
+/// The lane with the delta of the f64 and integer tensors.
+pub const WIDE_DELTA: &str = "delta-wide";
+
+/// One client's contribution to one sum.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Update {
+    /// The number of examples behind it, as the client claims.
+    pub examples: i64,
+    /// Its lanes.
+    pub lanes: Vec<Lane>,
+}
+
+impl Update {
+    /// An update with no lanes yet.
+    pub fn new(examples: usize) -> Update {
+        Update { examples: examples.try_into().unwrap_or(i64::MAX), lanes: Vec::new() }
+    }
+
+    /// Adds a lane.
+    pub fn with(mut self, name: impl Into<String>, values: Values) -> Update {
+        self.lanes.push(Lane { name: name.into(), values });
+        self
+    }
+
+    /// Adds a lane for each store of `delta` that holds values.
+    pub fn with_delta(mut self, delta: Flat) -> Update {
+        if !delta.narrow.is_empty() {
+            self = self.with(DELTA, Values::Floats(delta.narrow));
+        }
+        if !delta.wide.is_empty() {
+            self = self.with(WIDE_DELTA, Values::Doubles(delta.wide));
+        }
+        self
+    }
+}
+
+/// A named part of an update, summed apart from the others.
+#[derive(Clone, Debug, PartialEq)]
+#[allow(missing_docs)]
+pub struct Lane {
+    pub name: String,
+    pub values: Values,
+}
+
+/// A lane's contents. The variant decides how lanes of many clients combine.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Values {
+    /// Averaged by the clients' weights.
+    Floats(Vec<f32>),
+    /// Averaged by the clients' weights.
+    Doubles(Vec<f64>),
+    /// Added up.
+    Counts(Vec<u64>),
+    /// Added up exactly, whatever their magnitudes.
+    Reals(Vec<f64>),
+    /// United.
+    Names(BTreeSet<String>),
+}
+
+/// The variant of a [`Values`], with its length where that is fixed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[allow(missing_docs)]
+pub enum Shape {
+    Floats(usize),
+    Doubles(usize),
+    Counts(usize),
+    Reals(usize),
+    Names,
+}
+
+impl Values {
+    /// The variant and length.
+    pub fn shape(&self) -> Shape {
+        match self {
+            Values::Floats(values) => Shape::Floats(values.len()),
+            Values::Doubles(values) => Shape::Doubles(values.len()),
+            Values::Counts(values) => Shape::Counts(values.len()),
+            Values::Reals(values) => Shape::Reals(values.len()),
+            Values::Names(_) => Shape::Names,
+        }
+    }
+}
+
+impl std::fmt::Display for Shape {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Shape::Floats(len) => write!(f, "{len} f32 values"),
+            Shape::Doubles(len) => write!(f, "{len} f64 values"),
+            Shape::Counts(len) => write!(f, "{len} counts"),
+            Shape::Reals(len) => write!(f, "{len} figures"),
+            Shape::Names => f.write_str("names"),
+        }
+    }
+}

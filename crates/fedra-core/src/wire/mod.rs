@@ -1,0 +1,96 @@
+//! Messages as bytes. A small message is plain protobuf. One that carries tensors is a frame: the
+//! length of a protobuf head in four little-endian bytes, the head, then the tensors' raw values.
+
+mod instruction;
+mod model;
+mod reply;
+
+use std::io::Read;
+
+use prost::Message;
+
+pub use reply::bulk_bytes;
+
+/// The version of the wire protocol, which is part of every route.
+pub const VERSION: u32 = 1;
+/// The most bytes in a frame's head, or in a message without tensors.
+pub const MAX_HEAD_BYTES: usize = 16 << 20;
+
+/// Why bytes are not the message that they should be.
+#[derive(Debug, thiserror::Error)]
+pub enum WireError {
+    /// The bytes stopped, or could not be read.
+    #[error("the message is cut short: {0}")]
+    Truncated(#[from] std::io::Error),
+    /// They exceed a limit.
+    #[error("the message is larger than this job allows")]
+    TooLarge,
+    /// They make no sense.
+    #[error("the message is malformed: {0}")]
+    Malformed(String),
+}
+
+impl WireError {
+    fn malformed(problem: impl std::fmt::Display) -> WireError {
+        WireError::Malformed(crate::message::printable(&problem.to_string()))
+    }
+}
+
+impl From<prost::DecodeError> for WireError {
+    fn from(error: prost::DecodeError) -> WireError {
+        WireError::malformed(error)
+    }
+}
+
+/// A message that travels as a frame. Its tensors are lent, never copied, to whoever sends it.
+pub trait Framed {
+    /// The length prefix and the head.
+    fn head(&self) -> Vec<u8>;
+    /// The raw values that follow.
+    fn bulk(&self) -> Vec<&[u8]>;
+
+    /// The bytes on the wire, counted without writing them.
+    fn wire_len(&self) -> u64 {
+        (self.head().len() + self.bulk().iter().map(|part| part.len()).sum::<usize>()) as u64
+    }
+
+    /// The whole frame in one buffer.
+    fn to_bytes(&self) -> Vec<u8> {
+        let mut bytes = self.head();
+        self.bulk().into_iter().for_each(|part| bytes.extend_from_slice(part));
+        bytes
+    }
+}
+
+fn write_head(head: &impl Message) -> Vec<u8> {
+    let len = head.encoded_len();
+    let mut bytes = Vec::with_capacity(4 + len);
+    bytes.extend((len as u32).to_le_bytes());
+    head.encode(&mut bytes).expect("a vector grows as needed");
+    bytes
+}
+
+fn read_head<M: Message + Default>(from: &mut impl Read) -> Result<M, WireError> {
+    let mut prefix = [0; 4];
+    from.read_exact(&mut prefix)?;
+    let len = u32::from_le_bytes(prefix).into();
+    if len > MAX_HEAD_BYTES as u64 {
+        return Err(WireError::TooLarge);
+    }
+    Ok(M::decode(&read_values::<u8>(from, len)?[..])?)
+}
+
+/// Reads `len` values. Pages are touched only as bytes arrive, so a false length costs no memory.
+fn read_values<T: bytemuck::Pod>(from: &mut impl Read, len: u64) -> Result<Vec<T>, WireError> {
+    let len = usize::try_from(len).map_err(|_| WireError::TooLarge)?;
+    let mut values = bytemuck::allocation::try_zeroed_vec(len).map_err(|()| WireError::TooLarge)?;
+    from.read_exact(bytemuck::cast_slice_mut(&mut values))?;
+    Ok(values)
+}
+
+fn read_end(from: &mut impl Read) -> Result<(), WireError> {
+    match from.read(&mut [0])? {
+        0 => Ok(()),
+        _ => Err(WireError::malformed("bytes follow its end")),
+    }
+}

@@ -1,0 +1,154 @@
+//! A reply as a frame.
+
+use std::io::Read;
+
+use super::{Framed, WireError, read_end, read_head, read_values, write_head};
+use crate::form::Form;
+use crate::message::{Answer, Cause, Rejection, Reply, Ticket};
+use crate::update::{Lane, Shape, Update, Values};
+
+/// The most lanes in a reply. Forms allow far fewer; this bounds the work before one is consulted.
+const MAX_LANES: usize = 256;
+
+#[derive(prost::Message)]
+struct ReplyHead {
+    #[prost(fixed64, tag = "1")]
+    ticket: u64,
+    #[prost(sint64, tag = "2")]
+    examples: i64,
+    #[prost(message, repeated, tag = "3")]
+    lanes: Vec<LaneHead>,
+    #[prost(message, optional, tag = "4")]
+    declined: Option<Declined>,
+}
+
+#[derive(prost::Message)]
+struct Declined {
+    #[prost(enumeration = "Cause", tag = "1")]
+    cause: i32,
+    #[prost(string, tag = "2")]
+    reason: String,
+}
+
+#[derive(prost::Message)]
+struct LaneHead {
+    #[prost(string, tag = "1")]
+    name: String,
+    #[prost(oneof = "Contents", tags = "2, 3, 4, 5, 6")]
+    contents: Option<Contents>,
+}
+
+/// Small lanes stand in the head. Of the others it has only the length.
+#[derive(prost::Oneof)]
+enum Contents {
+    #[prost(uint64, tag = "2")]
+    Floats(u64),
+    #[prost(uint64, tag = "3")]
+    Doubles(u64),
+    #[prost(message, tag = "4")]
+    Counts(Counts),
+    #[prost(message, tag = "5")]
+    Reals(Reals),
+    #[prost(message, tag = "6")]
+    Names(Names),
+}
+
+#[derive(prost::Message)]
+struct Counts {
+    #[prost(uint64, repeated, tag = "1")]
+    values: Vec<u64>,
+}
+
+#[derive(prost::Message)]
+struct Reals {
+    #[prost(double, repeated, tag = "1")]
+    values: Vec<f64>,
+}
+
+#[derive(prost::Message)]
+struct Names {
+    #[prost(string, repeated, tag = "1")]
+    values: Vec<String>,
+}
+
+/// The bytes that follow the head in a reply of this form.
+pub fn bulk_bytes(form: &Form) -> u64 {
+    let bytes = form.lanes().map(|(_, shape)| match shape {
+        Shape::Floats(len) => 4 * len as u64,
+        Shape::Doubles(len) => 8 * len as u64,
+        _ => 0,
+    });
+    bytes.sum()
+}
+
+impl Framed for Reply {
+    fn head(&self) -> Vec<u8> {
+        let mut head = ReplyHead { ticket: self.ticket.0, ..ReplyHead::default() };
+        match &self.answer {
+            Answer::Update(update) => {
+                head.examples = update.examples;
+                head.lanes = update.lanes.iter().map(lane_head).collect();
+            }
+            Answer::Declined(Rejection { cause, reason }) => {
+                head.declined = Some(Declined { cause: (*cause).into(), reason: reason.clone() });
+            }
+        }
+        write_head(&head)
+    }
+
+    fn bulk(&self) -> Vec<&[u8]> {
+        let Answer::Update(update) = &self.answer else { return Vec::new() };
+        let parts = update.lanes.iter().filter_map(|lane| match &lane.values {
+            Values::Floats(values) => Some(bytemuck::cast_slice(values)),
+            Values::Doubles(values) => Some(bytemuck::cast_slice(values)),
+            _ => None,
+        });
+        parts.collect()
+    }
+}
+
+fn lane_head(Lane { name, values }: &Lane) -> LaneHead {
+    let contents = match values {
+        Values::Floats(values) => Contents::Floats(values.len() as u64),
+        Values::Doubles(values) => Contents::Doubles(values.len() as u64),
+        Values::Counts(values) => Contents::Counts(Counts { values: values.clone() }),
+        Values::Reals(values) => Contents::Reals(Reals { values: values.clone() }),
+        Values::Names(values) => Contents::Names(Names { values: values.iter().cloned().collect() }),
+    };
+    LaneHead { name: name.clone(), contents: Some(contents) }
+}
+
+impl Reply {
+    /// Reads a frame with at most `max_bulk_bytes` after its head.
+    pub fn read(from: &mut impl Read, max_bulk_bytes: u64) -> Result<Reply, WireError> {
+        let head: ReplyHead = read_head(from)?;
+        let answer = match head.declined {
+            Some(Declined { cause, reason }) => {
+                Answer::Declined(Rejection::new(cause.try_into().map_err(WireError::malformed)?, reason))
+            }
+            None if head.lanes.len() > MAX_LANES => return Err(WireError::TooLarge),
+            None => {
+                let mut bytes_left = max_bulk_bytes;
+                let lanes = head.lanes.into_iter().map(|lane| read_lane(from, lane, &mut bytes_left));
+                Answer::Update(Update { examples: head.examples, lanes: lanes.collect::<Result<_, _>>()? })
+            }
+        };
+        read_end(from)?;
+        Ok(Reply { ticket: Ticket(head.ticket), answer })
+    }
+}
+
+fn read_lane(from: &mut impl Read, head: LaneHead, bytes_left: &mut u64) -> Result<Lane, WireError> {
+    let mut allow = |len: u64, size: u64| {
+        *bytes_left = bytes_left.checked_sub(len.saturating_mul(size)).ok_or(WireError::TooLarge)?;
+        Ok::<u64, WireError>(len)
+    };
+    let values = match head.contents.ok_or_else(|| WireError::malformed("a lane has no contents"))? {
+        Contents::Floats(len) => Values::Floats(read_values(from, allow(len, 4)?)?),
+        Contents::Doubles(len) => Values::Doubles(read_values(from, allow(len, 8)?)?),
+        Contents::Counts(Counts { values }) => Values::Counts(values),
+        Contents::Reals(Reals { values }) => Values::Reals(values),
+        Contents::Names(Names { values }) => Values::Names(values.into_iter().collect()),
+    };
+    Ok(Lane { name: head.name, values })
+}

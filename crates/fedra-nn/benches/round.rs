@@ -21,8 +21,10 @@ const PREDICTED: usize = 320;
 struct Workload {
     name: &'static str,
     architecture: Architecture,
-    clients_per_core: usize,
-    rows_per_client: usize,
+    /// Per core and round.
+    clients: usize,
+    /// Per client.
+    rows: usize,
     runs: usize,
 }
 
@@ -30,17 +32,10 @@ fn main() -> std::io::Result<()> {
     let dense = |hidden| Architecture::Dense { inputs: SIDE * SIDE, hidden };
     let cnn = Architecture::Cnn { channels: 1, height: SIDE, width: SIDE, hidden: vec![512] };
     let workloads = [
-        ("2nn", dense(vec![200, 200]), 5, 600, 40),
-        ("many", dense(vec![]), 500, 6, 500),
-        ("cnn", cnn, 5, 600, 2),
-    ]
-    .map(|(name, architecture, clients_per_core, rows_per_client, runs)| Workload {
-        name,
-        architecture,
-        clients_per_core,
-        rows_per_client,
-        runs,
-    });
+        Workload { name: "2nn", architecture: dense(vec![200, 200]), clients: 5, rows: 600, runs: 40 },
+        Workload { name: "many", architecture: dense(vec![]), clients: 500, rows: 6, runs: 500 },
+        Workload { name: "cnn", architecture: cnn, clients: 5, rows: 600, runs: 2 },
+    ];
     let (names, folders): (Vec<_>, Vec<_>) = std::env::args()
         .skip(1)
         .filter(|argument| !argument.starts_with('-'))
@@ -58,7 +53,7 @@ fn main() -> std::io::Result<()> {
     for workload in workloads.iter().filter(|w| names.is_empty() || names.iter().any(|name| name == w.name)) {
         for &set in &sets {
             let (client, prediction) = measure(workload, set, examples);
-            let round = client * workload.clients_per_core as f64 + prediction * 5_000.0;
+            let round = client * workload.clients as f64 + prediction * 5_000.0;
             let (name, lanes) = (workload.name, set.lanes());
             println!(
                 "{name:8} {lanes:6} {:11.1} {:14.2} {:10.1}",
@@ -82,7 +77,7 @@ fn measure(workload: &Workload, set: InstructionSet, examples: Examples) -> (f64
     let (mut client, mut prediction) = (f64::INFINITY, f64::INFINITY);
     let mut outputs = Vec::new();
     for _ in 0..workload.runs {
-        let rows = pick(workload.rows_per_client);
+        let rows = pick(workload.rows);
         let start = Instant::now();
         engine.load(&model);
         for batch in rows.chunks(10) {

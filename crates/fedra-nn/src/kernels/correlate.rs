@@ -31,13 +31,12 @@ impl Kernel for Correlate<'_> {
 
     #[inline(always)]
     fn run<L: Lanes>(mut self, lanes: L) {
-        // As many patches as the registers have room for. Their count is a multiple of four.
-        let mut done = 0;
-        if const { L::COUNT == 16 } {
-            done = self.tiles::<L, 8>(lanes, done);
+        // AVX-512 has registers for larger tiles. Patches come in fours, so pairs finish the rest.
+        let done = if const { L::COUNT == 16 } {
+            self.tiles::<L, 8>(lanes, 0)
         } else {
-            done = self.tiles::<L, 6>(lanes, done);
-        }
+            self.tiles::<L, 6>(lanes, 0)
+        };
         self.tiles::<L, 2>(lanes, done);
     }
 }

@@ -1,1 +1,39 @@
-//! Fedra.
+//! Tables and images as sites hold them, turned into the numbers a model trains on.
+//!
+//! This crate is internal to Fedra and makes no stability promise: use the `fedra` crate.
+//!
+//! A [`Table`] is read under a [`TableSpec`]. Sites then agree on an [`Encoding`] in two steps:
+//! the union of what they [`describe`](Table::describe) gives a [`Draft`], and the sum of what they
+//! [`measure`](Table::measure) finishes it. Those two results are all that is meant to leave a
+//! site. A table's errors and warnings quote its cells, so they are for the site's own screen.
+
+// Cell parsing and the limits on files have no callers when the readers are left out.
+#![cfg_attr(not(feature = "tables"), allow(dead_code))]
+
+mod cell;
+mod encoding;
+mod error;
+mod holdout;
+mod images;
+mod labels;
+mod limits;
+mod partition;
+#[cfg(feature = "tables")]
+mod read;
+mod spec;
+mod survey;
+mod table;
+
+pub use encoding::{Encoded, Encoding};
+pub use error::DataError;
+pub use holdout::{Fractions, Holdout, hold_out_by_class};
+pub use images::{ImageFolder, Images};
+pub use partition::Partition;
+#[cfg(feature = "tables")]
+pub use read::{
+    scoring::{Scoring, read_for_evaluation, read_for_prediction},
+    suggest::{Suggestion, suggest},
+};
+pub use spec::{SpecError, TableSpec, Task};
+pub use survey::draft::Draft;
+pub use table::{Table, agree::agree};

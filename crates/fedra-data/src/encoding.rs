@@ -1,0 +1,292 @@
+//! The agreed way to turn rows into a model's inputs and targets.
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use crate::cell::Kind;
+use crate::cell::text::{column_key, value_key};
+use crate::error::{DataError, counted, list, quote};
+use crate::labels::BinaryRule;
+use crate::limits;
+use crate::spec::{TableSpec, Task};
+use crate::table::column::Column;
+
+pub(crate) const FORMAT: u32 = 1;
+
+/// How every site encodes its rows. It is saved with a model, and is all that prediction needs.
+///
+/// Call [`validate`](Self::validate) on one that came from a file or a peer.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Encoding {
+    pub(crate) format: u32,
+    pub(crate) spec: TableSpec,
+    pub(crate) features: Vec<Feature>,
+    pub(crate) classes: Vec<String>,
+    pub(crate) class_counts: Vec<u64>,
+    /// The negative label's key, where the survey found it and the spec does not give it.
+    pub(crate) negative: Option<String>,
+    pub(crate) target: Scale,
+}
+
+/// Rows as a model takes them.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Encoded {
+    /// [`Encoding::width`] values for each row.
+    pub inputs: Vec<f32>,
+    /// For each row, its class index or scaled value; NaN for a class that the encoding does not
+    /// have. Empty for rows read for prediction.
+    pub targets: Vec<f32>,
+    /// What the file's owner should know. These may quote cells.
+    pub warnings: Vec<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Feature {
+    pub name: String,
+    pub kind: Kind,
+    /// Sorted keys. Each has an input, and "missing" and "other" follow them.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub levels: Vec<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub scale: Option<Scale>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Scale {
+    pub mean: f64,
+    pub deviation: f64,
+    /// Whether values are held within one deviation of the mean, as for a declared range.
+    pub clamped: bool,
+}
+
+impl Scale {
+    pub const IDENTITY: Self = Self { mean: 0.0, deviation: 1.0, clamped: false };
+
+    /// Maps the range onto [-1, 1].
+    pub fn of_range([low, high]: [f64; 2]) -> Self {
+        Self { mean: (low + high) / 2.0, deviation: (high - low) / 2.0, clamped: true }
+    }
+
+    pub fn apply(self, value: Option<f64>) -> f32 {
+        // Even an absurd value stays far from overflowing a model's arithmetic.
+        let bound = if self.clamped { 1.0 } else { 1e6 };
+        value.map_or(0.0, |value| ((value - self.mean) / self.deviation).clamp(-bound, bound) as f32)
+    }
+
+    fn is_valid(self) -> bool {
+        self.mean.is_finite() && self.deviation.is_finite() && self.deviation > 0.0
+    }
+}
+
+impl Feature {
+    pub fn width(&self) -> usize {
+        if self.kind == Kind::Category { self.levels.len() + 2 } else { 1 }
+    }
+
+    pub fn level_index(&self, key: &str) -> Option<usize> {
+        self.levels.binary_search_by(|level| level.as_str().cmp(key)).ok()
+    }
+}
+
+impl Encoding {
+    /// What is predicted.
+    pub fn task(&self) -> Task {
+        self.spec.task
+    }
+
+    /// How files are read.
+    pub fn spec(&self) -> &TableSpec {
+        &self.spec
+    }
+
+    /// The number of inputs for each row.
+    pub fn width(&self) -> usize {
+        self.features.iter().map(Feature::width).sum()
+    }
+
+    /// The name of each class: negative then positive for a binary task, and none for regression.
+    pub fn classes(&self) -> &[String] {
+        &self.classes
+    }
+
+    /// The training rows of each class, over all sites.
+    pub fn class_counts(&self) -> &[u64] {
+        &self.class_counts
+    }
+
+    /// The class of a label value, or of a name from [`classes`](Self::classes).
+    pub fn class_index(&self, value: &str) -> Option<usize> {
+        let key = value_key(value);
+        let named = self.classes.iter().position(|class| value_key(class) == key);
+        named.or_else(|| self.class_lookup().index(&key))
+    }
+
+    /// A name for each input: `age`, `sex=female`, `sex=(missing)`, `sex=(other)`.
+    pub fn input_names(&self) -> Vec<String> {
+        let mut names = Vec::new();
+        for feature in &self.features {
+            if feature.kind == Kind::Category {
+                let levels = feature.levels.iter().map(String::as_str).chain(["(missing)", "(other)"]);
+                names.extend(levels.map(|level| format!("{}={level}", feature.name)));
+            } else {
+                names.push(feature.name.clone());
+            }
+        }
+        names
+    }
+
+    /// The mean and deviation of a regression target: a value is `mean + deviation × output`.
+    pub fn target_scale(&self) -> (f64, f64) {
+        (self.target.mean, self.target.deviation)
+    }
+
+    /// Checks an encoding that came from a file or a peer.
+    pub fn validate(&self) -> Result<(), DataError> {
+        if self.format != FORMAT {
+            return Err(DataError::new(format!(
+                "the feature encoding has the unknown format {}",
+                self.format
+            ))
+            .with_help("use the version of Fedra that made it, or a newer one"));
+        }
+        validate_shape(&self.spec, &self.features, &self.classes)?;
+        let mut scales = self.features.iter().filter_map(|feature| feature.scale).chain([self.target]);
+        if !scales.all(Scale::is_valid) || self.class_counts.len() != self.classes.len() {
+            return Err(damaged());
+        }
+        Ok(())
+    }
+
+    pub(crate) fn class_lookup(&self) -> ClassLookup {
+        ClassLookup::new(&self.spec, &self.classes, self.negative.as_ref())
+    }
+
+    /// Encodes columns that match `features` one for one, and reports what became "other".
+    pub(crate) fn inputs<'a>(
+        &self,
+        columns: &'a [Column],
+        rows: usize,
+    ) -> Result<(Vec<f32>, Vec<Strays<'a>>), DataError> {
+        let width = self.width();
+        if rows as u64 * width as u64 > limits::ENCODED_VALUES {
+            return Err(DataError::new(format!("{rows} rows of {width} inputs would take over 8 GiB"))
+                .with_help("leave out the columns with the most categories, or use fewer rows"));
+        }
+        let mut strays = Vec::new();
+        let slots: Vec<Vec<usize>> = self
+            .features
+            .iter()
+            .zip(columns)
+            .map(|(f, column)| level_slots(f, column, &mut strays))
+            .collect();
+        let mut inputs = vec![0.0; rows * width];
+        for (row, mut rest) in inputs.chunks_exact_mut(width).enumerate() {
+            for ((feature, column), slots) in self.features.iter().zip(columns).zip(&slots) {
+                if feature.kind == Kind::Category {
+                    let slot =
+                        column.values.categories().and_then(|values| slots.get(values.codes[row] as usize));
+                    rest[slot.copied().unwrap_or(feature.levels.len())] = 1.0;
+                } else if let Some(scale) = feature.scale {
+                    rest[0] = scale.apply(column.values.number(row as u32));
+                }
+                rest = &mut rest[feature.width()..];
+            }
+        }
+        Ok((inputs, strays))
+    }
+}
+
+/// The input that each of a column's own levels switches on.
+fn level_slots<'a>(feature: &Feature, column: &'a Column, strays: &mut Vec<Strays<'a>>) -> Vec<usize> {
+    let Some(categories) = column.values.categories().filter(|_| feature.kind == Kind::Category) else {
+        return Vec::new();
+    };
+    let mut stray = Strays { key: &column.key, name: &column.name, values: Vec::new(), rows: 0 };
+    let mut slots = Vec::new();
+    for level in &categories.levels {
+        slots.push(feature.level_index(&level.key).unwrap_or_else(|| {
+            stray.values.push(level.shown());
+            stray.rows += level.rows as usize;
+            feature.levels.len() + 1
+        }));
+    }
+    strays.extend((stray.rows > 0).then_some(stray));
+    slots
+}
+
+/// The values of a column that fell to "other".
+pub(crate) struct Strays<'a> {
+    pub key: &'a str,
+    name: &'a str,
+    values: Vec<&'a str>,
+    rows: usize,
+}
+
+impl fmt::Display for Strays<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (name, rows, values) = (quote(self.name), counted(self.rows, "row"), list(&self.values));
+        write!(f, "column {name}: \"other\" stands in {rows} for {values}")
+    }
+}
+
+/// Finds the class of a label's key.
+pub(crate) enum ClassLookup {
+    Binary(BinaryRule),
+    Listed(BTreeMap<String, usize>),
+}
+
+impl ClassLookup {
+    pub fn new(spec: &TableSpec, classes: &[String], negative: Option<&String>) -> Self {
+        match spec.task {
+            Task::Binary => Self::Binary(BinaryRule::new(spec).or_negative(negative)),
+            _ => Self::Listed(classes.iter().map(|class| value_key(class)).zip(0..).collect()),
+        }
+    }
+
+    pub fn index(&self, key: &str) -> Option<usize> {
+        match self {
+            Self::Binary(rule) => rule.misfit(&[key]).is_none().then(|| usize::from(rule.is_positive(key))),
+            Self::Listed(classes) => classes.get(key).copied(),
+        }
+    }
+}
+
+/// Checks what a draft and an encoding have in common.
+pub(crate) fn validate_shape(
+    spec: &TableSpec,
+    features: &[Feature],
+    classes: &[String],
+) -> Result<(), DataError> {
+    spec.validate()?;
+    let width: usize = features.iter().map(Feature::width).sum();
+    if width > limits::INPUTS {
+        return Err(DataError::new(format!(
+            "the features make {width} inputs; the limit is {}",
+            limits::INPUTS
+        ))
+        .with_help("leave out the columns with the most categories, or raise `min_count`"));
+    }
+    let excluded = spec.non_features();
+    let is_sound = |feature: &Feature| {
+        feature.levels.len() <= limits::LEVELS
+            && feature.levels.is_sorted_by(|a, b| a < b)
+            && column_key(&feature.name) == feature.name
+            && !excluded.contains(&feature.name)
+    };
+    let allowed_classes = match spec.task {
+        Task::Binary => 2..=2,
+        Task::Multiclass => 2..=limits::LEVELS,
+        Task::Regression => 0..=0,
+    };
+    let is_valid = (1..=limits::COLUMNS).contains(&features.len())
+        && features.is_sorted_by(|a, b| a.name < b.name)
+        && features.iter().all(is_sound)
+        && allowed_classes.contains(&classes.len());
+    if is_valid { Ok(()) } else { Err(damaged()) }
+}
+
+fn damaged() -> DataError {
+    DataError::new("the feature encoding is damaged")
+}

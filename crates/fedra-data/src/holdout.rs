@@ -1,0 +1,83 @@
+//! Sets rows aside for validation and testing.
+
+use rand::seq::SliceRandom;
+use rand::{Rng, RngExt};
+
+/// The shares of rows to hold out.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Fractions {
+    /// The share for testing.
+    pub test: f64,
+    /// The share for validation.
+    pub validation: f64,
+}
+
+/// Row numbers by use, each list in ascending order.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Holdout {
+    /// Rows to train on.
+    pub train: Vec<u32>,
+    /// Rows that decide when to stop.
+    pub validation: Vec<u32>,
+    /// Rows that score the model.
+    pub test: Vec<u32>,
+}
+
+impl Holdout {
+    pub(crate) fn parts_mut(&mut self) -> [&mut Vec<u32>; 3] {
+        [&mut self.train, &mut self.validation, &mut self.test]
+    }
+
+    pub(crate) fn sorted(mut self) -> Self {
+        self.parts_mut().into_iter().for_each(|part| part.sort_unstable());
+        self
+    }
+}
+
+/// Holds out each class's share of `rows`, always leaving a row to train on.
+///
+/// Fractions of a row are rounded at random, so that many tiny clients together hold out the
+/// right share.
+pub fn hold_out_by_class(
+    rows: &[u32],
+    class_of: impl Fn(u32) -> u32,
+    fractions: Fractions,
+    rng: &mut impl Rng,
+) -> Holdout {
+    let mut order = rows.to_vec();
+    order.shuffle(rng);
+    order.sort_by_cached_key(|&row| class_of(row));
+
+    // Taking evenly spaced rows from a random start gives every class its share to within a row.
+    let held_share = fractions.test + fractions.validation;
+    let mut held = EvenPicks { share: held_share, owed: rng.random() };
+    let mut tested = EvenPicks { share: fractions.test / held_share, owed: rng.random() };
+    let mut holdout = Holdout::default();
+    for row in order {
+        if !held.picks_next() {
+            holdout.train.push(row);
+        } else if tested.picks_next() {
+            holdout.test.push(row);
+        } else {
+            holdout.validation.push(row);
+        }
+    }
+    if holdout.train.is_empty() {
+        holdout.train.extend(holdout.validation.pop().or_else(|| holdout.test.pop()));
+    }
+    holdout.sorted()
+}
+
+struct EvenPicks {
+    share: f64,
+    owed: f64,
+}
+
+impl EvenPicks {
+    fn picks_next(&mut self) -> bool {
+        self.owed += self.share;
+        let picks = self.owed >= 1.0;
+        self.owed -= f64::from(u8::from(picks));
+        picks
+    }
+}

@@ -1,0 +1,218 @@
+//! Makes a [`Table`] from a file, with the checks that involve several columns.
+
+use std::collections::BTreeSet;
+use std::path::Path;
+
+use super::collect::summary_row;
+use super::header::{Request, no_such_column};
+use super::raw::RawTable;
+use super::read_raw;
+use super::typing::Typist;
+use crate::cell::Kind;
+use crate::cell::text::{column_key, without_punctuation};
+use crate::error::{DataError, closest, counted, quote};
+use crate::labels::BinaryRule;
+use crate::spec::{TableSpec, Task, keys};
+use crate::table::Table;
+use crate::table::column::{Categories, Column, Values};
+
+const PARTS: [&str; 3] = ["train", "validation", "test"];
+
+impl Table {
+    /// Reads delimited text (plain or gzipped), an xlsx workbook or a Parquet file.
+    pub fn read(path: &Path, spec: &TableSpec) -> Result<Self, DataError> {
+        spec.validate()?;
+        let listed = spec.feature_names();
+        let roles = keys(spec.roles().map(|(_, name)| name));
+        let request = Request {
+            all_except: listed.is_none().then(|| keys(&spec.ignore)),
+            ..Request::only(spec, roles.iter().chain(listed.iter().flatten()).cloned().collect())
+        };
+        let raw = read_raw(path, &request)?;
+        let features: Vec<_> =
+            raw.columns.keys().filter(|key| !roles.contains(*key)).map(|key| (&**key, None)).collect();
+        let build = || {
+            let name_warnings = check_names(&raw, spec, &roles)?;
+            let mut table = Self::labelled(path, spec, &raw, &features)?;
+            table.warn(name_warnings.into_iter().chain(table.category_warnings()).collect::<Vec<_>>());
+            Ok(table)
+        };
+        build().map_err(|error: DataError| error.in_file(path))
+    }
+
+    /// Converts the labelled rows. Each feature comes with its kind, where that is already agreed.
+    pub(super) fn labelled(
+        path: &Path,
+        spec: &TableSpec,
+        raw: &RawTable,
+        features: &[(&str, Option<Kind>)],
+    ) -> Result<Self, DataError> {
+        let label = column_key(&spec.label);
+        let declarations = spec.declarations();
+        let mut typist = Typist::new(raw, spec, &declarations);
+        typist.keep_rows_with(&label);
+        let lines = typist.lines();
+        if lines.is_empty() {
+            return Err(match raw.lines.len() {
+                0 => DataError::new("has no rows under its header"),
+                _ => DataError::new("no row has a label").in_column(&spec.label),
+            });
+        }
+        let convert = |&(key, kind): &(&str, Option<Kind>)| {
+            let column = typist.column(key);
+            if declarations.of(key).kind == Some(Kind::Category) {
+                column.refuse_dates()?;
+            }
+            column.convert(kind)
+        };
+        let categories = |name: &String| typist.column(&column_key(name)).categories();
+        let label_kind = if spec.task == Task::Regression { Kind::Number } else { Kind::Category };
+        let mut table = Self {
+            path: path.to_owned(),
+            spec: spec.clone(),
+            declarations: spec.declarations(),
+            features: features.iter().map(convert).collect::<Result<_, _>>()?,
+            label: typist.column(&label).convert(Some(label_kind))?,
+            strata: Vec::new(),
+            people: None,
+            parts: None,
+            partition_by: spec.partition_by.iter().map(categories).collect::<Result<_, _>>()?,
+            unlabelled: raw.lines.len() - lines.len(),
+            lines,
+            warnings: Vec::new(),
+        };
+        table.warn(raw.warnings.clone());
+        if table.unlabelled > 0 {
+            table.warn([format!("skipped {} without a label", counted(table.unlabelled, "row"))]);
+        }
+        table.refuse_totals()?;
+        if spec.task == Task::Binary {
+            table.check_binary(&BinaryRule::new(spec))?;
+        }
+        table.strata = table.compute_strata();
+        if let Some(name) = &spec.split {
+            table.parts = Some(table.read_parts(name, &categories(name)?)?);
+        }
+        if let Some(name) = &spec.subject {
+            table.people = Some(table.read_people(name, categories(name)?)?);
+        }
+        Ok(table)
+    }
+
+    fn warn(&mut self, warnings: impl IntoIterator<Item = String>) {
+        self.warnings
+            .extend(warnings.into_iter().map(|warning| format!("{}: {warning}", self.path.display())));
+    }
+
+    /// Catches a last row that is not called "total", but is the sum of the rows above.
+    fn refuse_totals(&self) -> Result<(), DataError> {
+        let last = self.rows() as u32 - 1;
+        let mut sums = 0;
+        for column in
+            self.features.iter().chain([&self.label]).filter(|column| column.values.kind() == Kind::Number)
+        {
+            let Some(value) = column.values.number(last) else { continue };
+            let above = || (0..last).filter_map(|row| column.values.number(row));
+            if (above().sum::<f64>() - value).abs() > 1e-4 * value.abs() {
+                return Ok(());
+            }
+            sums += usize::from(value != 0.0 && above().filter(|&number| number != 0.0).count() >= 4);
+        }
+        if sums >= 2 {
+            Err(summary_row(self.lines[last as usize], "its numbers are their sums"))
+        } else {
+            Ok(())
+        }
+    }
+
+    fn read_parts(&self, name: &str, split: &Categories) -> Result<Vec<u8>, DataError> {
+        let part = |row: u32| match split.level(row).map(|level| &*level.key) {
+            Some("train" | "training") => Ok(0),
+            Some("validation" | "validate" | "valid" | "val" | "dev") => Ok(1),
+            Some("test" | "testing") => Ok(2),
+            other => {
+                let value = other.map_or("an empty cell".to_owned(), quote);
+                Err(DataError::new(format!("{value} is not train, validation or test"))
+                    .at_line(self.lines[row as usize])
+                    .in_column(name))
+            }
+        };
+        (0..self.rows() as u32).map(part).collect()
+    }
+
+    fn read_people(&self, name: &str, subjects: Categories) -> Result<Vec<u32>, DataError> {
+        for (row, &line) in self.lines.iter().enumerate() {
+            let fault = |message: String| DataError::new(message).at_line(line).in_column(name);
+            let Some(subject) = subjects.level(row as u32) else {
+                return Err(fault(
+                    "is empty, so the row cannot be kept with its person's other rows".to_owned(),
+                )
+                .with_help("give every row its subject; merged cells fill only their first row"));
+            };
+            let first = subject.first_row as usize;
+            if let Some(parts) = self.parts.as_ref().filter(|parts| parts[row] != parts[first]) {
+                let [here, there] = [row, first].map(|row| PARTS[usize::from(parts[row])]);
+                let (person, first_line) = (quote(subject.shown()), self.lines[first]);
+                return Err(fault(format!(
+                    "{person} is in {here} here, but in {there} on line {first_line}"
+                ))
+                .with_help("put all of a person's rows on one side, or remove `split` to have that done"));
+            }
+        }
+        // Numbered by first appearance, so that the identifiers themselves affect nothing.
+        Ok(subjects.codes.iter().map(|&code| subjects.levels[code as usize].first_row).collect())
+    }
+
+    fn category_warnings(&self) -> Vec<String> {
+        let warning = |column: &Column| {
+            let Values::Categories(categories) = &column.values else { return None };
+            let (name, levels) = (quote(&column.name), &categories.levels);
+            if levels.len() >= 10 && levels.iter().all(|level| level.rows == 1) && self.spec.min_count > 1 {
+                return Some(format!(
+                    "column {name}: every value is different, so none is sent; add it to `ignore`"
+                ));
+            }
+            levels.iter().find_map(|level| {
+                let twin =
+                    categories.find(without_punctuation(&level.key)).filter(|twin| twin.key != level.key)?;
+                let (line, odd, usual) =
+                    (self.lines[level.first_row as usize], quote(level.shown()), quote(twin.shown()));
+                Some(format!("column {name}: {odd} on line {line} is a different category from {usual}"))
+            })
+        };
+        self.features.iter().chain([&self.label]).filter_map(warning).collect()
+    }
+}
+
+/// A misspelt name must not quietly leave a column unprotected or wrongly read.
+fn check_names(raw: &RawTable, spec: &TableSpec, roles: &BTreeSet<String>) -> Result<Vec<String>, DataError> {
+    let present: BTreeSet<&String> = raw.header.iter().collect();
+    let ignored = keys(&spec.ignore);
+    let features = || raw.columns.keys().filter(|key| !roles.contains(*key)).map(String::as_str);
+    for (setting, name) in spec.described() {
+        let key = column_key(name);
+        if !present.contains(&key) && !ignored.contains(&key) {
+            return Err(no_such_column(
+                &format!("{}, which `{setting}` names", quote(name)),
+                &key,
+                &raw.header,
+            ));
+        }
+    }
+    let mut warnings = Vec::new();
+    for key in ignored.iter().filter(|key| !present.contains(key)) {
+        let message = format!("has no column {}, which `ignore` names", quote(key));
+        if let Some(near) = closest(key, features()) {
+            let help = format!(
+                "did you mean {}? If that one is to be used, list the `features` instead",
+                quote(near)
+            );
+            return Err(DataError::new(message).with_help(help));
+        }
+        warnings.push(message);
+    }
+    if features().next().is_none() {
+        return Err(DataError::new("has no column left to use as a feature"));
+    }
+    Ok(warnings)
+}

@@ -1,0 +1,232 @@
+//! Gathers the wanted columns from a stream of rows, refusing rows that do not fit the table.
+
+use std::collections::BTreeSet;
+
+use super::header::{Layout, Request, is_unnamed};
+use super::raw::{Cell, RawColumn, RawTable, Row};
+use crate::cell::number::Readings;
+use crate::cell::text::column_key;
+use crate::error::{DataError, counted, quote};
+use crate::limits;
+
+/// Takes the rows of a text file or a sheet.
+pub struct Collector<'a> {
+    request: &'a Request<'a>,
+    is_sheet: bool,
+    /// The first rows, held back until the header is found among them.
+    head: Vec<Row>,
+    body: Option<Body>,
+}
+
+impl<'a> Collector<'a> {
+    pub fn new(request: &'a Request<'a>, is_sheet: bool) -> Self {
+        Self { request, is_sheet, head: Vec::new(), body: None }
+    }
+
+    pub fn push(&mut self, row: &Row) -> Result<(), DataError> {
+        if row.cells.len() > limits::COLUMNS {
+            return Err(too_many_columns().at_line(row.line));
+        }
+        if row.cells.filled().next().is_none() {
+            return Ok(());
+        }
+        if let Some(body) = &mut self.body {
+            return body.push(row);
+        }
+        self.head.push(row.clone());
+        if self.head.len() == limits::HEAD_ROWS {
+            self.body = Some(self.start()?);
+        }
+        Ok(())
+    }
+
+    pub fn finish(mut self) -> Result<RawTable, DataError> {
+        self.body.take().map_or_else(|| self.start(), Ok)?.finish()
+    }
+
+    fn start(&mut self) -> Result<Body, DataError> {
+        let head = std::mem::take(&mut self.head);
+        let layout = self.request.layout(&head, self.is_sheet)?;
+        let mut body = Body::new(self.request, &layout, &head, self.is_sheet)?;
+        head[layout.skipped..].iter().try_for_each(|row| body.push(row))?;
+        Ok(body)
+    }
+}
+
+struct Body {
+    table: RawTable,
+    is_sheet: bool,
+    /// The number of cells up to the last named column.
+    width: usize,
+    /// The number of cells in the first row of data.
+    first_len: Option<usize>,
+    /// Empty where a row of data could be mistaken for the header.
+    header_names: BTreeSet<String>,
+    /// Columns without a name, not yet warned about, where every column is meant to be read.
+    unnamed: Vec<usize>,
+    repeated_headers: usize,
+    /// The rows that start with a word like "total": how many, and the last one's line and word.
+    totals: (usize, u32, String),
+    cells_seen: u64,
+}
+
+impl Body {
+    fn new(request: &Request, layout: &Layout, head: &[Row], is_sheet: bool) -> Result<Self, DataError> {
+        let header_line = head[layout.header.unwrap_or(layout.skipped)].line;
+        let columns = request.select(&layout.names).map_err(|error| error.at_line(header_line))?;
+        let header: Vec<String> = layout.names.iter().map(|name| column_key(name)).collect();
+        let above = &head[..layout.header.unwrap_or(layout.skipped)];
+        let titles = above.iter().filter(|row| !row.cells.get(0).text.starts_with("sep=")).count();
+        let mut warnings = Vec::new();
+        if titles > 0 {
+            warnings.push(format!(
+                "skipped {} above the table, which starts at line {header_line}",
+                counted(titles, "row")
+            ));
+        }
+        let is_distinctive = header.contains(&request.label) && !Readings::of(&request.label).is_number();
+        let named = header.iter().filter(|key| is_distinctive && !key.is_empty());
+        let width = header.iter().rposition(|key| !key.is_empty()).map_or(0, |last| last + 1);
+        let is_lost = |&index: &usize| {
+            request.all_except.is_some() && header.get(index).is_none_or(|key| is_unnamed(key))
+        };
+        let widest = head.iter().map(|row| row.cells.len()).max().unwrap_or(0);
+        Ok(Self {
+            is_sheet,
+            width,
+            first_len: None,
+            header_names: named.cloned().collect(),
+            unnamed: (0..widest).filter(is_lost).collect(),
+            repeated_headers: 0,
+            totals: Default::default(),
+            cells_seen: 0,
+            table: RawTable {
+                header,
+                columns,
+                is_headerless: layout.header.is_none(),
+                warnings,
+                ..RawTable::default()
+            },
+        })
+    }
+
+    fn push(&mut self, row: &Row) -> Result<(), DataError> {
+        self.cells_seen += row.cells.len().max(self.width) as u64;
+        check_size(self.table.lines.len() as u64 + 1, self.cells_seen)?;
+        let opening = row.cells.filled().next().map(|cell| column_key(cell.text)).unwrap_or_default();
+        if self.header_names.contains(&opening) && self.is_repeated_header(row)? {
+            self.repeated_headers += 1;
+            return Ok(());
+        }
+        self.note_totals(row.line, opening)?;
+        self.check_width(row)?;
+        if let Some(found) = self.unnamed.iter().position(|&index| !row.cells.get(index).is_blank()) {
+            let number = self.unnamed.remove(found) + 1;
+            self.table.warnings.push(format!("column {number} has no name, so it is not used"));
+        }
+        for column in self.table.columns.values_mut() {
+            append(column, row.cells.get(column.position), row.line)?;
+        }
+        self.table.lines.push(row.line);
+        Ok(())
+    }
+
+    /// Joining exports leaves their headers behind, which is harmless only if they are the same.
+    fn is_repeated_header(&self, row: &Row) -> Result<bool, DataError> {
+        let names: BTreeSet<String> = row.cells.filled().map(|cell| column_key(cell.text)).collect();
+        if names != self.header_names {
+            return Ok(false);
+        }
+        if self
+            .table
+            .header
+            .iter()
+            .enumerate()
+            .all(|(index, key)| column_key(row.cells.get(index).text) == *key)
+        {
+            return Ok(true);
+        }
+        Err(DataError::new("is a second header, with the columns in another order")
+            .at_line(row.line)
+            .with_help("put the columns of both parts in the same order"))
+    }
+
+    fn note_totals(&mut self, line: u32, opening: String) -> Result<(), DataError> {
+        match opening.trim_end_matches([':', ' ']) {
+            "subtotal" | "sub-total" | "grand total" => return Err(summary_row(line, &quote(&opening))),
+            "total" | "totals" | "sum" | "average" | "mean" | "summe" | "gesamt" | "totale" | "totaal" => {
+                self.totals = (self.totals.0 + 1, line, opening);
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+
+    /// A row with a cell too many or too few would put values under the wrong names.
+    fn check_width(&mut self, row: &Row) -> Result<(), DataError> {
+        let (len, extent) = (row.cells.len(), row.cells.extent());
+        let first_len = *self.first_len.get_or_insert(len);
+        let (found, expected) = match self.is_sheet {
+            // A sheet's cells cannot slip, so anything beside a headed table is a note.
+            true if extent <= self.width || !self.table.is_headerless => return Ok(()),
+            _ if extent > self.width => (extent, self.width),
+            _ if len < self.width => (len, self.width),
+            _ if len != first_len => (len, first_len),
+            _ => return Ok(()),
+        };
+        let help = if found > expected {
+            "put quotes around a value that contains the separator, and give every column a name"
+        } else {
+            "give the row a cell for every column, empty where the value is missing, or delete it if it is a note"
+        };
+        Err(DataError::new(format!("has {}, but the table has {expected} columns", counted(found, "cell")))
+            .at_line(row.line)
+            .with_help(help))
+    }
+
+    fn finish(mut self) -> Result<RawTable, DataError> {
+        // Such a word is an ordinary category if other rows have it too.
+        if let (1, line, word) = &self.totals
+            && self.table.lines.len() > 2
+            && self.table.lines.iter().rev().take(3).any(|last| last == line)
+        {
+            return Err(summary_row(*line, &quote(word)));
+        }
+        if self.repeated_headers > 0 {
+            self.table
+                .warnings
+                .push(format!("skipped {}", counted(self.repeated_headers, "repeated header")));
+        }
+        Ok(self.table)
+    }
+}
+
+pub fn append(column: &mut RawColumn, cell: Cell, line: u32) -> Result<(), DataError> {
+    let excess = if cell.text.len() > limits::CELL_BYTES {
+        "a cell is over 64 KiB"
+    } else if column.cells.bytes() > limits::COLUMN_BYTES {
+        "holds over 2 GB of text"
+    } else {
+        column.cells.push(cell);
+        return Ok(());
+    };
+    Err(DataError::new(excess).at_line(line).in_column(&column.name).with_help("add the column to `ignore`"))
+}
+
+pub fn check_size(rows: u64, cells: u64) -> Result<(), DataError> {
+    if rows <= limits::ROWS as u64 && cells <= limits::CELLS {
+        return Ok(());
+    }
+    Err(DataError::new(format!("has over {} rows or {} cells", limits::ROWS, limits::CELLS))
+        .with_help("export fewer rows or columns"))
+}
+
+pub fn too_many_columns() -> DataError {
+    DataError::new(format!("has over {} columns", limits::COLUMNS))
+}
+
+pub fn summary_row(line: u32, sign: &str) -> DataError {
+    DataError::new(format!("looks like a summary of the other rows ({sign})"))
+        .at_line(line)
+        .with_help("delete the row; if it is a real one, move it away from the end of the table")
+}

@@ -1,0 +1,163 @@
+//! CSV and its relatives.
+
+use std::io::{self, Cursor, Read};
+
+use encoding_rs_io::DecodeReaderBytesBuilder;
+
+use super::collect::Collector;
+use super::header::Request;
+use super::raw::{RawTable, Row};
+use crate::error::DataError;
+use crate::limits;
+
+/// On a tie the later one wins: commas also occur inside numbers and text, and tabs do not.
+const SEPARATORS: [u8; 4] = *b",|;\t";
+const SAMPLE_BYTES: u64 = 1 << 20;
+
+pub fn read(bytes: impl Read, request: &Request) -> Result<RawTable, DataError> {
+    let mut text = DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(bytes);
+    let mut sample = Vec::new();
+    text.by_ref().take(SAMPLE_BYTES).read_to_end(&mut sample).map_err(DataError::unreadable)?;
+    let separator = choose_separator(&sample, request);
+
+    let mut rows = Rows::new(Cursor::new(sample).chain(text), separator);
+    let mut collector = Collector::new(request, false);
+    while let Some(row) = rows.next()? {
+        collector.push(row)?;
+    }
+    Ok(RawTable { is_comma_separated: separator == b',', ..collector.finish()? })
+}
+
+/// The separator that yields the columns the job names, or else the most columns.
+fn choose_separator(sample: &[u8], request: &Request) -> u8 {
+    let merit = |&separator: &u8| {
+        let mut reader = csv_reader(sample, separator);
+        let (mut matches, mut widths, mut row) = (0, Vec::new(), Row::default());
+        for record in reader.byte_records().map_while(Result::ok).take(2 * limits::HEAD_ROWS) {
+            row.cells.clear();
+            record
+                .iter()
+                .take(limits::COLUMNS)
+                .for_each(|field| row.cells.push_text(&String::from_utf8_lossy(field)));
+            if request.spec.columns.is_none() || request.is_header(&row) {
+                matches = matches.max(request.matches(&row));
+            }
+            widths.push(record.len());
+        }
+        let listed = request.spec.columns.as_ref().map_or(0, Vec::len);
+        let fitting =
+            widths.iter().filter(|&&width| width > 1 && width.abs_diff(listed) <= 1 && listed > 0).count();
+        widths.sort_unstable();
+        let typical = widths.get(widths.len() / 2).copied().unwrap_or(0);
+        // A single column has no separator to find, and any but the comma leaves `1,5` whole.
+        (matches, fitting, if fitting > 0 { 0 } else { typical })
+    };
+    SEPARATORS.into_iter().max_by_key(merit).unwrap_or(b',')
+}
+
+fn csv_reader<R: Read>(text: R, separator: u8) -> csv::Reader<R> {
+    csv::ReaderBuilder::new().delimiter(separator).has_headers(false).flexible(true).from_reader(text)
+}
+
+struct Rows<R> {
+    reader: csv::Reader<Lines<R>>,
+    separator: char,
+    record: csv::ByteRecord,
+    row: Row,
+}
+
+impl<R: Read> Rows<R> {
+    fn new(text: R, separator: u8) -> Self {
+        let lines = Lines { text, previous: b'\n', since_row: 0, is_exhausted: false };
+        Self {
+            reader: csv_reader(lines, separator),
+            separator: char::from(separator),
+            record: csv::ByteRecord::new(),
+            row: Row::default(),
+        }
+    }
+
+    fn next(&mut self) -> Result<Option<&Row>, DataError> {
+        let line_number = |line: u64| u32::try_from(line).unwrap_or(u32::MAX);
+        let start = line_number(self.reader.position().line());
+        self.reader.get_mut().since_row = 0;
+        if !self
+            .reader
+            .read_byte_record(&mut self.record)
+            .map_err(|error| DataError::unreadable(error).at_line(start))?
+        {
+            return Ok(None);
+        }
+        // Counted back from the row's end, because its start includes the blank lines before it.
+        let breaks = self.record.as_slice().iter().filter(|&&byte| byte == b'\n').count() as u64;
+        let runs_to_the_end = self.reader.get_ref().is_exhausted;
+        let line =
+            line_number(self.reader.position().line().saturating_sub(breaks + u64::from(!runs_to_the_end)));
+        if runs_to_the_end {
+            return Err(unclosed_quote(line));
+        }
+        self.row.line = line;
+        self.row.cells.clear();
+        for field in self.record.iter().take(limits::COLUMNS + 1) {
+            let text = str::from_utf8(field).map_err(|_| {
+                DataError::new("is not UTF-8 text")
+                    .at_line(line)
+                    .with_help("save the file as \"CSV UTF-8\" or as .xlsx")
+            })?;
+            if breaks > 0 && self.swallows_a_row(text) {
+                return Err(unclosed_quote(line));
+            }
+            self.row.cells.push_text(text);
+        }
+        Ok(Some(&self.row))
+    }
+
+    /// Two stray quotes, rows apart, make one valid cell out of everything between them.
+    fn swallows_a_row(&self, cell: &str) -> bool {
+        let separators = self.record.len() - 1;
+        let breaks = cell.matches('\n').count();
+        breaks > 0 && separators > 0 && cell.matches(self.separator).count() == breaks * separators
+    }
+}
+
+fn unclosed_quote(line: u32) -> DataError {
+    DataError::new("opens a quote that is not closed, so the rows after it would be lost")
+        .at_line(line)
+        .with_help("remove the stray \" or close it; a \" inside a quoted value is written \"\"")
+}
+
+/// Ends every line, the last included, with one `\n`, so that lines can be counted and only an
+/// open quote reads past the end. It also bounds what one row can make the parser buffer.
+struct Lines<R> {
+    text: R,
+    previous: u8,
+    since_row: usize,
+    is_exhausted: bool,
+}
+
+impl<R: Read> Read for Lines<R> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        if self.since_row > limits::ROW_BYTES {
+            return Err(io::Error::other("a row is over 16 MiB; is a quote left open?"));
+        }
+        let mut kept = 0;
+        while kept == 0 && !buffer.is_empty() {
+            let read = self.text.read(buffer)?;
+            if read == 0 {
+                self.is_exhausted = matches!(self.previous, b'\n' | b'\r');
+                (buffer[0], self.previous) = (b'\n', b'\n');
+                return Ok(usize::from(!self.is_exhausted));
+            }
+            for index in 0..read {
+                let byte = buffer[index];
+                if (self.previous, byte) != (b'\r', b'\n') {
+                    buffer[kept] = if byte == b'\r' { b'\n' } else { byte };
+                    kept += 1;
+                }
+                self.previous = byte;
+            }
+        }
+        self.since_row += kept;
+        Ok(kept)
+    }
+}

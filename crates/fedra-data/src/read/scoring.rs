@@ -1,0 +1,82 @@
+//! Reads new rows for a trained model, with nothing but its encoding.
+
+use std::path::Path;
+
+use super::header::Request;
+use super::read_raw;
+use super::typing::Typist;
+use crate::cell::Kind;
+use crate::cell::text::column_key;
+use crate::encoding::{Encoded, Encoding, Feature, Strays};
+use crate::error::{DataError, counted};
+use crate::spec::{TableSpec, keys};
+use crate::table::Table;
+
+/// Rows to predict for.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Scoring {
+    /// The inputs of every row that is not blank, and no targets.
+    pub encoded: Encoded,
+    /// For each requested column, its text in each row.
+    pub kept: Vec<Vec<String>>,
+}
+
+/// Reads the model's features and the `keep` columns, and ignores all others, the label included.
+pub fn read_for_prediction(path: &Path, encoding: &Encoding, keep: &[String]) -> Result<Scoring, DataError> {
+    encoding.validate()?;
+    let spec = encoding.spec();
+    let required = keys(encoding.features.iter().map(|feature| &feature.name).chain(keep));
+    let raw = read_raw(path, &Request::only(spec, required))?;
+    let encode = || {
+        if raw.lines.is_empty() {
+            return Err(DataError::new("has no rows under its header"));
+        }
+        let declarations = spec.declarations();
+        let typist = Typist::new(&raw, spec, &declarations);
+        let convert = |feature: &Feature| typist.column(&feature.name).convert(Some(kind_to_read(feature)));
+        let columns = encoding.features.iter().map(convert).collect::<Result<Vec<_>, _>>()?;
+        let (inputs, strays) = encoding.inputs(&columns, raw.lines.len())?;
+        let warnings = raw.warnings.iter().map(|warning| format!("{}: {warning}", path.display()));
+        Ok(Encoded { inputs, targets: Vec::new(), warnings: warnings.chain(unseen(path, &strays)).collect() })
+    };
+    let text_of = |name: &String| {
+        raw.columns[&column_key(name)].cells.iter().map(|cell| cell.text.to_owned()).collect()
+    };
+    Ok(Scoring {
+        encoded: encode().map_err(|error| error.in_file(path))?,
+        kept: keep.iter().map(text_of).collect(),
+    })
+}
+
+/// Reads the model's features and the label. Rows without a label are dropped, with a warning.
+pub fn read_for_evaluation(path: &Path, encoding: &Encoding) -> Result<Encoded, DataError> {
+    encoding.validate()?;
+    let spec = TableSpec { subject: None, split: None, partition_by: Vec::new(), ..encoding.spec().clone() };
+    let required = keys(encoding.features.iter().map(|feature| &feature.name).chain([&spec.label]));
+    let raw = read_raw(path, &Request::only(&spec, required))?;
+    let encode = || {
+        let features: Vec<_> =
+            encoding.features.iter().map(|f| (f.name.as_str(), Some(kind_to_read(f)))).collect();
+        let table = Table::labelled(path, &spec, &raw, &features)?;
+        let (inputs, strays) = encoding.inputs(&table.features, table.rows())?;
+        let mut warnings: Vec<String> = table.warnings.iter().cloned().chain(unseen(path, &strays)).collect();
+        let targets = table.targets(encoding, &mut warnings)?;
+        Ok(Encoded { inputs, targets, warnings })
+    };
+    encode().map_err(|error: DataError| error.in_file(path))
+}
+
+/// A column that the model does not use may hold anything.
+fn kind_to_read(feature: &Feature) -> Kind {
+    if feature.kind == Kind::Category || feature.scale.is_some() { feature.kind } else { Kind::Empty }
+}
+
+/// One warning, however many categories are new.
+fn unseen(path: &Path, strays: &[Strays]) -> Option<String> {
+    let mut details: Vec<String> = strays.iter().take(5).map(Strays::to_string).collect();
+    if strays.len() > details.len() {
+        details.push(format!("and {}", counted(strays.len() - details.len(), "more column")));
+    }
+    (!details.is_empty())
+        .then(|| format!("{}: some categories are new to the model; {}", path.display(), details.join("; ")))
+}

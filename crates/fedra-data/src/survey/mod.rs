@@ -1,0 +1,5 @@
+//! How sites agree on an encoding without pooling their rows.
+
+pub mod draft;
+mod fact;
+mod site;

@@ -1,0 +1,139 @@
+//! A site's half of the survey: everything that it reveals about its table is made here.
+
+use std::collections::BTreeSet;
+
+use super::draft::{Draft, Measure};
+use super::fact::Fact;
+use crate::cell::Kind;
+use crate::encoding::ClassLookup;
+use crate::error::DataError;
+use crate::labels::BinaryRule;
+use crate::limits;
+use crate::spec::Task;
+use crate::table::Table;
+use crate::table::column::{Column, Level};
+
+impl Table {
+    /// Step 1 of the survey: what each undeclared column holds, and the undeclared categories and
+    /// label values that at least `min_count` people share among `train_rows`.
+    pub fn describe(&self, train_rows: &[u32]) -> BTreeSet<String> {
+        let mut facts = Vec::new();
+        for feature in &self.features {
+            let (column, kind) = (feature.key.as_str(), feature.values.kind());
+            let declared = self.declarations.of(column);
+            if declared.kind.is_none() && kind != Kind::Empty {
+                facts.push(Fact::Kind { column, kind });
+            }
+            if declared.levels.is_none() {
+                self.add_common(feature, train_rows, &mut facts, |level| {
+                    Some(Fact::Level { column, key: &level.key })
+                });
+            }
+        }
+        let declared = match self.spec.task {
+            Task::Binary => !self.spec.negative.is_empty(),
+            _ => self.declarations.of(&self.label.key).levels.is_some(),
+        };
+        if !declared {
+            let public = (!self.spec.positive.is_empty()).then(|| BinaryRule::new(&self.spec));
+            self.add_common(&self.label, train_rows, &mut facts, |level| {
+                let is_public = public.as_ref().is_some_and(|rule| rule.is_positive(&level.key));
+                (!is_public).then(|| Fact::Label { value: level.shown() })
+            });
+        }
+        facts.into_iter().map(Fact::write).collect()
+    }
+
+    fn add_common<'a>(
+        &self,
+        column: &'a Column,
+        rows: &[u32],
+        facts: &mut Vec<Fact<'a>>,
+        state: impl Fn(&'a Level) -> Option<Fact<'a>>,
+    ) {
+        let Some(categories) = column.values.categories() else { return };
+        let common =
+            categories.common_levels(rows.iter().copied(), self.people.as_deref(), self.spec.min_count);
+        if common.len() > limits::LEVELS {
+            facts.push(Fact::Overflow { column: &column.key });
+        } else {
+            facts.extend(common.into_iter().filter_map(state));
+        }
+    }
+
+    /// Step 2 of the survey: [`Draft::figures`] numbers, to be added over all sites.
+    pub fn measure(&self, train_rows: &[u32], draft: &Draft) -> Result<Vec<f64>, DataError> {
+        draft.validate()?;
+        self.check_features(draft.features.iter().map(|feature| (feature.name.as_str(), feature.kind)))?;
+        self.check_task(&draft.spec, draft.negative.as_ref())?;
+        let is_crowd = self.are_enough_people(train_rows.iter().copied());
+
+        let mut figures = Vec::with_capacity(draft.figures());
+        for ((feature, measure), column) in draft.features.iter().zip(&draft.measures).zip(&self.features) {
+            // A draft comes from a peer, so this site's own spec decides what stays unmeasured.
+            let declared = self.declarations.of(&column.key);
+            let rows = if declared.range.is_some() || declared.levels.is_some() { &[] } else { train_rows };
+            match measure {
+                Measure::Nothing => {}
+                Measure::Moments => figures.extend(self.moments(column, rows, is_crowd)),
+                Measure::Others => {
+                    let levels = rows.iter().filter_map(|&row| column.values.categories()?.level(row));
+                    figures.push(levels.filter(|level| feature.level_index(&level.key).is_none()).count() as f64);
+                }
+            }
+        }
+        if let Some(labels) = self.label.values.categories() {
+            let lookup = ClassLookup::new(&draft.spec, &draft.classes, draft.negative.as_ref());
+            let mut counts = vec![0.0; draft.classes.len() + 1];
+            for level in train_rows.iter().filter_map(|&row| labels.level(row)) {
+                counts[lookup.index(&level.key).unwrap_or(draft.classes.len())] += 1.0;
+            }
+            figures.extend(counts);
+        } else if draft.target.is_some() {
+            figures.push(train_rows.len() as f64);
+        } else {
+            figures.extend(self.moments(&self.label, train_rows, is_crowd));
+        }
+        Ok(figures)
+    }
+
+    /// The count, sum and sum of squares of a column's values.
+    ///
+    /// The sums over one or two people are those people's values, so a site that could hide them
+    /// in a crowd sends zeros instead. A client smaller than any crowd has to send what it has.
+    fn moments(&self, column: &Column, rows: &[u32], is_crowd: bool) -> [f64; 3] {
+        let filled = rows.iter().copied().filter(|&row| column.values.number(row).is_some());
+        if is_crowd && !self.are_enough_people(filled) {
+            return [0.0; 3];
+        }
+        let mut sums = [CompensatedSum::default(); 3];
+        for value in rows.iter().filter_map(|&row| column.values.number(row)) {
+            sums.iter_mut().zip([1.0, value, value * value]).for_each(|(sum, term)| sum.add(term));
+        }
+        sums.map(|sum| sum.rounded + sum.lost)
+    }
+
+    fn are_enough_people(&self, mut rows: impl Iterator<Item = u32>) -> bool {
+        let mut people = BTreeSet::new();
+        rows.any(|row| {
+            people.insert(self.people.as_ref().map_or(row, |people| people[row as usize]));
+            people.len() >= self.spec.min_count as usize
+        })
+    }
+}
+
+/// Keeps each addition's rounding error, because a variance is a small difference of large sums.
+#[derive(Clone, Copy, Default)]
+struct CompensatedSum {
+    rounded: f64,
+    lost: f64,
+}
+
+impl CompensatedSum {
+    fn add(&mut self, term: f64) {
+        let sum = self.rounded + term;
+        let added = sum - self.rounded;
+        self.lost += (self.rounded - (sum - added)) + (term - added);
+        self.rounded = sum;
+    }
+}

@@ -1,0 +1,173 @@
+//! A site's table in memory.
+
+pub mod agree;
+pub mod column;
+mod encode;
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::path::PathBuf;
+
+use rand::Rng;
+
+use crate::cell::Kind;
+use crate::cell::text::natural_order;
+use crate::error::DataError;
+use crate::holdout::{Fractions, Holdout, hold_out_by_class};
+use crate::labels::BinaryRule;
+use crate::spec::{Declarations, TableSpec, Task};
+use column::{Categories, Column, Level};
+
+/// The labelled rows of a file, with only the columns that its spec uses.
+///
+/// Methods that take rows expect numbers below [`rows`](Self::rows).
+pub struct Table {
+    pub(crate) path: PathBuf,
+    pub(crate) spec: TableSpec,
+    pub(crate) declarations: Declarations,
+    /// Where each row is in the file.
+    pub(crate) lines: Vec<u32>,
+    /// Sorted by key.
+    pub(crate) features: Vec<Column>,
+    pub(crate) label: Column,
+    /// What [`strata`](Self::strata) returns.
+    pub(crate) strata: Vec<u32>,
+    pub(crate) people: Option<Vec<u32>>,
+    /// Each row's place in [`Holdout::parts_mut`], where a column dictates it.
+    pub(crate) parts: Option<Vec<u8>>,
+    pub(crate) partition_by: Vec<Categories>,
+    pub(crate) unlabelled: usize,
+    pub(crate) warnings: Vec<String>,
+}
+
+impl Table {
+    /// The number of labelled rows.
+    pub fn rows(&self) -> usize {
+        self.lines.len()
+    }
+
+    /// The number of rows dropped for having no label.
+    pub fn unlabelled(&self) -> usize {
+        self.unlabelled
+    }
+
+    /// What the file's owner should know about how it was read. These may quote cells.
+    pub fn warnings(&self) -> &[String] {
+        &self.warnings
+    }
+
+    /// The normalised names of the features, sorted, so that column order never changes a model.
+    pub fn feature_names(&self) -> Vec<String> {
+        self.features.iter().map(|column| column.key.clone()).collect()
+    }
+
+    /// Splits `rows` as the split column says, or else at random within each class, keeping a
+    /// subject's rows together.
+    pub fn hold_out(&self, rows: &[u32], fractions: Fractions, rng: &mut impl Rng) -> Holdout {
+        let mut holdout = Holdout::default();
+        if let Some(parts) = &self.parts {
+            rows.iter().for_each(|&row| holdout.parts_mut()[usize::from(parts[row as usize])].push(row));
+            return holdout.sorted();
+        }
+        let class_of =
+            |row: u32| if self.spec.task == Task::Regression { 0 } else { self.strata[row as usize] };
+        let Some(people) = &self.people else { return hold_out_by_class(rows, class_of, fractions, rng) };
+
+        let mut by_person = rows.to_vec();
+        by_person.sort_unstable_by_key(|&row| (people[row as usize], row));
+        let mut groups: Vec<&[u32]> =
+            by_person.chunk_by(|&a, &b| people[a as usize] == people[b as usize]).collect();
+        // By position in the file, so that pseudonymising the subjects does not change the split.
+        groups.sort_unstable_by_key(|rows| rows[0]);
+        // The highest class, so that a person with any positive row counts as positive.
+        let class_of_group = |group: u32| groups[group as usize].iter().map(|&row| class_of(row)).max();
+        let all: Vec<u32> = (0..groups.len() as u32).collect();
+        let mut chosen = hold_out_by_class(&all, |group| class_of_group(group).unwrap_or(0), fractions, rng);
+        for (part, chosen) in holdout.parts_mut().into_iter().zip(chosen.parts_mut()) {
+            part.extend(chosen.iter().flat_map(|&group| groups[group as usize]));
+        }
+        holdout.sorted()
+    }
+
+    /// The rows for each value of the `partition_by` columns, sorted by name. The values of
+    /// several columns are joined by `/`.
+    pub fn groups(&self) -> Vec<(String, Vec<u32>)> {
+        let mut groups = BTreeMap::<String, Vec<u32>>::new();
+        for row in 0..self.rows() as u32 {
+            let names: Vec<&str> =
+                self.partition_by.iter().map(|by| by.level(row).map_or("(missing)", Level::shown)).collect();
+            groups.entry(names.join("/")).or_default().push(row);
+        }
+        groups.into_iter().collect()
+    }
+
+    /// For each row, a key that sorts rows by label.
+    pub fn strata(&self) -> Vec<u32> {
+        self.strata.clone()
+    }
+
+    /// For each row, a number that stands for its subject, if the spec names a subject column.
+    pub fn people(&self) -> Option<Vec<u32>> {
+        self.people.clone()
+    }
+
+    pub(crate) fn label_levels(&self) -> &[Level] {
+        self.label.values.categories().map_or(&[], |categories| &categories.levels)
+    }
+
+    pub(crate) fn compute_strata(&self) -> Vec<u32> {
+        let Some(classes) = self.label.values.categories() else {
+            let bits = |row| (self.label.values.number(row).unwrap_or(0.0) as f32).to_bits();
+            // Flipping these bits makes unsigned order agree with the order of the floats.
+            let ordered = |bits: u32| if bits >> 31 == 1 { !bits } else { bits | 1 << 31 };
+            return (0..self.rows() as u32).map(bits).map(ordered).collect();
+        };
+        let mut ranks = vec![0; classes.levels.len()];
+        let mut order: Vec<usize> = (0..ranks.len()).collect();
+        order.sort_by(|&a, &b| natural_order(&classes.levels[a].key, &classes.levels[b].key));
+        let binary = (self.spec.task == Task::Binary).then(|| BinaryRule::new(&self.spec));
+        for (rank, code) in order.into_iter().enumerate() {
+            let side = binary.as_ref().map(|rule| u32::from(rule.is_positive(&classes.levels[code].key)));
+            ranks[code] = side.unwrap_or(rank as u32);
+        }
+        classes.codes.iter().map(|&code| ranks[code as usize]).collect()
+    }
+
+    /// Fails unless every label value belongs to a class.
+    pub(crate) fn check_binary(&self, rule: &BinaryRule) -> Result<(), DataError> {
+        let mut levels: Vec<&Level> = self.label_levels().iter().collect();
+        levels.sort_by_key(|level| std::cmp::Reverse(level.rows));
+        let values: Vec<&str> = levels.iter().map(|level| &*level.key).collect();
+        let Some(misfit) = rule.misfit(&values) else { return Ok(()) };
+        let row = levels.iter().find(|level| &*level.key == misfit).map(|level| level.first_row as usize);
+        Err(self.locate(rule.explain(&self.spec, misfit, &values), &self.label, row))
+    }
+
+    /// Fails unless the features are the ones that the federation agreed on.
+    pub(crate) fn check_features<'a>(
+        &self,
+        agreed: impl Iterator<Item = (&'a str, Kind)> + Clone,
+    ) -> Result<(), DataError> {
+        let names: Vec<&str> = agreed.clone().map(|(name, _)| name).collect();
+        agree::same_features(self, &names, "the other sites")?;
+        for (column, (_, kind)) in self.features.iter().zip(agreed) {
+            agree::same_kind(self, column, kind, "at the other sites")?;
+        }
+        Ok(())
+    }
+
+    pub(crate) fn locate(&self, error: DataError, column: &Column, row: Option<usize>) -> DataError {
+        let error = error.in_file(&self.path).in_column(&column.name);
+        match row {
+            Some(row) => error.at_line(self.lines[row]),
+            None => error,
+        }
+    }
+}
+
+/// Shows no cell, so that logging a table cannot leak one.
+impl fmt::Debug for Table {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Table").field("path", &self.path).field("rows", &self.rows()).finish_non_exhaustive()
+    }
+}

@@ -96,6 +96,7 @@ impl Table {
         if let Some(name) = &spec.subject {
             table.people = Some(table.read_people(name, categories(name)?)?);
         }
+        table.warn(table.divided_people());
         Ok(table)
     }
 
@@ -161,6 +162,18 @@ impl Table {
         }
         // Numbered by first appearance, so that the identifiers themselves affect nothing.
         Ok(subjects.codes.iter().map(|&code| subjects.levels[code as usize].first_row).collect())
+    }
+
+    /// Each client holds out on its own, so a person on two could be trained on and tested on.
+    fn divided_people(&self) -> Option<String> {
+        // A person's number is their first row.
+        let is_divided = |(row, &first): (usize, &u32)| {
+            self.partition_by.iter().any(|by| by.codes[row] != by.codes[first as usize])
+        };
+        let line = self.lines[self.people.as_ref()?.iter().enumerate().position(is_divided)?];
+        Some(format!(
+            "the subject on line {line} is on several clients, so may be in both training and test rows"
+        ))
     }
 
     fn category_warnings(&self) -> Vec<String> {

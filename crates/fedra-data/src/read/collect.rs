@@ -76,6 +76,7 @@ impl Body {
         let columns = request.select(&layout.names).map_err(|error| error.at_line(header_line))?;
         let header: Vec<String> = layout.names.iter().map(|name| column_key(name)).collect();
         let above = &head[..layout.header.unwrap_or(layout.skipped)];
+        refuse_data_above(above, layout.names.len(), header_line)?;
         let titles = above.iter().filter(|row| !row.cells.get(0).text.starts_with("sep=")).count();
         let mut warnings = Vec::new();
         if titles > 0 {
@@ -199,6 +200,19 @@ impl Body {
         }
         Ok(self.table)
     }
+}
+
+/// Titles are skipped, but rows of data must not be.
+fn refuse_data_above(above: &[Row], width: usize, header_line: u32) -> Result<(), DataError> {
+    let is_data = |row: &&Row| {
+        let numbers = row.cells.filled().filter(|cell| Readings::of(cell.text.trim()).is_number()).count();
+        numbers >= 2 && 4 * row.cells.filled().count() >= 3 * width
+    };
+    above.iter().find(is_data).map_or(Ok(()), |row| {
+        Err(DataError::new(format!("looks like data, but the header is below it, on line {header_line}"))
+            .at_line(row.line)
+            .with_help("move the header to the top, or delete the rows above it"))
+    })
 }
 
 pub fn append(column: &mut RawColumn, cell: Cell, line: u32) -> Result<(), DataError> {

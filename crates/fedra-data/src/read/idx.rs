@@ -97,7 +97,9 @@ fn read_images(path: &Path, labels_path: Option<&Path>) -> Result<Images, DataEr
         }
         [count, channels, height, width] => (count, channels, height, width, pixels),
         _ => {
-            return Err(DataError::new(format!("holds an array of shape {sizes:?}, not images")).in_file(path));
+            return Err(
+                DataError::new(format!("holds an array of shape {sizes:?}, not images")).in_file(path)
+            );
         }
     };
     let mut labels = Vec::new();

@@ -42,7 +42,13 @@ impl<'a> Typist<'a> {
 
     /// A column that was requested, and so is there.
     pub fn column<'b>(&'b self, key: &'b str) -> Untyped<'b> {
-        Untyped { typist: self, key, raw: &self.raw.columns[key], declared: self.declarations.of(key) }
+        Untyped {
+            typist: self,
+            key,
+            raw: &self.raw.columns[key],
+            declared: self.declarations.of(key),
+            mark: OnceCell::new(),
+        }
     }
 
     /// The decimal mark that the file's columns of numbers agree on.
@@ -50,8 +56,7 @@ impl<'a> Typist<'a> {
         *self.proven_mark.get_or_init(|| {
             let columns = self.raw.columns.keys().map(|key| self.column(key));
             let numeric = columns.filter(|column| {
-                column.declared.kind != Some(Kind::Category)
-                    && column.values().all(|value| value.readings().is_number())
+                column.declared.kind != Some(Kind::Category) && column.evidence().all(Readings::is_number)
             });
             let mut marks = numeric.filter_map(|column| column.own_mark());
             marks.next().filter(|first| marks.all(|mark| mark == *first))
@@ -88,6 +93,7 @@ pub struct Untyped<'a> {
     key: &'a str,
     raw: &'a RawColumn,
     declared: &'a Declared,
+    mark: OnceCell<Option<Mark>>,
 }
 
 impl<'a> Untyped<'a> {
@@ -118,17 +124,31 @@ impl<'a> Untyped<'a> {
         self.typist.rows.iter().map(|&row| self.raw.cells.get(row as usize))
     }
 
-    fn value(&self, row: usize, cell: Cell<'a>) -> Option<Value<'a>> {
+    /// A cell, unless it is one of the usual words for "missing".
+    fn written(&self, row: usize, cell: Cell<'a>) -> Option<Value<'a>> {
         let text = clean(cell.text);
         // A declared level such as NA, for Namibia or "not applicable", is a value.
         let is_level =
             || self.declared.levels.as_ref().is_some_and(|levels| levels.contains(&text.to_lowercase()));
-        let is_declared_missing = || {
-            let mark = if cell.typed { None } else { self.typist.declared_mark };
-            !self.declared.missing.is_empty() && self.declared.missing.contains(&cell_key(&text, mark))
-        };
-        let is_missing = (means_missing(&text) && !is_level()) || is_declared_missing();
-        (!is_missing).then_some(Value { row, text, typed: cell.typed })
+        (!means_missing(&text) || is_level()).then_some(Value { row, text, typed: cell.typed })
+    }
+
+    fn value(&self, row: usize, cell: Cell<'a>) -> Option<Value<'a>> {
+        let missing = &self.declared.missing;
+        self.written(row, cell).filter(|value| missing.is_empty() || !missing.contains(&self.key_of(value)))
+    }
+
+    fn key_of(&self, value: &Value) -> String {
+        cell_key(&value.text, if value.readings().is_ambiguous() { self.mark() } else { None })
+    }
+
+    /// The cells that can show which decimal mark is in use, found without knowing it.
+    fn evidence(&self) -> impl Iterator<Item = Readings> {
+        let written = self.cells().enumerate().filter_map(|(row, cell)| self.written(row, cell));
+        let missing = &self.declared.missing;
+        written
+            .filter(|value| missing.is_empty() || !missing.contains(&cell_key(&value.text, None)))
+            .map(|value| value.readings())
     }
 
     fn values(&self) -> impl Iterator<Item = Value<'a>> {
@@ -164,36 +184,31 @@ impl<'a> Untyped<'a> {
     }
 
     fn own_mark(&self) -> Option<Mark> {
-        self.values().find_map(|value| value.readings().proves())
+        self.evidence().find_map(Readings::proves)
     }
 
     /// The mark under which to read `1,234` and `1.234`. What a file proves outranks the job, which
     /// goes to sites with other habits too.
     fn mark(&self) -> Option<Mark> {
-        self.own_mark().or_else(|| self.typist.proven_mark()).or(self.typist.declared_mark)
+        *self.mark.get_or_init(|| {
+            self.own_mark().or_else(|| self.typist.proven_mark()).or(self.typist.declared_mark)
+        })
     }
 
     fn numbers(&self) -> Result<Vec<f32>, DataError> {
         let mut numbers = vec![f32::NAN; self.typist.rows.len()];
-        let mark = OnceCell::new();
         let mut first_proof: Option<(Mark, Value)> = None;
         for value in self.values() {
             let readings = value.readings();
-            let mark = if readings.is_ambiguous() {
-                self.settle(&value, *mark.get_or_init(|| self.mark()))?
-            } else {
-                Mark::Point
-            };
+            let mark = if readings.is_ambiguous() { self.settle(&value)? } else { Mark::Point };
             let number = readings.preferring(mark).ok_or_else(|| self.not_a_number(&value))?;
             if number.abs() > limits::MAGNITUDE {
                 return Err(self.fault(&value, "is too large; the limit is 1e15").with_help(
                     "list it in `missing` if it stands for no value, or the column in `ignore` if it identifies rows",
                 ));
             }
-            if !readings.is_ambiguous() || !self.declared.missing.contains(&number.to_string()) {
-                // Adding zero turns -0 into 0.
-                numbers[value.row] = number as f32 + 0.0;
-            }
+            // Adding zero turns -0 into 0.
+            numbers[value.row] = number as f32 + 0.0;
             match (readings.proves(), &first_proof) {
                 (Some(proven), None) => first_proof = Some((proven, value)),
                 (Some(proven), Some((first, proof))) if proven != *first => {
@@ -212,14 +227,14 @@ impl<'a> Untyped<'a> {
         Ok(numbers)
     }
 
-    fn settle(&self, value: &Value, mark: Option<Mark>) -> Result<Mark, DataError> {
+    fn settle(&self, value: &Value) -> Result<Mark, DataError> {
         // Where commas separate cells, points are not used to group digits.
         let usual = (self.typist.raw.is_comma_separated && value.text.contains('.')).then_some(Mark::Point);
-        mark.or(usual).ok_or_else(|| {
+        self.mark().or(usual).ok_or_else(|| {
             let [point, comma] =
                 [Mark::Point, Mark::Comma].map(|mark| value.readings().preferring(mark).unwrap_or(0.0));
             self.fault(value, &format!("could be {point} or {comma}"))
-                .with_help(format!("set `decimal = \".\"` for {point}, or `decimal = \",\"` for {comma}"))
+                .with_help("set `decimal` to the mark that comes before a fraction: \".\" or \",\"")
         })
     }
 
@@ -232,7 +247,7 @@ impl<'a> Untyped<'a> {
                 "if this row is a header, delete it or make `columns` match it"
             }
             0 => {
-                "if this row holds units or more of the header, delete it; if it stands for no value, list it in `missing`"
+                "correct it or list it in `missing`; if the row holds units or more of the header, delete it"
             }
             _ => {
                 "correct it, list it in `missing` if it stands for no value, or list a column of codes in `categorical`"
@@ -305,7 +320,7 @@ impl<'a> Untyped<'a> {
     }
 
     pub fn categories(&self) -> Result<Categories, DataError> {
-        // Each distinct cell is normalised once: (first row, rows), in order of appearance.
+        // Each distinct cell, with its first row and its count, is normalised only once.
         let mut forms: Vec<(Cell, u32, u32)> = Vec::new();
         let mut form_of = HashMap::new();
         let mut codes = Vec::with_capacity(self.typist.rows.len());
@@ -319,15 +334,13 @@ impl<'a> Untyped<'a> {
         }
         drop(form_of);
 
-        let mark = OnceCell::new();
         let mut merged = BTreeMap::<String, Vec<usize>>::new();
         for (form, &(cell, row, _)) in forms.iter().enumerate() {
             let Some(value) = self.value(row as usize, cell) else { continue };
             if is_spreadsheet_error(&value.text) {
                 return Err(self.spreadsheet_error(&value));
             }
-            let mark = if value.readings().is_ambiguous() { *mark.get_or_init(|| self.mark()) } else { None };
-            merged.entry(cell_key(&value.text, mark)).or_default().push(form);
+            merged.entry(self.key_of(&value)).or_default().push(form);
         }
         let mut code_of = vec![Categories::MISSING; forms.len()];
         let mut levels = Vec::with_capacity(merged.len());

@@ -1,0 +1,48 @@
+use fedra_data::{Encoding, read_for_evaluation, read_for_prediction};
+use serde_json::json;
+
+use crate::support::*;
+
+fn encoding() -> Encoding {
+    let spec = spec(json!({"positive": ["ill"], "subject": "who", "missing": {"x": ["-1"]}}));
+    federate(&["who,c,x,y\n1,a,1,ill\n2,a,5,well\n"], &spec).unwrap().encoding
+}
+
+#[test]
+fn new_categories_get_a_prediction_and_one_warning() {
+    let rows = file("Ref,X,c,y,extra\n007,5,new,,z\n008,-1,newer,junk,z\n009,1,A,ill,z\n");
+    let scoring = read_for_prediction(rows.path(), &encoding(), &["ref".to_owned()]).unwrap();
+    assert_eq!(scoring.encoded.inputs, [0.0, 0.0, 1.0, 1.0, 0.0, 0.0, 1.0, 0.0, 1.0, 0.0, 0.0, -1.0]);
+    assert_eq!(scoring.kept, [["007", "008", "009"]]);
+    assert_eq!(scoring.encoded.warnings.len(), 1);
+    assert_mentions(&scoring.encoded.warnings[0], &["`new`, `newer`"]);
+}
+
+#[test]
+fn the_model_decides_what_a_column_holds() {
+    let predict = |rows: &str| read_for_prediction(file(rows).path(), &encoding(), &[]);
+    assert_mentions(predict("c,x\na,12O\n").unwrap_err(), &[":2: column `x`"]);
+    assert_mentions(predict("c\na\n").unwrap_err(), &["no column `x`"]);
+    assert_eq!(predict("c,x\n7,\n").unwrap().encoded.inputs, [0.0, 0.0, 1.0, 0.0]);
+}
+
+#[test]
+fn a_headerless_file_may_lack_its_label() {
+    let encoding =
+        federate(&["1,0,10\n3,1,30\n"], &spec(json!({"columns": ["a", "y", "b"]}))).unwrap().encoding;
+    for rows in ["3,?,10\n", "3,10\n", "b,a\n10,3\n", "3,0;10,0\n"] {
+        assert_eq!(
+            read_for_prediction(file(rows).path(), &encoding, &[]).unwrap().encoded.inputs,
+            [1.0, -1.0],
+            "{rows}"
+        );
+    }
+}
+
+#[test]
+fn evaluation_needs_sound_labels_but_no_subject() {
+    let evaluate = |rows: &str| read_for_evaluation(file(rows).path(), &encoding());
+    assert_eq!(evaluate("c,x,y\na,1,Well\na,2,\na,3,ill\n").unwrap().targets, [0.0, 1.0]);
+    assert_mentions(evaluate("c,x\na,1\n").unwrap_err(), &["no column `y`"]);
+    assert_mentions(evaluate("c,x,y\na,1,sick\n").unwrap_err(), &[":2:", "`sick`"]);
+}

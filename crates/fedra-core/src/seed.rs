@@ -1,7 +1,8 @@
 //! Reproducible randomness. Nothing secret may be drawn from it in a deployment.
 
-use aws_lc_rs::digest::{Context, SHA256};
 use rand::SeedableRng;
+
+use crate::digest::Digest;
 
 /// A stream of reproducible random numbers. It is no `CryptoRng`, so keys and masks cannot use it.
 pub type Stream = rand::rngs::Xoshiro256PlusPlus;
@@ -18,12 +19,7 @@ impl Seed {
 
     /// The 32 bytes that start [`Seed::stream`].
     pub fn derive(self, purpose: &str, client: &str, round: u32) -> [u8; 32] {
-        let mut hash = Context::new(&SHA256);
-        hash.update(&self.0.to_le_bytes());
-        hash.update(&round.to_le_bytes());
-        hash.update(purpose.as_bytes());
-        hash.update(&[0]);
-        hash.update(client.as_bytes());
-        hash.finish().as_ref().try_into().expect("SHA-256 has 32 bytes")
+        let (seed, round) = (self.0.to_le_bytes(), round.to_le_bytes());
+        Digest::of([&seed[..], &round, purpose.as_bytes(), &[0], client.as_bytes()]).0
     }
 }

@@ -1,1 +1,44 @@
-//! Fedra.
+//! Federated learning: many parties train one model while their data stays where it is.
+//!
+//! Run a job file, as `fedra simulate` does:
+//!
+//! ```no_run
+//! let job = fedra::Job::read("examples/hospitals/job.toml")?;
+//! let run = fedra::Simulation::new(job).out("runs/hospitals").run()?;
+//! println!("AUC {:.3}", run.summary.metrics["auc"]);
+//! # Ok::<(), fedra::Error>(())
+//! ```
+//!
+//! Or bring your own model, by implementing [`Trainer`].
+
+// A build for a device leaves out the callers of much that is internal.
+#![cfg_attr(not(feature = "cli"), allow(unused))]
+
+#[cfg(feature = "tables")]
+mod builtin;
+#[cfg(feature = "cli")]
+#[doc(hidden)]
+pub mod cli;
+#[cfg(feature = "coordinator")]
+mod database;
+mod disclosure;
+mod error;
+mod external;
+mod files;
+mod job;
+mod model_file;
+#[cfg(feature = "coordinator")]
+mod run;
+#[cfg(feature = "coordinator")]
+mod simulate;
+
+pub use error::Error;
+pub use external::{Context, Report, Trainer, TrainerError};
+pub use fedra_core::coordinator::{Rejected, Round};
+pub use fedra_core::metrics::Metrics;
+pub use fedra_core::model::{Dtype, Element, Tensor, Weights};
+pub use job::Job;
+#[cfg(feature = "coordinator")]
+pub use run::{Baseline, Baselines, Run, SiteScores, Summary};
+#[cfg(feature = "coordinator")]
+pub use simulate::Simulation;

@@ -250,12 +250,10 @@ impl Coordinator {
         let of_everyone = request.is_for_everyone(&self.roster);
         let cohort = if of_everyone {
             self.roster.everyone()
+        } else if purpose == Purpose::Evaluate {
+            self.roster.evaluators(&self.plan)
         } else {
-            // The same clients evaluate every time, so that the curve shows the model and not the sample.
-            let mut stream = match purpose {
-                Purpose::Evaluate => self.plan.seed.stream("evaluators", "", 0),
-                _ => self.plan.seed.stream("cohort", &self.failed_attempts.to_string(), round),
-            };
+            let mut stream = self.plan.seed.stream("cohort", &self.failed_attempts.to_string(), round);
             self.roster.sample(request.cohort.size(self.roster.members()), &mut stream)
         };
         let keep_each = purpose == Purpose::Evaluate && self.plan.evaluation.per_site;

@@ -6,6 +6,7 @@ use std::collections::{BTreeMap, HashMap};
 use rand::seq::index;
 
 use crate::message::ClientId;
+use crate::plan::Plan;
 use crate::seed::Stream;
 
 /// Whether a client can be reached.
@@ -99,6 +100,11 @@ impl Roster {
 
     pub(super) fn everyone(&self) -> Vec<ClientId> {
         self.clients().filter(|&client| self.presence(client) != Presence::Gone).collect()
+    }
+
+    /// The clients that evaluate: the same every time, so that a curve shows the model and not the sample.
+    pub fn evaluators(&self, plan: &Plan) -> Vec<ClientId> {
+        self.sample(plan.evaluation.clients, &mut plan.seed.stream("evaluators", "", 0))
     }
 
     /// Up to `count` of the present clients, each as likely as any other.

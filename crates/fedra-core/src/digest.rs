@@ -1,0 +1,41 @@
+//! SHA-256 digests, which name jobs, models and keys.
+
+use std::io::{self, Read};
+
+use aws_lc_rs::digest::{Context, SHA256};
+
+/// A SHA-256 digest. As text it is lower-case hexadecimal.
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, serde::Serialize, serde::Deserialize,
+)]
+pub struct Digest(#[serde(with = "hex")] pub [u8; 32]);
+
+impl Digest {
+    /// The digest of these parts, one after another.
+    pub fn of<'a>(parts: impl IntoIterator<Item = &'a [u8]>) -> Digest {
+        let mut hash = Context::new(&SHA256);
+        parts.into_iter().for_each(|part| hash.update(part));
+        Digest::finish(hash)
+    }
+
+    /// The digest of all that `reader` yields.
+    pub fn of_reader(mut reader: impl Read) -> io::Result<Digest> {
+        let (mut hash, mut buffer) = (Context::new(&SHA256), vec![0; 1 << 16]);
+        loop {
+            match reader.read(&mut buffer)? {
+                0 => return Ok(Digest::finish(hash)),
+                len => hash.update(&buffer[..len]),
+            }
+        }
+    }
+
+    fn finish(hash: Context) -> Digest {
+        Digest(hash.finish().as_ref().try_into().expect("SHA-256 has 32 bytes"))
+    }
+}
+
+impl std::fmt::Display for Digest {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.pad(&hex::encode(self.0))
+    }
+}

@@ -1,0 +1,240 @@
+//! One file or folder of examples, and the part of it that one client holds.
+
+use std::path::Path;
+use std::sync::OnceLock;
+
+use fedra_core::seed::Seed;
+use fedra_data::{Encoded, Fractions, Holdout, ImageFolder, Images, Table};
+use fedra_nn::Inputs;
+
+use super::shape::{Built, Input};
+use super::{data_error, fractions, table_spec};
+use crate::error::{Error, Result};
+use crate::job::Job;
+
+/// A table or a folder of images, read whole.
+pub struct Dataset {
+    pub contents: Contents,
+    fractions: Fractions,
+    split_seed: Seed,
+    /// The first fault that showed only once a round used the data. It may quote cells.
+    fault: OnceLock<Error>,
+}
+
+pub enum Contents {
+    Table { table: Box<Table>, encoded: OnceLock<Result<Encoded>> },
+    Images { train: Pictures, test: Option<Pictures> },
+}
+
+/// Images with their classes as the engine takes them.
+pub struct Pictures {
+    pub images: Images,
+    targets: Vec<f32>,
+    all_rows: Vec<u32>,
+}
+
+/// Some rows of a matrix of examples.
+#[derive(Clone, Copy)]
+pub struct Subset<'a> {
+    pub inputs: Inputs<'a>,
+    /// NaN marks a class that the model does not have.
+    pub targets: &'a [f32],
+    pub rows: &'a [u32],
+}
+
+/// One client's rows of a dataset.
+pub struct Share<'a> {
+    pub dataset: &'a Dataset,
+    pub holdout: std::borrow::Cow<'a, Holdout>,
+    /// Whether the folder's own test set is this client's, rather than the simulator's.
+    pub owns_test_set: bool,
+}
+
+impl Dataset {
+    pub fn read(path: &Path, job: &Job) -> Result<Dataset> {
+        let contents = match table_spec(job) {
+            Some(spec) => {
+                let table = Box::new(Table::read(path, &spec).map_err(data_error)?);
+                Contents::Table { table, encoded: OnceLock::new() }
+            }
+            None => {
+                let ImageFolder { train, test } = ImageFolder::read(path).map_err(data_error)?;
+                Contents::Images { train: Pictures::new(train), test: test.map(Pictures::new) }
+            }
+        };
+        let has_own_test_set = matches!(contents, Contents::Images { test: Some(_), .. });
+        if has_own_test_set && job.settings.data.test_fraction.is_some_and(|share| share > 0.0) {
+            let problem = format!("has no effect, because {} has its own test set", path.display());
+            return Err(job.error("data.test_fraction", problem).help("remove it"));
+        }
+        let split_seed = Seed(job.settings.data.split_seed.unwrap_or(job.settings.seed));
+        Ok(Dataset {
+            contents,
+            fractions: fractions(job, has_own_test_set),
+            split_seed,
+            fault: OnceLock::new(),
+        })
+    }
+
+    pub fn table(&self) -> Option<&Table> {
+        match &self.contents {
+            Contents::Table { table, .. } => Some(table),
+            Contents::Images { .. } => None,
+        }
+    }
+
+    /// The number of rows, without a folder's own test set.
+    pub fn rows(&self) -> usize {
+        match &self.contents {
+            Contents::Table { table, .. } => table.rows(),
+            Contents::Images { train, .. } => train.all_rows.len(),
+        }
+    }
+
+    /// For each row, a key that sorts rows by label.
+    pub fn strata(&self) -> Vec<u32> {
+        match &self.contents {
+            Contents::Table { table, .. } => table.strata(),
+            Contents::Images { train, .. } => train.images.labels.iter().map(|&label| label.into()).collect(),
+        }
+    }
+
+    /// Splits the `rows` of the client of this name.
+    pub fn hold_out(&self, client: &str, rows: &[u32]) -> Holdout {
+        let stream = || self.split_seed.stream("split", client, 0);
+        match &self.contents {
+            Contents::Table { table, .. } => table.hold_out(rows, self.fractions, &mut stream()),
+            Contents::Images { .. } if !self.holds_rows_out() => {
+                Holdout { train: rows.to_vec(), ..Holdout::default() }
+            }
+            Contents::Images { train, .. } => {
+                let class_of = |row: u32| train.images.labels[row as usize].into();
+                fedra_data::hold_out_by_class(rows, class_of, self.fractions, &mut stream())
+            }
+        }
+    }
+
+    /// Splits every row, for a site that holds the whole file.
+    pub fn hold_out_all(&self, client: &str) -> Holdout {
+        self.hold_out(client, &(0..self.rows() as u32).collect::<Vec<_>>())
+    }
+
+    pub fn has_own_test_set(&self) -> bool {
+        matches!(self.contents, Contents::Images { test: Some(_), .. })
+    }
+
+    /// Whether clients set any of their rows aside.
+    pub fn holds_rows_out(&self) -> bool {
+        self.fractions.test + self.fractions.validation > 0.0
+    }
+
+    /// These rows, as inputs to `built`.
+    pub fn subset<'a>(&'a self, built: &Built, rows: &'a [u32]) -> Result<Subset<'a>> {
+        match (&self.contents, &built.description.input) {
+            (Contents::Table { table, encoded }, Input::Encoding(encoding)) => {
+                let encoded = encoded.get_or_init(|| table.encode(encoding).map_err(data_error));
+                let Encoded { inputs, targets, .. } = encoded.as_ref().map_err(Error::clone)?;
+                Ok(Subset { inputs: Inputs::Floats(inputs), targets, rows })
+            }
+            (Contents::Images { train, .. }, _) => Ok(Subset { rows, ..train.all(built)? }),
+            _ => Err(Error::new("the model takes images, but the data is a table")),
+        }
+    }
+
+    /// The folder's own test set, if it has one.
+    pub fn own_test_set(&self, built: &Built) -> Result<Option<Subset<'_>>> {
+        match &self.contents {
+            Contents::Images { test: Some(test), .. } => test.all(built).map(Some),
+            _ => Ok(None),
+        }
+    }
+
+    /// What the file's owner should know about how it was read.
+    pub fn warnings(&self) -> Vec<String> {
+        self.table().map_or(Vec::new(), |table| table.warnings().to_vec())
+    }
+
+    /// What the file's owner should know about how the model's encoding took it, once it has.
+    pub fn encoding_warnings(&self) -> &[String] {
+        match &self.contents {
+            Contents::Table { encoded, .. } => match encoded.get() {
+                Some(Ok(encoded)) => &encoded.warnings,
+                _ => &[],
+            },
+            Contents::Images { .. } => &[],
+        }
+    }
+
+    pub fn note_fault(&self, fault: Error) {
+        let _ = self.fault.set(fault);
+    }
+
+    /// Fails if a round has found this data unusable.
+    pub fn check(&self) -> Result<()> {
+        self.fault.get().cloned().map_or(Ok(()), Err)
+    }
+}
+
+impl Pictures {
+    pub fn new(images: Images) -> Pictures {
+        let targets = images.labels.iter().map(|&label| label.into()).collect();
+        let rows = images.pixels.len() / (images.channels * images.height * images.width).max(1);
+        Pictures { images, targets, all_rows: (0..rows as u32).collect() }
+    }
+
+    pub fn size(&self) -> [usize; 3] {
+        [self.images.channels, self.images.height, self.images.width]
+    }
+
+    /// Every image, as inputs to `built`.
+    pub fn all(&self, built: &Built) -> Result<Subset<'_>> {
+        match &built.description.input {
+            Input::Images(shape) if shape.size == self.size() => Ok(Subset {
+                inputs: Inputs::Pixels(&self.images.pixels),
+                targets: &self.targets,
+                rows: &self.all_rows,
+            }),
+            Input::Images(shape) => Err(Error::new(format!(
+                "the images have channels, height and width {:?}, but the model takes {:?}",
+                self.size(),
+                shape.size
+            ))),
+            Input::Encoding(_) => Err(Error::new("the model takes a table, but the data is images")),
+        }
+    }
+}
+
+impl Subset<'_> {
+    /// The rows whose class the model has.
+    pub fn usable_rows(&self, built: &Built) -> Vec<u32> {
+        let limit = match built.objective {
+            fedra_nn::Objective::Multiclass { classes } => classes as f32,
+            _ => f32::INFINITY,
+        };
+        self.rows.iter().copied().filter(|&row| self.targets[row as usize] < limit).collect()
+    }
+}
+
+impl Share<'_> {
+    pub fn train(&self, built: &Built) -> Result<Subset<'_>> {
+        self.dataset.subset(built, &self.holdout.train)
+    }
+
+    pub fn validation(&self, built: &Built) -> Result<Subset<'_>> {
+        self.dataset.subset(built, &self.holdout.validation)
+    }
+
+    pub fn test_rows(&self) -> usize {
+        match &self.dataset.contents {
+            Contents::Images { test: Some(own), .. } if self.owns_test_set => own.all_rows.len(),
+            _ => self.holdout.test.len(),
+        }
+    }
+
+    pub fn test(&self, built: &Built) -> Result<Subset<'_>> {
+        match self.dataset.own_test_set(built)?.filter(|_| self.owns_test_set) {
+            Some(own) => Ok(own),
+            None => self.dataset.subset(built, &self.holdout.test),
+        }
+    }
+}

@@ -1,0 +1,107 @@
+//! The client's half of a built-in model.
+
+use fedra_core::algorithm::fedavg;
+use fedra_core::client::{Learner, Turn};
+use fedra_core::message::{Cause, Rejection};
+use fedra_core::metrics;
+use fedra_core::model::{Flat, Model};
+use fedra_core::plan::{Effort, LocalTraining};
+use fedra_core::seed::Stream;
+use fedra_core::update::Update;
+use fedra_nn::{Examples, Sgd};
+
+use super::dataset::{Share, Subset};
+use super::recipe::{TEST, VALIDATION};
+use super::scores::Scorer;
+use super::shape::{Built, Workshop};
+use super::survey::Question;
+use crate::error::{Error, Result};
+
+/// An untrained model's loss is a few units, since inputs and targets are scaled. A mean loss above
+/// this is divergence, even while every number is still finite.
+const DIVERGED_LOSS: f64 = 1e3;
+
+/// Trains and scores a built-in model on one client's rows.
+pub struct BuiltinLearner<'a> {
+    pub workshop: &'a Workshop,
+    pub share: Share<'a>,
+}
+
+impl BuiltinLearner<'_> {
+    /// Keeps a fault where the data is, because its text may quote cells.
+    fn fault(&self, error: Error) -> Rejection {
+        self.share.dataset.note_fault(error);
+        Rejection::new(Cause::Failed, "its data does not fit the job")
+    }
+
+    fn score(&self, model: &Model) -> Result<Update> {
+        let (built, _) = self.workshop.built(model.blueprint())?;
+        let scorer = Scorer::new(built);
+        let test = scorer.tally(built, model, self.share.test(built)?);
+        let update = Update::new(test.rows());
+        let update = test.attach(update, TEST);
+        if !super::has_validation(&self.workshop.job) {
+            return Ok(update);
+        }
+        Ok(scorer.tally(built, model, self.share.validation(built)?).attach(update, VALIDATION))
+    }
+}
+
+impl Learner for BuiltinLearner<'_> {
+    fn survey(&mut self, brief: &str, _turn: &Turn) -> Result<Update, Rejection> {
+        let question: Question = serde_json::from_str(brief)
+            .map_err(|_| Rejection::new(Cause::Refused, "the survey is malformed"))?;
+        question.answer(&self.share).map_err(|error| self.fault(error))
+    }
+
+    fn train(&mut self, model: &Model, turn: &Turn) -> Result<(Flat, Update), Rejection> {
+        let (built, class_weights) =
+            self.workshop.built(model.blueprint()).map_err(|error| self.fault(error))?;
+        let subset = self.share.train(built).map_err(|error| self.fault(error))?;
+        let session = (&turn.plan.local, turn.round, turn.stream("shuffle"));
+        train_round(built, class_weights, model, subset, session, || turn.proceed())
+    }
+
+    fn evaluate(&mut self, model: &Model, _turn: &Turn) -> Result<Update, Rejection> {
+        self.score(model).map_err(|error| self.fault(error))
+    }
+}
+
+/// One round of local training from `model`, under these settings, in this round, with this shuffle.
+pub fn train_round(
+    built: &Built,
+    class_weights: Option<&[f32]>,
+    model: &Model,
+    subset: Subset,
+    (local, round, mut shuffle): (&LocalTraining, u32, Stream),
+    proceed: impl Fn() -> Result<(), Rejection>,
+) -> Result<(Flat, Update), Rejection> {
+    let rows = subset.usable_rows(built);
+    let examples = Examples { inputs: subset.inputs, targets: subset.targets, class_weights };
+    let sgd = Sgd {
+        learning_rate: local.learning_rate_in(round) as f32,
+        momentum: local.momentum as f32,
+        weight_decay: local.weight_decay as f32,
+    };
+    let (mut loss, mut seen) = (0.0, 0.0);
+    let narrow = built.with_engine(model, |engine| {
+        fedavg::client_steps(local, &rows, &mut shuffle, |batch| {
+            loss += engine.step(examples, batch, sgd);
+            seen += batch.len() as f64;
+            proceed()
+        })?;
+        Ok(engine.delta(&model.values().narrow))
+    })?;
+    let loss = loss / f64::max(seen, 1.0);
+    let heaviest_class =
+        class_weights.into_iter().flatten().fold(1f32, |heaviest, &weight| heaviest.max(weight));
+    // A mean over a handful of rows can be large from one outlier, so those get more room.
+    let limit = DIVERGED_LOSS * f64::from(heaviest_class) * (1.0 + 1e3 / f64::max(seen, 1.0));
+    if loss.is_nan() || loss > limit {
+        return Err(Rejection::new(Cause::Diverged, format!("its training loss is {loss:.1e}")));
+    }
+    let passes =
+        matches!(local.effort, Effort::Steps(_)).then(|| ("epochs", seen / rows.len().max(1) as f64));
+    let update = metrics::attach(Update::new(rows.len()), [("loss", loss)].into_iter().chain(passes));
+    Ok((Flat { narrow, wide: Vec::new() }, update))
+}

@@ -1,0 +1,148 @@
+//! Using a saved model on new rows.
+
+use std::path::Path;
+
+use fedra_core::metrics::Metrics;
+use fedra_core::model::Model;
+use fedra_data::{Encoded, Images};
+use fedra_nn::{Inputs, Objective};
+use rayon::prelude::*;
+
+use super::data_error;
+use super::dataset::{Pictures, Subset};
+use super::scores::{Scorer, sigmoid, softmax};
+use super::shape::Built;
+use crate::error::{Error, Result};
+use crate::model_file;
+
+const CHUNK: usize = 1000;
+
+/// A saved built-in model.
+pub struct Predictor {
+    built: Built,
+    model: Model,
+}
+
+/// What the model says about one row.
+pub enum Prediction {
+    /// A class, and the probability of the positive class or, among many, of this one.
+    Class(String, f64),
+    Value(f64),
+}
+
+/// The predictions for a file.
+pub struct Predictions {
+    pub rows: Vec<Prediction>,
+    /// For each column that was asked for, its cells.
+    pub kept: Vec<Vec<String>>,
+    pub warnings: Vec<String>,
+}
+
+impl Predictor {
+    /// Opens a run folder's model, or a model file.
+    pub fn open(run: &Path) -> Result<Predictor> {
+        let path = if run.is_dir() { run.join(model_file::NAME) } else { run.to_owned() };
+        if !path.exists() {
+            let error = Error::new(format!("there is no model at {}", path.display()));
+            return Err(
+                error.help("give the folder of a finished run; `--resume` finishes an interrupted one")
+            );
+        }
+        let file = model_file::read(&path)?;
+        let description = file.description.ok_or_else(|| {
+            Error::new(format!("{} is not one of Fedra's built-in models", path.display()))
+                .help("load the weights into the code that trained them")
+        })?;
+        let built = Built::parse(&description).map_err(Error::cannot("use", &path))?;
+        let model = built.model_of(&file.weights).map_err(Error::cannot("use", &path))?;
+        Ok(Predictor { built, model })
+    }
+
+    pub fn has_classes(&self) -> bool {
+        self.built.objective != Objective::Regression
+    }
+
+    /// Predicts every row. A binary model says positive from `threshold` up, by default from a half.
+    pub fn predict(&self, data: &Path, keep: &[String], threshold: Option<f64>) -> Result<Predictions> {
+        if threshold.is_some() && self.built.objective != Objective::Binary {
+            return Err(Error::new("--threshold applies only to a binary model"));
+        }
+        let threshold = threshold.unwrap_or(0.5);
+        let Some(encoding) = self.built.encoding() else {
+            if !keep.is_empty() {
+                return Err(Error::new("--keep names a column, but images have none"));
+            }
+            let pictures = Pictures::new(Images::read_for_prediction(data).map_err(data_error)?);
+            let rows = self.interpret(pictures.all(&self.built)?, threshold);
+            return Ok(Predictions { rows, kept: Vec::new(), warnings: Vec::new() });
+        };
+        let scoring = fedra_data::read_for_prediction(data, encoding, keep).map_err(data_error)?;
+        let all_rows = self.all_rows(&scoring.encoded);
+        let rows = self.interpret(subset(&scoring.encoded, &all_rows), threshold);
+        Ok(Predictions { rows, kept: scoring.kept, warnings: scoring.encoded.warnings })
+    }
+
+    /// The metrics on labelled data, the number of rows behind them, and any warnings.
+    pub fn evaluate(&self, data: &Path) -> Result<(Metrics, u64, Vec<String>)> {
+        let score = |subset: Subset| Scorer::new(&self.built).score(&self.built, &self.model, &[subset]);
+        let ((metrics, rows), warnings) = match self.built.encoding() {
+            Some(encoding) => {
+                let encoded = fedra_data::read_for_evaluation(data, encoding).map_err(data_error)?;
+                (score(subset(&encoded, &self.all_rows(&encoded))), encoded.warnings)
+            }
+            None => {
+                let images = Images::read_for_prediction(data).map_err(data_error)?;
+                if images.labels.is_empty() {
+                    return Err(
+                        Error::new(format!("{} has no labels", data.display())).help("give the whole folder")
+                    );
+                }
+                (score(Pictures::new(images).all(&self.built)?), Vec::new())
+            }
+        };
+        if rows == 0 {
+            return Err(Error::new(format!(
+                "{} has no row with a label that the model knows",
+                data.display()
+            )));
+        }
+        Ok((metrics, rows, warnings))
+    }
+
+    fn all_rows(&self, encoded: &Encoded) -> Vec<u32> {
+        (0..(encoded.inputs.len() / self.built.network.inputs()) as u32).collect()
+    }
+
+    fn interpret(&self, subset: Subset, threshold: f64) -> Vec<Prediction> {
+        let predictions = subset.rows.par_chunks(CHUNK).flat_map_iter(|rows| {
+            let mut outputs = Vec::new();
+            self.built.with_engine(&self.model, |engine| engine.predict(subset.inputs, rows, &mut outputs));
+            let rows = outputs.chunks(self.built.network.outputs());
+            rows.map(|outputs| self.interpret_row(outputs, threshold)).collect::<Vec<_>>()
+        });
+        predictions.collect()
+    }
+
+    fn interpret_row(&self, outputs: &[f32], threshold: f64) -> Prediction {
+        let name =
+            |class: usize| self.built.encoding().map_or(class.to_string(), |e| e.classes()[class].clone());
+        match self.built.objective {
+            Objective::Binary => {
+                let probability = sigmoid(outputs[0].into());
+                Prediction::Class(name(usize::from(probability >= threshold)), probability)
+            }
+            Objective::Multiclass { .. } => {
+                let (class, log_total) = softmax(outputs);
+                Prediction::Class(name(class), (f64::from(outputs[class]) - log_total).exp())
+            }
+            Objective::Regression => {
+                let (mean, deviation) = self.built.target_scale();
+                Prediction::Value(mean + deviation * f64::from(outputs[0]))
+            }
+        }
+    }
+}
+
+fn subset<'a>(encoded: &'a Encoded, rows: &'a [u32]) -> Subset<'a> {
+    Subset { inputs: Inputs::Floats(&encoded.inputs), targets: &encoded.targets, rows }
+}

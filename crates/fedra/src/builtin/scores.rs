@@ -1,0 +1,179 @@
+//! Metrics as sums: each client adds up its own rows, and the totals give the metrics of all rows.
+
+use fedra_core::form::Form;
+use fedra_core::metrics::Metrics;
+use fedra_core::model::Model;
+use fedra_core::sum::Totals;
+use fedra_core::update::{Shape, Update, Values};
+use fedra_nn::Objective;
+use rayon::prelude::*;
+
+use super::dataset::Subset;
+use super::shape::Built;
+
+/// Bins of the score histogram, for each of the two classes.
+const BINS: usize = 2048;
+/// Bins are even in asinh(logit), up to this: fine near zero, where a young model's scores lie,
+/// and still fine at the probabilities of rare outcomes, where even bins of probability fail.
+const REACH: f64 = 4.1;
+/// Rows per job when many are scored at once. It is fixed, so that sums repeat on any thread count.
+const CHUNK: usize = 500;
+
+/// Turns rows into sums, and sums into metrics, for one model's task.
+#[derive(Clone, Copy)]
+pub struct Scorer {
+    objective: Objective,
+    target_deviation: f64,
+}
+
+/// The sums over some rows.
+pub struct Tally {
+    /// Rows and correct predictions; for a binary task then the histograms of negatives and positives.
+    counts: Vec<u64>,
+    /// The loss; then the squared error of the probability, or the target and its square.
+    sums: Vec<f64>,
+}
+
+impl Scorer {
+    pub fn new(built: &Built) -> Scorer {
+        Scorer { objective: built.objective, target_deviation: built.target_scale().1 }
+    }
+
+    /// Scores `subset` on this thread.
+    pub fn tally(self, built: &Built, model: &Model, subset: Subset) -> Tally {
+        let (rows, mut tally) = (subset.usable_rows(built), self.empty());
+        if rows.is_empty() {
+            return tally;
+        }
+        let mut outputs = Vec::new();
+        built.with_engine(model, |engine| engine.predict(subset.inputs, &rows, &mut outputs));
+        for (outputs, &row) in outputs.chunks(built.network.outputs()).zip(&rows) {
+            self.add_row(&mut tally, outputs, subset.targets[row as usize].into());
+        }
+        tally
+    }
+
+    /// The metrics of all these rows together, computed on every thread, and their number.
+    pub fn score(self, built: &Built, model: &Model, subsets: &[Subset]) -> (Metrics, u64) {
+        let chunks = subsets
+            .iter()
+            .flat_map(|&whole| whole.rows.chunks(CHUNK).map(move |rows| Subset { rows, ..whole }));
+        let chunks: Vec<Subset> = chunks.collect();
+        let mut total = self.empty();
+        // Batches bound the histograms that are held at once.
+        for batch in chunks.chunks(256) {
+            let tallies: Vec<Tally> =
+                batch.par_iter().map(|&chunk| self.tally(built, model, chunk)).collect();
+            for Tally { counts, sums } in tallies {
+                total.counts.iter_mut().zip(counts).for_each(|(total, count)| *total += count);
+                total.sums.iter_mut().zip(sums).for_each(|(total, sum)| *total += sum);
+            }
+        }
+        self.metrics(&total.counts, &total.sums)
+    }
+
+    /// Adds the lanes for the rows called `part` to a form.
+    pub fn extend_form(self, form: Form, part: &str) -> Form {
+        let (Tally { counts, sums }, (counts_lane, sums_lane)) = (self.empty(), lanes(part));
+        form.with(counts_lane, Shape::Counts(counts.len())).with(sums_lane, Shape::Reals(sums.len()))
+    }
+
+    /// The metrics of the rows called `part`, and their number.
+    pub fn read(self, totals: &Totals, part: &str) -> (Metrics, u64) {
+        let (counts_lane, sums_lane) = lanes(part);
+        self.metrics(totals.counts(&counts_lane), totals.reals(&sums_lane))
+    }
+
+    fn empty(self) -> Tally {
+        let histograms = if self.objective == Objective::Binary { 2 * BINS } else { 0 };
+        Tally { counts: vec![0; 2 + histograms], sums: vec![0.0; 3] }
+    }
+
+    fn add_row(self, Tally { counts, sums }: &mut Tally, outputs: &[f32], target: f64) {
+        let output = f64::from(outputs[0]);
+        let (correct, terms) = match self.objective {
+            Objective::Binary => {
+                let bin = (((output.asinh() / REACH + 1.0) / 2.0 * BINS as f64) as usize).min(BINS - 1);
+                counts[2 + BINS * usize::from(target == 1.0) + bin] += 1;
+                let loss = output.max(0.0) - output * target + (-output.abs()).exp().ln_1p();
+                ((output >= 0.0) == (target == 1.0), [loss, (sigmoid(output) - target).powi(2), 0.0])
+            }
+            Objective::Multiclass { .. } => {
+                let (class, log_total) = softmax(outputs);
+                (class == target as usize, [log_total - f64::from(outputs[target as usize]), 0.0, 0.0])
+            }
+            Objective::Regression => (false, [(output - target).powi(2), target, target * target]),
+        };
+        counts[0] += 1;
+        counts[1] += u64::from(correct);
+        sums.iter_mut().zip(terms).for_each(|(sum, term)| *sum += term);
+    }
+
+    fn metrics(self, counts: &[u64], sums: &[f64]) -> (Metrics, u64) {
+        let (&[rows @ (1..), correct, ref histograms @ ..], &[loss, first, second]) = (counts, sums) else {
+            return (Metrics::new(), 0);
+        };
+        let n = rows as f64;
+        let mut metrics = vec![("loss", loss / n)];
+        if self.objective == Objective::Regression {
+            metrics.push(("rmse", (loss / n).sqrt() * self.target_deviation));
+            let spread = second - first * first / n;
+            metrics.extend((spread > 1e-9 * second.max(0.0)).then(|| ("r2", 1.0 - loss / spread)));
+        } else {
+            metrics.push(("accuracy", correct as f64 / n));
+        }
+        if self.objective == Objective::Binary {
+            let (negatives, positives) = histograms.split_at(histograms.len() / 2);
+            metrics.push(("brier", first / n));
+            metrics.push(("prevalence", positives.iter().map(|&count| count as f64).sum::<f64>() / n));
+            metrics.extend(ranking_metrics(negatives, positives).into_iter().flatten());
+        }
+        (metrics.into_iter().map(|(name, value)| (name.to_owned(), value)).collect(), rows)
+    }
+}
+
+impl Tally {
+    pub fn rows(&self) -> usize {
+        self.counts[0] as usize
+    }
+
+    /// Adds these sums to an update, as the rows called `part`.
+    pub fn attach(self, update: Update, part: &str) -> Update {
+        let (counts_lane, sums_lane) = lanes(part);
+        update.with(counts_lane, Values::Counts(self.counts)).with(sums_lane, Values::Reals(self.sums))
+    }
+}
+
+fn lanes(part: &str) -> (String, String) {
+    (format!("{part}/counts"), format!("{part}/sums"))
+}
+
+/// The areas under the ROC and precision-recall curves, with a bin's rows tied. They need both classes.
+fn ranking_metrics(negatives: &[u64], positives: &[u64]) -> Option<[(&'static str, f64); 2]> {
+    let (mut true_above, mut false_above, mut ordered_pairs, mut precision_sum) = (0.0, 0.0, 0.0, 0.0);
+    for (&negative, &positive) in negatives.iter().zip(positives).rev().filter(|&(n, p)| n | p > 0) {
+        let (negative, positive) = (negative as f64, positive as f64);
+        ordered_pairs += negative * (true_above + positive / 2.0);
+        true_above += positive;
+        false_above += negative;
+        precision_sum += positive * true_above / (true_above + false_above);
+    }
+    (true_above > 0.0 && false_above > 0.0).then(|| {
+        [
+            ("auc", ordered_pairs / (true_above * false_above)),
+            ("average_precision", precision_sum / true_above),
+        ]
+    })
+}
+
+pub fn sigmoid(logit: f64) -> f64 {
+    1.0 / (1.0 + (-logit).exp())
+}
+
+/// The likeliest class, and the logarithm of the softmax's denominator.
+pub fn softmax(logits: &[f32]) -> (usize, f64) {
+    let likeliest =
+        (0..logits.len()).fold(0, |best, class| if logits[class] > logits[best] { class } else { best });
+    let total: f32 = logits.iter().map(|logit| (logit - logits[likeliest]).exp()).sum();
+    (likeliest, f64::from(logits[likeliest]) + f64::from(total).ln())
+}

@@ -1,0 +1,110 @@
+//! `fedra check`.
+
+use std::path::PathBuf;
+
+use serde_json::json;
+
+use super::{JobOptions, output};
+use crate::disclosure::Disclosure;
+use crate::error::Result;
+use crate::job::Job;
+use crate::job::settings::Simulation;
+use crate::simulate::{self, Population, Sites};
+
+/// The most sites that get a line.
+const MAX_SITES: usize = 12;
+
+#[derive(clap::Args)]
+pub struct Options {
+    #[command(flatten)]
+    job: JobOptions,
+    /// Check this file, as one site's, in place of those under [simulation]
+    #[arg(long, value_name = "FILE")]
+    data: Option<PathBuf>,
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+}
+
+#[derive(Default, serde::Serialize)]
+struct Findings {
+    clients: usize,
+    parameters: Option<usize>,
+    sites: Vec<SiteRows>,
+    warnings: Vec<String>,
+    #[serde(skip)]
+    features: Option<Vec<String>>,
+}
+
+#[derive(serde::Serialize)]
+struct SiteRows {
+    name: String,
+    train: usize,
+    validation: usize,
+    test: usize,
+}
+
+pub fn run(options: Options) -> Result<()> {
+    let job = options.job.read()?;
+    let findings = match options.data {
+        Some(_) if job.is_external() => {
+            return Err(job.error("model.kind", "is external, so only its trainer can read --data"));
+        }
+        Some(file) => inspect_one_site(&job, file)?,
+        None if job.settings.simulation == Simulation::default() => Findings::default(),
+        None => inspect(&Sites::load(&job)?, true)?,
+    };
+    findings.warnings.iter().for_each(output::warn);
+    let disclosure = Disclosure::of(&job, findings.features.as_deref());
+    if options.json {
+        return output::print_json(&json!({ "valid": true, "data": findings, "disclosure": disclosure }));
+    }
+    output::print(format!("{}\n\n{disclosure}", findings.describe()))
+}
+
+fn inspect_one_site(job: &Job, file: PathBuf) -> Result<Findings> {
+    let mut job = job.clone();
+    // The partition stays, since its `by` columns are not features.
+    job.settings.simulation.data = None;
+    job.settings.simulation.sites = [(file.display().to_string(), file)].into();
+    // One site may lack a class that others have, so a survey of it alone would prove nothing.
+    inspect(&Sites::load(&job)?, false)
+}
+
+fn inspect(sites: &Sites, is_whole_federation: bool) -> Result<Findings> {
+    let roster = sites.roster();
+    let rows = roster.clients().take(MAX_SITES).map(|client| {
+        let share = sites.share(client);
+        let (train, validation) = (share.holdout.train.len(), share.holdout.validation.len());
+        SiteRows { name: roster.name(client).into(), train, validation, test: share.test_rows() }
+    });
+    let mut findings = Findings {
+        clients: roster.members(),
+        parameters: None,
+        sites: rows.collect(),
+        warnings: sites.warnings(),
+        features: sites.datasets[0].table().map(fedra_data::Table::feature_names),
+    };
+    if is_whole_federation {
+        let (first, warnings) = simulate::rehearse(sites)?;
+        (findings.parameters, findings.warnings) = (Some(first.model.layout().narrow_len()), warnings);
+    }
+    Ok(findings)
+}
+
+impl Findings {
+    fn describe(&self) -> String {
+        if self.sites.is_empty() {
+            return "The job is valid. It names no data, so none was checked.".into();
+        }
+        let mut rows = vec![["rows", "train", "validation", "test"].map(str::to_owned).to_vec()];
+        for SiteRows { name, train, validation, test } in &self.sites {
+            rows.push(vec![name.clone(), train.to_string(), validation.to_string(), test.to_string()]);
+        }
+        let more = self.clients - self.sites.len();
+        rows.extend((more > 0).then(|| vec![format!("({more} more)")]));
+        let size =
+            self.parameters.map(|count| format!(" The model has {count} parameters.")).unwrap_or_default();
+        format!("The job and its data are valid.{size}\n{}", output::table(&rows))
+    }
+}

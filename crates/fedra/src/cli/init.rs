@@ -1,0 +1,103 @@
+//! `fedra init`: a commented job, drafted from the files themselves.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+use fedra_data::{Suggestion, TableSpec, Task};
+use toml::Value;
+
+use super::output;
+use crate::builtin::data_error;
+use crate::error::{Error, Result};
+use crate::job::{Job, is_site_name};
+
+#[derive(clap::Args)]
+pub struct Options {
+    /// One table for each site
+    #[arg(value_name = "FILE", required = true)]
+    files: Vec<PathBuf>,
+    /// The column to predict
+    #[arg(long, value_name = "COLUMN")]
+    label: String,
+}
+
+const TRAINING: &str = r#"[model]
+kind = "linear"  # or "mlp", with hidden = [64]
+
+[training]
+rounds = 50
+batch_size = 16
+learning_rate = 0.05
+"#;
+
+pub fn run(Options { files, label }: Options) -> Result<()> {
+    let Suggestion { spec, notes } = fedra_data::suggest(&files, &label).map_err(data_error)?;
+    let notes: String =
+        notes.iter().map(|note| format!("# - {}\n", fedra_core::message::printable(note))).collect();
+    // A squared error's gradient grows with the number of inputs, so it needs a gentler rate.
+    let training =
+        if spec.task == Task::Regression { TRAINING.replace("0.05", "0.01") } else { TRAINING.into() };
+    let text = format!(
+        "# Drafted by `fedra init`. Read it through, then run `fedra check` and `fedra simulate` on it.\n\
+         {notes}seed = 1\n\n{}\n{training}\n\
+         # Only simulations read this table. A path may also be relative to this file.\n{}",
+        data_tables(&spec),
+        table("simulation.sites", sites(&files)?).trim(),
+    );
+    text.parse::<Job>()?;
+    output::print(text)
+}
+
+fn data_tables(spec: &TableSpec) -> String {
+    let mut text = String::from("[data]\n");
+    let mut line = |key: &str, value: Option<Value>, comment: &str| {
+        if let Some(value) = value.filter(|value| !value.as_array().is_some_and(Vec::is_empty)) {
+            text += format!("{key} = {value}  {comment}").trim_end();
+            text += "\n";
+        }
+    };
+    line("task", Value::try_from(spec.task).ok(), "");
+    line("label", Some(spec.label.clone().into()), "");
+    line("positive", Some(spec.positive.clone().into()), "");
+    line("negative", Some(spec.negative.clone().into()), "");
+    line("features", spec.features.clone().map(Value::from), "# no other column is used");
+    line("categorical", Some(spec.categorical.clone().into()), "# numbers that are codes");
+    line("subject", spec.subject.clone().map(Value::from), "# a person's rows stay on one side of the split");
+    line("decimal", spec.decimal.map(|mark| mark.to_string().into()), "");
+    line("test_fraction", Some(0.2.into()), "# the share of its rows that each site holds out");
+    text += &table("data.dates", spec.dates.clone());
+    text += &table("data.missing", spec.missing.clone());
+    if !spec.levels.is_empty() {
+        text += "\n# Every site will see these categories. Any other value counts as \"other\".";
+    }
+    text + &table("data.levels", spec.levels.clone())
+}
+
+fn table(name: &str, entries: BTreeMap<String, impl Into<Value>>) -> String {
+    let entries: toml::Table = entries.into_iter().map(|(key, value)| (key, value.into())).collect();
+    if entries.is_empty() { String::new() } else { format!("\n[{name}]\n{entries}") }
+}
+
+/// Names each site for its file, or for its folder where the files have one name.
+fn sites(files: &[PathBuf]) -> Result<BTreeMap<String, String>> {
+    let stem = |file: &Path| file.file_prefix().unwrap_or_default().to_string_lossy().into_owned();
+    let mut sites = BTreeMap::new();
+    for (index, file) in files.iter().enumerate() {
+        // Absolute, because the job may be saved anywhere.
+        let path = std::path::absolute(file).map_err(Error::cannot("find", file))?;
+        let is_unique = files.iter().filter(|other| stem(other) == stem(file)).count() == 1;
+        let name = if is_unique { stem(file) } else { path.parent().map(stem).unwrap_or_default() };
+        let name = if is_site_name(&name) && !sites.contains_key(&name) {
+            name
+        } else {
+            format!("site-{}", index + 1)
+        };
+        let path =
+            path.to_str().ok_or_else(|| Error::new(format!("the path {} is not Unicode", file.display())))?;
+        if sites.values().any(|earlier| earlier == path) {
+            return Err(Error::new(format!("{} is given twice", file.display())));
+        }
+        sites.insert(name, path.to_owned());
+    }
+    Ok(sites)
+}

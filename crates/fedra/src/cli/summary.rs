@@ -1,0 +1,105 @@
+//! A finished run's summary, for a person to read.
+
+use fedra_core::coordinator::Ending;
+use fedra_core::metrics::Metrics;
+use indicatif::HumanBytes;
+
+use super::output::{self, table};
+use crate::error::Result;
+use crate::job::{Job, metrics_of};
+use crate::model_file;
+use crate::run::{Run, Summary};
+
+/// The most sites that get a line. `summary.json` has the rest.
+const MAX_SITES: usize = 12;
+
+pub fn print(run: &Run, job: &Job, json: bool) -> Result<()> {
+    if json {
+        output::tell(format!("The run is in {}", run.folder.display()));
+        return output::print_json(&run.summary);
+    }
+    let summary = &run.summary;
+    let model = format!("The model is {}", run.folder.join(model_file::NAME).display());
+    let parts =
+        [Some(effort(summary)), scores(summary, job), sites(summary, job), missed(summary), Some(model)];
+    output::print(parts.into_iter().flatten().collect::<Vec<_>>().join("\n\n"))
+}
+
+fn effort(summary: &Summary) -> String {
+    let Summary { rounds, kept_round, seconds, train_examples, .. } = summary;
+    if *rounds == 0 {
+        return "Evaluated the model without training it.".into();
+    }
+    let (up, down) = (HumanBytes(summary.bytes_up), HumanBytes(summary.bytes_down));
+    let mut text = format!(
+        "Trained on {train_examples} examples for {rounds} rounds in {seconds:.1} s ({up} up, {down} down)."
+    );
+    match summary.ended {
+        Ending::Rounds => {}
+        Ending::Target => text += "\nThe run stopped because it met `stop_at`.",
+        Ending::EarlyStopping => text += "\nThe run stopped because it was no longer improving.",
+    }
+    if kept_round != rounds {
+        text += &format!("\nThe model kept is the best one, from round {kept_round}.");
+    }
+    text
+}
+
+fn scores(summary: &Summary, job: &Job) -> Option<String> {
+    if summary.metrics.is_empty() {
+        return Some("No test rows were held out, so there are no metrics.".into());
+    }
+    let known = job.settings.data.task.map(|task| metrics_of(task).to_vec());
+    let mut names = known.unwrap_or_else(|| summary.metrics.keys().map(String::as_str).collect());
+    names.retain(|name| *name != "prevalence");
+    let row = |model: String, metrics: &Metrics| {
+        std::iter::once(model).chain(names.iter().map(|name| cell(metrics, name))).collect::<Vec<_>>()
+    };
+    let mut rows = vec![std::iter::once("").chain(names.iter().copied()).map(str::to_owned).collect()];
+    rows.push(row("federated".into(), &summary.metrics));
+    if let Some(baselines) = &summary.baselines {
+        rows.push(row("pooled".into(), &baselines.pooled.metrics));
+        let alone = baselines.alone.iter().take(MAX_SITES);
+        rows.extend(alone.map(|(name, baseline)| row(format!("{name} alone"), &baseline.metrics)));
+        let more = baselines.alone.len().saturating_sub(MAX_SITES);
+        rows.extend((more > 0).then(|| vec![format!("({more} more in summary.json)")]));
+    }
+    let positive =
+        summary.metrics.get("prevalence").map(|share| format!(", {:.1}% of them positive", 100.0 * share));
+    Some(format!(
+        "On {} held-out examples{}:\n{}",
+        summary.test_examples,
+        positive.unwrap_or_default(),
+        table(&rows)
+    ))
+}
+
+fn sites(summary: &Summary, job: &Job) -> Option<String> {
+    let (metric, _) =
+        output::headline(job, &summary.metrics).filter(|_| (2..=MAX_SITES).contains(&summary.sites.len()))?;
+    let mut rows = vec![vec![String::new(), "examples".into(), "federated".into()]];
+    rows[0].extend(summary.baselines.as_ref().map(|_| "alone".into()));
+    for (name, site) in &summary.sites {
+        let alone = summary.baselines.as_ref().and_then(|baselines| baselines.alone.get(name));
+        let mut row = vec![name.clone(), site.test_examples.to_string(), cell(&site.metrics, metric)];
+        row.extend(alone.map(|alone| cell(&alone.own_metrics, metric)));
+        rows.push(row);
+    }
+    Some(format!("The {metric} on each site's own held-out examples:\n{}", table(&rows)))
+}
+
+fn missed(summary: &Summary) -> Option<String> {
+    let lines = summary.missed.iter().take(MAX_SITES).map(|(name, stretches)| {
+        let shown = stretches.iter().take(10);
+        let shown = shown
+            .map(|[first, last]| if first == last { first.to_string() } else { format!("{first}-{last}") });
+        let more = if stretches.len() > 10 { " and more" } else { "" };
+        format!("  {name}: {}{more}", shown.collect::<Vec<_>>().join(", "))
+    });
+    let lines: Vec<_> = lines.collect();
+    (!lines.is_empty()).then(|| format!("Rounds that went without a client's update:\n{}", lines.join("\n")))
+}
+
+fn cell(metrics: &Metrics, name: &str) -> String {
+    metrics.get(name).map_or("-".into(), |value| format!("{value:.4}"))
+}

@@ -1,0 +1,145 @@
+//! The job file: read once into validated settings and a plan.
+
+mod rules;
+pub(crate) mod settings;
+mod source;
+pub(crate) mod values;
+
+use std::fmt::Display;
+use std::io::Read;
+use std::path::Path;
+use std::sync::Arc;
+
+use fedra_core::plan::{Aggregation, Cohort, Effort, Evaluation, LocalTraining, Patience, Plan};
+use fedra_core::seed::Seed;
+
+pub(crate) use rules::{is_site_name, metrics_of};
+use settings::{ModelKind, Settings};
+use source::Source;
+use values::BatchSize;
+
+use crate::error::{Error, Result};
+use crate::files;
+
+/// A job: what to train, how, and on which data. It has been checked, so it can be run.
+#[derive(Clone, Debug)]
+pub struct Job {
+    source: Source,
+    pub(crate) settings: Settings,
+    pub(crate) plan: Arc<Plan>,
+}
+
+impl Job {
+    /// Reads a job file. Its paths are relative to its own folder.
+    pub fn read(path: impl AsRef<Path>) -> Result<Job> {
+        Job::read_with(path, [""; 0])
+    }
+
+    /// Reads a job file with overrides, each `table.key=value` as `--set` takes it.
+    pub fn read_with(
+        path: impl AsRef<Path>,
+        overrides: impl IntoIterator<Item = impl AsRef<str>>,
+    ) -> Result<Job> {
+        let path = path.as_ref();
+        let mut text = String::new();
+        std::fs::File::open(path)
+            .and_then(|file| file.take(source::MAX_BYTES as u64 + 1).read_to_string(&mut text))
+            .map_err(Error::cannot("read the job", path))?;
+        let overrides = overrides.into_iter().map(|assignment| assignment.as_ref().to_owned()).collect();
+        Job::new(Source { name: path.display().to_string(), text, overrides }, path.parent().unwrap_or(path))
+    }
+
+    fn new(source: Source, folder: &Path) -> Result<Job> {
+        let mut settings = source.settings()?;
+        settings.fill_defaults();
+        rules::check(&settings, &source)?;
+        settings.paths_mut().for_each(|path| *path = folder.join(&path));
+        let job = Job { plan: Arc::new(plan(&settings)), source, settings };
+        #[cfg(feature = "tables")]
+        crate::builtin::check_table_settings(&job)?;
+        Ok(job)
+    }
+
+    /// An error about the dotted `key`, which points at its line.
+    pub(crate) fn error(&self, key: &str, problem: impl Display) -> Error {
+        self.source.error(key, problem)
+    }
+
+    /// A word for this job, to name its runs by.
+    pub(crate) fn short_name(&self) -> String {
+        let path = std::path::absolute(&self.source.name).unwrap_or_default();
+        let named = path.file_stem().filter(|stem| *stem != "job").or_else(|| path.parent()?.file_name());
+        named.map_or("job".into(), |name| name.to_string_lossy().into_owned())
+    }
+
+    pub(crate) fn is_external(&self) -> bool {
+        self.settings.model.kind == ModelKind::External
+    }
+
+    /// The job as run: defaults filled in, and paths that work from any folder.
+    pub(crate) fn as_run(&self) -> String {
+        let mut settings = self.settings.clone();
+        for path in settings.paths_mut() {
+            // TOML holds only Unicode.
+            *path = std::path::absolute(&path).unwrap_or(path.clone()).to_string_lossy().as_ref().into();
+        }
+        settings.to_toml()
+    }
+
+    /// The job with each path replaced by its file's digest: equal texts mean equal runs.
+    pub(crate) fn identity(&self) -> Result<String> {
+        let mut settings = self.settings.clone();
+        for path in settings.paths_mut() {
+            *path = format!("sha256:{}", files::digest(path)?).into();
+        }
+        Ok(settings.to_toml())
+    }
+}
+
+impl std::str::FromStr for Job {
+    type Err = Error;
+
+    /// Reads a job from its text. Its paths are relative to the current folder.
+    fn from_str(text: &str) -> Result<Job> {
+        Job::new(Source { name: "job".into(), text: text.into(), overrides: Vec::new() }, Path::new(""))
+    }
+}
+
+fn plan(Settings { seed, training, aggregation, evaluation, federation, .. }: &Settings) -> Plan {
+    Plan {
+        seed: Seed(*seed),
+        rounds: training.rounds,
+        cohort: (training.clients_per_round.map(Cohort::Count))
+            .or(training.fraction.map(Cohort::Fraction))
+            .unwrap_or(Cohort::Everyone),
+        local: LocalTraining {
+            effort: training.steps.map_or(Effort::Epochs(training.epochs.unwrap_or(1)), Effort::Steps),
+            batch_size: match training.batch_size {
+                Some(BatchSize::Rows(rows)) => Some(rows as usize),
+                _ => None,
+            },
+            learning_rate: training.learning_rate,
+            learning_rate_decay: training.learning_rate_decay,
+            momentum: training.momentum,
+            weight_decay: training.weight_decay,
+        },
+        aggregation: Aggregation {
+            weighting: aggregation.weighting,
+            max_examples: aggregation.max_examples,
+            optimizer: aggregation.optimizer,
+            learning_rate: aggregation.learning_rate,
+        },
+        evaluation: Evaluation {
+            every: evaluation.every,
+            clients: evaluation.clients,
+            per_site: evaluation.per_site == Some(true),
+            stop_at: evaluation.stop_at.clone(),
+            early_stopping: evaluation.early_stopping.clone(),
+        },
+        patience: Patience {
+            min_clients: federation.min_clients,
+            min_reports: federation.min_reports,
+            round_timeout: federation.round_timeout.0,
+        },
+    }
+}

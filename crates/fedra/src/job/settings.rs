@@ -1,0 +1,202 @@
+//! The job file's tables and keys, as they are written.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use fedra_core::algorithm::Optimizer;
+use fedra_core::plan::{EarlyStopping, Weighting};
+use serde::{Deserialize, Serialize};
+
+use super::values::{BatchSize, ClassWeight, Texts, Timeout};
+
+/// Declares a table that refuses unknown keys and has the given default for each known one.
+macro_rules! table {
+    ($(#[$meta:meta])* $name:ident { $($(#[$field_meta:meta])* $field:ident: $type:ty $(= $default:expr)?,)* }) => {
+        $(#[$meta])*
+        #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+        #[serde(default, deny_unknown_fields, expecting = "a table")]
+        pub struct $name { $($(#[$field_meta])* pub $field: $type,)* }
+
+        #[allow(clippy::derivable_impls)]
+        impl Default for $name {
+            fn default() -> Self {
+                $name { $($field: table!(@default $($default)?),)* }
+            }
+        }
+    };
+    (@default $default:expr) => { $default };
+    (@default) => { Default::default() };
+}
+
+/// Declares a key's choices. The first is the default.
+macro_rules! choice {
+    ($name:ident { $first:ident $(, $other:ident)* }) => {
+        #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+        #[serde(rename_all = "kebab-case")]
+        pub enum $name { #[default] $first, $($other,)* }
+
+        impl std::fmt::Display for $name {
+            fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+                self.serialize(f)
+            }
+        }
+    };
+}
+
+choice!(Format { Table, Idx });
+choice!(Task { Binary, Multiclass, Regression });
+choice!(ModelKind { Linear, Mlp, Cnn, External });
+choice!(Algorithm { Fedavg, Fedsgd });
+choice!(Rule { Mean });
+choice!(PartitionKind { Iid, Shards, Column });
+
+table!(Settings {
+    seed: u64,
+    config: toml::Table,
+    data: Data,
+    model: Model,
+    training: Training,
+    evaluation: Evaluation,
+    aggregation: Aggregation,
+    federation: Federation,
+    simulation: Simulation,
+});
+
+table!(Data {
+    format: Option<Format>,
+    task: Option<Task>,
+    label: Option<String>,
+    positive: Texts,
+    negative: Texts,
+    columns: Option<Texts>,
+    features: Option<Texts>,
+    ignore: Texts,
+    categorical: Texts,
+    subject: Option<String>,
+    test_fraction: Option<f64>,
+    validation_fraction: Option<f64>,
+    split: Option<String>,
+    split_seed: Option<u64>,
+    min_count: Option<u32>,
+    decimal: Option<char>,
+    sheet: Option<String>,
+    dates: BTreeMap<String, String>,
+    missing: BTreeMap<String, Texts>,
+    ranges: BTreeMap<String, [f64; 2]>,
+    levels: BTreeMap<String, Texts>,
+});
+
+table!(Model {
+    kind: ModelKind,
+    hidden: Option<Vec<usize>>,
+    initial: Option<PathBuf>,
+    buffers: Texts,
+});
+
+table!(Training {
+    algorithm: Algorithm,
+    rounds: u32 = 20,
+    clients_per_round: Option<usize>,
+    fraction: Option<f64>,
+    epochs: Option<u32>,
+    steps: Option<u32>,
+    batch_size: Option<BatchSize>,
+    learning_rate: f64 = 0.05,
+    learning_rate_decay: f64 = 1.0,
+    momentum: f64,
+    weight_decay: f64,
+    class_weight: Option<ClassWeight>,
+});
+
+table!(Evaluation {
+    every: u32 = 1,
+    clients: usize = 1000,
+    per_site: Option<bool>,
+    stop_at: BTreeMap<String, f64>,
+    early_stopping: Option<EarlyStopping>,
+});
+
+table!(Aggregation {
+    rule: Rule,
+    weighting: Weighting,
+    max_examples: Option<u64>,
+    optimizer: Optimizer,
+    learning_rate: f64 = 1.0,
+});
+
+table!(Federation {
+    min_clients: Option<usize>,
+    min_reports: Option<usize>,
+    round_timeout: Timeout = Timeout(std::time::Duration::from_secs(600)),
+});
+
+table!(Simulation {
+    data: Option<PathBuf>,
+    partition: Option<Partition>,
+    sites: BTreeMap<String, PathBuf>,
+});
+
+table!(Partition {
+    kind: PartitionKind,
+    clients: Option<usize>,
+    examples: Option<usize>,
+    per_client: Option<usize>,
+    by: Texts,
+});
+
+impl Settings {
+    /// Every path that the job names.
+    pub fn paths_mut(&mut self) -> impl Iterator<Item = &mut PathBuf> {
+        let Simulation { data, sites, .. } = &mut self.simulation;
+        self.model.initial.iter_mut().chain(data).chain(sites.values_mut())
+    }
+
+    /// Fills in the defaults that depend on other keys. Those that depend on the data stay open.
+    pub fn fill_defaults(&mut self) {
+        let Settings { seed, data, model, training, evaluation, simulation, .. } = self;
+        if training.steps.is_none() {
+            training.epochs.get_or_insert(1);
+        }
+        training.batch_size.get_or_insert(match training.algorithm {
+            Algorithm::Fedsgd => BatchSize::Full,
+            Algorithm::Fedavg => BatchSize::Rows(32),
+        });
+        evaluation.per_site.get_or_insert(true);
+        match model.kind {
+            ModelKind::External => return,
+            ModelKind::Linear => {}
+            ModelKind::Mlp => _ = model.hidden.get_or_insert_with(|| vec![64]),
+            ModelKind::Cnn => _ = model.hidden.get_or_insert_with(|| vec![512]),
+        }
+        let format = *data.format.get_or_insert_default();
+        data.task.get_or_insert(if format == Format::Idx { Task::Multiclass } else { Task::Binary });
+        if format == Format::Table {
+            data.min_count.get_or_insert(5);
+        }
+        if data.split.is_none() {
+            data.split_seed.get_or_insert(*seed);
+            data.validation_fraction.get_or_insert(0.0);
+            if format == Format::Table {
+                data.test_fraction.get_or_insert(DEFAULT_TEST_FRACTION);
+            }
+        }
+        if let Some(partition) = simulation.partition.as_mut().filter(|p| p.kind == PartitionKind::Shards) {
+            partition.per_client.get_or_insert(2);
+        }
+    }
+
+    /// The job as a file, without its empty lists and tables.
+    pub fn to_toml(&self) -> String {
+        let mut tables = toml::Table::try_from(self).expect("settings came from TOML");
+        let is_empty = |value: &toml::Value| {
+            value.as_array().is_some_and(Vec::is_empty) || value.as_table().is_some_and(toml::Table::is_empty)
+        };
+        for (_, table) in tables.iter_mut().filter(|(name, _)| *name != "config") {
+            table.as_table_mut().into_iter().for_each(|table| table.retain(|_, value| !is_empty(value)));
+        }
+        tables.retain(|_, table| !is_empty(table));
+        tables.to_string()
+    }
+}
+
+pub const DEFAULT_TEST_FRACTION: f64 = 0.2;

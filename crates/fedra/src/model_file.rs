@@ -1,0 +1,96 @@
+//! `model.safetensors`: the weights as PyTorch names them, with Fedra's description as metadata.
+
+use std::collections::HashMap;
+use std::path::Path;
+
+use fedra_core::model::{Dtype, Model, Weights, tensor_from_bytes};
+use safetensors::tensor::TensorView;
+use safetensors::{Dtype as Stored, SafeTensors};
+use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
+
+use crate::error::{Error, Result};
+use crate::files;
+
+pub const NAME: &str = "model.safetensors";
+const FORMAT: u32 = 1;
+/// The only metadata key, because the library writes several in an order that varies.
+const METADATA_KEY: &str = "fedra";
+
+const DTYPES: [(Dtype, Stored); 10] = [
+    (Dtype::F32, Stored::F32),
+    (Dtype::F64, Stored::F64),
+    (Dtype::F16, Stored::F16),
+    (Dtype::Bf16, Stored::BF16),
+    (Dtype::I8, Stored::I8),
+    (Dtype::I16, Stored::I16),
+    (Dtype::I32, Stored::I32),
+    (Dtype::I64, Stored::I64),
+    (Dtype::U8, Stored::U8),
+    (Dtype::Bool, Stored::BOOL),
+];
+
+#[derive(Serialize, Deserialize)]
+struct Metadata<'a> {
+    format: u32,
+    #[serde(borrow)]
+    model: Option<&'a RawValue>,
+}
+
+/// A safetensors file, from Fedra or elsewhere.
+pub struct ModelFile {
+    pub weights: Weights,
+    /// The description of a built-in model, if the file has one.
+    pub description: Option<String>,
+}
+
+pub fn write(path: &Path, model: &Model) -> Result<()> {
+    let description = serde_json::from_str(&model.blueprint().description).ok();
+    let metadata =
+        serde_json::to_string(&Metadata { format: FORMAT, model: description }).expect("plain data");
+    let weights = model.to_weights();
+    let views = weights.iter().map(|(name, tensor)| {
+        let (_, stored) =
+            DTYPES.iter().find(|(dtype, _)| *dtype == tensor.dtype()).expect("every type is listed");
+        (
+            name,
+            TensorView::new(*stored, tensor.shape().to_vec(), tensor.bytes())
+                .expect("a tensor fits its shape"),
+        )
+    });
+    write_tensors(path, views, Some(HashMap::from([(METADATA_KEY.to_owned(), metadata)])))
+}
+
+pub fn write_tensors<'a>(
+    path: &Path,
+    views: impl IntoIterator<Item = (impl AsRef<str> + Ord + std::fmt::Display, TensorView<'a>)>,
+    metadata: Option<HashMap<String, String>>,
+) -> Result<()> {
+    files::replace(path, |draft| {
+        safetensors::serialize_to_file(views, metadata, draft).map_err(std::io::Error::other)
+    })
+}
+
+pub fn read(path: &Path) -> Result<ModelFile> {
+    let bytes = std::fs::read(path).map_err(Error::cannot("read", path))?;
+    let damaged = |cause: &dyn std::fmt::Display| {
+        Error::new(format!("{} is not a model that Fedra can read: {cause}", path.display()))
+    };
+    let (_, header) = SafeTensors::read_metadata(&bytes).map_err(|cause| damaged(&cause))?;
+    let mut description = None;
+    if let Some(text) = header.metadata().as_ref().and_then(|all| all.get(METADATA_KEY)) {
+        let metadata: Metadata = serde_json::from_str(text).map_err(|cause| damaged(&cause))?;
+        if metadata.format > FORMAT {
+            return Err(damaged(&format!("it has format {}", metadata.format)).help("upgrade Fedra"));
+        }
+        description = metadata.model.map(|raw| raw.get().to_owned());
+    }
+    let mut weights = Weights::new();
+    for (name, view) in SafeTensors::deserialize(&bytes).map_err(|cause| damaged(&cause))?.iter() {
+        let known = DTYPES.iter().find(|(_, stored)| *stored == view.dtype());
+        let (dtype, _) =
+            known.ok_or_else(|| damaged(&format!("tensor `{name}` has type {}", view.dtype())))?;
+        weights.insert(name.to_owned(), tensor_from_bytes(*dtype, view.shape(), view.data()));
+    }
+    Ok(ModelFile { weights, description })
+}

@@ -1,0 +1,201 @@
+//! The run folder, kept up to date while a coordinator works.
+
+use std::fs::{self, File};
+use std::io::Write;
+use std::path::{Path, PathBuf};
+
+use fedra_core::coordinator::{Checkpoint, Round, Start};
+
+use super::store::{self, Store};
+use super::{Baselines, Run, Summary};
+use crate::error::{Error, Result};
+use crate::job::Job;
+use crate::{files, model_file};
+
+const RUNS: &str = "runs";
+const STATE: &str = "state";
+const JOB: &str = "job.toml";
+const ROUNDS: &str = "rounds.jsonl";
+const SUMMARY: &str = "summary.json";
+const MAX_WARNINGS: usize = 100;
+
+/// A run in progress. Only one process at a time can have it open.
+pub struct RunFolder {
+    pub path: PathBuf,
+    store: Store,
+    log: File,
+    rounds: Vec<Round>,
+    stored_rounds: usize,
+    warnings: Vec<String>,
+}
+
+impl RunFolder {
+    /// A new folder under `runs/`, named for the job.
+    pub fn fresh_path(job: &Job) -> Result<PathBuf> {
+        let runs = Path::new(RUNS);
+        fs::create_dir_all(runs).map_err(Error::cannot("create", runs))?;
+        let mut number = numbered_runs(job).last().map_or(0, |(number, _)| *number);
+        loop {
+            number += 1;
+            let path = runs.join(format!("{}-{number}", job.short_name()));
+            match fs::create_dir(&path) {
+                Err(cause) if cause.kind() == std::io::ErrorKind::AlreadyExists => {}
+                outcome => return outcome.map_err(Error::cannot("create", &path)).map(|()| path.clone()),
+            }
+        }
+    }
+
+    /// The latest unfinished run of this job under `runs/`.
+    pub fn unfinished_path(job: &Job, identity: &str) -> Result<PathBuf> {
+        for (_, path) in numbered_runs(job).into_iter().rev().filter(|(_, path)| !path.join(SUMMARY).exists())
+        {
+            if has_store(&path) && open_store(&path)?.get::<String>("job")?.as_deref() == Some(identity) {
+                return Ok(path);
+            }
+        }
+        Err(Error::new("there is no unfinished run of this job under runs/")
+            .help("name its folder with --out"))
+    }
+
+    /// Opens the run of the job with this `identity`, and says where its coordinator starts.
+    pub fn open(path: PathBuf, job: &Job, identity: &str, resume: bool) -> Result<(RunFolder, Start)> {
+        let elsewhere = "choose another --out, or delete that folder";
+        if !has_store(&path)
+            && let Some(name) = [model_file::NAME, JOB, ROUNDS, SUMMARY, STATE]
+                .iter()
+                .find(|name| is_in_use(&path.join(name)))
+        {
+            let error = Error::new(format!("a run in {} would overwrite its {name}", path.display()));
+            return Err(error.help("choose another --out"));
+        }
+        let store = open_store(&path)?;
+        let stored_identity: Option<String> = store.get("job")?;
+        let same_job = stored_identity.as_deref() == Some(identity);
+        match store.progress()?.filter(|progress| progress.round > 0 || progress.ended.is_some()) {
+            _ if resume && same_job => {}
+            None => store.clear()?,
+            Some(_) if resume => {
+                let difference = difference(&stored_identity.unwrap_or_default(), identity);
+                let error = Error::new(format!("{} is a run of another job: {difference}", path.display()));
+                return Err(
+                    error.help("resume it with the job and data that began it, or choose another --out")
+                );
+            }
+            Some(_) if path.join(SUMMARY).exists() => {
+                return Err(Error::new(format!("{} holds a finished run", path.display())).help(elsewhere));
+            }
+            Some(_) => {
+                let help = if same_job {
+                    format!("pass --resume to finish it; or {elsewhere}")
+                } else {
+                    elsewhere.into()
+                };
+                return Err(Error::new(format!("{} holds an unfinished run", path.display())).help(help));
+            }
+        }
+        let restarts = store.get::<u32>("restarts")?.map_or(0, |restarts| restarts + 1);
+        store.put("restarts", &restarts)?;
+        store.put("job", &identity)?;
+        files::write(&path.join(JOB), job.as_run())?;
+
+        // The log may run ahead of the store, or end in half a line, so it is written anew.
+        let (rounds, log_path) = (store.rounds()?, path.join(ROUNDS));
+        files::write(&log_path, rounds.iter().map(line).collect::<String>())?;
+        let log = File::options().append(true).open(&log_path).map_err(Error::cannot("write", &log_path))?;
+        let start = Start { checkpoint: store.checkpoint()?, restarts };
+        let warnings = store.get("warnings")?.unwrap_or_default();
+        Ok((RunFolder { path, store, log, stored_rounds: rounds.len(), rounds, warnings }, start))
+    }
+
+    /// The rounds so far.
+    pub fn rounds(&self) -> &[Round] {
+        &self.rounds
+    }
+
+    /// Adds a round to the log. It is durable once the next commit is.
+    pub fn log(&mut self, round: Round) -> Result<()> {
+        self.log
+            .write_all(line(&round).as_bytes())
+            .map_err(Error::cannot("write", &self.path.join(ROUNDS)))?;
+        self.rounds.push(round);
+        Ok(())
+    }
+
+    /// Keeps a warning for the summary.
+    pub fn note_warning(&mut self, warning: &str) {
+        if self.warnings.len() < MAX_WARNINGS && !self.warnings.iter().any(|earlier| earlier == warning) {
+            self.warnings.push(warning.to_owned());
+        }
+    }
+
+    pub fn commit(&mut self, checkpoint: &Checkpoint) -> Result<()> {
+        self.store.commit(checkpoint, &self.rounds[self.stored_rounds..], |store| {
+            store.put("warnings", &self.warnings)
+        })?;
+        self.stored_rounds = self.rounds.len();
+        Ok(())
+    }
+
+    /// Writes the model, then the summary, whose presence marks the run as finished.
+    pub fn finish(self, last: &Checkpoint, baselines: Option<Baselines>) -> Result<Run> {
+        if let Some(baselines) = &baselines {
+            self.store.put("baselines", baselines)?;
+        }
+        let mut summary = Summary::new(&last.progress, &self.rounds, self.warnings);
+        summary.baselines = self.store.get("baselines")?;
+        model_file::write(&self.path.join(model_file::NAME), last.kept_model())?;
+        files::write(
+            &self.path.join(SUMMARY),
+            serde_json::to_string_pretty(&summary).expect("plain data") + "\n",
+        )?;
+        Ok(Run { folder: self.path, summary, rounds: self.rounds, model: last.kept_model().clone() })
+    }
+}
+
+fn has_store(run: &Path) -> bool {
+    run.join(STATE).join(store::DATABASE).exists()
+}
+
+/// Whether something of the user's is at `path`. A crash at the very start leaves a folder with a lock.
+fn is_in_use(path: &Path) -> bool {
+    files::children(path)
+        .map_or(path.exists(), |children| children.iter().any(|child| !child.ends_with("lock")))
+}
+
+fn open_store(run: &Path) -> Result<Store> {
+    Store::open(&run.join(STATE))?.ok_or_else(|| {
+        Error::new(format!("another Fedra process is running {}", run.display()))
+            .help("stop it first, or choose another --out")
+    })
+}
+
+/// The folders `runs/NAME-N` of this job, by N.
+fn numbered_runs(job: &Job) -> Vec<(u64, PathBuf)> {
+    let prefix = format!("{}-", job.short_name());
+    let number =
+        |path: &Path| path.file_name()?.to_str()?.strip_prefix(&prefix)?.parse::<u32>().ok().map(u64::from);
+    let paths = files::children(Path::new(RUNS)).unwrap_or_default();
+    let mut runs: Vec<_> = paths.into_iter().filter_map(|path| Some((number(&path)?, path))).collect();
+    runs.sort();
+    runs
+}
+
+fn line(round: &Round) -> String {
+    serde_json::to_string(round).expect("a round is plain data") + "\n"
+}
+
+/// The first line in which two identities differ.
+fn difference(before: &str, now: &str) -> String {
+    let only_in = |one: &str, other: &str| {
+        one.lines().find(|line| other.lines().all(|o| o != *line)).map(str::to_owned)
+    };
+    match (only_in(before, now), only_in(now, before)) {
+        (Some(old), Some(_)) if old.contains("\"sha256:") => {
+            format!("the file of `{}` has changed", old.split(" = ").next().unwrap_or_default())
+        }
+        (Some(old), Some(new)) => format!("it had `{old}`, and this has `{new}`"),
+        (Some(old), None) => format!("it had `{old}`"),
+        (None, Some(new)) => format!("it did not have `{new}`"),
+        (None, None) => "its settings differ".into(),
+    }
+}

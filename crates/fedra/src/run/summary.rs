@@ -1,0 +1,106 @@
+//! `summary.json`: a finished run in a few figures.
+
+use std::collections::BTreeMap;
+
+use fedra_core::coordinator::{Ending, Progress, Round};
+use fedra_core::metrics::Metrics;
+use serde::{Deserialize, Serialize};
+
+const FORMAT: u32 = 1;
+
+/// A finished run in a few figures, as `summary.json` holds them.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Summary {
+    /// The version of this file's format.
+    pub format: u32,
+    /// The rounds that were run.
+    pub rounds: u32,
+    /// The round whose model was kept: the last, or under early stopping the best.
+    pub kept_round: u32,
+    pub(crate) ended: Ending,
+    /// The wall time of all rounds.
+    pub seconds: f64,
+    /// The training examples of all clients.
+    pub train_examples: u64,
+    /// The held-out examples behind `metrics`.
+    pub test_examples: u64,
+    /// Bytes from all clients to the coordinator.
+    pub bytes_up: u64,
+    /// Bytes from the coordinator to all clients.
+    pub bytes_down: u64,
+    /// The kept model's metrics, on the clients' test rows together.
+    pub metrics: Metrics,
+    /// Its metrics on the validation rows, if there are any.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub validation_metrics: Metrics,
+    /// Its metrics at each site, if the job keeps them.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub sites: BTreeMap<String, SiteScores>,
+    /// For up to 100 clients, the first and last round of each stretch that lacked their update.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub missed: BTreeMap<String, Vec<[u32; 2]>>,
+    /// What the same training gives without federating, if that was asked for.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub baselines: Option<Baselines>,
+    /// The run's first hundred warnings.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub warnings: Vec<String>,
+}
+
+/// How the model does on one site's test rows.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct SiteScores {
+    /// The number of those rows.
+    pub test_examples: u64,
+    /// The metrics.
+    pub metrics: Metrics,
+}
+
+/// Models trained without federating.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Baselines {
+    /// Trained on all training rows in one place.
+    pub pooled: Baseline,
+    /// Trained on one site's rows, for each of up to 100 sites.
+    pub alone: BTreeMap<String, Baseline>,
+}
+
+/// The scores of one model trained without federating. They are empty if it diverged.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Baseline {
+    /// On the same test rows as the federated model.
+    pub metrics: Metrics,
+    /// For a site's own model, on that site's test rows.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub own_metrics: Metrics,
+}
+
+impl Summary {
+    pub(super) fn new(progress: &Progress, rounds: &[Round], warnings: Vec<String>) -> Summary {
+        let kept = progress.kept.clone().unwrap_or_default();
+        let sites = kept.sites.into_iter();
+        Summary {
+            format: FORMAT,
+            rounds: progress.round,
+            kept_round: kept.round,
+            ended: progress.ended.unwrap_or(Ending::Rounds),
+            seconds: rounds.iter().fold(0.0, |total, round| total + round.seconds),
+            train_examples: progress.train_examples,
+            test_examples: kept.scores.examples,
+            bytes_up: rounds.iter().map(|round| round.bytes_up).sum(),
+            bytes_down: rounds.iter().map(|round| round.bytes_down).sum(),
+            metrics: kept.scores.metrics,
+            validation_metrics: kept.scores.validation,
+            sites: sites
+                .map(|(name, s)| (name, SiteScores { test_examples: s.examples, metrics: s.metrics }))
+                .collect(),
+            missed: progress.missed.clone(),
+            baselines: None,
+            warnings,
+        }
+    }
+}

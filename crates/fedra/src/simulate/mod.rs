@@ -1,0 +1,272 @@
+//! Running a whole federation on this machine.
+
+mod baselines;
+mod driver;
+mod population;
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::time::{Duration, Instant};
+
+use fedra_core::coordinator::{Action, Checkpoint, Commit, Coordinator, Recipe, Roster, Round, Start};
+use fedra_core::digest::Digest;
+use fedra_core::model::Weights;
+use fedra_core::wire::Framed;
+
+use driver::Driver;
+pub(crate) use population::{Population, Sites};
+use population::{TrainerFactory, Trainers};
+
+use crate::error::{Error, Result};
+use crate::external::{ExternalRecipe, Trainer};
+use crate::job::Job;
+use crate::run::{self, Run, RunFolder};
+
+/// The most work that a crash can cost, unless storing a checkpoint takes over a twentieth of it.
+const CHECKPOINT_INTERVAL: Duration = Duration::from_secs(2);
+const MAX_THREADS: usize = 1024;
+
+/// A job to run on this machine, with every client simulated.
+#[must_use]
+pub struct Simulation<'a> {
+    job: Job,
+    out: Option<PathBuf>,
+    threads: usize,
+    baselines: bool,
+    resume: bool,
+    initial: Option<Weights>,
+    trainers: Option<(usize, TrainerFactory<'a>)>,
+    interrupt: Arc<AtomicBool>,
+    on_round: Box<dyn FnMut(&Round) + Send + 'a>,
+    on_warning: Box<dyn FnMut(&str) + Send + 'a>,
+}
+
+impl<'a> Simulation<'a> {
+    /// A simulation of `job`, on every core, into a new folder under `runs/`.
+    pub fn new(job: Job) -> Simulation<'a> {
+        Simulation {
+            job,
+            out: None,
+            threads: 0,
+            baselines: false,
+            resume: false,
+            initial: None,
+            trainers: None,
+            interrupt: Arc::default(),
+            on_round: Box::new(|_| {}),
+            on_warning: Box::new(|_| {}),
+        }
+    }
+
+    /// The run's folder. A run that is already there is never overwritten.
+    pub fn out(self, folder: impl Into<PathBuf>) -> Self {
+        Simulation { out: Some(folder.into()), ..self }
+    }
+
+    /// The number of threads; 0 is one for each core. It never changes the result.
+    pub fn threads(self, threads: usize) -> Self {
+        Simulation { threads, ..self }
+    }
+
+    /// Also trains the pooled model and each site's own, for [`Summary::baselines`](crate::Summary).
+    pub fn baselines(self, baselines: bool) -> Self {
+        Simulation { baselines, ..self }
+    }
+
+    /// Finishes the interrupted run in the folder, or else this job's latest under `runs/`.
+    pub fn resume(self, resume: bool) -> Self {
+        Simulation { resume, ..self }
+    }
+
+    /// The weights that an external model starts from, in place of the job's `model.initial`.
+    pub fn initial(self, weights: Weights) -> Self {
+        Simulation { initial: Some(weights), ..self }
+    }
+
+    /// The clients of an external model. `make` gets a client's index each time that its turn comes.
+    pub fn trainers<T: Trainer + 'a>(
+        self,
+        clients: usize,
+        make: impl Fn(usize) -> T + Send + Sync + 'a,
+    ) -> Self {
+        Simulation { trainers: Some((clients, Box::new(move |client| Box::new(make(client))))), ..self }
+    }
+
+    /// Setting this flag ends the run with an [interruption](Error::is_interruption), ready to resume.
+    pub fn interrupt(self, flag: Arc<AtomicBool>) -> Self {
+        Simulation { interrupt: flag, ..self }
+    }
+
+    /// Called after each round.
+    pub fn on_round(self, callback: impl FnMut(&Round) + Send + 'a) -> Self {
+        Simulation { on_round: Box::new(callback), ..self }
+    }
+
+    /// Called with each warning as it arises. The summary keeps them too.
+    pub fn on_warning(self, callback: impl FnMut(&str) + Send + 'a) -> Self {
+        Simulation { on_warning: Box::new(callback), ..self }
+    }
+
+    /// Runs the job to its end.
+    pub fn run(self) -> Result<Run> {
+        if self.threads > MAX_THREADS {
+            return Err(Error::new(format!(
+                "{} threads are more than the limit of {MAX_THREADS}",
+                self.threads
+            )));
+        }
+        let pool = rayon::ThreadPoolBuilder::new().num_threads(self.threads).build();
+        let pool = pool.map_err(|cause| Error::new(format!("cannot start threads: {cause}")))?;
+        pool.install(|| if self.job.is_external() { self.run_external() } else { self.run_builtin() })
+    }
+
+    fn run_builtin(mut self) -> Result<Run> {
+        if self.trainers.is_some() || self.initial.is_some() {
+            let error =
+                self.job.error("model.kind", "is a built-in model, so it takes no trainers or weights");
+            return Err(error.help("set it to \"external\""));
+        }
+        let job = &self.job;
+        let (sites, identity) = rayon::join(|| Sites::load(job), || job.identity());
+        let (sites, identity) = (sites?, identity?);
+        check_population(job, sites.roster())?;
+        let recipe = sites.recipe()?;
+        let (mut folder, start) = self.open_folder(&identity)?;
+        sites.warnings().iter().for_each(|warning| self.warn(&mut folder, warning));
+        let last = self.drive(&sites, recipe, &mut folder, start)?;
+        for warning in sites.datasets.iter().flat_map(|dataset| dataset.encoding_warnings()) {
+            self.warn(&mut folder, warning);
+        }
+        let baselines = self.baselines.then(|| baselines::measure(&sites, &last, &self.interrupt));
+        let baselines = baselines.transpose().map_err(|error| resumable(error, &folder))?;
+        folder.finish(&last, baselines)
+    }
+
+    fn run_external(mut self) -> Result<Run> {
+        let Some((clients @ 1.., make)) = self.trainers.take() else {
+            let error =
+                self.job.error("model.kind", "is external, so the job needs clients with their own trainer");
+            return Err(error.help("run it from a program, with `Simulation::trainers`"));
+        };
+        if self.baselines {
+            return Err(Error::new(
+                "baselines need a built-in model, since Fedra cannot pool a trainer's data",
+            ));
+        }
+        let job = self.job.clone();
+        let recipe = ExternalRecipe::new(&job, self.initial.take())?;
+        let first = recipe.first_model().map(|model| Digest::of(model.bulk())).unwrap_or_default();
+        let identity = format!("{}clients = {clients}\nweights = \"sha256:{first}\"\n", job.identity()?);
+        let population =
+            Trainers { job: &job, roster: Roster::numbered(clients), make: &|client| make(client) };
+        check_population(&job, &population.roster)?;
+        let (mut folder, start) = self.open_folder(&identity)?;
+        let last = self.drive(&population, Box::new(recipe), &mut folder, start)?;
+        folder.finish(&last, None)
+    }
+
+    fn open_folder(&mut self, identity: &str) -> Result<(RunFolder, Start)> {
+        let path = match self.out.take() {
+            Some(path) => path,
+            None if self.resume => RunFolder::unfinished_path(&self.job, identity)?,
+            None => RunFolder::fresh_path(&self.job)?,
+        };
+        RunFolder::open(path, &self.job, identity, self.resume)
+    }
+
+    /// Runs the rounds, and returns the last checkpoint. However it ends, the last round is stored.
+    fn drive(
+        &mut self,
+        population: &dyn Population,
+        recipe: Box<dyn Recipe>,
+        folder: &mut RunFolder,
+        start: Start,
+    ) -> Result<Checkpoint> {
+        let (job, interrupt) = (self.job.clone(), self.interrupt.clone());
+        let coordinator = Coordinator::new(job.plan.clone(), population.roster().clone(), recipe, start);
+        let mut driver = Driver::new(coordinator, &job, population, &interrupt);
+        let (mut round_began, mut store_at) = (Instant::now(), Instant::now() + CHECKPOINT_INTERVAL);
+        let mut unstored = None;
+        let outcome = loop {
+            match driver.next_action() {
+                Ok(Action::Commit(commit)) => {
+                    let Commit { checkpoint, round, .. } = *commit;
+                    let now = Instant::now();
+                    if let Some(mut round) = round {
+                        round.seconds = (now - round_began).as_secs_f64();
+                        folder.log(round)?;
+                        (self.on_round)(folder.rounds().last().expect("it was just logged"));
+                    }
+                    unstored = Some(checkpoint);
+                    if let Some(checkpoint) = unstored.take_if(|_| now >= store_at) {
+                        folder.commit(&checkpoint)?;
+                        store_at = Instant::now() + CHECKPOINT_INTERVAL.max(20 * now.elapsed());
+                    }
+                    round_began = now;
+                }
+                Ok(Action::Warn(warning)) => self.warn(folder, &warning),
+                Ok(Action::Finish(last)) => break Ok(*last),
+                Ok(Action::Fail(failure)) => break Err(run::explain(failure, &job)),
+                Ok(Action::Ask) => {}
+                Err(error) => break Err(resumable(error, folder)),
+            }
+        };
+        unstored.iter().try_for_each(|checkpoint| folder.commit(checkpoint))?;
+        outcome
+    }
+
+    fn warn(&mut self, folder: &mut RunFolder, warning: &str) {
+        folder.note_warning(warning);
+        (self.on_warning)(warning);
+    }
+}
+
+/// Refuses counts that the population cannot meet.
+pub(crate) fn check_population(job: &Job, roster: &Roster) -> Result<()> {
+    let (clients, settings) = (roster.members(), &job.settings);
+    let cohort = job.plan.cohort.size(clients);
+    let limits = [
+        ("training.clients_per_round", settings.training.clients_per_round, clients),
+        ("federation.min_clients", settings.federation.min_clients, clients),
+        ("federation.min_reports", settings.federation.min_reports, cohort),
+    ];
+    match limits.into_iter().find(|&(_, wanted, most)| wanted.is_some_and(|wanted| wanted > most)) {
+        Some((key, _, most)) => {
+            Err(job.error(key, format!("is more than the {most} clients there are")).help("lower it"))
+        }
+        None => Ok(()),
+    }
+}
+
+fn resumable(error: Error, folder: &RunFolder) -> Error {
+    if !error.is_interruption() {
+        return error;
+    }
+    Error::interrupted(format!("interrupted after round {}", folder.rounds().len()))
+        .help(format!("the same command with --resume finishes {}", folder.path.display()))
+}
+
+/// Runs only the survey, which finds whatever would stop a run before its first round.
+pub(crate) fn rehearse(sites: &Sites) -> Result<(Checkpoint, Vec<String>)> {
+    let (job, never) = (&sites.workshop.job, AtomicBool::new(false));
+    check_population(job, sites.roster())?;
+    let coordinator =
+        Coordinator::new(job.plan.clone(), sites.roster().clone(), sites.recipe()?, Start::default());
+    let (mut driver, mut warnings) = (Driver::new(coordinator, job, sites, &never), sites.warnings());
+    loop {
+        match driver.next_action()? {
+            Action::Warn(warning) => warnings.push(warning),
+            Action::Fail(failure) => return Err(run::explain(failure, job)),
+            Action::Commit(commit) => {
+                let (built, _) = sites.workshop.built(commit.checkpoint.model.blueprint())?;
+                for dataset in &sites.datasets {
+                    dataset.subset(built, &[])?;
+                    warnings.extend_from_slice(dataset.encoding_warnings());
+                }
+                return Ok((commit.checkpoint, warnings));
+            }
+            Action::Ask | Action::Finish(_) => {}
+        }
+    }
+}

@@ -1,0 +1,181 @@
+//! The clients of a simulation. Each is made when its turn comes, so memory follows the threads.
+
+use std::borrow::Cow;
+use std::sync::Arc;
+
+use fedra_core::client::Learner;
+use fedra_core::coordinator::{Presence, Recipe, Roster};
+use fedra_core::message::ClientId;
+use fedra_data::{Holdout, Partition};
+use rayon::prelude::*;
+
+use crate::builtin::{BuiltinLearner, BuiltinRecipe, Dataset, Share, Workshop, data_error};
+use crate::error::Result;
+use crate::external::{Trainer, TrainerLearner};
+use crate::job::Job;
+use crate::job::settings::{self, PartitionKind};
+
+/// Makes the trainer of the client with this index.
+pub type TrainerFactory<'a> = Box<dyn Fn(usize) -> Box<dyn Trainer + 'a> + Send + Sync + 'a>;
+
+/// Whatever can make a simulation's clients.
+pub trait Population: Sync {
+    fn roster(&self) -> &Roster;
+
+    fn learner(&self, client: ClientId) -> Box<dyn Learner + '_>;
+
+    /// Fails if a round has found that some data cannot be used.
+    fn check(&self) -> Result<()> {
+        Ok(())
+    }
+}
+
+/// Clients that run a user's own trainers.
+pub struct Trainers<'a> {
+    pub job: &'a Job,
+    pub roster: Roster,
+    pub make: &'a (dyn Fn(usize) -> Box<dyn Trainer + 'a> + Sync),
+}
+
+impl Population for Trainers<'_> {
+    fn roster(&self) -> &Roster {
+        &self.roster
+    }
+
+    fn learner(&self, client: ClientId) -> Box<dyn Learner + '_> {
+        Box::new(TrainerLearner { job: self.job, trainer: (self.make)(client as usize) })
+    }
+}
+
+/// Clients of a built-in model, with the data that `[simulation]` gives them.
+pub struct Sites {
+    pub workshop: Arc<Workshop>,
+    /// One for each client, or a single one that they divide.
+    pub datasets: Vec<Arc<Dataset>>,
+    roster: Roster,
+    rows: Rows,
+    is_partitioned: bool,
+}
+
+enum Rows {
+    Split(Vec<Holdout>),
+    /// For populations whose rows would not fit in memory, or cost nothing to split.
+    OnDemand(Partition),
+}
+
+impl Sites {
+    /// Reads and checks every file.
+    pub fn load(job: &Job) -> Result<Sites> {
+        let simulation = &job.settings.simulation;
+        let workshop = Arc::new(Workshop::new(job.clone()));
+        let sites = if let Some((path, partition)) =
+            simulation.data.as_ref().zip(simulation.partition.as_ref())
+        {
+            let dataset = Dataset::read(path, job)?;
+            let (roster, rows) = divide(&dataset, partition, job)?;
+            Sites { workshop, datasets: vec![Arc::new(dataset)], roster, rows, is_partitioned: true }
+        } else if simulation.sites.is_empty() {
+            let help = "list a file for each site under [simulation.sites], or set `data` and `partition`";
+            return Err(job.error("simulation", "names no data").help(help));
+        } else {
+            let read = simulation.sites.par_iter().map(|(_, path)| Dataset::read(path, job).map(Arc::new));
+            // Collected whole first, so that the error shown is the first file's on any thread count.
+            let datasets = read.collect::<Vec<_>>().into_iter().collect::<Result<Vec<_>>>()?;
+            let tables: Vec<_> = datasets.iter().filter_map(|dataset| dataset.table()).collect();
+            fedra_data::agree(&tables).map_err(data_error)?;
+            let holdouts =
+                simulation.sites.keys().zip(&datasets).map(|(name, dataset)| dataset.hold_out_all(name));
+            let rows = Rows::Split(holdouts.collect());
+            let roster = Roster::named(simulation.sites.keys().cloned(), Presence::Present);
+            Sites { workshop, datasets, roster, rows, is_partitioned: false }
+        };
+        Ok(sites)
+    }
+
+    pub fn share(&self, client: ClientId) -> Share<'_> {
+        let dataset = &self.datasets[if self.is_partitioned { 0 } else { client as usize }];
+        let holdout = match &self.rows {
+            Rows::Split(holdouts) => Cow::Borrowed(&holdouts[client as usize]),
+            Rows::OnDemand(partition) => {
+                Cow::Owned(dataset.hold_out(&self.roster.name(client), &partition.rows(client as usize)))
+            }
+        };
+        Share { dataset, holdout, owns_test_set: !self.is_partitioned }
+    }
+
+    /// The folder whose own test set belongs to no client.
+    pub fn central_test_set(&self) -> Option<&Arc<Dataset>> {
+        self.datasets.first().filter(|dataset| self.is_partitioned && dataset.has_own_test_set())
+    }
+
+    pub fn recipe(&self) -> Result<Box<dyn Recipe>> {
+        let features = self.datasets[0].table().map(fedra_data::Table::feature_names);
+        let recipe = BuiltinRecipe::new(self.workshop.clone(), features)?;
+        Ok(Box::new(recipe.with_central_test_set(self.central_test_set().cloned())))
+    }
+
+    /// What the user should know about how the files were read and divided.
+    pub fn warnings(&self) -> Vec<String> {
+        let mut warnings: Vec<String> = self.datasets.iter().flat_map(|dataset| dataset.warnings()).collect();
+        let overlapping =
+            self.workshop.job.settings.simulation.partition.iter().any(|p| p.examples.is_some());
+        if overlapping && self.datasets[0].holds_rows_out() {
+            warnings.push(
+                "clients share rows, so one's held-out rows train another and metrics will flatter".into(),
+            );
+        }
+        warnings
+    }
+}
+
+impl Population for Sites {
+    fn roster(&self) -> &Roster {
+        &self.roster
+    }
+
+    fn learner(&self, client: ClientId) -> Box<dyn Learner + '_> {
+        Box::new(BuiltinLearner { workshop: &self.workshop, share: self.share(client) })
+    }
+
+    fn check(&self) -> Result<()> {
+        self.datasets.iter().try_for_each(|dataset| dataset.check())
+    }
+}
+
+fn divide(dataset: &Dataset, how: &settings::Partition, job: &Job) -> Result<(Roster, Rows)> {
+    let mut stream = job.plan.seed.stream("partition", "", 0);
+    let (people, clients) = (dataset.table().and_then(fedra_data::Table::people), how.clients.unwrap_or(0));
+    let mut roster = Roster::numbered(clients);
+    let partition = match how.kind {
+        PartitionKind::Iid => {
+            Partition::iid(dataset.rows(), people.as_deref(), clients, how.examples, &mut stream)
+        }
+        PartitionKind::Shards => Partition::shards(
+            &dataset.strata(),
+            people.as_deref(),
+            clients,
+            how.per_client.unwrap_or(0),
+            &mut stream,
+        ),
+        PartitionKind::Column => {
+            let (names, groups): (Vec<_>, Vec<_>) =
+                dataset.table().into_iter().flat_map(|t| t.groups()).unzip();
+            roster = Roster::named(names, Presence::Present);
+            if roster.members() != groups.len() {
+                let problem = "gives two clients one name, because a value contains `/`";
+                return Err(job.error("simulation.partition.by", problem));
+            }
+            Ok(Partition::from_groups(groups))
+        }
+    };
+    let partition =
+        partition.map_err(|error| job.error("simulation.partition", format!("does not fit: {error}")))?;
+    if how.examples.is_some() || dataset.table().is_none() {
+        return Ok((roster, Rows::OnDemand(partition)));
+    }
+    let holdouts = roster
+        .clients()
+        .map(|client| dataset.hold_out(&roster.name(client), &partition.rows(client as usize)));
+    let rows = Rows::Split(holdouts.collect());
+    Ok((roster, rows))
+}

@@ -11,7 +11,7 @@ use rand::RngExt;
 
 use super::dataset::Dataset;
 use super::scores::Scorer;
-use super::shape::{Built, Input, Workshop};
+use super::shape::{Built, Workshop};
 use super::survey::{Finding, Question};
 use crate::error::{Error, Result};
 use crate::job::Job;
@@ -73,9 +73,7 @@ impl BuiltinRecipe {
     fn next_step(&mut self, surveyed: Option<&Totals>) -> Result<Preparation> {
         // A model that Fedra saved brings its own encoding, which its weights depend on.
         if let Some(description) = self.initial.take().and_then(|file| file.description) {
-            let built = Built::parse(&description)?;
-            self.check_saved_model(&built)?;
-            return self.begin(&built, 0, Vec::new());
+            return self.begin(&Built::parse(&description)?, 0, Vec::new());
         }
         if let Some(totals) = surveyed {
             match self.asked.conclude(totals, self.table.as_ref())? {
@@ -91,20 +89,6 @@ impl BuiltinRecipe {
         }
         let brief = serde_json::to_string(&self.asked).expect("a question is plain data");
         Ok(Preparation::Survey { brief, form: self.asked.form() })
-    }
-
-    fn check_saved_model(&self, built: &Built) -> Result<()> {
-        self.workshop.check_architecture(&built.description)?;
-        let same_question = match (&built.description.input, &self.table) {
-            (Input::Encoding(encoding), Some((spec, _))) => encoding.task() == spec.task,
-            (Input::Images(_), None) => true,
-            _ => false,
-        };
-        if same_question {
-            return Ok(());
-        }
-        let error = self.workshop.job.error("model.initial", "was trained for another task or kind of data");
-        Err(error.help("copy [data] from the job.toml of that model's run"))
     }
 
     fn begin(&self, built: &Built, train_examples: u64, warnings: Vec<String>) -> Result<Preparation> {

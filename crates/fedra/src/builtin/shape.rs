@@ -1,6 +1,7 @@
 //! A built-in model's description, which is saved with its weights, and the network that it gives.
 
 use std::cell::RefCell;
+use std::collections::BTreeSet;
 use std::sync::{Arc, OnceLock};
 
 use fedra_core::model::{Blueprint, Dtype, Flat, Layout, Model, Role, TensorSpec, Weights};
@@ -185,6 +186,7 @@ impl Workshop {
         let built = self.built.get_or_init(|| {
             let built = Built::parse(&blueprint.description)?;
             self.check_architecture(&built.description)?;
+            self.check_reading(built.encoding())?;
             let class_weights = built.class_weights(&self.job)?;
             Ok((built, class_weights))
         });
@@ -196,7 +198,7 @@ impl Workshop {
         Ok((built, class_weights.as_deref()))
     }
 
-    pub fn check_architecture(&self, description: &Description) -> Result<()> {
+    fn check_architecture(&self, description: &Description) -> Result<()> {
         let Description { kind, hidden, .. } = description;
         if (*kind, hidden) == (self.job.settings.model.kind, &self.hidden()) {
             return Ok(());
@@ -204,6 +206,27 @@ impl Workshop {
         let problem =
             format!("does not match the model, which has kind = \"{kind}\" and hidden = {hidden:?}");
         Err(self.job.error("model.kind", problem).help("give the job the model's own `kind` and `hidden`"))
+    }
+
+    /// A saved model's encoding must mean by a label and a missing value what this job means.
+    fn check_reading(&self, encoding: Option<&Encoding>) -> Result<()> {
+        let differing = match (encoding.map(Encoding::spec), super::table_spec(&self.job)) {
+            (None, None) => None,
+            (Some(saved), Some(ours)) => {
+                let differ = |a: &[String], b: &[String]| BTreeSet::from_iter(a) != BTreeSet::from_iter(b);
+                let keys = [
+                    ("task", saved.task != ours.task),
+                    ("positive", differ(&saved.positive, &ours.positive)),
+                    ("missing", saved.missing != ours.missing),
+                ];
+                keys.into_iter().find(|(_, differs)| *differs).map(|(key, _)| key)
+            }
+            _ => Some("format"),
+        };
+        let Some(key) = differing else { return Ok(()) };
+        let error =
+            self.job.error("model.initial", format!("was trained with another `data.{key}` than this job's"));
+        Err(error.help("copy that key from the job.toml of the model's run"))
     }
 
     pub fn describe(&self, input: Input) -> Description {

@@ -1,0 +1,84 @@
+use std::sync::Arc;
+use std::time::Duration;
+
+use fedra_core::algorithm::Optimizer;
+use fedra_core::coordinator::{Preparation, Recipe, Scores};
+use fedra_core::form::Form;
+use fedra_core::message::{Answer, Reply, Ticket};
+use fedra_core::metrics;
+use fedra_core::model::{Model, Role, Tensor, Weights};
+use fedra_core::plan::*;
+use fedra_core::seed::Seed;
+use fedra_core::sum::Totals;
+use fedra_core::update::{DELTA, Update, Values};
+use proptest::test_runner::{Config, RngSeed};
+
+pub const TIMEOUT: Duration = Duration::from_secs(60);
+pub const MEAN: Aggregation = Aggregation {
+    weighting: Weighting::Examples,
+    max_examples: None,
+    optimizer: Optimizer::Sgd,
+    learning_rate: 1.0,
+};
+
+pub fn seeded(cases: u32) -> Config {
+    Config { cases, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() }
+}
+
+pub fn plan(rounds: u32) -> Plan {
+    Plan {
+        seed: Seed(1),
+        rounds,
+        cohort: Cohort::Everyone,
+        local: LocalTraining {
+            effort: Effort::Epochs(1),
+            batch_size: None,
+            learning_rate: 0.1,
+            learning_rate_decay: 1.0,
+            momentum: 0.0,
+            weight_decay: 0.0,
+        },
+        aggregation: MEAN,
+        evaluation: Evaluation {
+            every: 1,
+            clients: 1000,
+            per_site: false,
+            stop_at: Default::default(),
+            early_stopping: None,
+        },
+        patience: Patience { min_clients: None, min_reports: None, round_timeout: TIMEOUT },
+    }
+}
+
+pub fn model(values: &[f32]) -> Model {
+    let weights = Weights::from([("w".into(), Tensor::new(&[values.len()], values))]);
+    Model::from_weights(&weights, |_| Role::Parameter).unwrap()
+}
+
+pub fn delta(examples: usize, values: &[f32]) -> Update {
+    Update::new(examples).with(DELTA, Values::Floats(values.to_vec()))
+}
+
+pub fn reply(ticket: Ticket, update: Update) -> Reply {
+    Reply { ticket, answer: Answer::Update(update) }
+}
+
+/// Starts from a given model, and has the clients evaluate if `evaluates`.
+pub struct Given {
+    pub model: Arc<Model>,
+    pub evaluates: bool,
+}
+
+impl Recipe for Given {
+    fn prepare(&mut self, _: Option<&Totals>) -> Result<Preparation, String> {
+        Ok(Preparation::Begin { model: (*self.model).clone(), train_examples: 0, warnings: vec![] })
+    }
+
+    fn evaluation_form(&mut self, _: &Model) -> Result<Option<Form>, String> {
+        Ok(self.evaluates.then(|| Form::default().with_metrics()))
+    }
+
+    fn read_scores(&self, totals: &Totals) -> Scores {
+        Scores { metrics: metrics::means(totals), examples: totals.examples, ..Scores::default() }
+    }
+}

@@ -1,0 +1,6 @@
+//! The round path, tested without files or sockets.
+
+mod coordinator;
+mod fixtures;
+mod sums;
+mod wire;

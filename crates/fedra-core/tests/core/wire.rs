@@ -1,0 +1,75 @@
+use std::sync::Arc;
+
+use fedra_core::message::{Answer, Instruction, Purpose, Rejection, Reply, Task, Ticket};
+use fedra_core::model::Model;
+use fedra_core::update::Values;
+use fedra_core::wire::{Framed, WireError};
+use proptest::prelude::*;
+
+use crate::fixtures::*;
+
+fn full_reply() -> Reply {
+    let update = delta(3, &[1.0, -2.0])
+        .with("wide", Values::Doubles(vec![0.5]))
+        .with("counts", Values::Counts(vec![0, 300]))
+        .with("reals", Values::Reals(vec![1e-9]))
+        .with("names", Values::Names(["a".into(), "é".into()].into()));
+    reply(Ticket(9), update)
+}
+
+fn instruction() -> Instruction {
+    let task = Task { purpose: Purpose::Train, round: 5, model_version: 2, brief: String::new() };
+    Instruction { ticket: Ticket(3), task: Arc::new(task) }
+}
+
+#[test]
+fn messages_are_these_bytes() {
+    let bytes = b"\x09\x03\0\0\0\0\0\0\0\x10\x02\x18\x05\x21\x02\0\0\0\0\0\0\0";
+    assert_eq!(instruction().to_bytes(), bytes);
+    assert_eq!(Instruction::from_bytes(bytes).unwrap(), instruction());
+
+    let bytes = b"\x16\0\0\0\x09\x09\0\0\0\0\0\0\0\x10\x06\x1a\x09\x0a\x05delta\x10\x01\0\0\x80\x3f";
+    assert_eq!(reply(Ticket(9), delta(3, &[1.0])).to_bytes(), bytes);
+}
+
+#[test]
+fn frames_come_back_whole_and_no_part_of_one_passes() {
+    let declined = Reply { ticket: Ticket(1), answer: Answer::Declined(Rejection::invalid("no")) };
+    for reply in [full_reply(), declined] {
+        let bytes = reply.to_bytes();
+        assert_eq!(bytes.len() as u64, reply.wire_len());
+        assert_eq!(Reply::read(&mut &bytes[..], 16).unwrap(), reply);
+        assert!((0..bytes.len()).all(|len| Reply::read(&mut &bytes[..len], 16).is_err()));
+        assert!(Reply::read(&mut &[&bytes[..], &[0]].concat()[..], 16).is_err());
+    }
+    assert!(matches!(Reply::read(&mut &full_reply().to_bytes()[..], 15), Err(WireError::TooLarge)));
+
+    let (sent, admit) = (model(&[1.0, 2.5]), |_: &_| Ok(()));
+    let bytes = sent.to_bytes();
+    assert_eq!(Model::read(&mut &bytes[..], admit).unwrap(), sent);
+    assert!((0..bytes.len()).all(|len| Model::read(&mut &bytes[..len], admit).is_err()));
+}
+
+proptest! {
+    #![proptest_config(seeded(3000))]
+
+    #[test]
+    fn whatever_decodes_after_damage_also_encodes_to_itself(
+        damage in prop::collection::vec((any::<prop::sample::Index>(), any::<u8>()), 1..6),
+    ) {
+        let damaged = |mut bytes: Vec<u8>| {
+            damage.iter().for_each(|(at, byte)| *at.get_mut(&mut bytes) = *byte);
+            bytes
+        };
+        if let Ok(reply) = Reply::read(&mut &damaged(full_reply().to_bytes())[..], 1 << 10) {
+            let bytes = reply.to_bytes();
+            prop_assert_eq!(Reply::read(&mut &bytes[..], 1 << 10).unwrap().to_bytes(), bytes);
+        }
+        if let Ok(model) = Model::read(&mut &damaged(model(&[1.0, 2.5]).to_bytes())[..], |_| Ok(())) {
+            prop_assert_eq!(Model::read(&mut &model.to_bytes()[..], |_| Ok(())).unwrap(), model);
+        }
+        if let Ok(read) = Instruction::from_bytes(&damaged(instruction().to_bytes())) {
+            prop_assert_eq!(Instruction::from_bytes(&read.to_bytes()).unwrap(), read);
+        }
+    }
+}

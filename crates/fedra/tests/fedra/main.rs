@@ -1,0 +1,9 @@
+//! Fedra as its users meet it: the command and the Rust API.
+
+mod commands;
+mod harness;
+mod jobs;
+mod learning;
+mod runs;
+mod tables;
+mod trainers;

@@ -36,8 +36,7 @@ fn main() {
         let form = Form::default().with(DELTA, Shape::Floats(len));
         let inbox = Arc::new(Inbox::new(Ticket(1), (0..updates as u32).collect(), form, aggregation, false));
         (0..updates).into_par_iter().for_each(|client| {
-            let reply = Reply::read(&mut &frames[client % 2][..], u64::MAX).unwrap();
-            inbox.deliver(client as u32, reply).unwrap();
+            inbox.deliver_bytes(client as u32, &mut &frames[client % 2][..]).unwrap();
         });
         let mean = inbox.close().totals.take_delta().narrow;
         let seconds = began.elapsed().as_secs_f64();

@@ -1,15 +1,17 @@
 //! Where the replies to one ticket arrive. Drivers deliver from any thread, so bulk data never
 //! passes through the coordinator.
 
+use std::io::Read;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 
 use parking_lot::{Mutex, RwLock};
 
-use crate::form::Form;
+use crate::form::{Checked, Form};
 use crate::message::{Answer, ClientId, Rejection, Reply, Ticket};
 use crate::plan::Aggregation;
 use crate::sum::{Sum, Totals};
-use crate::update::Update;
+use crate::update::{Update, Values};
+use crate::wire;
 
 /// Why a reply was not counted.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -38,6 +40,8 @@ pub struct Inbox {
     form: Form,
     aggregation: Aggregation,
     keep_each: bool,
+    /// The vectors of updates that are folded already, for the next to be read into.
+    spare_buffers: Mutex<Vec<Vec<f32>>>,
     /// Deliveries hold this for reading from claim to fold, so closing never splits an update.
     open: RwLock<Option<Pile>>,
 }
@@ -85,7 +89,17 @@ impl Inbox {
         let pile = Pile { sum: Sum::new(&form), reports: Mutex::default(), rejections: Mutex::default() };
         let answered = cohort.iter().map(|_| AtomicBool::new(false)).collect();
         let open = RwLock::new(Some(pile));
-        Inbox { ticket, cohort, answered, accepted: AtomicUsize::new(0), form, aggregation, keep_each, open }
+        Inbox {
+            ticket,
+            cohort,
+            answered,
+            accepted: AtomicUsize::new(0),
+            form,
+            aggregation,
+            keep_each,
+            spare_buffers: Mutex::default(),
+            open,
+        }
     }
 
     /// The ticket that replies must quote.
@@ -115,6 +129,24 @@ impl Inbox {
 
     /// Checks a reply and folds it into the sum.
     pub fn deliver(&self, client: ClientId, reply: Reply) -> Result<(), Refusal> {
+        self.take(client, reply).map(drop)
+    }
+
+    /// Delivers a reply from its bytes, which must all have arrived. A malformed one is a rejection.
+    pub fn deliver_bytes(&self, client: ClientId, bytes: &mut impl Read) -> Result<(), Refusal> {
+        let spare = self.spare_buffers.lock().pop().unwrap_or_default();
+        let reply = Reply::read_reusing(bytes, wire::bulk_bytes(&self.form), spare).unwrap_or_else(|error| {
+            Reply { ticket: self.ticket, answer: Answer::Declined(Rejection::invalid(error.to_string())) }
+        });
+        for (lane, _) in self.take(client, reply)?.lanes {
+            if let Values::Floats(buffer) = lane.values {
+                self.spare_buffers.lock().push(buffer);
+            }
+        }
+        Ok(())
+    }
+
+    fn take(&self, client: ClientId, reply: Reply) -> Result<Checked, Refusal> {
         let open = self.open.read();
         let pile = open.as_ref().filter(|_| reply.ticket == self.ticket).ok_or(Refusal::Late)?;
         let seat = self.cohort.binary_search(&client).map_err(|_| Refusal::NotAsked)?;
@@ -128,18 +160,19 @@ impl Inbox {
         Ok(outcome.inspect_err(|rejection| pile.rejections.lock().push((client, rejection.clone())))?)
     }
 
-    fn fold(&self, client: ClientId, update: Update, pile: &Pile) -> Result<(), Rejection> {
+    fn fold(&self, client: ClientId, update: Update, pile: &Pile) -> Result<Checked, Rejection> {
         let alone = self.keep_each.then(|| Totals::of(update.clone()));
         let update = self.form.check(update)?;
         pile.sum.add(&update, self.aggregation.weight(update.examples));
         pile.reports.lock().push(Report { client, examples: update.examples, alone });
         self.accepted.fetch_add(1, Ordering::AcqRel);
-        Ok(())
+        Ok(update)
     }
 
     /// Waits for deliveries under way, then refuses all others.
     pub fn close(&self) -> Collected {
         let Some(pile) = self.open.write().take() else { return Collected::default() };
+        self.spare_buffers.lock().clear();
         let (mut reports, mut rejections) = (pile.reports.into_inner(), pile.rejections.into_inner());
         reports.sort_by_key(|report| report.client);
         rejections.sort_by_key(|(client, _)| *client);

@@ -121,6 +121,15 @@ fn lane_head(Lane { name, values }: &Lane) -> LaneHead {
 impl Reply {
     /// Reads a frame with at most `max_bulk_bytes` after its head.
     pub fn read(from: &mut impl Read, max_bulk_bytes: u64) -> Result<Reply, WireError> {
+        Reply::read_reusing(from, max_bulk_bytes, Vec::new())
+    }
+
+    /// Reads a lane of the same length into `spare`. Fresh pages would cost more than the whole sum.
+    pub(crate) fn read_reusing(
+        from: &mut impl Read,
+        max_bulk_bytes: u64,
+        mut spare: Vec<f32>,
+    ) -> Result<Reply, WireError> {
         let head: ReplyHead = read_head(from)?;
         let answer = match head.declined {
             Some(Declined { cause, reason }) => {
@@ -129,7 +138,8 @@ impl Reply {
             None if head.lanes.len() > MAX_LANES => return Err(WireError::TooLarge),
             None => {
                 let mut bytes_left = max_bulk_bytes;
-                let lanes = head.lanes.into_iter().map(|lane| read_lane(from, lane, &mut bytes_left));
+                let lanes =
+                    head.lanes.into_iter().map(|lane| read_lane(from, lane, &mut bytes_left, &mut spare));
                 Answer::Update(Update { examples: head.examples, lanes: lanes.collect::<Result<_, _>>()? })
             }
         };
@@ -138,12 +148,22 @@ impl Reply {
     }
 }
 
-fn read_lane(from: &mut impl Read, head: LaneHead, bytes_left: &mut u64) -> Result<Lane, WireError> {
+fn read_lane(
+    from: &mut impl Read,
+    head: LaneHead,
+    bytes_left: &mut u64,
+    spare: &mut Vec<f32>,
+) -> Result<Lane, WireError> {
     let mut allow = |len: u64, size: u64| {
         *bytes_left = bytes_left.checked_sub(len.saturating_mul(size)).ok_or(WireError::TooLarge)?;
         Ok::<u64, WireError>(len)
     };
     let values = match head.contents.ok_or_else(|| WireError::malformed("a lane has no contents"))? {
+        Contents::Floats(len) if len == spare.len() as u64 => {
+            allow(len, 4)?;
+            from.read_exact(bytemuck::cast_slice_mut(spare))?;
+            Values::Floats(std::mem::take(spare))
+        }
         Contents::Floats(len) => Values::Floats(read_values(from, allow(len, 4)?)?),
         Contents::Doubles(len) => Values::Doubles(read_values(from, allow(len, 8)?)?),
         Contents::Counts(Counts { values }) => Values::Counts(values),

@@ -27,7 +27,8 @@ pub struct Turn<'a> {
     pub name: &'a str,
     /// The round, from 1.
     pub round: u32,
-    cancelled: &'a AtomicBool,
+    /// Set once the work is called off.
+    pub cancelled: &'a AtomicBool,
 }
 
 impl Turn<'_> {

@@ -37,6 +37,7 @@ pub struct Inbox {
     cohort: Vec<ClientId>,
     answered: Vec<AtomicBool>,
     accepted: AtomicUsize,
+    closed: AtomicBool,
     form: Form,
     aggregation: Aggregation,
     keep_each: bool,
@@ -94,6 +95,7 @@ impl Inbox {
             cohort,
             answered,
             accepted: AtomicUsize::new(0),
+            closed: AtomicBool::new(false),
             form,
             aggregation,
             keep_each,
@@ -117,9 +119,19 @@ impl Inbox {
         &self.cohort
     }
 
+    /// Whether `client` was asked.
+    pub fn asked(&self, client: ClientId) -> bool {
+        self.cohort.binary_search(&client).is_ok()
+    }
+
     /// Whether `client` was asked and has not answered.
     pub fn awaits(&self, client: ClientId) -> bool {
         self.cohort.binary_search(&client).is_ok_and(|seat| !self.answered[seat].load(Ordering::Acquire))
+    }
+
+    /// Whether replies are no longer taken.
+    pub fn is_closed(&self) -> bool {
+        self.closed.load(Ordering::Acquire)
     }
 
     /// The number of updates in the sum so far.
@@ -135,9 +147,10 @@ impl Inbox {
     /// Delivers a reply from its bytes, which must all have arrived. A malformed one is a rejection.
     pub fn deliver_bytes(&self, client: ClientId, bytes: &mut impl Read) -> Result<(), Refusal> {
         let spare = self.spare_buffers.lock().pop().unwrap_or_default();
-        let reply = Reply::read_reusing(bytes, wire::bulk_bytes(&self.form), spare).unwrap_or_else(|error| {
-            Reply { ticket: self.ticket, answer: Answer::Declined(Rejection::invalid(error.to_string())) }
-        });
+        let reply =
+            Reply::read_reusing(bytes, wire::Allowance::of(&self.form), spare).unwrap_or_else(|error| {
+                Reply { ticket: self.ticket, answer: Answer::Declined(Rejection::invalid(error.to_string())) }
+            });
         for (lane, _) in self.take(client, reply)?.lanes {
             if let Values::Floats(buffer) = lane.values {
                 self.spare_buffers.lock().push(buffer);
@@ -171,6 +184,7 @@ impl Inbox {
 
     /// Waits for deliveries under way, then refuses all others.
     pub fn close(&self) -> Collected {
+        self.closed.store(true, Ordering::Release);
         let Some(pile) = self.open.write().take() else { return Collected::default() };
         self.spare_buffers.lock().clear();
         let (mut reports, mut rejections) = (pile.reports.into_inner(), pile.rejections.into_inner());

@@ -9,13 +9,13 @@ compile_error!("Fedra stores and sends tensors as they lie in memory, which must
 pub mod algorithm;
 pub mod client;
 pub mod coordinator;
-pub mod digest;
 pub mod form;
 pub mod inbox;
 pub mod message;
 pub mod metrics;
 pub mod model;
 pub mod plan;
+pub mod record;
 pub mod seed;
 pub mod sum;
 pub mod update;

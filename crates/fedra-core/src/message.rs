@@ -43,6 +43,8 @@ pub struct Task {
     pub round: u32,
     /// Names the model to work on, so that a client fetches each once. Zero for a survey.
     pub model_version: u64,
+    /// The number of clients that were asked.
+    pub cohort_size: u32,
     /// What a survey asks. Opaque here.
     pub brief: String,
 }

@@ -25,6 +25,16 @@ pub fn attach<'a>(update: Update, metrics: impl IntoIterator<Item = (&'a str, f6
     })
 }
 
+/// The same lanes as `evaluation`, as from a client that holds nothing out.
+pub fn withhold(evaluation: Update) -> Update {
+    let kept = evaluation.lanes.into_iter().filter(|lane| !is_metric_lane(&lane.name));
+    kept.fold(Update::new(0), |update, lane| match lane.values {
+        Values::Counts(counts) => update.with(lane.name, Values::Counts(vec![0; counts.len()])),
+        Values::Reals(figures) => update.with(lane.name, Values::Reals(vec![0.0; figures.len()])),
+        _ => update,
+    })
+}
+
 /// Each metric's mean over the clients that reported it.
 pub fn means(totals: &Totals) -> Metrics {
     let means = totals.all_reals().filter_map(|(lane, sums)| match (lane.strip_prefix(LANE_PREFIX), sums) {

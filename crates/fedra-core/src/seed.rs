@@ -2,7 +2,7 @@
 
 use rand::SeedableRng;
 
-use crate::digest::Digest;
+use fedra_privacy::Digest;
 
 /// A stream of reproducible random numbers. It is no `CryptoRng`, so keys and masks cannot use it.
 pub type Stream = rand::rngs::Xoshiro256PlusPlus;

@@ -24,6 +24,7 @@ mod spec;
 mod survey;
 mod table;
 
+pub use cell::text::column_key;
 pub use encoding::{Encoded, Encoding};
 pub use error::DataError;
 pub use holdout::{Fractions, Holdout, hold_out_by_class};

@@ -57,6 +57,16 @@ pub trait Trainer {
     }
 }
 
+impl<T: Trainer + ?Sized> Trainer for &mut T {
+    fn fit(&mut self, weights: &mut Weights, context: &Context) -> Result<Report, TrainerError> {
+        (**self).fit(weights, context)
+    }
+
+    fn evaluate(&mut self, weights: &Weights, context: &Context) -> Result<Report, TrainerError> {
+        (**self).evaluate(weights, context)
+    }
+}
+
 /// What a [`Trainer`] says about its work.
 #[derive(Clone, Debug)]
 pub struct Report {
@@ -221,6 +231,10 @@ impl Recipe for ExternalRecipe {
     }
 
     fn read_scores(&self, totals: &Totals) -> Scores {
-        Scores { metrics: metrics::means(totals), examples: totals.examples, validation: Metrics::new() }
+        read_scores(totals)
     }
+}
+
+pub(crate) fn read_scores(totals: &Totals) -> Scores {
+    Scores { metrics: metrics::means(totals), examples: totals.examples, validation: Metrics::new() }
 }

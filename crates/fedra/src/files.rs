@@ -4,9 +4,11 @@ use std::fs::{self, File};
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
-use fedra_core::digest::Digest;
+use fedra_privacy::Digest;
 
 use crate::error::{Error, Result};
+
+const RUNS: &str = "runs";
 
 /// Replaces the file at `path` by `contents`.
 pub fn write(path: &Path, contents: impl AsRef<[u8]>) -> Result<()> {
@@ -38,11 +40,41 @@ fn sync_parent(path: &Path) -> io::Result<()> {
 /// Takes the lock at `path` until the file is dropped or the process dies. `None` if it is held.
 pub fn lock(path: &Path) -> Result<Option<File>> {
     let file = File::create(path).map_err(Error::cannot("create", path))?;
-    match file.try_lock() {
-        Ok(()) => Ok(Some(file)),
-        Err(fs::TryLockError::WouldBlock) => Ok(None),
-        Err(fs::TryLockError::Error(cause)) => Err(Error::cannot("lock", path)(cause)),
+    // A process that was just killed, or one that only looks, lets go in a moment.
+    for _ in 0..20 {
+        match file.try_lock() {
+            Ok(()) => return Ok(Some(file)),
+            Err(fs::TryLockError::WouldBlock) => std::thread::sleep(std::time::Duration::from_millis(10)),
+            Err(fs::TryLockError::Error(cause)) => return Err(Error::cannot("lock", path)(cause)),
+        }
     }
+    Ok(None)
+}
+
+/// Makes the next folder `runs/NAME-N`.
+pub fn fresh_run_folder(name: &str) -> Result<PathBuf> {
+    let runs = Path::new(RUNS);
+    fs::create_dir_all(runs).map_err(Error::cannot("create", runs))?;
+    let mut number = run_folders(name).last().map_or(0, |(number, _)| *number);
+    loop {
+        number += 1;
+        let path = runs.join(format!("{name}-{number}"));
+        match fs::create_dir(&path) {
+            Err(cause) if cause.kind() == io::ErrorKind::AlreadyExists => {}
+            outcome => return outcome.map_err(Error::cannot("create", &path)).map(|()| path.clone()),
+        }
+    }
+}
+
+/// The folders `runs/NAME-N`, by N.
+pub fn run_folders(name: &str) -> Vec<(u64, PathBuf)> {
+    let prefix = format!("{name}-");
+    let number =
+        |path: &Path| path.file_name()?.to_str()?.strip_prefix(&prefix)?.parse::<u32>().ok().map(u64::from);
+    let paths = children(Path::new(RUNS)).unwrap_or_default();
+    let mut runs: Vec<_> = paths.into_iter().filter_map(|path| Some((number(&path)?, path))).collect();
+    runs.sort();
+    runs
 }
 
 /// The digest of a file, or of the files directly inside a folder.

@@ -9,7 +9,7 @@
 //! # Ok::<(), fedra::Error>(())
 //! ```
 //!
-//! Or bring your own model, by implementing [`Trainer`].
+//! Or bring your own model, by implementing [`Trainer`]. A [`Site`] takes it into a real federation.
 
 // A build for a device leaves out the callers of much that is internal.
 #![cfg_attr(not(feature = "cli"), allow(unused))]
@@ -19,18 +19,26 @@ mod builtin;
 #[cfg(feature = "cli")]
 #[doc(hidden)]
 pub mod cli;
+mod clock;
 #[cfg(feature = "coordinator")]
 mod database;
 mod disclosure;
 mod error;
 mod external;
+#[cfg(feature = "coordinator")]
+mod federation;
 mod files;
 mod job;
+mod keys;
 mod model_file;
 #[cfg(feature = "coordinator")]
 mod run;
 #[cfg(feature = "coordinator")]
+mod serve;
+#[cfg(feature = "coordinator")]
 mod simulate;
+mod site;
+mod verify;
 
 pub use error::Error;
 pub use external::{Context, Report, Trainer, TrainerError};
@@ -42,3 +50,4 @@ pub use job::Job;
 pub use run::{Baseline, Baselines, Run, SiteScores, Summary};
 #[cfg(feature = "coordinator")]
 pub use simulate::Simulation;
+pub use site::{Site, SiteRun};

@@ -7,10 +7,25 @@ use super::{Presence, Roster};
 use crate::inbox::{Collected, Inbox};
 use crate::message::{ClientId, Instruction, Task};
 
+/// One request for answers. It never changes, so a driver can show it to clients from any thread.
+pub struct Call {
+    /// The work.
+    pub task: Arc<Task>,
+    /// Where the replies go.
+    pub inbox: Inbox,
+}
+
+impl Call {
+    /// What `client` should do, unless it was not asked, has answered or is too late.
+    pub fn instruction(&self, client: ClientId) -> Option<Instruction> {
+        (self.inbox.awaits(client) && !self.inbox.is_closed())
+            .then(|| Instruction { ticket: self.inbox.ticket(), task: self.task.clone() })
+    }
+}
+
 /// A task that is out with its cohort.
 pub(super) struct Exchange {
-    pub task: Arc<Task>,
-    pub inbox: Arc<Inbox>,
+    pub call: Arc<Call>,
     pub deadline: Duration,
     /// The updates without which the sum is of no use.
     pub quorum: usize,
@@ -21,18 +36,12 @@ pub(super) struct Exchange {
 }
 
 impl Exchange {
-    pub fn instruction(&self, client: ClientId) -> Option<Instruction> {
-        self.inbox
-            .awaits(client)
-            .then(|| Instruction { ticket: self.inbox.ticket(), task: self.task.clone() })
-    }
-
     /// Whether to close the sum now.
     pub fn is_over(&mut self, roster: &Roster, now: Duration) -> bool {
         if now >= self.deadline {
             return true;
         }
-        let (inbox, cohort) = (&self.inbox, self.inbox.cohort());
+        let (inbox, cohort) = (&self.call.inbox, self.call.inbox.cohort());
         let waits_for = |client: &ClientId| {
             let expected = match roster.presence(*client) {
                 Presence::Present => true,
@@ -54,7 +63,7 @@ impl Exchange {
 
     /// Closes the sum. Whoever stayed missing throughout is not waited for again.
     pub fn close(&self, roster: &mut Roster) -> Collected {
-        let collected = self.inbox.close();
+        let collected = self.call.inbox.close();
         for &client in collected.silent.iter().filter(|_| self.of_everyone) {
             if roster.presence(client) == Presence::Missing {
                 roster.set_presence(client, Presence::Absent);

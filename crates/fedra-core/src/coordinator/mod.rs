@@ -1,8 +1,8 @@
 //! The coordinator's state machine. Presence and the time go in; actions come out.
 //!
-//! A driver shows each client its [`Coordinator::instruction`], hands replies to the
-//! [`Coordinator::inbox`], and calls [`Coordinator::poll`] until it returns nothing. An instruction
-//! stands until it is answered or closed, so lost and repeated messages need no other handling.
+//! A driver shows the standing [`Call`] to the clients, hands their replies to its inbox, and calls
+//! [`Coordinator::poll`] until it returns nothing. An instruction stands until it is answered or
+//! closed, so lost and repeated messages need no other handling.
 
 mod exchange;
 mod failure;
@@ -16,6 +16,7 @@ use std::collections::{HashSet, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
 
+pub use exchange::Call;
 use exchange::Exchange;
 pub use failure::Failure;
 pub use progress::{Assessment, Checkpoint, Ending, Progress, Rejected, Round};
@@ -24,7 +25,7 @@ pub use roster::{Presence, Roster};
 
 use crate::form::Form;
 use crate::inbox::{Collected, Inbox};
-use crate::message::{ClientId, Instruction, Purpose, Task, Ticket};
+use crate::message::{Cause, ClientId, Purpose, Task, Ticket};
 use crate::model::Model;
 use crate::plan::{Cohort, Plan};
 
@@ -80,6 +81,7 @@ pub struct Coordinator {
     last_serial: u64,
     failed_attempts: u32,
     warned_of_weight: HashSet<ClientId>,
+    warned_of_rejection: HashSet<ClientId>,
     actions: VecDeque<Action>,
 }
 
@@ -104,7 +106,7 @@ enum Phase {
 
 /// A task before it has a cohort.
 struct Request {
-    task: Arc<Task>,
+    task: Task,
     form: Form,
     cohort: Cohort,
 }
@@ -129,6 +131,7 @@ impl Coordinator {
             last_serial: first_serial,
             failed_attempts: 0,
             warned_of_weight: HashSet::new(),
+            warned_of_rejection: HashSet::new(),
             actions: VecDeque::new(),
         }
     }
@@ -155,19 +158,22 @@ impl Coordinator {
         }
     }
 
-    /// What `client` should do now, if anything.
-    pub fn instruction(&self, client: ClientId) -> Option<Instruction> {
-        self.exchange()?.instruction(client)
+    /// The request for answers that stands now.
+    pub fn call(&self) -> Option<&Arc<Call>> {
+        match &self.phase {
+            Phase::Asking { exchange, .. } => Some(&exchange.call),
+            _ => None,
+        }
     }
 
-    /// The task that is out with a cohort.
-    pub fn task(&self) -> Option<&Arc<Task>> {
-        self.exchange().map(|exchange| &exchange.task)
+    /// Whether the run is still waiting for the clients that it starts, or resumes, with.
+    pub fn is_starting(&self) -> bool {
+        matches!(self.phase, Phase::Starting { .. })
     }
 
-    /// Where replies go now.
-    pub fn inbox(&self) -> Option<&Arc<Inbox>> {
-        self.exchange().map(|exchange| &exchange.inbox)
+    /// Whether the run has finished or failed.
+    pub fn is_over(&self) -> bool {
+        matches!(self.phase, Phase::Over)
     }
 
     /// The current model and its version.
@@ -197,16 +203,19 @@ impl Coordinator {
         }
     }
 
-    /// The clients that must be present for the run to start.
+    /// The clients that must be present for the run to start. To resume, it waits for all that it had.
     pub fn clients_to_start(&self) -> usize {
-        self.plan.patience.min_clients.unwrap_or(self.roster.members()).max(1)
+        let min_clients = self.plan.patience.min_clients.filter(|_| self.state.is_none());
+        min_clients.unwrap_or(self.roster.members()).max(1)
     }
 
-    fn exchange(&self) -> Option<&Exchange> {
-        match &self.phase {
-            Phase::Asking { exchange, .. } => Some(exchange),
-            _ => None,
+    /// Begins with whoever is here. One that has never come counts for nothing until it does.
+    fn start(&mut self, now: Duration) -> Result<Phase, Failure> {
+        let latecomer = if self.state.is_none() { Presence::Gone } else { Presence::Absent };
+        for client in self.roster.with_presence(Presence::Missing) {
+            self.roster.set_presence(client, latecomer);
         }
+        if self.state.is_none() { self.prepare(None, now) } else { self.next_round(now) }
     }
 
     /// Takes one transition if one is due. A failure leaves the run over.
@@ -225,8 +234,8 @@ impl Coordinator {
         };
         if due {
             self.phase = match std::mem::replace(&mut self.phase, Phase::Over) {
-                Phase::Starting { .. } if self.state.is_none() => self.prepare(None, now)?,
-                Phase::Starting { .. } | Phase::BetweenRounds => self.next_round(now)?,
+                Phase::Starting { .. } => self.start(now)?,
+                Phase::BetweenRounds => self.next_round(now)?,
                 Phase::Gathering { request, .. } => self.open(request, now),
                 Phase::Asking { request, exchange } => self.close(request, &exchange, now)?,
                 Phase::Over => Phase::Over,
@@ -246,7 +255,7 @@ impl Coordinator {
     }
 
     fn open(&mut self, request: Request, now: Duration) -> Phase {
-        let Task { purpose, round, .. } = *request.task;
+        let Task { purpose, round, .. } = request.task;
         let of_everyone = request.is_for_everyone(&self.roster);
         let cohort = if of_everyone {
             self.roster.everyone()
@@ -258,15 +267,10 @@ impl Coordinator {
         };
         let keep_each = purpose == Purpose::Evaluate && self.plan.evaluation.per_site;
         let ticket = Ticket(self.next_serial());
+        let task = Arc::new(Task { cohort_size: cohort.len() as u32, ..request.task.clone() });
+        let inbox = Inbox::new(ticket, cohort, request.form.clone(), self.plan.aggregation, keep_each);
         let exchange = Exchange {
-            task: request.task.clone(),
-            inbox: Arc::new(Inbox::new(
-                ticket,
-                cohort,
-                request.form.clone(),
-                self.plan.aggregation,
-                keep_each,
-            )),
+            call: Arc::new(Call { task, inbox }),
             deadline: now + self.plan.patience.round_timeout,
             quorum: request.quorum(&self.plan, &self.roster),
             of_everyone,
@@ -278,16 +282,27 @@ impl Coordinator {
 
     fn close(&mut self, request: Request, exchange: &Exchange, now: Duration) -> Result<Phase, Failure> {
         let collected = exchange.close(&mut self.roster);
-        let Task { purpose, round, .. } = *request.task;
+        let Task { purpose, round, .. } = request.task;
         if collected.reports.len() < exchange.quorum {
             return self.retry(request, exchange.quorum, &collected, now);
         }
         self.failed_attempts = 0;
-        if !collected.rejections.is_empty() || (exchange.of_everyone && now >= exchange.deadline) {
-            let absences = failure::absences(&collected, &self.roster);
-            if !absences.is_empty() {
-                self.warn(format!("{} goes on without {absences}", failure::stage(purpose, round)));
-            }
+        // A sampled cohort loses clients as a matter of course, and a lasting fault is told once.
+        let silent =
+            collected.silent.iter().copied().filter(|_| exchange.of_everyone && now >= exchange.deadline);
+        let rejected = collected
+            .rejections
+            .iter()
+            .map(|(client, _)| *client)
+            .filter(|&c| self.warned_of_rejection.insert(c));
+        if silent.chain(rejected).count() > 0 {
+            let (stage, absences) =
+                (failure::stage(purpose, round), failure::absences(&collected, &self.roster));
+            let diverged = collected.rejections.iter().any(|(_, why)| why.cause == Cause::Diverged);
+            self.warn(format!(
+                "{stage} goes on without {absences}{}",
+                if diverged { "; a lower learning rate may help" } else { "" }
+            ));
         }
         match purpose {
             Purpose::Survey => self.prepare(Some((round, &collected.totals)), now),
@@ -303,7 +318,7 @@ impl Coordinator {
         got: &Collected,
         now: Duration,
     ) -> Result<Phase, Failure> {
-        let Task { purpose, round, .. } = *request.task;
+        let Task { purpose, round, .. } = request.task;
         let absences = failure::absences(got, &self.roster);
         if purpose != Purpose::Survey && round > 0 && failure::mostly_diverged(got) {
             return Err(Failure::Diverged { round, evidence: absences });

@@ -19,7 +19,7 @@ pub enum Presence {
     Missing,
     /// It stayed missing past a deadline. Nothing waits for it until it returns.
     Absent,
-    /// It was revoked or declined the job, and counts for nothing.
+    /// It was revoked, declined the job or never came, and counts for nothing.
     Gone,
 }
 
@@ -96,6 +96,11 @@ impl Roster {
     /// The number of clients that are present.
     pub fn present(&self) -> usize {
         self.len - self.away.len()
+    }
+
+    /// The clients that are away in this manner.
+    pub fn with_presence(&self, presence: Presence) -> Vec<ClientId> {
+        self.away.iter().filter(|(_, away)| **away == presence).map(|(&client, _)| client).collect()
     }
 
     pub(super) fn everyone(&self) -> Vec<ClientId> {

@@ -30,7 +30,7 @@ impl Coordinator {
         match self.recipe.prepare(totals).map_err(Failure::Recipe)? {
             Preparation::Survey { brief, form } => {
                 let round = steps_done.unwrap_or(0) + 1;
-                let task = Arc::new(Task { purpose: Purpose::Survey, round, model_version: 0, brief });
+                let task = Task { purpose: Purpose::Survey, round, model_version: 0, cohort_size: 0, brief };
                 Ok(self.ask(Request { task, form, cohort: Cohort::Everyone }, now))
             }
             Preparation::Begin { model, train_examples, warnings } => {
@@ -192,8 +192,8 @@ impl Coordinator {
         Phase::BetweenRounds
     }
 
-    fn task_on_model(&self, purpose: Purpose, round: u32) -> Arc<Task> {
-        Arc::new(Task { purpose, round, model_version: self.model_version, brief: String::new() })
+    fn task_on_model(&self, purpose: Purpose, round: u32) -> Task {
+        Task { purpose, round, model_version: self.model_version, cohort_size: 0, brief: String::new() }
     }
 
     fn state(&self) -> &Checkpoint {

@@ -19,23 +19,26 @@ struct InstructionMessage {
     model_version: u64,
     #[prost(string, tag = "5")]
     brief: String,
+    #[prost(uint32, tag = "6")]
+    cohort_size: u32,
 }
 
 impl Instruction {
     /// The bytes on the wire.
     pub fn to_bytes(&self) -> Vec<u8> {
-        let Task { purpose, round, model_version, ref brief } = *self.task;
+        let Task { purpose, round, model_version, cohort_size, ref brief } = *self.task;
         let (ticket, purpose, brief) = (self.ticket.0, purpose.into(), brief.clone());
-        InstructionMessage { ticket, purpose, round, model_version, brief }.encode_to_vec()
+        InstructionMessage { ticket, purpose, round, model_version, cohort_size, brief }.encode_to_vec()
     }
 
     /// Reads what [`Instruction::to_bytes`] wrote.
     pub fn from_bytes(bytes: &[u8]) -> Result<Instruction, WireError> {
-        let InstructionMessage { ticket, purpose, round, model_version, brief } = Message::decode(bytes)?;
+        let InstructionMessage { ticket, purpose, round, model_version, cohort_size, brief } =
+            Message::decode(bytes)?;
         let purpose = Purpose::try_from(purpose).map_err(WireError::malformed)?;
         Ok(Instruction {
             ticket: Ticket(ticket),
-            task: Arc::new(Task { purpose, round, model_version, brief }),
+            task: Arc::new(Task { purpose, round, model_version, cohort_size, brief }),
         })
     }
 }

@@ -9,12 +9,12 @@ use std::io::Read;
 
 use prost::Message;
 
-pub use reply::bulk_bytes;
+pub use reply::Allowance;
 
 /// The version of the wire protocol, which is part of every route.
 pub const VERSION: u32 = 1;
-/// The most bytes in a frame's head, or in a message without tensors.
-pub const MAX_HEAD_BYTES: usize = 16 << 20;
+/// The most bytes in a message from the coordinator, a model's values aside.
+pub const MAX_MESSAGE_BYTES: u64 = 32 << 20;
 
 /// Why bytes are not the message that they should be.
 #[derive(Debug, thiserror::Error)]
@@ -70,11 +70,11 @@ fn write_head(head: &impl Message) -> Vec<u8> {
     bytes
 }
 
-fn read_head<M: Message + Default>(from: &mut impl Read) -> Result<M, WireError> {
+fn read_head<M: Message + Default>(from: &mut impl Read, max_len: u64) -> Result<M, WireError> {
     let mut prefix = [0; 4];
     from.read_exact(&mut prefix)?;
     let len = u32::from_le_bytes(prefix).into();
-    if len > MAX_HEAD_BYTES as u64 {
+    if len > max_len {
         return Err(WireError::TooLarge);
     }
     Ok(M::decode(&read_values::<u8>(from, len)?[..])?)

@@ -3,6 +3,8 @@
 use std::io::Read;
 use std::sync::Arc;
 
+use fedra_privacy::Digest;
+
 use super::{Framed, WireError, read_end, read_head, read_values, write_head};
 use crate::model::{Blueprint, Flat, Model};
 
@@ -25,12 +27,17 @@ impl Framed for Model {
 }
 
 impl Model {
+    /// The digest of this model's frame, by which records name it.
+    pub fn digest(&self) -> Digest {
+        Digest::of([&self.head()[..]].into_iter().chain(self.bulk()))
+    }
+
     /// Reads a frame. `admit` sees the blueprint before any memory is taken for the values.
     pub fn read(
         from: &mut impl Read,
         admit: impl FnOnce(&Blueprint) -> Result<(), String>,
     ) -> Result<Model, WireError> {
-        let head: ModelHead = read_head(from)?;
+        let head: ModelHead = read_head(from, super::MAX_MESSAGE_BYTES)?;
         let blueprint: Blueprint = serde_json::from_str(&head.blueprint).map_err(WireError::malformed)?;
         admit(&blueprint).map_err(WireError::malformed)?;
         let narrow = read_values(from, blueprint.layout.narrow_len() as u64)?;

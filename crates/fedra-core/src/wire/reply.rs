@@ -9,6 +9,9 @@ use crate::update::{Lane, Shape, Update, Values};
 
 /// The most lanes in a reply. Forms allow far fewer; this bounds the work before one is consulted.
 const MAX_LANES: usize = 256;
+/// Room in every head for the lanes' names and a trainer's own metrics.
+const SPARE_HEAD_BYTES: u64 = 64 << 10;
+const MAX_NAMES_BYTES: u64 = 4 << 20;
 
 #[derive(prost::Message)]
 struct ReplyHead {
@@ -71,14 +74,34 @@ struct Names {
     values: Vec<String>,
 }
 
-/// The bytes that follow the head in a reply of this form.
-pub fn bulk_bytes(form: &Form) -> u64 {
-    let bytes = form.lanes().map(|(_, shape)| match shape {
-        Shape::Floats(len) => 4 * len as u64,
-        Shape::Doubles(len) => 8 * len as u64,
-        _ => 0,
-    });
-    bytes.sum()
+/// The most bytes that a reply may have.
+#[derive(Clone, Copy, Debug)]
+pub struct Allowance {
+    /// In its head.
+    pub head: u64,
+    /// After its head.
+    pub bulk: u64,
+}
+
+impl Allowance {
+    /// Room for any reply of this form.
+    pub fn of(form: &Form) -> Allowance {
+        let mut allowance = Allowance { head: SPARE_HEAD_BYTES, bulk: 0 };
+        for (_, shape) in form.lanes() {
+            match shape {
+                Shape::Floats(len) => allowance.bulk += 4 * len as u64,
+                Shape::Doubles(len) => allowance.bulk += 8 * len as u64,
+                Shape::Counts(len) | Shape::Reals(len) => allowance.head += 10 * len as u64,
+                Shape::Names => allowance.head += MAX_NAMES_BYTES,
+            }
+        }
+        allowance
+    }
+
+    /// Head and bulk together.
+    pub fn total(self) -> u64 {
+        self.head + self.bulk
+    }
 }
 
 impl Framed for Reply {
@@ -119,25 +142,25 @@ fn lane_head(Lane { name, values }: &Lane) -> LaneHead {
 }
 
 impl Reply {
-    /// Reads a frame with at most `max_bulk_bytes` after its head.
-    pub fn read(from: &mut impl Read, max_bulk_bytes: u64) -> Result<Reply, WireError> {
-        Reply::read_reusing(from, max_bulk_bytes, Vec::new())
+    /// Reads a frame, and refuses one that is too large before taking memory for it.
+    pub fn read(from: &mut impl Read, allowance: Allowance) -> Result<Reply, WireError> {
+        Reply::read_reusing(from, allowance, Vec::new())
     }
 
     /// Reads a lane of the same length into `spare`. Fresh pages would cost more than the whole sum.
     pub(crate) fn read_reusing(
         from: &mut impl Read,
-        max_bulk_bytes: u64,
+        allowance: Allowance,
         mut spare: Vec<f32>,
     ) -> Result<Reply, WireError> {
-        let head: ReplyHead = read_head(from)?;
+        let head: ReplyHead = read_head(from, allowance.head)?;
         let answer = match head.declined {
             Some(Declined { cause, reason }) => {
                 Answer::Declined(Rejection::new(cause.try_into().map_err(WireError::malformed)?, reason))
             }
             None if head.lanes.len() > MAX_LANES => return Err(WireError::TooLarge),
             None => {
-                let mut bytes_left = max_bulk_bytes;
+                let mut bytes_left = allowance.bulk;
                 let lanes =
                     head.lanes.into_iter().map(|lane| read_lane(from, lane, &mut bytes_left, &mut spare));
                 Answer::Update(Update { examples: head.examples, lanes: lanes.collect::<Result<_, _>>()? })

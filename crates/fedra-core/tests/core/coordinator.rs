@@ -34,8 +34,8 @@ impl Bench {
 
     fn answer(&mut self, clients: &[u32]) {
         for &client in clients {
-            let ticket = self.coordinator.instruction(client).unwrap().ticket;
-            self.coordinator.inbox().unwrap().deliver(client, reply(ticket, delta(1, &[1.0]))).unwrap();
+            let ticket = self.coordinator.call().unwrap().instruction(client).unwrap().ticket;
+            self.coordinator.call().unwrap().inbox.deliver(client, reply(ticket, delta(1, &[1.0]))).unwrap();
         }
         self.settle();
     }
@@ -46,7 +46,7 @@ impl Bench {
     }
 
     fn cohort(&self) -> Vec<u32> {
-        self.coordinator.inbox().unwrap().cohort().to_vec()
+        self.coordinator.call().unwrap().inbox.cohort().to_vec()
     }
 }
 
@@ -59,7 +59,7 @@ fn a_run_starts_once_every_site_is_there() {
     let mut bench = Bench::new(plan(1), sites(Presence::Missing));
     for name in ["a", "b", "c"] {
         bench.wait(10 * TIMEOUT);
-        assert!(bench.coordinator.task().is_none());
+        assert!(bench.coordinator.call().is_none());
         bench.coordinator.meet(name, Presence::Present);
     }
     bench.settle();

@@ -2,5 +2,6 @@
 
 mod coordinator;
 mod fixtures;
+mod schedules;
 mod sums;
 mod wire;

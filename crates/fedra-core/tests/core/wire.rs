@@ -3,10 +3,14 @@ use std::sync::Arc;
 use fedra_core::message::{Answer, Instruction, Purpose, Rejection, Reply, Task, Ticket};
 use fedra_core::model::Model;
 use fedra_core::update::Values;
-use fedra_core::wire::{Framed, WireError};
+use fedra_core::wire::{Allowance, Framed, WireError};
 use proptest::prelude::*;
 
 use crate::fixtures::*;
+
+fn room(bulk: u64) -> Allowance {
+    Allowance { head: 1 << 10, bulk }
+}
 
 fn full_reply() -> Reply {
     let update = delta(3, &[1.0, -2.0])
@@ -18,13 +22,14 @@ fn full_reply() -> Reply {
 }
 
 fn instruction() -> Instruction {
-    let task = Task { purpose: Purpose::Train, round: 5, model_version: 2, brief: String::new() };
+    let task =
+        Task { purpose: Purpose::Train, round: 5, model_version: 2, cohort_size: 4, brief: String::new() };
     Instruction { ticket: Ticket(3), task: Arc::new(task) }
 }
 
 #[test]
 fn messages_are_these_bytes() {
-    let bytes = b"\x09\x03\0\0\0\0\0\0\0\x10\x02\x18\x05\x21\x02\0\0\0\0\0\0\0";
+    let bytes = b"\x09\x03\0\0\0\0\0\0\0\x10\x02\x18\x05\x21\x02\0\0\0\0\0\0\0\x30\x04";
     assert_eq!(instruction().to_bytes(), bytes);
     assert_eq!(Instruction::from_bytes(bytes).unwrap(), instruction());
 
@@ -38,11 +43,11 @@ fn frames_come_back_whole_and_no_part_of_one_passes() {
     for reply in [full_reply(), declined] {
         let bytes = reply.to_bytes();
         assert_eq!(bytes.len() as u64, reply.wire_len());
-        assert_eq!(Reply::read(&mut &bytes[..], 16).unwrap(), reply);
-        assert!((0..bytes.len()).all(|len| Reply::read(&mut &bytes[..len], 16).is_err()));
-        assert!(Reply::read(&mut &[&bytes[..], &[0]].concat()[..], 16).is_err());
+        assert_eq!(Reply::read(&mut &bytes[..], room(16)).unwrap(), reply);
+        assert!((0..bytes.len()).all(|len| Reply::read(&mut &bytes[..len], room(16)).is_err()));
+        assert!(Reply::read(&mut &[&bytes[..], &[0]].concat()[..], room(16)).is_err());
     }
-    assert!(matches!(Reply::read(&mut &full_reply().to_bytes()[..], 15), Err(WireError::TooLarge)));
+    assert!(matches!(Reply::read(&mut &full_reply().to_bytes()[..], room(15)), Err(WireError::TooLarge)));
 
     let (sent, admit) = (model(&[1.0, 2.5]), |_: &_| Ok(()));
     let bytes = sent.to_bytes();
@@ -61,9 +66,9 @@ proptest! {
             damage.iter().for_each(|(at, byte)| *at.get_mut(&mut bytes) = *byte);
             bytes
         };
-        if let Ok(reply) = Reply::read(&mut &damaged(full_reply().to_bytes())[..], 1 << 10) {
+        if let Ok(reply) = Reply::read(&mut &damaged(full_reply().to_bytes())[..], room(1 << 10)) {
             let bytes = reply.to_bytes();
-            prop_assert_eq!(Reply::read(&mut &bytes[..], 1 << 10).unwrap().to_bytes(), bytes);
+            prop_assert_eq!(Reply::read(&mut &bytes[..], room(1 << 10)).unwrap().to_bytes(), bytes);
         }
         if let Ok(model) = Model::read(&mut &damaged(model(&[1.0, 2.5]).to_bytes())[..], |_| Ok(())) {
             prop_assert_eq!(Model::read(&mut &model.to_bytes()[..], |_| Ok(())).unwrap(), model);

@@ -2,6 +2,7 @@
 
 mod dataset;
 mod learner;
+mod local;
 mod predictor;
 mod recipe;
 mod scores;
@@ -12,6 +13,7 @@ use fedra_data::{Fractions, TableSpec};
 
 pub use dataset::{Dataset, Share, Subset};
 pub use learner::{BuiltinLearner, train_round};
+pub use local::LocalData;
 pub use predictor::{Prediction, Predictions, Predictor};
 pub use recipe::BuiltinRecipe;
 pub use scores::Scorer;

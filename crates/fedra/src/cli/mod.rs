@@ -2,10 +2,15 @@
 
 mod check;
 mod init;
+mod join;
+mod log;
+mod operate;
 mod output;
 mod predict;
+mod serve;
 mod simulate;
 mod summary;
+mod verify;
 
 use std::ffi::OsString;
 use std::path::PathBuf;
@@ -48,6 +53,31 @@ enum Command {
     /// Print a model's metrics on a labelled file
     #[command(after_help = "Example:\n  fedra evaluate runs/job-1 --data labelled.csv")]
     Evaluate(predict::EvaluateOptions),
+    /// Print an invitation for each site, founding the federation on first use
+    #[command(
+        after_help = "Example:\n  fedra invite north south --home federation --url https://fl.example.org:7443"
+    )]
+    Invite(operate::InviteOptions),
+    /// Coordinate a job for the federation's sites; the same command resumes it
+    #[command(
+        after_help = "Example:\n  fedra serve job.toml --home federation --out runs/first --listen 0.0.0.0:7443"
+    )]
+    Serve(serve::Options),
+    /// Take part in the federation's job, and receive the final model
+    #[command(after_help = "Example:\n  fedra join fedra1-... --home site --data patients.csv --out model")]
+    Join(join::Options),
+    /// List the federation's sites and their fingerprints
+    #[command(after_help = "Example:\n  fedra members --home federation")]
+    Members(operate::HomeOptions),
+    /// Shut a site out, or cancel its invitation
+    #[command(after_help = "Example:\n  fedra revoke north --home federation")]
+    Revoke(operate::RevokeOptions),
+    /// Show what the coordinator is doing or, in a site's home, who the site is
+    #[command(after_help = "Example:\n  fedra status --home federation")]
+    Status(operate::HomeOptions),
+    /// Check a deployed run's signed record against its files
+    #[command(after_help = "Example:\n  fedra verify runs/first --home site")]
+    Verify(verify::Options),
 }
 
 #[derive(Args)]
@@ -80,6 +110,13 @@ pub fn run(arguments: impl IntoIterator<Item = OsString>) -> u8 {
         Command::Simulate(options) => simulate::run(options),
         Command::Predict(options) => predict::predict(options),
         Command::Evaluate(options) => predict::evaluate(options),
+        Command::Invite(options) => operate::invite(options),
+        Command::Serve(options) => serve::run(options),
+        Command::Join(options) => join::run(options),
+        Command::Members(options) => operate::members(options),
+        Command::Revoke(options) => operate::revoke(options),
+        Command::Status(options) => operate::status(options),
+        Command::Verify(options) => verify::run(options),
     };
     let Err(error) = outcome else { return 0 };
     output::tell(if error.is_interruption() { format!("{error}") } else { format!("error: {error}") });

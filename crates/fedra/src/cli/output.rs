@@ -9,7 +9,7 @@ use fedra_core::metrics::Metrics;
 use indicatif::{HumanDuration, ProgressBar, ProgressStyle};
 
 use crate::error::{Error, Result};
-use crate::job::{Job, metrics_of};
+use crate::job::Job;
 
 /// How often progress is printed where there is no terminal to draw a bar on.
 const LINE_INTERVAL: Duration = Duration::from_secs(10);
@@ -57,11 +57,9 @@ pub fn table(rows: &[Vec<String>]) -> String {
     lines.collect::<Vec<_>>().join("\n")
 }
 
-/// The metric to lead with.
-pub fn headline<'a>(job: &Job, metrics: &'a Metrics) -> Option<(&'a str, f64)> {
-    let preferred = job.settings.data.task.map_or(&["accuracy", "loss"][..], metrics_of);
-    let found = preferred.iter().find_map(|name| metrics.get_key_value(*name)).or(metrics.first_key_value());
-    found.map(|(name, value)| (name.as_str(), *value))
+/// A metric's cell in a table.
+pub fn metric(metrics: &Metrics, name: &str) -> String {
+    metrics.get(name).map_or("-".into(), |value| format!("{value:.4}"))
 }
 
 /// A bar with the current metric and the time left, or without a terminal a line now and then.
@@ -79,7 +77,7 @@ impl Progress {
     }
 
     pub fn advance(&mut self, round: &Round) {
-        if let Some((name, value)) = round.metrics.as_ref().and_then(|metrics| headline(&self.job, metrics)) {
+        if let Some((name, value)) = round.metrics.as_ref().and_then(|metrics| self.job.headline(metrics)) {
             self.bar.set_message(format!("{name} {value:.4}"));
         }
         let resumed = self.bar.position() + 1 < round.round.into();

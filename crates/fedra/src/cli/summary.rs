@@ -53,7 +53,9 @@ fn scores(summary: &Summary, job: &Job) -> Option<String> {
     let mut names = known.unwrap_or_else(|| summary.metrics.keys().map(String::as_str).collect());
     names.retain(|name| *name != "prevalence");
     let row = |model: String, metrics: &Metrics| {
-        std::iter::once(model).chain(names.iter().map(|name| cell(metrics, name))).collect::<Vec<_>>()
+        std::iter::once(model)
+            .chain(names.iter().map(|name| output::metric(metrics, name)))
+            .collect::<Vec<_>>()
     };
     let mut rows = vec![std::iter::once("").chain(names.iter().copied()).map(str::to_owned).collect()];
     rows.push(row("federated".into(), &summary.metrics));
@@ -76,13 +78,14 @@ fn scores(summary: &Summary, job: &Job) -> Option<String> {
 
 fn sites(summary: &Summary, job: &Job) -> Option<String> {
     let (metric, _) =
-        output::headline(job, &summary.metrics).filter(|_| (2..=MAX_SITES).contains(&summary.sites.len()))?;
+        job.headline(&summary.metrics).filter(|_| (2..=MAX_SITES).contains(&summary.sites.len()))?;
     let mut rows = vec![vec![String::new(), "examples".into(), "federated".into()]];
     rows[0].extend(summary.baselines.as_ref().map(|_| "alone".into()));
     for (name, site) in &summary.sites {
         let alone = summary.baselines.as_ref().and_then(|baselines| baselines.alone.get(name));
-        let mut row = vec![name.clone(), site.test_examples.to_string(), cell(&site.metrics, metric)];
-        row.extend(alone.map(|alone| cell(&alone.own_metrics, metric)));
+        let mut row =
+            vec![name.clone(), site.test_examples.to_string(), output::metric(&site.metrics, metric)];
+        row.extend(alone.map(|alone| output::metric(&alone.own_metrics, metric)));
         rows.push(row);
     }
     Some(format!("The {metric} on each site's own held-out examples:\n{}", table(&rows)))
@@ -98,8 +101,4 @@ fn missed(summary: &Summary) -> Option<String> {
     });
     let lines: Vec<_> = lines.collect();
     (!lines.is_empty()).then(|| format!("Rounds that went without a client's update:\n{}", lines.join("\n")))
-}
-
-fn cell(metrics: &Metrics, name: &str) -> String {
-    metrics.get(name).map_or("-".into(), |value| format!("{value:.4}"))
 }

@@ -2,14 +2,14 @@
 
 mod rules;
 pub(crate) mod settings;
-mod source;
+pub(crate) mod source;
 pub(crate) mod values;
 
 use std::fmt::Display;
-use std::io::Read;
 use std::path::Path;
 use std::sync::Arc;
 
+use fedra_core::metrics::Metrics;
 use fedra_core::plan::{Aggregation, Cohort, Effort, Evaluation, LocalTraining, Patience, Plan};
 use fedra_core::seed::Seed;
 
@@ -41,16 +41,12 @@ impl Job {
         overrides: impl IntoIterator<Item = impl AsRef<str>>,
     ) -> Result<Job> {
         let path = path.as_ref();
-        let mut text = String::new();
-        std::fs::File::open(path)
-            .and_then(|file| file.take(source::MAX_BYTES as u64 + 1).read_to_string(&mut text))
-            .map_err(Error::cannot("read the job", path))?;
         let overrides = overrides.into_iter().map(|assignment| assignment.as_ref().to_owned()).collect();
-        Job::new(Source { name: path.display().to_string(), text, overrides }, path.parent().unwrap_or(path))
+        Job::new(Source::read(path, overrides)?, path.parent().unwrap_or(path))
     }
 
     fn new(source: Source, folder: &Path) -> Result<Job> {
-        let mut settings = source.settings()?;
+        let mut settings: Settings = source.parse()?;
         settings.fill_defaults();
         rules::check(&settings, &source)?;
         settings.paths_mut().for_each(|path| *path = folder.join(&path));
@@ -88,12 +84,33 @@ impl Job {
 
     /// The job with each path replaced by its file's digest: equal texts mean equal runs.
     pub(crate) fn identity(&self) -> Result<String> {
-        let mut settings = self.settings.clone();
-        for path in settings.paths_mut() {
-            *path = format!("sha256:{}", files::digest(path)?).into();
-        }
-        Ok(settings.to_toml())
+        with_digests(self.settings.clone())
     }
+
+    /// The job as sites get it, and as its hash covers it: no path, and nothing about simulating.
+    pub(crate) fn for_sites(&self) -> Result<String> {
+        let mut settings = self.settings.clone();
+        let partition = std::mem::take(&mut settings.simulation).partition;
+        if settings.data.features.is_none() {
+            settings.data.ignore.0.extend(partition.into_iter().flat_map(|partition| partition.by.0));
+        }
+        with_digests(settings)
+    }
+
+    /// The metric to lead with.
+    pub(crate) fn headline<'a>(&self, metrics: &'a Metrics) -> Option<(&'a str, f64)> {
+        let preferred = self.settings.data.task.map_or(&["accuracy", "loss"][..], metrics_of);
+        let found =
+            preferred.iter().find_map(|name| metrics.get_key_value(*name)).or(metrics.first_key_value());
+        found.map(|(name, value)| (name.as_str(), *value))
+    }
+}
+
+fn with_digests(mut settings: Settings) -> Result<String> {
+    for path in settings.paths_mut() {
+        *path = format!("sha256:{}", files::digest(path)?).into();
+    }
+    Ok(settings.to_toml())
 }
 
 impl std::str::FromStr for Job {

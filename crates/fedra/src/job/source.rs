@@ -1,7 +1,10 @@
 //! A job's text and overrides: turns them into settings, and a key back into its place.
 
 use std::fmt::Display;
+use std::io::Read;
+use std::path::Path;
 
+use serde::de::DeserializeOwned;
 use toml::de::DeTable;
 use toml::{Table, Value};
 
@@ -9,7 +12,7 @@ use super::settings::Settings;
 use crate::error::{Error, Result, closest};
 
 /// The most bytes in a job.
-pub const MAX_BYTES: usize = 4 << 20;
+const MAX_BYTES: usize = 4 << 20;
 const MAX_QUOTED_CHARS: usize = 120;
 const MAX_KEY_DEPTH: usize = 16;
 
@@ -23,7 +26,15 @@ pub struct Source {
 }
 
 impl Source {
-    pub fn settings(&self) -> Result<Settings> {
+    pub fn read(path: &Path, overrides: Vec<String>) -> Result<Source> {
+        let mut text = String::new();
+        std::fs::File::open(path)
+            .and_then(|file| file.take(MAX_BYTES as u64 + 1).read_to_string(&mut text))
+            .map_err(Error::cannot("read", path))?;
+        Ok(Source { name: path.display().to_string(), text, overrides })
+    }
+
+    pub fn parse<T: DeserializeOwned>(&self) -> Result<T> {
         if self.text.len() > MAX_BYTES {
             return Err(Error::new(format!(
                 "{} is over {} MiB, too large for a job",
@@ -95,7 +106,10 @@ impl Source {
             return self.error(key, format!("is wrong: {complaint}"));
         };
         let choices: Vec<&str> = quoted.collect();
-        let help = match (home_of(stray).filter(|_| is_key), closest(stray, choices.iter().copied())) {
+        let help = match (
+            home_of(stray).filter(|_| is_key && !self.name.ends_with(crate::site::policy::FILE)),
+            closest(stray, choices.iter().copied()),
+        ) {
             (Some(table), _) => format!("`{stray}` belongs under [{table}]"),
             (None, Some(meant)) => format!("did you mean `{meant}`?"),
             (None, None) => format!("the choices are {}", choices.join(", ")),

@@ -1,6 +1,6 @@
 //! The run folder, kept up to date while a coordinator works.
 
-use std::fs::{self, File};
+use std::fs::File;
 use std::io::Write;
 use std::path::{Path, PathBuf};
 
@@ -12,11 +12,10 @@ use crate::error::{Error, Result};
 use crate::job::Job;
 use crate::{files, model_file};
 
-const RUNS: &str = "runs";
 const STATE: &str = "state";
 const JOB: &str = "job.toml";
 const ROUNDS: &str = "rounds.jsonl";
-const SUMMARY: &str = "summary.json";
+pub const SUMMARY: &str = "summary.json";
 const MAX_WARNINGS: usize = 100;
 
 /// A run in progress. Only one process at a time can have it open.
@@ -32,22 +31,15 @@ pub struct RunFolder {
 impl RunFolder {
     /// A new folder under `runs/`, named for the job.
     pub fn fresh_path(job: &Job) -> Result<PathBuf> {
-        let runs = Path::new(RUNS);
-        fs::create_dir_all(runs).map_err(Error::cannot("create", runs))?;
-        let mut number = numbered_runs(job).last().map_or(0, |(number, _)| *number);
-        loop {
-            number += 1;
-            let path = runs.join(format!("{}-{number}", job.short_name()));
-            match fs::create_dir(&path) {
-                Err(cause) if cause.kind() == std::io::ErrorKind::AlreadyExists => {}
-                outcome => return outcome.map_err(Error::cannot("create", &path)).map(|()| path.clone()),
-            }
-        }
+        files::fresh_run_folder(&job.short_name())
     }
 
     /// The latest unfinished run of this job under `runs/`.
     pub fn unfinished_path(job: &Job, identity: &str) -> Result<PathBuf> {
-        for (_, path) in numbered_runs(job).into_iter().rev().filter(|(_, path)| !path.join(SUMMARY).exists())
+        for (_, path) in files::run_folders(&job.short_name())
+            .into_iter()
+            .rev()
+            .filter(|(_, path)| !path.join(SUMMARY).exists())
         {
             if has_store(&path) && open_store(&path)?.get::<String>("job")?.as_deref() == Some(identity) {
                 return Ok(path);
@@ -58,7 +50,7 @@ impl RunFolder {
     }
 
     /// Opens the run of the job with this `identity`, and says where its coordinator starts.
-    pub fn open(path: PathBuf, job: &Job, identity: &str, resume: bool) -> Result<(RunFolder, Start)> {
+    pub fn open(path: PathBuf, job_text: &str, identity: &str, resume: bool) -> Result<(RunFolder, Start)> {
         let elsewhere = "choose another --out, or delete that folder";
         if !has_store(&path)
             && let Some(name) = [model_file::NAME, JOB, ROUNDS, SUMMARY, STATE]
@@ -73,14 +65,14 @@ impl RunFolder {
         let same_job = stored_identity.as_deref() == Some(identity);
         match store.progress()?.filter(|progress| progress.round > 0 || progress.ended.is_some()) {
             _ if resume && same_job => {}
-            None => store.clear()?,
-            Some(_) if resume => {
+            _ if resume && stored_identity.is_some() => {
                 let difference = difference(&stored_identity.unwrap_or_default(), identity);
                 let error = Error::new(format!("{} is a run of another job: {difference}", path.display()));
                 return Err(
                     error.help("resume it with the job and data that began it, or choose another --out")
                 );
             }
+            None => store.clear()?,
             Some(_) if path.join(SUMMARY).exists() => {
                 return Err(Error::new(format!("{} holds a finished run", path.display())).help(elsewhere));
             }
@@ -96,11 +88,11 @@ impl RunFolder {
         let restarts = store.get::<u32>("restarts")?.map_or(0, |restarts| restarts + 1);
         store.put("restarts", &restarts)?;
         store.put("job", &identity)?;
-        files::write(&path.join(JOB), job.as_run())?;
+        files::write(&path.join(JOB), job_text)?;
 
         // The log may run ahead of the store, or end in half a line, so it is written anew.
         let (rounds, log_path) = (store.rounds()?, path.join(ROUNDS));
-        files::write(&log_path, rounds.iter().map(line).collect::<String>())?;
+        files::write(&log_path, rounds.iter().map(|round| log_line(round) + "\n").collect::<String>())?;
         let log = File::options().append(true).open(&log_path).map_err(Error::cannot("write", &log_path))?;
         let start = Start { checkpoint: store.checkpoint()?, restarts };
         let warnings = store.get("warnings")?.unwrap_or_default();
@@ -115,7 +107,7 @@ impl RunFolder {
     /// Adds a round to the log. It is durable once the next commit is.
     pub fn log(&mut self, round: Round) -> Result<()> {
         self.log
-            .write_all(line(&round).as_bytes())
+            .write_all((log_line(&round) + "\n").as_bytes())
             .map_err(Error::cannot("write", &self.path.join(ROUNDS)))?;
         self.rounds.push(round);
         Ok(())
@@ -128,27 +120,50 @@ impl RunFolder {
         }
     }
 
-    pub fn commit(&mut self, checkpoint: &Checkpoint) -> Result<()> {
-        self.store.commit(checkpoint, &self.rounds[self.stored_rounds..], |store| {
-            store.put("warnings", &self.warnings)
+    /// Makes `checkpoint` durable with the rounds logged so far, with one more `round` that is logged
+    /// only then, and with what `also` writes.
+    pub fn commit(
+        &mut self,
+        checkpoint: &Checkpoint,
+        round: Option<Round>,
+        also: impl FnOnce(&Store) -> Result<()>,
+    ) -> Result<()> {
+        self.store.commit(checkpoint, self.rounds[self.stored_rounds..].iter().chain(&round), |store| {
+            store.put("warnings", &self.warnings)?;
+            also(store)
         })?;
+        round.into_iter().try_for_each(|round| self.log(round))?;
         self.stored_rounds = self.rounds.len();
         Ok(())
     }
 
+    pub fn store(&self) -> &Store {
+        &self.store
+    }
+
+    /// The folder of the store.
+    pub fn state_path(&self) -> PathBuf {
+        self.path.join(STATE)
+    }
+
     /// Writes the model, then the summary, whose presence marks the run as finished.
-    pub fn finish(self, last: &Checkpoint, baselines: Option<Baselines>) -> Result<Run> {
+    pub fn finish(&self, last: &Checkpoint, baselines: Option<Baselines>) -> Result<Run> {
         if let Some(baselines) = &baselines {
             self.store.put("baselines", baselines)?;
         }
-        let mut summary = Summary::new(&last.progress, &self.rounds, self.warnings);
+        let mut summary = Summary::new(&last.progress, &self.rounds, self.warnings.clone());
         summary.baselines = self.store.get("baselines")?;
         model_file::write(&self.path.join(model_file::NAME), last.kept_model())?;
         files::write(
             &self.path.join(SUMMARY),
             serde_json::to_string_pretty(&summary).expect("plain data") + "\n",
         )?;
-        Ok(Run { folder: self.path, summary, rounds: self.rounds, model: last.kept_model().clone() })
+        Ok(Run {
+            folder: self.path.clone(),
+            summary,
+            rounds: self.rounds.clone(),
+            model: last.kept_model().clone(),
+        })
     }
 }
 
@@ -169,19 +184,9 @@ fn open_store(run: &Path) -> Result<Store> {
     })
 }
 
-/// The folders `runs/NAME-N` of this job, by N.
-fn numbered_runs(job: &Job) -> Vec<(u64, PathBuf)> {
-    let prefix = format!("{}-", job.short_name());
-    let number =
-        |path: &Path| path.file_name()?.to_str()?.strip_prefix(&prefix)?.parse::<u32>().ok().map(u64::from);
-    let paths = files::children(Path::new(RUNS)).unwrap_or_default();
-    let mut runs: Vec<_> = paths.into_iter().filter_map(|path| Some((number(&path)?, path))).collect();
-    runs.sort();
-    runs
-}
-
-fn line(round: &Round) -> String {
-    serde_json::to_string(round).expect("a round is plain data") + "\n"
+/// A round's line in the log, without its line break.
+pub fn log_line(round: &Round) -> String {
+    serde_json::to_string(round).expect("a round is plain data")
 }
 
 /// The first line in which two identities differ.

@@ -10,7 +10,7 @@ use std::sync::Arc;
 use fedra_core::coordinator::{Failure, Round};
 use fedra_core::model::{Model, Weights};
 
-pub(crate) use folder::RunFolder;
+pub(crate) use folder::{RunFolder, SUMMARY, log_line};
 pub use summary::{Baseline, Baselines, SiteScores, Summary};
 
 use crate::error::Error;

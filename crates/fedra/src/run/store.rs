@@ -23,7 +23,8 @@ pub const DATABASE: &str = "run.sqlite";
 const FORMAT: u32 = 1;
 const SCHEMA: &str = "
     CREATE TABLE facts (name TEXT PRIMARY KEY, json TEXT NOT NULL);
-    CREATE TABLE rounds (round INTEGER PRIMARY KEY, json TEXT NOT NULL);";
+    CREATE TABLE rounds (round INTEGER PRIMARY KEY, json TEXT NOT NULL);
+    CREATE TABLE record (entry INTEGER PRIMARY KEY, line TEXT NOT NULL);";
 
 /// The latest commit, but for its tensors.
 #[derive(Serialize, Deserialize)]
@@ -62,9 +63,9 @@ impl Store {
         outcome.map(drop).map_err(self.cannot("write"))
     }
 
-    /// Forgets every fact. Only for a run that has no round to lose.
+    /// Forgets everything. Only for a run that has no round to lose.
     pub fn clear(&self) -> Result<()> {
-        self.database.execute("DELETE FROM facts", []).map(drop).map_err(self.cannot("write"))
+        self.database.execute_batch("DELETE FROM record; DELETE FROM facts").map_err(self.cannot("write"))
     }
 
     pub fn progress(&self) -> Result<Option<Progress>> {
@@ -72,17 +73,35 @@ impl Store {
     }
 
     pub fn rounds(&self) -> Result<Vec<Round>> {
-        let lines: Vec<String> = (self.database.prepare("SELECT json FROM rounds ORDER BY round"))
-            .and_then(|mut query| query.query_map([], |row| row.get(0))?.collect())
-            .map_err(self.cannot("read"))?;
+        let lines = self.texts("SELECT json FROM rounds ORDER BY round")?;
         lines.iter().map(|line| serde_json::from_str(line).map_err(self.cannot("read"))).collect()
     }
 
+    /// The lines of a deployed run's signed record.
+    pub fn record(&self) -> Result<Vec<String>> {
+        self.texts("SELECT line FROM record ORDER BY entry")
+    }
+
+    pub fn extend_record(&self, line: &str) -> Result<()> {
+        self.database
+            .execute("INSERT INTO record (line) VALUES (?)", [line])
+            .map(drop)
+            .map_err(self.cannot("write"))
+    }
+
+    fn texts(&self, query: &str) -> Result<Vec<String>> {
+        let texts = self
+            .database
+            .prepare(query)
+            .and_then(|mut query| query.query_map([], |row| row.get(0))?.collect());
+        texts.map_err(self.cannot("read"))
+    }
+
     /// Stores a checkpoint with the rounds since the last. What `also` writes is part of the commit.
-    pub fn commit(
+    pub fn commit<'a>(
         &self,
         state: &Checkpoint,
-        rounds: &[Round],
+        rounds: impl Iterator<Item = &'a Round>,
         also: impl FnOnce(&Store) -> Result<()>,
     ) -> Result<()> {
         let serial = self.get::<Head>("head")?.map_or(0, |head| head.serial + 1);

@@ -66,7 +66,8 @@ impl<'a> Driver<'a> {
     }
 
     fn play_cohort(&mut self) {
-        let Some(inbox) = self.coordinator.inbox() else { return };
+        let Some(call) = self.coordinator.call() else { return };
+        let inbox = &call.inbox;
         let model = self.coordinator.model();
         if let Some((version, model)) = model {
             if self.holders.0 != version {
@@ -75,11 +76,8 @@ impl<'a> Driver<'a> {
             let fetching = inbox.cohort().iter().filter(|&&client| self.holders.1.insert(client)).count();
             *self.bytes_down.get_mut() += fetching as u64 * model.wire_len();
         }
-        let instructions: Vec<_> = inbox
-            .cohort()
-            .iter()
-            .filter_map(|&client| Some((client, self.coordinator.instruction(client)?)))
-            .collect();
+        let instructions: Vec<_> =
+            inbox.cohort().iter().filter_map(|&client| Some((client, call.instruction(client)?))).collect();
         let (plan, population, cancelled) = (&self.job.plan, self.population, self.interrupt);
         let (bytes_up, bytes_down) = (&self.bytes_up, &self.bytes_down);
         // Small jobs keep both cores busy when clients differ in size.

@@ -10,9 +10,7 @@ use std::sync::atomic::AtomicBool;
 use std::time::{Duration, Instant};
 
 use fedra_core::coordinator::{Action, Checkpoint, Commit, Coordinator, Recipe, Roster, Round, Start};
-use fedra_core::digest::Digest;
-use fedra_core::model::Weights;
-use fedra_core::wire::Framed;
+use fedra_core::model::{Model, Weights};
 
 use driver::Driver;
 pub(crate) use population::{Population, Sites};
@@ -156,7 +154,7 @@ impl<'a> Simulation<'a> {
         }
         let job = self.job.clone();
         let recipe = ExternalRecipe::new(&job, self.initial.take())?;
-        let first = recipe.first_model().map(|model| Digest::of(model.bulk())).unwrap_or_default();
+        let first = recipe.first_model().map(Model::digest).unwrap_or_default();
         let identity = format!("{}clients = {clients}\nweights = \"sha256:{first}\"\n", job.identity()?);
         let population =
             Trainers { job: &job, roster: Roster::numbered(clients), make: &|client| make(client) };
@@ -172,7 +170,7 @@ impl<'a> Simulation<'a> {
             None if self.resume => RunFolder::unfinished_path(&self.job, identity)?,
             None => RunFolder::fresh_path(&self.job)?,
         };
-        RunFolder::open(path, &self.job, identity, self.resume)
+        RunFolder::open(path, &self.job.as_run(), identity, self.resume)
     }
 
     /// Runs the rounds, and returns the last checkpoint. However it ends, the last round is stored.
@@ -183,6 +181,12 @@ impl<'a> Simulation<'a> {
         folder: &mut RunFolder,
         start: Start,
     ) -> Result<Checkpoint> {
+        if self.resume && start.checkpoint.is_none() {
+            (self.on_warning)(&format!(
+                "{} has nothing to resume, so the run starts from round 1",
+                folder.path.display()
+            ));
+        }
         let (job, interrupt) = (self.job.clone(), self.interrupt.clone());
         let coordinator = Coordinator::new(job.plan.clone(), population.roster().clone(), recipe, start);
         let mut driver = Driver::new(coordinator, &job, population, &interrupt);
@@ -200,7 +204,7 @@ impl<'a> Simulation<'a> {
                     }
                     unstored = Some(checkpoint);
                     if let Some(checkpoint) = unstored.take_if(|_| now >= store_at) {
-                        folder.commit(&checkpoint)?;
+                        folder.commit(&checkpoint, None, |_| Ok(()))?;
                         store_at = Instant::now() + CHECKPOINT_INTERVAL.max(20 * now.elapsed());
                     }
                     round_began = now;
@@ -212,7 +216,7 @@ impl<'a> Simulation<'a> {
                 Err(error) => break Err(resumable(error, folder)),
             }
         };
-        unstored.iter().try_for_each(|checkpoint| folder.commit(checkpoint))?;
+        unstored.iter().try_for_each(|checkpoint| folder.commit(checkpoint, None, |_| Ok(())))?;
         outcome
     }
 

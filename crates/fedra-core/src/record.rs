@@ -1,0 +1,126 @@
+//! The tamper-evident record of a deployed run: a chain of entries, each signed by the federation's
+//! authority and naming the digest of the line before it.
+
+use fedra_privacy::{Digest, PublicKey, Signature, SigningKey};
+use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
+
+use crate::metrics::Metrics;
+
+const FORMAT: u32 = 1;
+const LABEL: &str = "record";
+
+/// What one entry attests.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[allow(missing_docs)]
+pub enum Event {
+    /// The run has its first model.
+    Start { format: u32, authority: PublicKey, run: Digest, job: Digest, model: Digest },
+    /// A round was committed. `log` is the digest of its line in `rounds.jsonl`.
+    Round { round: u32, participants: Vec<String>, model: Digest, log: Digest },
+    /// The run is over. The digests are those of its two files of results.
+    End { model_file: Digest, model_bytes: u64, summary_file: Digest, test_examples: u64, metrics: Metrics },
+}
+
+impl Event {
+    /// The first entry of a record.
+    pub fn start(authority: PublicKey, run: Digest, job: Digest, model: Digest) -> Event {
+        Event::Start { format: FORMAT, authority, run, job, model }
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+struct Entry {
+    previous: Digest,
+    event: Event,
+}
+
+/// The signature covers the entry's text as it stands, so no canonical form is needed.
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Line<'a> {
+    #[serde(borrow)]
+    entry: &'a RawValue,
+    signature: Signature,
+}
+
+/// Why a line does not continue a chain.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[allow(missing_docs)]
+pub enum Flaw {
+    #[error("is not an entry of a record")]
+    Malformed,
+    #[error("has format {0}, from a later Fedra")]
+    Format(u32),
+    #[error("was edited: its signature does not hold")]
+    Signature,
+    #[error("does not follow the entry before it: one was dropped, or the record has forked")]
+    Broken,
+}
+
+/// A record that has been checked up to its head.
+#[derive(Clone, Debug, Default)]
+pub struct Chain {
+    authority: Option<PublicKey>,
+    head: Digest,
+    len: usize,
+    rounds: u32,
+    ended: bool,
+}
+
+impl Chain {
+    /// The line that would continue this chain with `event`.
+    pub fn sign(&self, authority: &SigningKey, event: Event) -> String {
+        let entry =
+            serde_json::value::to_raw_value(&Entry { previous: self.head, event }).expect("plain data");
+        let signature = authority.sign(LABEL, &[entry.get().as_bytes()]);
+        serde_json::to_string(&Line { entry: &entry, signature }).expect("plain data")
+    }
+
+    /// Checks `line` and makes it the head. The first names the authority, which the caller must judge.
+    pub fn extend(&mut self, line: &str) -> Result<Event, Flaw> {
+        let Line { entry, signature } = serde_json::from_str(line).map_err(|_| Flaw::Malformed)?;
+        let Entry { previous, event } = serde_json::from_str(entry.get()).map_err(|_| Flaw::Malformed)?;
+        let authority = match (&event, self.authority) {
+            _ if line.contains(['\n', '\r']) => return Err(Flaw::Malformed),
+            (Event::Start { format: later @ 2.., .. }, _) => return Err(Flaw::Format(*later)),
+            (Event::Start { authority, .. }, None) => *authority,
+            (Event::Round { .. } | Event::End { .. }, Some(authority)) => authority,
+            _ => return Err(Flaw::Broken),
+        };
+        if !authority.has_signed(LABEL, &[entry.get().as_bytes()], &signature) {
+            return Err(Flaw::Signature);
+        }
+        let rounds = self.rounds + u32::from(matches!(event, Event::Round { .. }));
+        if previous != self.head
+            || self.ended
+            || matches!(event, Event::Round { round, .. } if round != rounds)
+        {
+            return Err(Flaw::Broken);
+        }
+        let (head, ended) = (Digest::of([line.as_bytes()]), matches!(event, Event::End { .. }));
+        *self = Chain { authority: Some(authority), head, len: self.len + 1, rounds, ended };
+        Ok(event)
+    }
+
+    /// The digest of the last line, which vouches for all before it.
+    pub fn head(&self) -> Digest {
+        self.head
+    }
+
+    /// The number of entries.
+    pub fn entries(&self) -> usize {
+        self.len
+    }
+
+    /// The number of rounds.
+    pub fn rounds(&self) -> u32 {
+        self.rounds
+    }
+
+    /// Whether the last entry ends the run.
+    pub fn has_ended(&self) -> bool {
+        self.ended
+    }
+}

@@ -1,0 +1,229 @@
+//! A site's requests. Each blocks its thread, and any of them can be called off from another.
+
+use std::future::Future;
+use std::io::{self, Read};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, LazyLock};
+use std::time::Duration;
+
+use bytes::{Buf, Bytes};
+use fedra_core::message::{Reply, Ticket, printable};
+use fedra_core::wire::{MAX_MESSAGE_BYTES, VERSION};
+use fedra_privacy::{Digest, PublicKey, SigningKey};
+use prost::Message;
+use reqwest::header::CONTENT_LENGTH;
+use reqwest::{Body, RequestBuilder, Response, StatusCode};
+use tokio::runtime::Runtime;
+
+use crate::messages::{Enrolment, Farewell, Membership, News, Offer};
+use crate::{Trouble, body, trust};
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+/// How long an answer may stall. It must exceed the longest that the server holds a poll.
+const STALL_TIMEOUT: Duration = Duration::from_secs(30);
+/// Shorter than the server's, so that a request never meets a connection that is being closed.
+const IDLE_TIMEOUT: Duration = Duration::from_secs(30);
+const CANCEL_CHECK: Duration = Duration::from_millis(50);
+const MAX_REASON_BYTES: u64 = 4096;
+
+/// One thread does the I/O of every connection in the process.
+static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| {
+    tokio::runtime::Builder::new_multi_thread()
+        .worker_threads(1)
+        .enable_all()
+        .build()
+        .expect("a thread can start")
+});
+
+/// A site's key and its certificate, in DER.
+#[derive(Clone, Copy)]
+#[allow(missing_docs)]
+pub struct Credentials<'a> {
+    pub key: &'a SigningKey,
+    pub certificate: &'a [u8],
+}
+
+/// The way to one coordinator. It connects on demand, through HTTPS_PROXY if that is set.
+#[derive(Clone)]
+pub struct Connection {
+    http: reqwest::Client,
+    base: String,
+}
+
+impl Connection {
+    /// Without credentials, a connection can only enrol.
+    pub fn new(
+        url: &str,
+        authority: PublicKey,
+        credentials: Option<Credentials>,
+    ) -> Result<Connection, Trouble> {
+        let tls = trust::client_config(authority, credentials).map_err(|_| Trouble::BadCertificate)?;
+        let _runtime = RUNTIME.enter();
+        let http = reqwest::Client::builder()
+            .tls_backend_preconfigured(tls)
+            .https_only(true)
+            .redirect(reqwest::redirect::Policy::none())
+            .connect_timeout(CONNECT_TIMEOUT)
+            .pool_idle_timeout(IDLE_TIMEOUT)
+            .build()?;
+        Ok(Connection { http, base: format!("{url}/v{VERSION}") })
+    }
+
+    /// Enrols, or renews a certificate.
+    pub fn enrol(&self, request: &Enrolment, cancel: &AtomicBool) -> Result<Membership, Trouble> {
+        self.exchange(self.post("enrol").body(request.encode_to_vec()), cancel)
+    }
+
+    /// The job that is being served.
+    pub fn offer(&self, cancel: &AtomicBool) -> Result<Offer, Trouble> {
+        self.exchange(self.get("job"), cancel)
+    }
+
+    /// Waits a while for a change from the `ticket` last seen. This is also the site's heartbeat.
+    pub fn news(
+        &self,
+        run: Digest,
+        ticket: Ticket,
+        entries: usize,
+        cancel: &AtomicBool,
+    ) -> Result<Option<News>, Trouble> {
+        let request = self.get(&format!("runs/{run}/news?ticket={}&entries={entries}", ticket.0));
+        let response = send(request, STALL_TIMEOUT, cancel)?;
+        (response.status() != StatusCode::NO_CONTENT).then(|| decode(response, cancel)).transpose()
+    }
+
+    /// The frame of the model of this version.
+    pub fn model<'a>(
+        &self,
+        run: Digest,
+        version: u64,
+        cancel: &'a AtomicBool,
+    ) -> Result<Download<'a>, Trouble> {
+        Ok(Download::new(
+            send(self.get(&format!("runs/{run}/models/{version}")), STALL_TIMEOUT, cancel)?,
+            cancel,
+        ))
+    }
+
+    /// The finished run's model file.
+    pub fn model_file<'a>(&self, run: Digest, cancel: &'a AtomicBool) -> Result<Download<'a>, Trouble> {
+        Ok(Download::new(send(self.get(&format!("runs/{run}/model")), STALL_TIMEOUT, cancel)?, cancel))
+    }
+
+    /// Sends a reply, for as long as that takes. The round's deadline calls it off.
+    pub fn reply(&self, run: Digest, reply: &Arc<Reply>, cancel: &AtomicBool) -> Result<(), Trouble> {
+        let (len, bytes) = body::stream(reply);
+        let request =
+            self.post(&format!("runs/{run}/replies/{}", reply.ticket.0)).header(CONTENT_LENGTH, len);
+        send(request.body(Body::wrap_stream(bytes)), Duration::MAX, cancel).map(drop)
+    }
+
+    /// Says that this site has the final model, or why it declines.
+    pub fn leave(&self, run: Digest, farewell: &Farewell, cancel: &AtomicBool) -> Result<(), Trouble> {
+        let request = self.post(&format!("runs/{run}/farewell")).body(farewell.encode_to_vec());
+        send(request, STALL_TIMEOUT, cancel).map(drop)
+    }
+
+    /// Posts any bytes to a route, which is how tests play a faulty site.
+    pub fn post_bytes(&self, route: &str, bytes: Vec<u8>) -> Result<(), Trouble> {
+        send(self.post(route).body(bytes), STALL_TIMEOUT, &AtomicBool::new(false)).map(drop)
+    }
+
+    fn get(&self, route: &str) -> RequestBuilder {
+        self.http.get(format!("{}/{route}", self.base))
+    }
+
+    fn post(&self, route: &str) -> RequestBuilder {
+        self.http.post(format!("{}/{route}", self.base))
+    }
+
+    fn exchange<M: Message + Default>(
+        &self,
+        request: RequestBuilder,
+        cancel: &AtomicBool,
+    ) -> Result<M, Trouble> {
+        decode(send(request, STALL_TIMEOUT, cancel)?, cancel)
+    }
+}
+
+fn send(request: RequestBuilder, limit: Duration, cancel: &AtomicBool) -> Result<Response, Trouble> {
+    let response = wait(async { request.send().await }, limit, cancel)?;
+    let status = response.status();
+    if status.is_success() {
+        return Ok(response);
+    }
+    let mut reason = String::new();
+    let _ = Download::new(response, cancel).take(MAX_REASON_BYTES).read_to_string(&mut reason);
+    let reason = if reason.is_empty() { status.to_string() } else { printable(&reason) };
+    if status.is_server_error()
+        || matches!(status, StatusCode::TOO_MANY_REQUESTS | StatusCode::REQUEST_TIMEOUT)
+    {
+        return Err(Trouble::Unreachable { problem: reason, check: "the coordinator's log" });
+    }
+    Err(Trouble::Refused(status.as_u16(), reason))
+}
+
+fn decode<M: Message + Default>(response: Response, cancel: &AtomicBool) -> Result<M, Trouble> {
+    let bytes = Download::new(response, cancel).consume(|download| {
+        let mut bytes = Vec::new();
+        download.take(MAX_MESSAGE_BYTES + 1).read_to_end(&mut bytes).map(|_| bytes)
+    })?;
+    match bytes.map_err(Trouble::garbled)? {
+        bytes if bytes.len() as u64 > MAX_MESSAGE_BYTES => Err(Trouble::garbled("it is too large")),
+        bytes => M::decode(&bytes[..]).map_err(Trouble::garbled),
+    }
+}
+
+fn wait<T>(
+    work: impl Future<Output = reqwest::Result<T>>,
+    limit: Duration,
+    cancel: &AtomicBool,
+) -> Result<T, Trouble> {
+    let cancelled = async {
+        while !cancel.load(Ordering::Relaxed) {
+            tokio::time::sleep(CANCEL_CHECK).await;
+        }
+    };
+    RUNTIME.block_on(async {
+        tokio::select! {
+            biased;
+            () = cancelled => Err(Trouble::Cancelled),
+            outcome = tokio::time::timeout(limit, work) => Ok(outcome.map_err(|_| Trouble::timed_out())??),
+        }
+    })
+}
+
+/// A body that is still arriving.
+pub struct Download<'a> {
+    response: Response,
+    chunk: Bytes,
+    cancel: &'a AtomicBool,
+    trouble: Option<Trouble>,
+}
+
+impl<'a> Download<'a> {
+    fn new(response: Response, cancel: &'a AtomicBool) -> Download<'a> {
+        Download { response, chunk: Bytes::new(), cancel, trouble: None }
+    }
+
+    /// Lets `reader` read the body. A failure of the network is told apart from one of the reader's own.
+    pub fn consume<T>(mut self, reader: impl FnOnce(&mut Self) -> T) -> Result<T, Trouble> {
+        let outcome = reader(&mut self);
+        self.trouble.map_or(Ok(outcome), Err)
+    }
+}
+
+impl Read for Download<'_> {
+    fn read(&mut self, into: &mut [u8]) -> io::Result<usize> {
+        while self.chunk.is_empty() {
+            match wait(self.response.chunk(), STALL_TIMEOUT, self.cancel) {
+                Ok(Some(chunk)) => self.chunk = chunk,
+                Ok(None) => return Ok(0),
+                Err(trouble) => return Err(io::Error::other(self.trouble.insert(trouble).clone())),
+            }
+        }
+        let len = into.len().min(self.chunk.len());
+        self.chunk.copy_to_slice(&mut into[..len]);
+        Ok(len)
+    }
+}

@@ -1,0 +1,171 @@
+//! The coordinator's HTTPS server. It shows sites the [`Board`] that the coordinator's thread
+//! publishes, puts their replies into the inbox, and tells that thread through the [`Host`].
+
+mod dashboard;
+mod limits;
+mod listener;
+mod routes;
+
+use std::collections::HashMap;
+use std::io;
+use std::net::TcpListener;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
+
+use bytes::Bytes;
+use fedra_core::coordinator::Call;
+use fedra_core::message::ClientId;
+use fedra_core::model::Model;
+use fedra_privacy::{Digest, PublicKey};
+use parking_lot::RwLock;
+use tokio::runtime::Runtime;
+use tokio::sync::{Semaphore, watch};
+
+use crate::{Authority, Token};
+
+/// The federation behind the server.
+pub trait Host: Send + Sync + 'static {
+    /// The name of the member that has this key, unless it was revoked.
+    fn member(&self, key: &PublicKey) -> Option<Arc<str>>;
+    /// Makes `key` a member by this token, or finds that it is one. Returns its name, or the reason why not.
+    fn enrol(&self, key: PublicKey, token: Option<Token>) -> Result<String, Denial>;
+    /// Takes note of what a site did. It must not block.
+    fn note(&self, site: Arc<str>, event: SiteEvent);
+    /// The Prometheus metrics of the run, in their text format.
+    fn metrics(&self) -> String;
+}
+
+/// Why a key was not enrolled.
+#[derive(Debug)]
+pub enum Denial {
+    /// It has no right to be, for this reason.
+    Refused(&'static str),
+    /// The federation's own storage failed.
+    Failed(String),
+}
+
+/// What a site did.
+#[derive(Debug)]
+pub enum SiteEvent {
+    /// It began a poll.
+    Polling,
+    /// Its poll ended, with an answer or because it hung up.
+    PollEnded {
+        /// Whether it hung up.
+        hung_up: bool,
+    },
+    /// Its reply is in the inbox.
+    Answered,
+    /// It will not take part, for this reason.
+    Declined(String),
+    /// It has the final model.
+    Finished,
+}
+
+/// What sites can see of the run at one moment.
+#[derive(Clone, Default)]
+pub struct Board {
+    /// Each site's place in the roster.
+    pub clients: Arc<HashMap<String, ClientId>>,
+    /// The request for answers that stands.
+    pub call: Option<Arc<Call>>,
+    /// The current model and its version.
+    pub model: Option<(u64, Arc<Model>)>,
+    /// The finished run's model file.
+    pub model_file: Option<Bytes>,
+    /// Why the run has failed.
+    pub failure: Option<String>,
+}
+
+/// What stays the same while a server runs.
+pub struct Setup {
+    /// Issues the certificates.
+    pub authority: Arc<Authority>,
+    /// The run's name.
+    pub run: Digest,
+    /// The job, as sites get it.
+    pub job: String,
+    /// The number of sites that the run begins with.
+    pub sites: u32,
+    /// The record's lines so far.
+    pub record: Vec<String>,
+    /// How long a poll is held when there is no news. It is the interval of a site's heartbeat.
+    pub hold: Duration,
+    /// Where large replies wait, in files without a name.
+    pub spool: PathBuf,
+}
+
+struct Shared {
+    setup: Setup,
+    host: Arc<dyn Host>,
+    board: watch::Sender<Arc<Board>>,
+    record: RwLock<Vec<String>>,
+    limits: limits::Limits,
+    /// Bounds the updates that are in memory at once.
+    folding: Semaphore,
+    bytes_up: AtomicU64,
+    bytes_down: AtomicU64,
+}
+
+/// A running server. Dropping it closes every connection.
+pub struct Server {
+    shared: Arc<Shared>,
+    runtime: Option<Runtime>,
+}
+
+impl Server {
+    /// Serves sites on `listener`, and the health and metrics endpoints on `dashboard`.
+    pub fn start(
+        listener: TcpListener,
+        dashboard: Option<TcpListener>,
+        mut setup: Setup,
+        host: Arc<dyn Host>,
+    ) -> io::Result<Server> {
+        let tls = setup.authority.server_config().map_err(io::Error::other)?;
+        let shared = Arc::new(Shared {
+            record: RwLock::new(std::mem::take(&mut setup.record)),
+            setup,
+            host,
+            board: watch::Sender::default(),
+            limits: limits::Limits::default(),
+            folding: Semaphore::new(limits::FOLDS),
+            bytes_up: AtomicU64::new(0),
+            bytes_down: AtomicU64::new(0),
+        });
+        let runtime =
+            tokio::runtime::Builder::new_multi_thread().max_blocking_threads(8).enable_all().build()?;
+        let adopt = |listener: TcpListener| {
+            let _runtime = runtime.enter();
+            listener.set_nonblocking(true)?;
+            tokio::net::TcpListener::from_std(listener)
+        };
+        runtime.spawn(listener::accept(adopt(listener)?, Arc::new(tls).into(), shared.clone()));
+        if let Some(dashboard) = dashboard {
+            runtime.spawn(dashboard::serve(adopt(dashboard)?, shared.clone()));
+        }
+        Ok(Server { shared, runtime: Some(runtime) })
+    }
+
+    /// Shows sites this board from now on.
+    pub fn publish(&self, board: Board) {
+        self.shared.board.send_replace(Arc::new(board));
+    }
+
+    /// Adds a committed line to the record. Sites get it with their next news.
+    pub fn extend_record(&self, line: String) {
+        self.shared.record.write().push(line);
+    }
+
+    /// The bytes of all bodies received and sent so far.
+    pub fn traffic(&self) -> (u64, u64) {
+        (self.shared.bytes_up.load(Ordering::Relaxed), self.shared.bytes_down.load(Ordering::Relaxed))
+    }
+}
+
+impl Drop for Server {
+    fn drop(&mut self) {
+        self.runtime.take().into_iter().for_each(|runtime| runtime.shutdown_timeout(Duration::from_secs(1)));
+    }
+}

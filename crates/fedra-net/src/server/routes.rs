@@ -1,0 +1,338 @@
+//! The routes that sites use. None of them operates the federation.
+
+use std::io::{Seek, Write};
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::time::SystemTime;
+
+use axum::body::{Body, Bytes};
+use axum::extract::{Path, Query, Request, State};
+use axum::http::{StatusCode, header};
+use axum::middleware::{self, Next};
+use axum::response::{IntoResponse, Response};
+use axum::routing::{get, post};
+use axum::{Extension, Router};
+use fedra_core::coordinator::Call;
+use fedra_core::inbox::Refusal;
+use fedra_core::message::{Answer, ClientId, Rejection, Reply, Ticket, printable};
+use fedra_core::wire::{Allowance, VERSION, WireError};
+use fedra_privacy::Digest;
+use futures_util::StreamExt;
+use prost::Message;
+use tempfile::SpooledTempFile;
+use tokio::task::spawn_blocking;
+use tokio::time::{Instant, timeout, timeout_at};
+
+use super::listener::Peer;
+use super::{Board, Denial, Shared, SiteEvent, limits};
+use crate::messages::{Enrolment, Farewell, Membership, News, Offer};
+use crate::{CERTIFICATE_LIFETIME, body};
+
+type Outcome = Result<Response, (StatusCode, String)>;
+type App = State<Arc<Shared>>;
+
+/// The name of the member that is asking. It follows from its key, never from what it says.
+#[derive(Clone)]
+struct Site(Arc<str>);
+
+pub fn router(shared: Arc<Shared>) -> Router {
+    let routes = Router::new()
+        .route("/job", get(offer))
+        .route("/runs/{run}/news", get(news))
+        .route("/runs/{run}/models/{version}", get(model))
+        .route("/runs/{run}/model", get(model_file))
+        .route("/runs/{run}/replies/{ticket}", post(reply))
+        .route("/runs/{run}/farewell", post(farewell))
+        .route_layer(middleware::from_fn_with_state(shared.clone(), members_only))
+        .route("/enrol", post(enrol));
+    let unknown = async || {
+        (
+            StatusCode::NOT_FOUND,
+            format!("there is no such route; this coordinator speaks version {VERSION} of Fedra's protocol"),
+        )
+    };
+    Router::new().nest(&format!("/v{VERSION}"), routes).fallback(unknown).with_state(shared)
+}
+
+impl Shared {
+    fn refusal(&self, peer: Peer, status: StatusCode, reason: &str) -> (StatusCode, String) {
+        let site = peer.key.and_then(|key| self.host.member(&key));
+        self.limits.refuse(peer.address, site.as_deref(), reason);
+        (status, reason.to_owned())
+    }
+
+    fn board_of(&self, run: Digest) -> Result<Arc<Board>, (StatusCode, String)> {
+        let other_run = || (StatusCode::GONE, "the coordinator is serving another run now".into());
+        (run == self.setup.run).then(|| self.board.borrow().clone()).ok_or_else(other_run)
+    }
+
+    fn send(&self, len: u64, body: impl Into<Body>) -> Outcome {
+        self.bytes_down.fetch_add(len, Ordering::Relaxed);
+        Ok(([(header::CONTENT_LENGTH, len)], body.into()).into_response())
+    }
+
+    fn send_message(&self, message: &impl Message) -> Outcome {
+        self.send(message.encoded_len() as u64, message.encode_to_vec())
+    }
+
+    async fn small_message<M: Message + Default>(
+        &self,
+        peer: Peer,
+        body: Body,
+    ) -> Result<M, (StatusCode, String)> {
+        let bytes = timeout(limits::STALL_TIMEOUT, axum::body::to_bytes(body, limits::MAX_SMALL_BODY)).await;
+        let message = bytes.ok().and_then(Result::ok).and_then(|bytes: Bytes| M::decode(bytes).ok());
+        message.ok_or_else(|| {
+            self.refusal(peer, StatusCode::BAD_REQUEST, "the message is malformed, too large or too slow")
+        })
+    }
+}
+
+async fn members_only(
+    State(shared): App,
+    Extension(peer): Extension<Peer>,
+    mut request: Request,
+    next: Next,
+) -> Outcome {
+    let key = peer
+        .key
+        .ok_or_else(|| shared.refusal(peer, StatusCode::UNAUTHORIZED, "a site's certificate is required"))?;
+    let site = shared.host.member(&key);
+    let site = site
+        .ok_or_else(|| shared.refusal(peer, StatusCode::FORBIDDEN, "this site's membership was revoked"))?;
+    if !shared.limits.requests.admit(key) {
+        return Err(shared.refusal(peer, StatusCode::TOO_MANY_REQUESTS, "too many requests"));
+    }
+    request.extensions_mut().insert(Site(site));
+    Ok(next.run(request).await)
+}
+
+async fn enrol(State(shared): App, Extension(peer): Extension<Peer>, body: Body) -> Outcome {
+    let (limits, network) = (&shared.limits, limits::network(peer.address));
+    if limits.failed_enrolments.is_spent(network) || !limits.enrolments.admit(network) {
+        return Err(shared.refusal(
+            peer,
+            StatusCode::TOO_MANY_REQUESTS,
+            "too many enrolments from this address",
+        ));
+    }
+    let failed = |_: &_| _ = limits.failed_enrolments.admit(network);
+    let request: Enrolment = shared.small_message(peer, body).await.inspect_err(failed)?;
+    let (host, authority) = (shared.host.clone(), shared.setup.authority.clone());
+    let enrolled = spawn_blocking(move || {
+        let (key, token) =
+            request.verified(&authority.key().public()).ok_or(Denial::Refused("the signature is wrong"))?;
+        let name = host.enrol(key, token)?;
+        Ok(Membership {
+            certificate: authority.certify_site(&name, key, SystemTime::now() + CERTIFICATE_LIFETIME),
+            name,
+        })
+    });
+    match enrolled.await.unwrap_or_else(|cause| Err(Denial::Failed(cause.to_string()))) {
+        Ok(membership) => Ok(membership.encode_to_vec().into_response()),
+        Err(Denial::Refused(reason)) => {
+            Err(shared.refusal(peer, StatusCode::FORBIDDEN, reason)).inspect_err(failed)
+        }
+        Err(Denial::Failed(cause)) => Err(storage_failure(cause)),
+    }
+}
+
+async fn offer(State(shared): App) -> Response {
+    let sites = shared.setup.sites;
+    Offer { run: shared.setup.run.0.to_vec(), job: shared.setup.job.clone(), sites }
+        .encode_to_vec()
+        .into_response()
+}
+
+#[derive(serde::Deserialize)]
+struct Seen {
+    ticket: u64,
+    entries: usize,
+}
+
+/// Tells the host when a poll ends. The server drops a handler when its peer hangs up.
+struct Poll<'a> {
+    shared: &'a Shared,
+    site: Arc<str>,
+    hung_up: bool,
+}
+
+impl Drop for Poll<'_> {
+    fn drop(&mut self) {
+        self.shared.host.note(self.site.clone(), SiteEvent::PollEnded { hung_up: self.hung_up });
+    }
+}
+
+async fn news(
+    State(shared): App,
+    Extension(Site(site)): Extension<Site>,
+    Path(run): Path<Digest>,
+    Query(seen): Query<Seen>,
+) -> Outcome {
+    shared.board_of(run)?;
+    if seen.entries > shared.record.read().len() {
+        let reason =
+            "the coordinator's record is shorter than this site's: its run was put back to an earlier round";
+        return Err((StatusCode::CONFLICT, reason.into()));
+    }
+    shared.host.note(site.clone(), SiteEvent::Polling);
+    let mut poll = Poll { shared: &shared, site, hung_up: true };
+    let (mut boards, deadline) = (shared.board.subscribe(), Instant::now() + shared.setup.hold);
+    let news = loop {
+        let board = boards.borrow_and_update().clone();
+        let news = news_for(&shared, &board, &poll.site, &seen);
+        // A held poll must not keep an old model in memory.
+        drop(board);
+        if news.is_some() || timeout_at(deadline, boards.changed()).await.is_err() {
+            break news;
+        }
+    };
+    poll.hung_up = false;
+    news.map_or(Ok(StatusCode::NO_CONTENT.into_response()), |news| shared.send_message(&news))
+}
+
+fn news_for(shared: &Shared, board: &Board, site: &str, seen: &Seen) -> Option<News> {
+    let call = call_of(board, site);
+    let ticket = call.map_or(0, |(call, _)| call.inbox.ticket().0);
+    let record = shared.record.read();
+    let unseen = &record[seen.entries..];
+    let is_over = board.failure.is_some() || (board.model_file.is_some() && !unseen.is_empty());
+    if ticket == seen.ticket && !is_over {
+        return None;
+    }
+    let mut bytes = 0;
+    let mut portion = Vec::new();
+    for line in unseen {
+        if bytes >= limits::RECORD_PORTION {
+            // The site needs the whole record before it works, so the instruction waits for the last portion.
+            return Some(News { ticket: seen.ticket, record: portion, ..News::default() });
+        }
+        bytes += line.len();
+        portion.push(line.clone());
+    }
+    let instruction =
+        call.and_then(|(call, client)| call.instruction(client)).map(|instruction| instruction.to_bytes());
+    Some(News { ticket, instruction, record: portion, failure: board.failure.clone() })
+}
+
+/// The standing call, if it includes this site.
+fn call_of<'a>(board: &'a Board, site: &str) -> Option<(&'a Arc<Call>, ClientId)> {
+    board
+        .call
+        .as_ref()
+        .zip(board.clients.get(site).copied())
+        .filter(|(call, client)| call.inbox.asked(*client))
+}
+
+async fn model(
+    State(shared): App,
+    Extension(Site(site)): Extension<Site>,
+    Path((run, version)): Path<(Digest, u64)>,
+) -> Outcome {
+    let board = shared.board_of(run)?;
+    let model =
+        board.model.as_ref().filter(|(current, _)| *current == version && call_of(&board, &site).is_some());
+    let (_, model) = model.ok_or((StatusCode::CONFLICT, "this site has no task on that model".into()))?;
+    let (len, bytes) = body::stream(model);
+    shared.send(len, Body::from_stream(bytes))
+}
+
+async fn model_file(State(shared): App, Path(run): Path<Digest>) -> Outcome {
+    // After a restart, a site may know of the end a moment before the file is on the board again.
+    let file = shared.board_of(run)?.model_file.clone();
+    let file = file.ok_or((StatusCode::SERVICE_UNAVAILABLE, "the final model is not ready".into()))?;
+    shared.send(file.len() as u64, file)
+}
+
+async fn reply(
+    State(shared): App,
+    Extension(peer): Extension<Peer>,
+    Extension(Site(site)): Extension<Site>,
+    Path((run, ticket)): Path<(Digest, u64)>,
+    body: Body,
+) -> Outcome {
+    let (ticket, conflict) = (Ticket(ticket), |refusal: Refusal| (StatusCode::CONFLICT, refusal.to_string()));
+    let standing = call_of(&*shared.board_of(run)?, &site).map(|(call, client)| (call.clone(), client));
+    let (call, client) =
+        standing.filter(|(call, _)| call.inbox.ticket() == ticket).ok_or(conflict(Refusal::Late))?;
+    if !call.inbox.awaits(client) {
+        return Err(conflict(Refusal::Repeated));
+    }
+    let allowance = Allowance::of(call.inbox.form()).total();
+    let mut boards = shared.board.subscribe();
+    let closed = async {
+        _ = boards.wait_for(|board| board.call.as_ref().is_none_or(|now| !Arc::ptr_eq(now, &call))).await
+    };
+    let spooled = tokio::select! {
+        spooled = spool(&shared, peer, body, allowance) => spooled?,
+        () = closed => return Err(conflict(Refusal::Late)),
+    };
+    // The task goes on if the site hangs up, so that the coordinator always hears of a reply that counts.
+    let task = shared.clone();
+    let delivery = tokio::spawn(async move {
+        let places = if allowance > limits::FOLD_ALONE_ABOVE { limits::FOLDS } else { 1 };
+        let _places = task.folding.acquire_many(places as u32).await;
+        let delivered = spawn_blocking(move || match spooled {
+            Some(mut bytes) => call.inbox.deliver_bytes(client, &mut bytes),
+            None => {
+                let answer = Answer::Declined(Rejection::invalid(WireError::TooLarge.to_string()));
+                call.inbox.deliver(client, Reply { ticket, answer })
+            }
+        });
+        delivered.await.inspect(|_| task.host.note(site, SiteEvent::Answered))
+    });
+    match delivery.await.flatten().map_err(storage_failure)? {
+        Ok(()) => Ok(StatusCode::NO_CONTENT.into_response()),
+        Err(Refusal::Rejected(why)) => {
+            Err(shared.refusal(peer, StatusCode::UNPROCESSABLE_ENTITY, &why.reason))
+        }
+        Err(refusal) => Err(conflict(refusal)),
+    }
+}
+
+/// A whole body, or `None` if it is longer than allowed. One that breaks off may be sent again.
+async fn spool(
+    shared: &Shared,
+    peer: Peer,
+    body: Body,
+    allowance: u64,
+) -> Result<Option<SpooledTempFile>, (StatusCode, String)> {
+    if axum::body::HttpBody::size_hint(&body).lower() > allowance {
+        return Ok(None);
+    }
+    let mut file = tempfile::spooled_tempfile_in(limits::SPOOL_ABOVE, &shared.setup.spool);
+    let (mut chunks, mut len) = (body.into_data_stream(), 0);
+    let broken = || shared.refusal(peer, StatusCode::REQUEST_TIMEOUT, "the reply broke off or stalled");
+    while let Some(chunk) = timeout(limits::STALL_TIMEOUT, chunks.next()).await.map_err(|_| broken())? {
+        let chunk = chunk.map_err(|_| broken())?;
+        shared.bytes_up.fetch_add(chunk.len() as u64, Ordering::Relaxed);
+        len += chunk.len() as u64;
+        if len > allowance {
+            return Ok(None);
+        }
+        file.write_all(&chunk).map_err(storage_failure)?;
+    }
+    file.rewind().map_err(storage_failure)?;
+    Ok(Some(file))
+}
+
+async fn farewell(
+    State(shared): App,
+    Extension(peer): Extension<Peer>,
+    Extension(Site(site)): Extension<Site>,
+    Path(run): Path<Digest>,
+    body: Body,
+) -> Outcome {
+    shared.board_of(run)?;
+    let Farewell { declined } = shared.small_message(peer, body).await?;
+    shared
+        .host
+        .note(site, declined.map_or(SiteEvent::Finished, |reason| SiteEvent::Declined(printable(&reason))));
+    Ok(StatusCode::NO_CONTENT.into_response())
+}
+
+/// The cause names the coordinator's paths, so only its own log gets it.
+fn storage_failure(cause: impl std::fmt::Display) -> (StatusCode, String) {
+    tracing::error!(%cause, "cannot store what a site sent");
+    (StatusCode::SERVICE_UNAVAILABLE, "the coordinator cannot store this now".into())
+}

@@ -1,0 +1,81 @@
+//! What can go wrong for a site on the network, in words that say what to check.
+
+use std::error::Error;
+use std::io::{self, ErrorKind};
+
+use fedra_core::message::printable;
+
+/// Why a request did not succeed.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Trouble {
+    /// No usable answer came. Trying again may help.
+    #[error("{problem}; check {check}")]
+    Unreachable {
+        /// What happened.
+        problem: String,
+        /// What to check.
+        check: &'static str,
+    },
+    /// The server is not this federation's coordinator.
+    #[error(
+        "the server's certificate is not from this federation; check the address, and exempt it in any proxy that \
+         inspects TLS"
+    )]
+    Impostor,
+    /// The coordinator does not accept this site's certificate.
+    #[error("the coordinator does not accept this site's certificate")]
+    BadCertificate,
+    /// The coordinator said no, with this HTTP status and reason.
+    #[error("{1}")]
+    Refused(u16, String),
+    /// The caller called the request off.
+    #[error("the request was called off")]
+    Cancelled,
+}
+
+impl Trouble {
+    pub(crate) fn timed_out() -> Trouble {
+        let check = "that `fedra serve` is running, and that no firewall drops the port; behind a proxy, set HTTPS_PROXY";
+        Trouble::Unreachable { problem: "the coordinator does not answer".into(), check }
+    }
+
+    pub(crate) fn garbled(cause: impl std::fmt::Display) -> Trouble {
+        let problem = format!("the coordinator's answer cannot be used ({})", printable(&cause.to_string()));
+        Trouble::Unreachable { problem, check: "that both sides run the same version of Fedra" }
+    }
+}
+
+impl From<reqwest::Error> for Trouble {
+    fn from(error: reqwest::Error) -> Trouble {
+        // `io::Error::source` skips the error that it wraps, which is where rustls's errors are.
+        let causes = std::iter::successors(Some(&error as &(dyn Error + 'static)), |&cause| {
+            cause
+                .downcast_ref::<io::Error>()
+                .and_then(|io| Some(io.get_ref()? as _))
+                .or_else(|| cause.source())
+        });
+        let causes: Vec<_> = causes.collect();
+        let tls = causes.iter().find_map(|cause| cause.downcast_ref::<rustls::Error>());
+        let kind =
+            causes.iter().rev().find_map(|cause| cause.downcast_ref::<io::Error>()).map(io::Error::kind);
+        let mentions = |word: &str| causes[1..].iter().any(|cause| cause.to_string().contains(word));
+        let check = match (tls, kind) {
+            (Some(rustls::Error::InvalidCertificate(_)), _) => return Trouble::Impostor,
+            (Some(rustls::Error::AlertReceived(_)), _) if !error.is_connect() => {
+                return Trouble::BadCertificate;
+            }
+            (Some(_), _) => "that this is the port of `fedra serve`, and that no proxy inspects TLS",
+            _ if mentions("tunnel") => {
+                "HTTPS_PROXY, its password, and that the proxy allows CONNECT to this port"
+            }
+            _ if error.is_timeout() => return Trouble::timed_out(),
+            _ if mentions("dns error") => "the host's name; behind a proxy, set HTTPS_PROXY",
+            (_, Some(ErrorKind::ConnectionRefused)) => {
+                "that `fedra serve` is running, and listens on this address"
+            }
+            _ => "the network, and that `fedra serve` is running",
+        };
+        let problem = printable(&causes.last().expect("there is the error itself").to_string());
+        Trouble::Unreachable { problem, check }
+    }
+}

@@ -1,0 +1,16 @@
+//! Fedra's cryptography, composed from the primitives of `aws-lc-rs`.
+//!
+//! This crate is internal to Fedra and makes no promise of stability; depend on `fedra` instead.
+
+mod digest;
+mod identity;
+
+pub use digest::Digest;
+pub use identity::{PublicKey, Signature, SigningKey};
+
+/// Bytes from the system's secure generator.
+pub fn random_bytes<const N: usize>() -> [u8; N] {
+    let mut bytes = [0; N];
+    aws_lc_rs::rand::fill(&mut bytes).expect("the system's random generator works");
+    bytes
+}

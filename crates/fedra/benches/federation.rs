@@ -1,0 +1,142 @@
+//! Deployed runs on loopback, with `fedra serve` as a process of its own (Linux).
+//!
+//! Arguments choose among `hospitals`, `large` and `huge`. The last needs about 20 GiB of memory.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, Stdio};
+use std::time::{Duration, Instant};
+
+use fedra::{Context, Report, Site, Trainer, TrainerError, Weights};
+use safetensors::tensor::TensorView;
+
+const ADDRESS: &str = "127.0.0.1:17443";
+
+fn main() {
+    let mut chosen: Vec<String> = std::env::args().skip(1).filter(|argument| argument != "--bench").collect();
+    if chosen.is_empty() {
+        chosen = vec!["hospitals".into(), "large".into()];
+    }
+    for name in chosen {
+        let folder = tempfile::tempdir().unwrap();
+        match &*name {
+            "hospitals" => hospitals(folder.path()),
+            "large" => external(folder.path(), 20, 10_000_000, 8),
+            "huge" => external(folder.path(), 1, 625_000_000, 1),
+            other => panic!("there is no benchmark `{other}`"),
+        }
+    }
+}
+
+fn fedra(folder: &Path, arguments: &str) -> Command {
+    let mut command = Command::new(env!("CARGO_BIN_EXE_fedra"));
+    command.args(arguments.split_whitespace()).current_dir(folder).stderr(Stdio::null());
+    command
+}
+
+fn start(folder: &Path, arguments: &str) -> Child {
+    fedra(folder, arguments).stdout(Stdio::null()).spawn().unwrap()
+}
+
+/// Invites these sites and starts the coordinator.
+fn serve(folder: &Path, job: &Path, names: &[String]) -> (Child, Vec<String>) {
+    let printed =
+        fedra(folder, &format!("invite {} --home home --url {ADDRESS}", names.join(" "))).output().unwrap();
+    let invitations = String::from_utf8(printed.stdout).unwrap().lines().map(Into::into).collect();
+    (start(folder, &format!("serve {} --home home --out run --listen {ADDRESS}", job.display())), invitations)
+}
+
+fn memory_mib(process: &Child, field: &str) -> Option<f64> {
+    let status = fs::read_to_string(format!("/proc/{}/status", process.id())).ok()?;
+    let kib = status.lines().find_map(|line| line.strip_prefix(field))?.split_whitespace().next()?;
+    Some(kib.parse::<f64>().ok()? / 1024.0)
+}
+
+fn round_seconds(folder: &Path) -> Vec<f64> {
+    let log = fs::read_to_string(folder.join("run/rounds.jsonl")).unwrap_or_default();
+    log.lines()
+        .filter_map(|line| serde_json::from_str::<fedra::Round>(line).ok())
+        .map(|round| round.seconds)
+        .collect()
+}
+
+fn median(mut values: Vec<f64>) -> f64 {
+    values.sort_by(f64::total_cmp);
+    values[values.len() / 2]
+}
+
+fn hospitals(folder: &Path) {
+    let example = PathBuf::from(env!("CARGO_MANIFEST_DIR")).join("../../examples/hospitals");
+    let names = ["cleveland", "hungary", "long-beach", "switzerland"].map(String::from);
+    let (coordinator, invitations) = serve(folder, &example.join("job.toml"), &names);
+    let join = |site: usize| {
+        let (name, data) = (&names[site], example.join(&names[site]).with_extension("csv"));
+        start(folder, &format!("join {} --home {name} --data {}", invitations[site], data.display()))
+    };
+    let first = join(0);
+    std::thread::sleep(Duration::from_secs(3));
+    let idle = memory_mib(&first, "VmRSS:").unwrap();
+    for mut process in [first, join(1), join(2), join(3), coordinator] {
+        assert!(process.wait().unwrap().success());
+    }
+    println!(
+        "hospitals: {:.1} ms a round; an idle site takes {idle:.1} MiB",
+        1e3 * median(round_seconds(folder))
+    );
+}
+
+struct AddOne;
+
+impl Trainer for AddOne {
+    fn fit(&mut self, weights: &mut Weights, _: &Context) -> Result<Report, TrainerError> {
+        weights
+            .values_mut()
+            .flat_map(|tensor| tensor.values_mut::<f32>().unwrap())
+            .for_each(|value| *value += 1.0);
+        Ok(Report::new(100))
+    }
+}
+
+/// Each site adds one to every value in each round, so the right result is known exactly.
+fn external(folder: &Path, sites: usize, len: usize, rounds: usize) {
+    let value = |index: usize, round: usize| (index % 4099) as f32 / 64.0 + round as f32;
+    let first: Vec<f32> = (0..len).map(|index| value(index, 0)).collect();
+    let view = TensorView::new(safetensors::Dtype::F32, vec![len], bytemuck::cast_slice(&first)).unwrap();
+    safetensors::serialize_to_file([("w", view)], None, &folder.join("first.safetensors")).unwrap();
+    drop(first);
+    let job =
+        format!("model = {{ kind = 'external', initial = 'first.safetensors' }}\ntraining.rounds = {rounds}");
+    fs::write(folder.join("job.toml"), job).unwrap();
+
+    let names: Vec<String> = (0..sites).map(|site| format!("site-{site}")).collect();
+    let (began, (mut coordinator, invitations)) =
+        (Instant::now(), serve(folder, Path::new("job.toml"), &names));
+    let (mut peak, mut by_round) = (0.0, vec![0f64; rounds + 1]);
+    std::thread::scope(|scope| {
+        for (name, invitation) in names.iter().zip(invitations) {
+            let (home, out) = (folder.join(name), folder.join(name).join("out"));
+            scope.spawn(move || {
+                Site::with_trainer(home, AddOne).invitation(invitation).out(out).join().unwrap()
+            });
+        }
+        while let Some((now, highest)) =
+            memory_mib(&coordinator, "VmRSS:").zip(memory_mib(&coordinator, "VmHWM:"))
+        {
+            let slot = &mut by_round[round_seconds(folder).len()];
+            (*slot, peak) = (slot.max(now), highest);
+            std::thread::sleep(Duration::from_millis(20));
+        }
+    });
+    assert!(coordinator.wait().unwrap().success());
+    let bytes = fs::read(folder.join("site-0/out/model.safetensors")).unwrap();
+    let tensor = safetensors::SafeTensors::deserialize(&bytes).unwrap().tensor("w").unwrap();
+    assert!(
+        tensor.data().chunks(4).enumerate().all(|(index, bytes)| bytes == value(index, rounds).to_le_bytes())
+    );
+    println!(
+        "{sites} sites, {len} values: exact; {:.1} s a round, {:.0} s in all; coordinator peak {peak:.0} MiB, by round {:.0?}",
+        median(round_seconds(folder)),
+        began.elapsed().as_secs_f64(),
+        &by_round[..rounds]
+    );
+}

@@ -1,0 +1,77 @@
+//! One deployed site's file, as the job reads it.
+
+use std::borrow::Cow;
+use std::path::Path;
+
+use fedra_core::coordinator::Scores;
+use fedra_core::model::{Blueprint, Model};
+use fedra_core::sum::Totals;
+use fedra_data::Holdout;
+
+use super::recipe::TEST;
+use super::{BuiltinLearner, Dataset, Scorer, Share, Workshop, table_spec};
+use crate::error::{Error, Result};
+use crate::job::Job;
+use crate::model_file::ModelFile;
+
+pub struct LocalData {
+    workshop: Workshop,
+    dataset: Dataset,
+    holdout: Holdout,
+}
+
+impl LocalData {
+    /// The features and the label, if the job reads a table. A job that leaves them open is refused.
+    pub fn columns(job: &Job) -> Result<Option<Vec<String>>, String> {
+        let columns = table_spec(job).map(|spec| {
+            let features = spec.feature_names().ok_or("the job does not name the columns that it uses")?;
+            Ok(features.into_iter().chain([spec.label]).collect())
+        });
+        columns.transpose()
+    }
+
+    /// Reads the file, and splits it as a simulated site of this name would.
+    pub fn read(path: &Path, job: &Job, name: &str) -> Result<LocalData> {
+        let dataset = Dataset::read(path, job)?;
+        let named = table_spec(job).and_then(|spec| spec.feature_names());
+        if dataset.table().map(fedra_data::Table::feature_names) != named {
+            return Err(Error::new(format!("{} has other columns than the job names", path.display())));
+        }
+        Ok(LocalData { workshop: Workshop::new(job.clone()), holdout: dataset.hold_out_all(name), dataset })
+    }
+
+    pub fn train_rows(&self) -> usize {
+        self.holdout.train.len()
+    }
+
+    pub fn warnings(&self, _name: &str) -> Vec<String> {
+        self.dataset.warnings()
+    }
+
+    pub fn learner(&self) -> BuiltinLearner<'_> {
+        BuiltinLearner { workshop: &self.workshop, share: self.share() }
+    }
+
+    pub fn admit(&self, blueprint: &Blueprint) -> Result<()> {
+        self.workshop.built(blueprint).map(drop)
+    }
+
+    pub fn check(&self) -> Result<()> {
+        self.dataset.check()
+    }
+
+    pub fn model_of(&self, file: &ModelFile) -> Result<Model> {
+        super::shape::Built::parse(file.description.as_deref().unwrap_or_default())?.model_of(&file.weights)
+    }
+
+    pub fn read_scores(&self, model: &Model, totals: &Totals) -> Scores {
+        let built = self.workshop.built(model.blueprint());
+        let (metrics, examples) =
+            built.map(|(built, _)| Scorer::new(built).read(totals, TEST)).unwrap_or_default();
+        Scores { metrics, examples, ..Scores::default() }
+    }
+
+    fn share(&self) -> Share<'_> {
+        Share { dataset: &self.dataset, holdout: Cow::Borrowed(&self.holdout), owns_test_set: true }
+    }
+}

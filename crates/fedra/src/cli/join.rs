@@ -1,0 +1,127 @@
+//! `fedra join`.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use fedra_core::message::printable;
+use serde_json::json;
+
+use super::log::LogOptions;
+use super::{interrupt_flag, output};
+use crate::builtin::LocalData;
+use crate::disclosure::Disclosure;
+use crate::error::Result;
+use crate::model_file;
+use crate::site::{Offered, Site, SiteRun};
+
+#[derive(clap::Args)]
+pub struct Options {
+    /// The invitation, needed only the first time
+    #[arg(env = "FEDRA_INVITATION", hide_env_values = true)]
+    invitation: Option<String>,
+    /// This site's home, for its key, policy and records
+    #[arg(long, value_name = "DIR")]
+    home: PathBuf,
+    /// This site's table or IDX folder
+    #[arg(long, value_name = "FILE")]
+    data: PathBuf,
+    /// The folder for the final model; with --stay, for a folder for each run [default: under runs/]
+    #[arg(long, value_name = "RUN", conflicts_with = "dry_run")]
+    out: Option<PathBuf>,
+    /// Accept only the job with this hash
+    #[arg(long, value_name = "HASH")]
+    job: Option<String>,
+    /// Show the job, its hash and what would be sent, and take no part
+    #[arg(long, conflicts_with = "stay")]
+    dry_run: bool,
+    /// Go on to later jobs; needs a policy.toml in the home
+    #[arg(long)]
+    stay: bool,
+    /// The coordinator's address from now on, in place of the invitation's
+    #[arg(long, value_parser = fedra_net::check_url)]
+    url: Option<String>,
+    /// How long to keep trying to reach the coordinator [default: 24h, or with --stay for ever]
+    #[arg(long, value_name = "TIME", value_parser = humantime::parse_duration)]
+    patience: Option<Duration>,
+    #[command(flatten)]
+    log: LogOptions,
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+}
+
+pub fn run(options: Options) -> Result<()> {
+    let Options { invitation, home, data, out, job, dry_run, stay, url, patience, log, json } = options;
+    log.start();
+    let mut site = Site::with_data(home, data).interrupt(interrupt_flag()?);
+    if let Some(invitation) = invitation.filter(|text| !text.is_empty()) {
+        site = site.invitation(invitation);
+    }
+    if let Some(out) = out {
+        site = site.out(out);
+    }
+    (site.url, site.only_job) = (url, job);
+    site.patience = patience.unwrap_or(if stay { Duration::MAX } else { site.patience });
+    site.on_job =
+        Box::new(move |offered| if dry_run { print_job(offered, json) } else { announce(offered, &log) });
+    if dry_run {
+        site.rehearse()?;
+        output::tell(
+            "The job suits this site's data and policy. Pass its hash to --job to accept only this one.",
+        );
+        Ok(())
+    } else if stay {
+        site.stay(|run| print_run(&run, json))
+    } else {
+        print_run(&site.join()?, json)
+    }
+}
+
+fn disclosure(offered: &Offered) -> Disclosure {
+    let columns = LocalData::columns(&offered.job).ok().flatten();
+    Disclosure::of(&offered.job, columns.as_ref().and_then(|columns| Some(columns.split_last()?.1)))
+}
+
+fn print_job(offered: &Offered, json: bool) -> Result<()> {
+    let Offered { text, hash, .. } = offered;
+    if json {
+        return output::print_json(&json!({ "job": text, "hash": hash, "disclosure": disclosure(offered) }));
+    }
+    let lines: Vec<_> = text.lines().map(|line| line.replace(char::is_control, " ")).collect();
+    output::print(format!("{}\n\n{}\n\nJob hash: {hash}", lines.join("\n"), disclosure(offered)))
+}
+
+fn announce(offered: &Offered, log: &LogOptions) -> Result<()> {
+    if log.is_json() {
+        tracing::info!(job = %offered.hash, disclosure = disclosure(offered).to_string(), "offered");
+    } else {
+        output::tell(format!("Job {}\n\n{}\n", offered.hash, disclosure(offered)));
+    }
+    Ok(())
+}
+
+fn print_run(run: &SiteRun, json: bool) -> Result<()> {
+    let model = format!("The model is {}", run.folder.join(model_file::NAME).display());
+    if json {
+        tracing::info!("{model}");
+        return output::print_json(run);
+    }
+    let mut rows = vec![vec![String::new(), "all sites".into(), printable(&run.site)]];
+    rows.push(vec![
+        "held-out examples".into(),
+        run.test_examples.to_string(),
+        run.own_test_examples.to_string(),
+    ]);
+    for name in run.metrics.keys().chain(run.own_metrics.keys()).collect::<std::collections::BTreeSet<_>>() {
+        rows.push(vec![
+            name.clone(),
+            output::metric(&run.metrics, name),
+            output::metric(&run.own_metrics, name),
+        ]);
+    }
+    output::print(format!(
+        "The federation finished after {} rounds.\n{}\n\n{model}",
+        run.rounds,
+        output::table(&rows)
+    ))
+}

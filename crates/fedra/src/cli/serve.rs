@@ -1,0 +1,39 @@
+//! `fedra serve`.
+
+use std::net::SocketAddr;
+use std::path::PathBuf;
+
+use super::log::LogOptions;
+use super::{JobOptions, interrupt_flag, summary};
+use crate::error::Result;
+use crate::serve::Service;
+
+#[derive(clap::Args)]
+pub struct Options {
+    #[command(flatten)]
+    job: JobOptions,
+    /// The federation's home
+    #[arg(long, value_name = "DIR")]
+    home: PathBuf,
+    /// The run's folder [default: this job's unfinished run under runs/, or a new one]
+    #[arg(long, value_name = "RUN")]
+    out: Option<PathBuf>,
+    /// The address and port at which sites connect
+    #[arg(long, value_name = "ADDR", default_value = "0.0.0.0:7443")]
+    listen: String,
+    /// A loopback address and port for /health and /metrics
+    #[arg(long, value_name = "ADDR")]
+    dashboard: Option<SocketAddr>,
+    #[command(flatten)]
+    log: LogOptions,
+    /// Print the summary as JSON
+    #[arg(long)]
+    json: bool,
+}
+
+pub fn run(Options { job, home, out, listen, dashboard, log, json }: Options) -> Result<()> {
+    let job = job.read()?;
+    log.start();
+    let run = Service { job: job.clone(), home, out, listen, dashboard }.run(&*interrupt_flag()?)?;
+    summary::print(&run, &job, json)
+}

@@ -1,0 +1,94 @@
+//! What a coordinator is doing, left in the federation's home for `fedra status`.
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use fedra_core::metrics::Metrics;
+use fedra_privacy::Digest;
+use serde::{Deserialize, Serialize};
+
+const FILE: &str = "status.json";
+const FORMAT: u32 = 1;
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Status {
+    pub run: PathBuf,
+    pub job: Digest,
+    pub rounds_done: u32,
+    pub rounds: u32,
+    pub phase: String,
+    /// The latest evaluation.
+    pub metrics: Metrics,
+    pub sites: BTreeMap<String, SiteState>,
+    /// Each site that declined the job, and why.
+    pub declined: BTreeMap<String, String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum SiteState {
+    /// Connected, with nothing to do.
+    Idle,
+    /// Connected, and the round is waiting for it.
+    Working,
+    /// Not connected.
+    Missing,
+    Declined,
+    /// It has the final model.
+    Finished,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Stored<S> {
+    format: u32,
+    status: S,
+}
+
+impl Status {
+    /// This is a convenience that no run should fail for, and that no crash needs synced.
+    pub fn leave_in(&self, home: &Path) {
+        let (path, text) = (home.join(FILE), serde_json::to_vec(&Stored { format: FORMAT, status: self }));
+        let draft = path.with_added_extension("partial");
+        let _ = fs::write(&draft, text.unwrap_or_default()).and_then(|()| fs::rename(&draft, &path));
+    }
+
+    pub fn left_in(home: &Path) -> Option<Status> {
+        serde_json::from_slice::<Stored<Status>>(&fs::read(home.join(FILE)).ok()?)
+            .ok()
+            .map(|stored| stored.status)
+    }
+
+    /// The status in Prometheus's text format. Sites are counted, not named.
+    pub fn to_prometheus(&self) -> String {
+        let mut text = format!(
+            "# TYPE fedra_rounds_done gauge\nfedra_rounds_done {}\n# TYPE fedra_rounds gauge\nfedra_rounds {}\n\
+             # TYPE fedra_sites gauge\n",
+            self.rounds_done, self.rounds
+        );
+        for state in [
+            SiteState::Idle,
+            SiteState::Working,
+            SiteState::Missing,
+            SiteState::Declined,
+            SiteState::Finished,
+        ] {
+            let count = self.sites.values().filter(|&&other| other == state).count();
+            text += &format!("fedra_sites{{state=\"{state}\"}} {count}\n");
+        }
+        text += "# TYPE fedra_metric gauge\n";
+        for (name, value) in &self.metrics {
+            text += &format!(
+                "fedra_metric{{name=\"{}\"}} {value}\n",
+                name.replace('\\', "\\\\").replace('"', "\\\"")
+            );
+        }
+        text
+    }
+}
+
+impl std::fmt::Display for SiteState {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.serialize(f)
+    }
+}

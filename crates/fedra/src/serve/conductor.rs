@@ -1,0 +1,212 @@
+//! Drives the coordinator on the real clock, with the server carrying its messages.
+
+use std::path::Path;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::mpsc::Receiver;
+use std::time::{Duration, Instant};
+
+use fedra_core::coordinator::{Action, Checkpoint, Commit, Coordinator, Failure, Presence};
+use fedra_net::server::{Board, Server, SiteEvent};
+
+use super::attendance::Attendance;
+use super::host::FederationHost;
+use super::recorder::Recorder;
+use crate::error::{Error, Result};
+use crate::job::Job;
+use crate::model_file;
+use crate::run::{self, Run};
+
+/// How often revocations, silences and Ctrl-C are noticed, and the status is written.
+const TICK: Duration = Duration::from_millis(200);
+/// How long a finished run waits for a site that is not connected. It exceeds a site's longest backoff.
+const PARTING_GRACE: Duration = Duration::from_secs(30);
+/// How long a failed run stays up, so that the sites hear why.
+const FAILURE_GRACE: Duration = Duration::from_secs(2);
+
+pub struct Conductor<'a> {
+    pub job: &'a Job,
+    pub home: &'a Path,
+    pub coordinator: Coordinator,
+    pub attendance: Attendance,
+    pub recorder: Recorder,
+    pub server: Server,
+    pub host: Arc<FederationHost>,
+    pub events: Receiver<(Arc<str>, SiteEvent)>,
+    pub interrupt: &'a AtomicBool,
+}
+
+/// Where the round under way began.
+struct Mark {
+    time: Instant,
+    traffic: (u64, u64),
+}
+
+impl Conductor<'_> {
+    pub fn run(mut self) -> Result<Run> {
+        let (origin, mut next_tick) = (Instant::now(), Instant::now());
+        let mut mark = Mark { time: origin, traffic: (0, 0) };
+        loop {
+            if self.coordinator.is_starting() {
+                mark.time = Instant::now();
+            }
+            while let Some(action) = self.coordinator.poll(origin.elapsed()) {
+                match action {
+                    Action::Ask => self.server.publish(self.board()),
+                    Action::Warn(warning) => {
+                        tracing::warn!("{warning}");
+                        self.recorder.folder.note_warning(&warning);
+                    }
+                    Action::Commit(commit) => self.commit(*commit, &mut mark)?,
+                    Action::Finish(last) => return self.finish(*last),
+                    Action::Fail(failure) => return Err(self.fail(failure)),
+                }
+            }
+            let deadline = self.coordinator.deadline().map_or(next_tick, |deadline| origin + deadline);
+            self.listen(deadline.min(next_tick));
+            if Instant::now() >= next_tick {
+                self.tick(&self.phase())?;
+                next_tick = Instant::now() + TICK;
+            }
+        }
+    }
+
+    /// Waits for news of a site, then takes in all there is.
+    fn listen(&mut self, until: Instant) {
+        let first = self.events.recv_timeout(until.saturating_duration_since(Instant::now())).ok();
+        for (site, event) in first.into_iter().chain(self.events.try_iter()) {
+            self.attendance.note(&mut self.coordinator, &site, event);
+        }
+    }
+
+    fn tick(&mut self, phase: &str) -> Result<()> {
+        if self.interrupt.load(Ordering::Relaxed) {
+            let error =
+                Error::interrupted(format!("stopped after round {}", self.recorder.folder.rounds().len()));
+            return Err(error.help("the same command resumes the run, and the sites wait for it"));
+        }
+        if let Some(members) = self.host.refresh()? {
+            self.attendance.update_members(&mut self.coordinator, &members);
+        }
+        self.attendance.notice_silences(&mut self.coordinator);
+        self.report(phase);
+        Ok(())
+    }
+
+    fn report(&self, phase: &str) {
+        let before = self.host.status.lock().clone();
+        let (mut status, rounds) = (before.clone(), self.recorder.folder.rounds());
+        (status.rounds_done, status.phase) = (rounds.len() as u32, phase.to_owned());
+        status.metrics = rounds.iter().rev().find_map(|round| round.metrics.clone()).unwrap_or_default();
+        self.attendance.describe(&self.coordinator, &mut status);
+        if status != before {
+            if self.coordinator.is_starting() && status.phase != before.phase {
+                tracing::info!("{phase}");
+            }
+            status.leave_in(self.home);
+            *self.host.status.lock() = status;
+        }
+    }
+
+    fn phase(&self) -> String {
+        let roster = self.coordinator.roster();
+        match self.coordinator.call() {
+            Some(call) => call.task.purpose.to_string(),
+            None if self.coordinator.is_starting() => {
+                let missing = roster.with_presence(Presence::Missing);
+                let names: Vec<_> = missing.iter().take(5).map(|&client| roster.name(client)).collect();
+                let (present, needed) = (roster.present(), self.coordinator.clients_to_start());
+                let more = if missing.len() > names.len() { " and more" } else { "" };
+                format!(
+                    "waiting for sites: {present} of {needed} are here; missing {}{more}",
+                    names.join(", ")
+                )
+            }
+            None => "waiting for enough sites to draw a cohort".into(),
+        }
+    }
+
+    fn board(&self) -> Board {
+        Board {
+            clients: self.attendance.clients.clone(),
+            call: self.coordinator.call().cloned(),
+            model: self.coordinator.model().map(|(version, model)| (version, model.clone())),
+            ..Board::default()
+        }
+    }
+
+    fn commit(&mut self, mut commit: Commit, mark: &mut Mark) -> Result<()> {
+        let (time, traffic) = (Instant::now(), self.server.traffic());
+        if let Some(round) = &mut commit.round {
+            round.seconds = (time - mark.time).as_secs_f64();
+            (round.bytes_up, round.bytes_down) = (traffic.0 - mark.traffic.0, traffic.1 - mark.traffic.1);
+            mark.traffic = traffic;
+        }
+        mark.time = time;
+        let (round, sites) = (commit.round.clone(), Attendance::taking_part(&self.coordinator));
+        let entry = self.recorder.commit(commit, self.coordinator.roster(), &sites);
+        let entry = entry
+            .map_err(|error| error.help("every committed round is kept; the same command resumes the run"))?;
+        entry.into_iter().for_each(|line| self.server.extend_record(line));
+        if let Some(round) = round {
+            let (metric, value) =
+                round.metrics.as_ref().and_then(|metrics| self.job.headline(metrics)).unzip();
+            let rounded = |value: f64| (value * 1e4).round() / 1e4;
+            let (seconds, value) = (rounded(round.seconds), value.map(rounded));
+            tracing::info!(
+                round = round.round,
+                reported = round.reported,
+                seconds,
+                metric,
+                value,
+                "committed"
+            );
+        }
+        Ok(())
+    }
+
+    /// Writes the results, and stays until each site has fetched the model or had its chance to.
+    fn finish(&mut self, last: Checkpoint) -> Result<Run> {
+        self.server.publish(Board::default());
+        let (run, entry) = self.recorder.finish(&last)?;
+        let path = run.folder.join(model_file::NAME);
+        let file = std::fs::read(&path).map_err(Error::cannot("read", &path))?;
+        entry.into_iter().for_each(|line| self.server.extend_record(line));
+        self.server.publish(Board { model_file: Some(file.into()), ..Board::default() });
+
+        let (began, timeout) = (Instant::now(), self.job.plan.patience.round_timeout);
+        loop {
+            let (roster, finished) = (self.coordinator.roster(), &self.attendance.finished);
+            let lacking = Attendance::taking_part(&self.coordinator)
+                .into_iter()
+                .filter(|name| !finished.contains(name));
+            let lacking: Vec<String> = lacking.collect();
+            let is_worth_waiting_for = |name: &String| match roster.presence(self.attendance.clients[name]) {
+                Presence::Present => began.elapsed() < timeout.max(PARTING_GRACE),
+                Presence::Missing => began.elapsed() < timeout.min(PARTING_GRACE),
+                Presence::Absent | Presence::Gone => false,
+            };
+            if !lacking.iter().any(is_worth_waiting_for) {
+                for site in lacking {
+                    tracing::warn!(site, "lacks the final model; the same command offers it again");
+                }
+                break;
+            }
+            let finished_before = finished.len();
+            self.listen(Instant::now() + TICK);
+            if self.attendance.finished.len() > finished_before {
+                self.recorder.folder.store().put("finished", &self.attendance.finished)?;
+            }
+            self.tick("handing out the final model")?;
+        }
+        self.report("finished");
+        Ok(run)
+    }
+
+    fn fail(&mut self, failure: Failure) -> Error {
+        self.server.publish(Board { failure: Some(failure.to_string()), ..Board::default() });
+        self.report(&format!("failed: {failure}"));
+        std::thread::sleep(FAILURE_GRACE);
+        run::explain(failure, self.job)
+    }
+}

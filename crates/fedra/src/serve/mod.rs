@@ -1,0 +1,146 @@
+//! Coordinating a job for real sites: opening the federation, the run and the port.
+
+mod attendance;
+mod conductor;
+mod host;
+mod recorder;
+
+use std::net::{SocketAddr, TcpListener};
+use std::path::PathBuf;
+use std::sync::atomic::AtomicBool;
+use std::sync::{Arc, mpsc};
+use std::time::Duration;
+
+use fedra_core::coordinator::{Coordinator, Presence, Recipe, Roster};
+use fedra_net::server::{Server, Setup};
+use fedra_privacy::Digest;
+
+use attendance::Attendance;
+use conductor::Conductor;
+use host::FederationHost;
+use recorder::Recorder;
+
+use crate::builtin::{BuiltinRecipe, Workshop};
+use crate::error::{Error, Result};
+use crate::external::ExternalRecipe;
+use crate::federation::status::Status;
+use crate::federation::{self, Federation, Standing};
+use crate::job::Job;
+use crate::run::{Run, RunFolder};
+use crate::simulate::check_population;
+
+/// The longest that a poll is held, and so the longest interval between a site's heartbeats.
+const MAX_HOLD: Duration = Duration::from_secs(10);
+const MIN_HOLD: Duration = Duration::from_millis(500);
+
+/// A job to serve, and where.
+pub struct Service {
+    pub job: Job,
+    pub home: PathBuf,
+    pub out: Option<PathBuf>,
+    pub listen: String,
+    pub dashboard: Option<SocketAddr>,
+}
+
+impl Service {
+    /// Coordinates the job from wherever it stands, until the sites have the final model.
+    pub fn run(self, interrupt: &AtomicBool) -> Result<Run> {
+        let job = &self.job;
+        let recipe: Box<dyn Recipe> = match job.is_external() {
+            true => Box::new(ExternalRecipe::new(job, None)?),
+            false => Box::new(BuiltinRecipe::new(Arc::new(Workshop::new(job.clone())), None)?),
+        };
+        let federation = Federation::open(&self.home)?;
+        let _lock = federation::lock(&self.home)?;
+        let (authority, (sender, events)) = (federation.authority.clone(), mpsc::channel());
+        let host = Arc::new(FederationHost::new(federation, sender));
+        let members = host.refresh()?.unwrap_or_default().into_iter();
+        let invited =
+            members.filter(|member| matches!(member.standing, Standing::Invited | Standing::Enrolled));
+        let invited: Vec<String> = invited.map(|member| member.name).collect();
+
+        let text = job.for_sites()?;
+        let job_hash = Digest::of([text.as_bytes()]);
+        let identity = format!("{text}federation = \"{}\"\n", authority.key().public());
+        let (listener, dashboard) = self.bind()?;
+        let path = self.out.clone().map_or_else(
+            || RunFolder::unfinished_path(job, &identity).or_else(|_| RunFolder::fresh_path(job)),
+            Ok,
+        )?;
+        let (folder, start) = RunFolder::open(path, &text, &identity, true)?;
+        let roster = match folder.store().get::<Vec<String>>("sites")? {
+            Some(taking_part) => resumed_roster(&invited, &taking_part),
+            None if invited.is_empty() => {
+                return Err(Error::new("the federation has no member or open invitation")
+                    .help("`fedra invite` adds sites"));
+            }
+            None => Roster::named(invited, Presence::Missing),
+        };
+        if start.checkpoint.is_none() {
+            check_population(job, &roster)?;
+        }
+        let (finished, spool) = (folder.store().get("finished")?.unwrap_or_default(), folder.state_path());
+        let run_path = std::path::absolute(&folder.path).unwrap_or_default();
+        *host.status.lock() =
+            Status { run: run_path, job: job_hash, rounds: job.plan.rounds, ..Status::default() };
+        let (recorder, record) = Recorder::open(folder, authority.clone(), job_hash)?;
+
+        let address = listener.local_addr().map_or(self.listen.clone(), |address| address.to_string());
+        let (run, rounds_done) = (recorder.folder.path.display().to_string(), recorder.folder.rounds().len());
+        let hold = (job.plan.patience.round_timeout / 4).clamp(MIN_HOLD, MAX_HOLD);
+        let setup = Setup {
+            authority,
+            run: recorder.run,
+            job: text,
+            record,
+            sites: roster.members() as u32,
+            hold,
+            spool,
+        };
+        let server = Server::start(listener, dashboard, setup, host.clone());
+        let server = server.map_err(|cause| Error::new(format!("cannot start the server: {cause}")))?;
+        tracing::info!(address, job = %job_hash, run, rounds_done, "serving");
+
+        let coordinator = Coordinator::new(job.plan.clone(), roster, recipe, start);
+        let attendance = Attendance::new(&coordinator, hold, finished);
+        Conductor {
+            job,
+            home: &self.home,
+            coordinator,
+            attendance,
+            recorder,
+            server,
+            host,
+            events,
+            interrupt,
+        }
+        .run()
+    }
+
+    fn bind(&self) -> Result<(TcpListener, Option<TcpListener>)> {
+        let bind = |address: &str| {
+            TcpListener::bind(address).map_err(|cause| {
+                Error::new(format!("cannot listen on {address}: {cause}"))
+                    .help("give an address of this machine and a free port, such as 0.0.0.0:7443")
+            })
+        };
+        if self.dashboard.is_some_and(|address| !address.ip().is_loopback()) {
+            let error = Error::new("the dashboard has no password, so it listens only on a loopback address");
+            return Err(
+                error.help("use 127.0.0.1, and reach it through an SSH tunnel or a proxy of your own")
+            );
+        }
+        let (listener, dashboard) =
+            (bind(&self.listen)?, self.dashboard.map(|address| bind(&address.to_string())).transpose()?);
+        if let Some(Ok(address)) = dashboard.as_ref().map(TcpListener::local_addr) {
+            tracing::info!(url = format!("http://{address}"), "dashboard");
+        }
+        Ok((listener, dashboard))
+    }
+}
+
+/// A restart waits for the sites that the run had, in their old order. Other members may join later.
+fn resumed_roster(invited: &[String], taking_part: &[String]) -> Roster {
+    let invited: std::collections::BTreeSet<_> = invited.iter().collect();
+    Roster::named(taking_part.iter().filter(|name| invited.contains(name)).cloned(), Presence::Missing)
+}

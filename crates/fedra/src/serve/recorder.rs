@@ -1,0 +1,94 @@
+//! Commits a deployed run's rounds together with their signed entries.
+
+use std::fs::File;
+use std::io::Write;
+use std::sync::Arc;
+
+use fedra_core::coordinator::{Checkpoint, Commit, Roster};
+use fedra_core::record::{Chain, Event};
+use fedra_net::Authority;
+use fedra_privacy::Digest;
+
+use crate::error::{Error, Result};
+use crate::run::{self, RunFolder};
+use crate::verify::RECORD;
+use crate::{Run, files, model_file};
+
+pub struct Recorder {
+    pub folder: RunFolder,
+    pub run: Digest,
+    job: Digest,
+    authority: Arc<Authority>,
+    chain: Chain,
+    file: File,
+}
+
+impl Recorder {
+    /// Picks up the folder's record, and returns its lines so far.
+    pub fn open(
+        folder: RunFolder,
+        authority: Arc<Authority>,
+        job: Digest,
+    ) -> Result<(Recorder, Vec<String>)> {
+        let run = folder.store().get("run")?.unwrap_or_else(|| Digest(fedra_privacy::random_bytes()));
+        folder.store().put("run", &run)?;
+        let (lines, path, mut chain) = (folder.store().record()?, folder.path.join(RECORD), Chain::default());
+        for line in &lines {
+            chain.extend(line).map_err(|flaw| {
+                Error::new(format!("an entry in the state of {} {flaw}", folder.path.display()))
+            })?;
+        }
+        files::write(&path, lines.iter().flat_map(|line| [line, "\n"]).collect::<String>())?;
+        let file = File::options().append(true).open(&path).map_err(Error::cannot("write", &path))?;
+        Ok((Recorder { folder, run, job, authority, chain, file }, lines))
+    }
+
+    /// Makes a commit durable, with `sites` as those to wait for after a restart. Returns its entry.
+    pub fn commit(&mut self, commit: Commit, roster: &Roster, sites: &[String]) -> Result<Option<String>> {
+        let Commit { checkpoint, round, participants } = commit;
+        let model = checkpoint.model.digest();
+        let event = match &round {
+            Some(round) => {
+                let participants =
+                    participants.iter().map(|&client| roster.name(client).into_owned()).collect();
+                let log = Digest::of([run::log_line(round).as_bytes()]);
+                Some(Event::Round { round: round.round, participants, model, log })
+            }
+            None if self.chain.entries() == 0 => {
+                Some(Event::start(self.authority.key().public(), self.run, self.job, model))
+            }
+            None => None,
+        };
+        let line = event.map(|event| self.chain.sign(self.authority.key(), event));
+        self.folder.commit(&checkpoint, round, |store| {
+            store.put("sites", &sites)?;
+            line.iter().try_for_each(|line| store.extend_record(line))
+        })?;
+        line.map(|line| self.append(line)).transpose()
+    }
+
+    /// Writes the results, and the entry that vouches for them unless an earlier start has.
+    pub fn finish(&mut self, last: &Checkpoint) -> Result<(Run, Option<String>)> {
+        let run = self.folder.finish(last, None)?;
+        if self.chain.has_ended() {
+            return Ok((run, None));
+        }
+        let path = run.folder.join(model_file::NAME);
+        let event = Event::End {
+            model_file: files::digest(&path)?,
+            model_bytes: path.metadata().map_err(Error::cannot("read", &path))?.len(),
+            summary_file: files::digest(&run.folder.join(run::SUMMARY))?,
+            test_examples: run.summary.test_examples,
+            metrics: run.summary.metrics.clone(),
+        };
+        let line = self.chain.sign(self.authority.key(), event);
+        self.folder.store().extend_record(&line)?;
+        Ok((run, Some(self.append(line)?)))
+    }
+
+    fn append(&mut self, line: String) -> Result<String> {
+        self.chain.extend(&line).expect("it was signed to continue this chain");
+        let written = self.file.write_all(format!("{line}\n").as_bytes());
+        written.map(|()| line).map_err(Error::cannot("write", &self.folder.path.join(RECORD)))
+    }
+}

@@ -1,0 +1,118 @@
+//! A site's home: its key, its certificate, its policy, and what it saw of each run.
+
+use std::fs::{self, File};
+use std::path::{Path, PathBuf};
+
+use fedra_net::messages::Membership;
+use fedra_net::{CERTIFICATE_LIFETIME, Connection, Credentials};
+use fedra_privacy::{Digest, PublicKey, SigningKey};
+use serde::{Deserialize, Serialize};
+
+use crate::error::{Error, Result};
+use crate::{clock, files, keys};
+
+const ENROLMENT: &str = "site.json";
+const KEY: &str = "site.key";
+const FORMAT: u32 = 1;
+
+/// A site's home, which one process has at a time.
+pub struct SiteHome {
+    pub path: PathBuf,
+    pub key: SigningKey,
+    _lock: File,
+}
+
+/// A site's place in its federation.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Enrolled {
+    format: u32,
+    pub name: String,
+    pub url: String,
+    pub authority: PublicKey,
+    pub fingerprint: PublicKey,
+    /// When the certificate was issued, in seconds since 1970.
+    pub certified: i64,
+    /// In DER.
+    #[serde(with = "hex")]
+    certificate: Vec<u8>,
+}
+
+impl SiteHome {
+    pub fn is_at(path: &Path) -> bool {
+        path.join(ENROLMENT).exists()
+    }
+
+    /// Opens the home at `path`, making it and the site's key on first use.
+    pub fn open(path: &Path) -> Result<SiteHome> {
+        if path.join("authority.key").exists() {
+            return Err(Error::new(format!("{} is a federation's home", path.display()))
+                .help("give the site its own --home"));
+        }
+        keys::create_private_folder(path)?;
+        let lock = files::lock(&path.join("lock"))?.ok_or_else(|| {
+            Error::new(format!("another `fedra join` is using {}", path.display()))
+                .help("each site needs its own --home")
+        })?;
+        let key = if SiteHome::is_at(path) {
+            keys::read(&path.join(KEY))
+        } else {
+            keys::read_or_create(&path.join(KEY))
+        };
+        Ok(SiteHome { path: path.to_owned(), key: key?, _lock: lock })
+    }
+
+    pub fn save(&self, enrolled: &Enrolled) -> Result<()> {
+        files::write(&self.path.join(ENROLMENT), serde_json::to_string_pretty(enrolled).expect("plain data"))
+    }
+
+    /// Where the site keeps what it saw of a run, and what it sent.
+    pub fn journal_path(home: &Path, run: Digest) -> PathBuf {
+        home.join("runs").join(format!("{run:.32}"))
+    }
+}
+
+impl Enrolled {
+    pub fn new(
+        membership: Membership,
+        url: String,
+        authority: PublicKey,
+        key: &SigningKey,
+    ) -> Result<Enrolled> {
+        let Membership { name, certificate } = membership;
+        if !crate::job::is_site_name(&name) {
+            return Err(Error::new(format!("the coordinator calls this site {name:.80?}, which is no name")));
+        }
+        Ok(Enrolled {
+            format: FORMAT,
+            name,
+            url,
+            authority,
+            fingerprint: key.public(),
+            certified: clock::now(),
+            certificate,
+        })
+    }
+
+    /// The enrolment in `home`, if there is one.
+    pub fn read(home: &Path) -> Result<Option<Enrolled>> {
+        if !SiteHome::is_at(home) {
+            return Ok(None);
+        }
+        let path = home.join(ENROLMENT);
+        let bytes = fs::read(&path).map_err(Error::cannot("read", &path))?;
+        let enrolled: Enrolled = serde_json::from_slice(&bytes).map_err(Error::cannot("read", &path))?;
+        if enrolled.format > FORMAT {
+            return Err(Error::new(format!("{} has format {}", path.display(), enrolled.format))
+                .help("upgrade Fedra"));
+        }
+        Ok(Some(enrolled))
+    }
+
+    pub fn is_due_for_renewal(&self) -> bool {
+        clock::now().abs_diff(self.certified) > CERTIFICATE_LIFETIME.as_secs() / 2
+    }
+
+    pub fn connect(&self, key: &SigningKey) -> Result<Connection, fedra_net::Trouble> {
+        Connection::new(&self.url, self.authority, Some(Credentials { key, certificate: &self.certificate }))
+    }
+}

@@ -1,0 +1,111 @@
+//! What a site keeps of one run: the record as it saw it, and a log of all that it sent.
+
+use std::fs::{self, File};
+use std::io::Write;
+use std::path::{Path, PathBuf};
+
+use fedra_core::message::{Answer, Reply, Task};
+use fedra_core::record::{Chain, Event};
+use fedra_core::update::Values;
+use fedra_core::wire::Framed;
+use fedra_privacy::{Digest, PublicKey};
+use serde_json::json;
+
+use super::SENT;
+use crate::error::{Error, Result};
+use crate::verify::RECORD;
+use crate::{clock, files};
+
+/// Lanes up to this long are logged value by value.
+const MAX_LOGGED_VALUES: usize = 256;
+
+/// What the record's first entry must say.
+#[derive(Clone, Copy, PartialEq)]
+pub struct Subject {
+    pub authority: PublicKey,
+    pub run: Digest,
+    pub job: Digest,
+}
+
+pub struct Journal {
+    pub folder: PathBuf,
+    pub chain: Chain,
+    /// The latest entry.
+    pub last: Option<Event>,
+    subject: Subject,
+    record: File,
+    sent: File,
+}
+
+impl Journal {
+    pub fn open(folder: PathBuf, subject: Subject, job: &str) -> Result<Journal> {
+        fs::create_dir_all(&folder).map_err(Error::cannot("create", &folder))?;
+        let ((record, lines), (sent, _)) = (open_log(&folder.join(RECORD))?, open_log(&folder.join(SENT))?);
+        let mut journal = Journal { folder, chain: Chain::default(), last: None, subject, record, sent };
+        lines.lines().try_for_each(|line| journal.check(line))?;
+        files::write(&journal.folder.join("job.toml"), job)?;
+        Ok(journal)
+    }
+
+    /// Checks and keeps the next line of the record.
+    pub fn witness(&mut self, line: &str) -> Result<()> {
+        self.check(line)?;
+        let written = self.record.write_all(format!("{line}\n").as_bytes());
+        written.map_err(Error::cannot("write", &self.folder.join(RECORD)))
+    }
+
+    fn check(&mut self, line: &str) -> Result<()> {
+        let (rounds, path) = (self.chain.rounds(), self.folder.join(RECORD));
+        let distrust = |problem: &dyn std::fmt::Display| {
+            Error::new(format!(
+                "the coordinator's record cannot be trusted: the entry after round {rounds} {problem}"
+            ))
+            .help(format!("keep {} as evidence, and ask the federation's operator", path.display()))
+        };
+        let event = self.chain.extend(line).map_err(|flaw| distrust(&flaw))?;
+        if matches!(event, Event::Start { authority, run, job, .. } if Subject { authority, run, job } != self.subject)
+        {
+            return Err(distrust(&"is about another run or job than the one offered"));
+        }
+        self.last = Some(event);
+        Ok(())
+    }
+
+    /// Logs a reply, before it is sent.
+    pub fn log(&mut self, task: &Task, reply: &Reply) -> Result<()> {
+        let mut entry = json!({
+            "time": clock::text(clock::now()),
+            "purpose": task.purpose.to_string(),
+            "round": task.round,
+            "bytes": reply.wire_len(),
+        });
+        match &reply.answer {
+            Answer::Declined(why) => entry["declined"] = json!(why.reason),
+            Answer::Update(update) => {
+                entry["examples"] = json!(update.examples);
+                for lane in &update.lanes {
+                    entry["lanes"][&lane.name] = match &lane.values {
+                        Values::Names(names) => json!(names),
+                        Values::Counts(counts) if counts.len() <= MAX_LOGGED_VALUES => json!(counts),
+                        Values::Reals(figures) if figures.len() <= MAX_LOGGED_VALUES => json!(figures),
+                        other => json!(other.shape().to_string()),
+                    };
+                }
+            }
+        }
+        let written = self.sent.write_all(format!("{entry}\n").as_bytes());
+        written.map_err(Error::cannot("write", &self.folder.join(SENT)))
+    }
+}
+
+/// Opens a log to append to, and returns its lines. A crash may have left half of one, which is cut off.
+fn open_log(path: &Path) -> Result<(File, String)> {
+    let open = || {
+        File::options().append(true).create(true).open(path)?;
+        let mut bytes = fs::read(path)?;
+        bytes.truncate(bytes.iter().rposition(|&byte| byte == b'\n').map_or(0, |end| end + 1));
+        File::options().write(true).open(path)?.set_len(bytes.len() as u64)?;
+        Ok((File::options().append(true).open(path)?, String::from_utf8_lossy(&bytes).into_owned()))
+    };
+    open().map_err(Error::cannot::<std::io::Error>("open", path))
+}

@@ -1,0 +1,192 @@
+//! A site's standing connection: it enrols, renews its certificate, and tries again with backoff.
+
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::{Duration, Instant};
+
+use fedra_net::messages::Enrolment;
+use fedra_net::{Connection, Invitation, Token, Trouble};
+use fedra_privacy::PublicKey;
+use parking_lot::Mutex;
+
+use super::home::{Enrolled, SiteHome};
+use crate::error::{Error, Result};
+
+const FIRST_BACKOFF: Duration = Duration::from_millis(50);
+const MAX_BACKOFF: Duration = Duration::from_secs(8);
+
+pub struct Link {
+    pub home: SiteHome,
+    /// How long the coordinator may stay out of reach.
+    patience: Duration,
+    current: Mutex<(Enrolled, Connection)>,
+    /// Until the coordinator has answered once, a foreign certificate is a mistake and not a passing fault.
+    has_answered: AtomicBool,
+}
+
+impl Link {
+    /// Enrols by the invitation unless the home is enrolled already. `url` replaces the known address.
+    pub fn open(
+        home: SiteHome,
+        invitation: Option<Invitation>,
+        url: Option<String>,
+        patience: Duration,
+        cancel: &AtomicBool,
+    ) -> Result<Link> {
+        let enrolled = match (Enrolled::read(&home.path)?, invitation) {
+            (Some(enrolled), Some(invitation)) if invitation.authority != enrolled.authority => {
+                let error = Error::new(format!("{} is enrolled in another federation", home.path.display()));
+                return Err(error.help("use a separate --home for each federation"));
+            }
+            (Some(mut enrolled), _) => {
+                enrolled.url = url.unwrap_or(enrolled.url);
+                enrolled
+            }
+            (None, Some(Invitation { authority, token, url: invited_url })) => {
+                let (url, mut backoff) = (url.unwrap_or(invited_url), Backoff::new(patience));
+                let enrolled = loop {
+                    match certify(&home, &url, authority, Some(&token), cancel) {
+                        Ok(enrolled) => break enrolled?,
+                        Err(trouble @ Trouble::Unreachable { .. }) => backoff.wait(&url, trouble, cancel),
+                        Err(trouble) => Err(trouble),
+                    }
+                    .map_err(|trouble| explain(&url, trouble))?;
+                };
+                tracing::info!(site = enrolled.name, fingerprint = %enrolled.fingerprint, "enrolled");
+                enrolled
+            }
+            (None, None) => {
+                let error = Error::new(format!("{} is not enrolled in a federation", home.path.display()));
+                return Err(error.help("pass the invitation, as an argument or in FEDRA_INVITATION"));
+            }
+        };
+        home.save(&enrolled)?;
+        let connection = enrolled.connect(&home.key).map_err(|trouble| explain(&enrolled.url, trouble))?;
+        Ok(Link {
+            home,
+            patience,
+            current: Mutex::new((enrolled, connection)),
+            has_answered: AtomicBool::new(false),
+        })
+    }
+
+    pub fn enrolled(&self) -> Enrolled {
+        self.current.lock().0.clone()
+    }
+
+    pub fn connection(&self) -> Connection {
+        self.current.lock().1.clone()
+    }
+
+    /// Makes a request until it is answered, called off, or the patience runs out.
+    pub fn request<T>(
+        &self,
+        cancel: &AtomicBool,
+        mut request: impl FnMut(&Connection) -> Result<T, Trouble>,
+    ) -> Result<T, Trouble> {
+        let mut backoff = Backoff::new(self.patience);
+        let mut must_renew = self.current.lock().0.is_due_for_renewal();
+        loop {
+            let renewed = if must_renew { self.renew(cancel) } else { Ok(()) };
+            must_renew &= renewed.is_err();
+            match renewed.and_then(|()| request(&self.connection())) {
+                Ok(answer) => {
+                    self.has_answered.store(true, Ordering::Relaxed);
+                    backoff.recover();
+                    return Ok(answer);
+                }
+                Err(Trouble::Impostor) if !self.has_answered.load(Ordering::Relaxed) => {
+                    return Err(Trouble::Impostor);
+                }
+                Err(trouble @ (Trouble::Refused(..) | Trouble::Cancelled)) => return Err(trouble),
+                Err(trouble) => {
+                    must_renew |= trouble == Trouble::BadCertificate;
+                    backoff.wait(&self.enrolled().url, trouble, cancel)?;
+                }
+            }
+        }
+    }
+
+    pub fn explain(&self, trouble: Trouble) -> Error {
+        explain(&self.enrolled().url, trouble)
+    }
+
+    /// The key alone proves who the site is, so even a certificate that has expired can be replaced.
+    fn renew(&self, cancel: &AtomicBool) -> Result<(), Trouble> {
+        let Enrolled { url, authority, .. } = self.enrolled();
+        let renewed = certify(&self.home, &url, authority, None, cancel)?;
+        let renewed = renewed.map_err(|error| Trouble::Refused(0, error.to_string()))?;
+        let mut current = self.current.lock();
+        if let Err(error) = self.home.save(&renewed) {
+            tracing::warn!("{error}");
+        }
+        tracing::info!("renewed the certificate");
+        *current = (renewed.clone(), renewed.connect(&self.home.key)?);
+        Ok(())
+    }
+}
+
+fn certify(
+    home: &SiteHome,
+    url: &str,
+    authority: PublicKey,
+    token: Option<&Token>,
+    cancel: &AtomicBool,
+) -> Result<Result<Enrolled>, Trouble> {
+    let membership = Connection::new(url, authority, None)?
+        .enrol(&Enrolment::new(&home.key, &authority, token), cancel)?;
+    Ok(Enrolled::new(membership, url.to_owned(), authority, &home.key))
+}
+
+fn explain(url: &str, trouble: Trouble) -> Error {
+    match trouble {
+        Trouble::Cancelled => Error::interrupted("stopped").help("the same command takes part again"),
+        Trouble::Refused(_, reason) => Error::new(format!("{url} refused: {reason}")),
+        trouble => Error::new(format!("cannot reach {url}: {trouble}")),
+    }
+}
+
+/// Waits longer after each failure, with jitter so that sites do not all return at once.
+struct Backoff {
+    began: Instant,
+    patience: Duration,
+    delay: Duration,
+    last_logged: Option<Trouble>,
+}
+
+impl Backoff {
+    fn new(patience: Duration) -> Backoff {
+        Backoff { began: Instant::now(), patience, delay: FIRST_BACKOFF, last_logged: None }
+    }
+
+    fn wait(&mut self, url: &str, trouble: Trouble, cancel: &AtomicBool) -> Result<(), Trouble> {
+        if self.began.elapsed() >= self.patience {
+            return Err(trouble);
+        }
+        if self.last_logged.as_ref() != Some(&trouble) {
+            tracing::warn!(url, "{trouble}; trying again");
+            self.last_logged = Some(trouble);
+        }
+        let [jitter] = fedra_privacy::random_bytes();
+        let delay = self.delay.mul_f64(0.5 + f64::from(jitter) / 512.0);
+        self.delay = MAX_BACKOFF.min(self.delay.mul_f64(1.5));
+        pause(delay, cancel)
+    }
+
+    fn recover(&self) {
+        if self.last_logged.is_some() {
+            tracing::info!("connected again");
+        }
+    }
+}
+
+/// Sleeps, unless it is called off.
+pub fn pause(time: Duration, cancel: &AtomicBool) -> Result<(), Trouble> {
+    let until = Instant::now() + time;
+    while Instant::now() < until {
+        if cancel.load(Ordering::Relaxed) {
+            return Err(Trouble::Cancelled);
+        }
+        std::thread::sleep(FIRST_BACKOFF.min(until - Instant::now()));
+    }
+    Ok(())
+}

@@ -1,0 +1,262 @@
+//! Taking part in a federation as a site.
+
+mod home;
+mod journal;
+mod link;
+mod outcome;
+pub(crate) mod policy;
+mod session;
+mod work;
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::time::Duration;
+
+use fedra_core::client::Client;
+use fedra_net::Invitation;
+use fedra_net::messages::Farewell;
+use fedra_privacy::Digest;
+
+pub(crate) use home::{Enrolled, SiteHome};
+use journal::{Journal, Subject};
+use link::Link;
+pub use outcome::SiteRun;
+use policy::Policy;
+use session::{Session, Stop};
+use work::{Contribution, Obstacle, SiteLearner};
+
+use crate::error::{Error, Result};
+use crate::external::Trainer;
+use crate::files;
+use crate::job::Job;
+
+/// The log of what a site sent. A run folder that has one is a site's.
+pub(crate) const SENT: &str = "sent.jsonl";
+const DEFAULT_PATIENCE: Duration = Duration::from_secs(24 * 3600);
+/// How often a site that stays asks whether there is a new job.
+const NEW_JOB_INTERVAL: Duration = Duration::from_secs(2);
+/// A shorter start of a job's hash could be matched by a job made for the purpose.
+const MIN_HASH_DIGITS: usize = 32;
+
+/// One site of a federation, as `fedra join` runs it.
+///
+/// It logs through [`tracing`], and obeys the `policy.toml` in its home.
+#[must_use]
+pub struct Site<'a> {
+    home: PathBuf,
+    contribution: Contribution<'a>,
+    invitation: Option<String>,
+    out: Option<PathBuf>,
+    interrupt: Arc<AtomicBool>,
+    pub(crate) url: Option<String>,
+    pub(crate) only_job: Option<String>,
+    pub(crate) patience: Duration,
+    pub(crate) on_job: OnJob<'a>,
+}
+
+/// Shows the user a job before the site decides on it.
+type OnJob<'a> = Box<dyn FnMut(&Offered) -> Result<()> + 'a>;
+
+/// The job that a coordinator is serving.
+pub(crate) struct Offered {
+    pub job: Job,
+    pub text: String,
+    pub hash: Digest,
+    run: Digest,
+    sites: usize,
+}
+
+impl<'a> Site<'a> {
+    /// A site that trains built-in models on the table or IDX folder at `data`.
+    #[cfg(feature = "tables")]
+    pub fn with_data(home: impl Into<PathBuf>, data: impl Into<PathBuf>) -> Site<'a> {
+        Site::new(home.into(), Contribution::Data(data.into()))
+    }
+
+    /// A site that trains external models with `trainer`.
+    pub fn with_trainer(home: impl Into<PathBuf>, trainer: impl Trainer + 'a) -> Site<'a> {
+        Site::new(home.into(), Contribution::Trainer(Box::new(trainer)))
+    }
+
+    fn new(home: PathBuf, contribution: Contribution<'a>) -> Site<'a> {
+        let (invitation, out, interrupt, url, only_job) = Default::default();
+        let (patience, on_job) = (DEFAULT_PATIENCE, Box::new(|_: &Offered| Ok(())));
+        Site { home, contribution, invitation, out, interrupt, url, only_job, patience, on_job }
+    }
+
+    /// The invitation to enrol by. A home that is enrolled needs none.
+    pub fn invitation(self, invitation: impl Into<String>) -> Self {
+        Site { invitation: Some(invitation.into()), ..self }
+    }
+
+    /// The folder for the final model; by default a new one under `runs/`.
+    pub fn out(self, folder: impl Into<PathBuf>) -> Self {
+        Site { out: Some(folder.into()), ..self }
+    }
+
+    /// Setting this flag makes the site leave, with an [interruption](Error::is_interruption).
+    pub fn interrupt(self, flag: Arc<AtomicBool>) -> Self {
+        Site { interrupt: flag, ..self }
+    }
+
+    /// Takes part in the job that is being served, and returns once the final model is here.
+    pub fn join(mut self) -> Result<SiteRun> {
+        let link = self.connect()?;
+        loop {
+            let offered = self.offer(&link, None)?;
+            match self.take_part(&link, &offered, self.out.clone()) {
+                Err(Stop::Superseded) => tracing::warn!("the coordinator has moved on to another run"),
+                outcome => return outcome.map_err(explain),
+            }
+        }
+    }
+
+    /// Shows the job and checks it against the policy and the data, but sends nothing of the data.
+    pub(crate) fn rehearse(mut self) -> Result<()> {
+        let link = self.connect()?;
+        let (offered, policy) = (self.offer(&link, None)?, Policy::read(&self.home)?.unwrap_or_default());
+        (self.on_job)(&offered)?;
+        let accepted = accept(
+            &mut self.contribution,
+            self.only_job.as_deref(),
+            &offered,
+            &policy,
+            &link.enrolled().name,
+        );
+        accepted.map(drop).map_err(|obstacle| explain(Stop::Declined(obstacle)))
+    }
+
+    /// Takes part in job after job, each in a new folder inside `out`.
+    pub(crate) fn stay(mut self, mut on_run: impl FnMut(SiteRun) -> Result<()>) -> Result<()> {
+        if Policy::read(&self.home)?.is_none() {
+            let error = Error::new("--stay takes jobs that nobody here has seen, so it needs a policy");
+            return Err(error.help(format!("write {}", self.home.join(policy::FILE).display())));
+        }
+        let (link, mut last_run) = (self.connect()?, None);
+        loop {
+            let offered = self.offer(&link, last_run)?;
+            let out = self.out.as_ref().map(|out| out.join(format!("{:.16}", offered.run)));
+            last_run = Some(offered.run);
+            match self.take_part(&link, &offered, out) {
+                Ok(run) => on_run(run)?,
+                Err(Stop::Error(error)) => return Err(error),
+                Err(stop) => {
+                    // The operator may resume a run that failed.
+                    last_run.take_if(|_| matches!(stop, Stop::RunFailed(_)));
+                    tracing::warn!("{}", explain(stop));
+                    link::pause(NEW_JOB_INTERVAL, &self.interrupt)
+                        .map_err(|trouble| link.explain(trouble))?;
+                }
+            }
+        }
+    }
+
+    fn connect(&self) -> Result<Link> {
+        let invitation = self.invitation.as_deref().map(|text| {
+            Invitation::from_text(text).ok_or_else(|| {
+                Error::new("the invitation is damaged or incomplete")
+                    .help("copy the whole line, from `fedra1-` to its end")
+            })
+        });
+        let invitation = invitation.transpose()?;
+        if let Some(hash) = &self.only_job
+            && !((MIN_HASH_DIGITS..=64).contains(&hash.len())
+                && hash.bytes().all(|digit| digit.is_ascii_hexdigit()))
+        {
+            return Err(Error::new(format!("--job takes at least {MIN_HASH_DIGITS} digits of a job's hash"))
+                .help("--dry-run prints it"));
+        }
+        // Mistakes that need no coordinator are found before an invitation is spent.
+        #[cfg(feature = "tables")]
+        if let Contribution::Data(path) = &self.contribution {
+            path.metadata().map_err(Error::cannot("read", path))?;
+        }
+        Policy::read(&self.home)?;
+        Link::open(SiteHome::open(&self.home)?, invitation, self.url.clone(), self.patience, &self.interrupt)
+    }
+
+    /// The job that is being served, once it is of another run than `except`.
+    fn offer(&self, link: &Link, except: Option<Digest>) -> Result<Offered> {
+        let (cancel, explain) = (&*self.interrupt, |trouble| link.explain(trouble));
+        loop {
+            let offer = link.request(cancel, |connection| connection.offer(cancel)).map_err(explain)?;
+            let run =
+                Digest(offer.run.try_into().map_err(|_| Error::new("the coordinator's offer is malformed"))?);
+            if Some(run) != except {
+                let job = offer.job.parse().map_err(|error: Error| {
+                    Error::new(format!("the coordinator's {error}"))
+                        .help("check that both sides run the same Fedra")
+                })?;
+                let hash = Digest::of([offer.job.as_bytes()]);
+                return Ok(Offered { job, text: offer.job, hash, run, sites: offer.sites as usize });
+            }
+            link::pause(NEW_JOB_INTERVAL, cancel).map_err(explain)?;
+        }
+    }
+
+    fn take_part(&mut self, link: &Link, offered: &Offered, out: Option<PathBuf>) -> Result<SiteRun, Stop> {
+        (self.on_job)(offered)?;
+        let (Offered { job, run, .. }, Enrolled { name, authority, .. }) = (offered, link.enrolled());
+        let policy = Policy::read(&self.home)?.unwrap_or_default();
+        out.iter().try_for_each(|out| outcome::check_vacant(out, *run))?;
+        let accepted = accept(&mut self.contribution, self.only_job.as_deref(), offered, &policy, &name);
+        let outcome = accepted.map_err(Stop::Declined).and_then(|mut learner| {
+            let subject = Subject { authority, run: *run, job: offered.hash };
+            let journal =
+                &mut Journal::open(SiteHome::journal_path(&self.home, *run), subject, &offered.text)?;
+            let (client, learner, interrupt) =
+                (Client::new(&job.plan, name.clone()), &mut learner, &*self.interrupt);
+            let session = Session {
+                link,
+                run: *run,
+                policy: &policy,
+                journal,
+                learner,
+                client,
+                interrupt,
+                model: None,
+            };
+            session.run(|session| {
+                let folder = out.map_or_else(|| files::fresh_run_folder(&format!("site-{:.8}", run)), Ok)?;
+                outcome::collect(session, job, folder)
+            })
+        });
+        let declined = match &outcome {
+            Ok(_) => None,
+            Err(Stop::Declined(Obstacle::Policy(reason))) => Some(reason.clone()),
+            Err(Stop::Declined(Obstacle::Data(_))) => {
+                Some("its data does not fit the job; its own log says why".into())
+            }
+            Err(_) => return outcome,
+        };
+        // The coordinator waits only so long for this word, so failing to send it costs nothing here.
+        let _ = link.connection().leave(*run, &Farewell { declined }, &self.interrupt);
+        outcome
+    }
+}
+
+fn accept<'a>(
+    contribution: &'a mut Contribution,
+    only_job: Option<&str>,
+    Offered { job, hash, sites, .. }: &'a Offered,
+    policy: &'a Policy,
+    name: &str,
+) -> Result<SiteLearner<'a>, Obstacle> {
+    if let Some(wanted) = only_job.filter(|wanted| !hash.to_string().starts_with(&wanted.to_lowercase())) {
+        return Err(Obstacle::Policy(format!("it accepts only the job {wanted}, and this is {hash}")));
+    }
+    policy.check_job(job, *sites).map_err(Obstacle::Policy)?;
+    SiteLearner::new(contribution, job, policy, name)
+}
+
+fn explain(stop: Stop) -> Error {
+    match stop {
+        Stop::Superseded => Error::new("the coordinator has moved on to another run"),
+        Stop::RunFailed(reason) => Error::new(format!("the run has failed: {reason}")),
+        Stop::Declined(Obstacle::Policy(reason)) => {
+            Error::new(format!("this site declined the job: {reason}"))
+        }
+        Stop::Declined(Obstacle::Data(error)) | Stop::Error(error) => error,
+    }
+}

@@ -1,0 +1,110 @@
+//! The folder that a site ends with: the final model, the record, and its own scores.
+
+use std::fs::{self, File};
+use std::io::{self, Read};
+use std::path::{Path, PathBuf};
+
+use fedra_core::client::Turn;
+use fedra_core::metrics::Metrics;
+use fedra_core::record::Event;
+use fedra_privacy::Digest;
+use serde::Serialize;
+
+use super::SENT;
+use super::session::{Session, Stop};
+use crate::error::{Error, Result};
+use crate::job::Job;
+use crate::verify::{RECORD, Verified};
+use crate::{files, model_file};
+
+const FORMAT: u32 = 1;
+const SUMMARY: &str = "summary.json";
+const JOURNAL_FILES: [&str; 3] = [RECORD, SENT, "job.toml"];
+
+/// What a site has when a run is over. It is also the site's `summary.json`.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct SiteRun {
+    /// The folder with the final model.
+    #[serde(skip)]
+    pub folder: PathBuf,
+    format: u32,
+    /// This site's name.
+    pub site: String,
+    /// The rounds that the federation ran.
+    pub rounds: u32,
+    /// The held-out examples of all sites.
+    pub test_examples: u64,
+    /// The final model's metrics on them, as the coordinator's record gives them.
+    pub metrics: Metrics,
+    /// This site's held-out examples.
+    pub own_test_examples: u64,
+    /// The final model's metrics on them.
+    pub own_metrics: Metrics,
+}
+
+/// Fails if writing this run's results to `folder` would overwrite anything else.
+pub fn check_vacant(folder: &Path, run: Digest) -> Result<()> {
+    let is_taken =
+        JOURNAL_FILES.iter().chain(&[SUMMARY, model_file::NAME]).any(|name| folder.join(name).exists());
+    let is_ours =
+        || !folder.join("state").exists() && Verified::read(folder).is_ok_and(|record| record.run == run);
+    if is_taken && !is_ours() {
+        return Err(Error::new(format!("{} holds another run's files", folder.display()))
+            .help("choose another --out"));
+    }
+    Ok(())
+}
+
+/// Fetches the final model into `folder`, and scores it on the site's own rows.
+pub fn collect(session: &mut Session, job: &Job, folder: PathBuf) -> Result<SiteRun, Stop> {
+    let Some(Event::End { model_file, model_bytes, test_examples, metrics, .. }) =
+        session.journal.last.clone()
+    else {
+        unreachable!("a session concludes only once the record has ended");
+    };
+    check_vacant(&folder, session.run)?;
+    fs::create_dir_all(&folder).map_err(Error::cannot("create", &folder))?;
+    for name in JOURNAL_FILES {
+        files::replace(&folder.join(name), |draft| {
+            fs::copy(session.journal.folder.join(name), draft).map(drop)
+        })?;
+    }
+    let (path, interrupt) = (folder.join(model_file::NAME), session.interrupt);
+    let saved = session.link.request(interrupt, |connection| {
+        connection.model_file(session.run, interrupt)?.consume(|download| {
+            files::replace(&path, |draft| {
+                io::copy(&mut download.take(model_bytes), &mut File::create(draft)?)?;
+                match Digest::of_reader(File::open(draft)?)? == model_file {
+                    true => Ok(()),
+                    false => {
+                        Err(io::Error::other("the coordinator sent another model than its record names"))
+                    }
+                }
+            })
+        })
+    });
+    saved.map_err(|trouble| session.stop(trouble))??;
+
+    let (site, rounds) = (session.link.enrolled().name, session.journal.chain.rounds());
+    let turn = Turn { plan: &job.plan, name: &site, round: rounds, cancelled: interrupt };
+    let own = session.learner.score(model_file::read(&path)?, &turn).unwrap_or_else(|error| {
+        tracing::warn!("the final model was not scored here: {error}");
+        Default::default()
+    });
+    let metrics =
+        metrics.into_iter().map(|(name, value)| (fedra_core::message::printable(&name), value)).collect();
+    let (own_test_examples, own_metrics) = (own.examples, own.metrics);
+    let run = SiteRun {
+        folder,
+        format: FORMAT,
+        site,
+        rounds,
+        test_examples,
+        metrics,
+        own_test_examples,
+        own_metrics,
+    };
+    files::write(&run.folder.join(SUMMARY), serde_json::to_string_pretty(&run).expect("plain data") + "\n")?;
+    Ok(run)
+}

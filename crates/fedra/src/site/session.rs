@@ -1,0 +1,221 @@
+//! A site's part in one run. One thread polls, which is the heartbeat, while the caller's works.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::mpsc::{self, SyncSender};
+use std::time::Duration;
+
+use fedra_core::client::{Client, Means};
+use fedra_core::message::{Answer, Cause, Instruction, Purpose, Ticket, printable};
+use fedra_core::model::Model;
+use fedra_core::record::Event;
+use fedra_net::Trouble;
+use fedra_net::messages::News;
+use fedra_privacy::Digest;
+use parking_lot::Mutex;
+
+use super::journal::Journal;
+use super::link::{Link, pause};
+use super::policy::Policy;
+use super::work::{Obstacle, SiteLearner};
+use crate::error::{Error, Result};
+
+const HTTP_CONFLICT: u16 = 409;
+const HTTP_GONE: u16 = 410;
+const HTTP_UNPROCESSABLE: u16 = 422;
+/// News that may wait while the site works. Beyond it, polling pauses.
+const NEWS_BACKLOG: usize = 64;
+
+/// Why a session stops short of the run's end.
+pub enum Stop {
+    /// The coordinator is serving another run.
+    Superseded,
+    /// The run failed, for a reason that the coordinator gave.
+    RunFailed(String),
+    Declined(Obstacle),
+    Error(Error),
+}
+
+impl From<Error> for Stop {
+    fn from(error: Error) -> Stop {
+        Stop::Error(error)
+    }
+}
+
+/// News, with the flag that is set once later news makes work on it vain.
+type Bulletin = Result<(News, Arc<AtomicBool>), Trouble>;
+
+pub struct Session<'a, 'b> {
+    pub link: &'a Link,
+    pub run: Digest,
+    pub policy: &'a Policy,
+    pub journal: &'a mut Journal,
+    pub learner: &'a mut SiteLearner<'b>,
+    pub client: Client<'a>,
+    pub interrupt: &'a AtomicBool,
+    /// The model last fetched, with its version and digest.
+    pub model: Option<(u64, Digest, Model)>,
+}
+
+impl Session<'_, '_> {
+    /// Works until the record says that the run has ended, then calls `conclude` while still present.
+    pub fn run<T>(mut self, conclude: impl FnOnce(&mut Self) -> Result<T, Stop>) -> Result<T, Stop> {
+        let (link, run, entries, interrupt) =
+            (self.link, self.run, self.journal.chain.entries(), self.interrupt);
+        let (over, current) = (&AtomicBool::new(false), &Mutex::new(Arc::new(AtomicBool::new(false))));
+        std::thread::scope(|scope| {
+            let (sender, bulletins) = mpsc::sync_channel(NEWS_BACKLOG);
+            // Dropped also when a trainer panics, so that the other threads end and the panic gets out.
+            let _over = SetOnDrop(over);
+            scope.spawn(move || poll(link, run, entries, &sender, current, over));
+            scope.spawn(|| {
+                while pause(Duration::from_millis(1), over).is_ok()
+                    && pause(Duration::from_millis(50), interrupt).is_ok()
+                {}
+                over.store(true, Ordering::Relaxed);
+                current.lock().store(true, Ordering::Relaxed);
+            });
+            while !self.journal.chain.has_ended() {
+                let (news, outdated) = bulletins
+                    .recv()
+                    .unwrap_or(Err(Trouble::Cancelled))
+                    .map_err(|trouble| self.stop(trouble))?;
+                self.take(news, &outdated)?;
+            }
+            self.model = None;
+            conclude(&mut self)
+        })
+    }
+
+    pub fn stop(&self, trouble: Trouble) -> Stop {
+        match trouble {
+            Trouble::Refused(HTTP_GONE, _) => Stop::Superseded,
+            trouble => self.link.explain(trouble).into(),
+        }
+    }
+
+    fn take(&mut self, news: News, outdated: &AtomicBool) -> Result<(), Stop> {
+        news.record.iter().try_for_each(|line| self.journal.witness(line))?;
+        if let Some(failure) = news.failure {
+            return Err(Stop::RunFailed(printable(&failure)));
+        }
+        let Some(instruction) = news.instruction else { return Ok(()) };
+        let instruction =
+            Instruction::from_bytes(&instruction).map_err(|cause| unusable("instruction", cause))?;
+        let cohort_size = instruction.task.cohort_size as usize;
+        self.policy.check_cohort(cohort_size).map_err(|reason| Stop::Declined(Obstacle::Policy(reason)))?;
+        match self.answer(&instruction, outdated)? {
+            Ok(()) | Err(Trouble::Cancelled | Trouble::Refused(HTTP_CONFLICT, _)) => Ok(()),
+            Err(Trouble::Refused(HTTP_UNPROCESSABLE, reason)) => {
+                tracing::warn!(
+                    round = instruction.task.round,
+                    reason,
+                    "the coordinator did not use this site's answer"
+                );
+                Ok(())
+            }
+            Err(trouble) => Err(self.stop(trouble)),
+        }
+    }
+
+    fn answer(
+        &mut self,
+        instruction: &Instruction,
+        outdated: &AtomicBool,
+    ) -> Result<Result<(), Trouble>, Stop> {
+        let task = &instruction.task;
+        if task.purpose != Purpose::Survey {
+            if let Err(trouble) = self.fetch(task.model_version, outdated)? {
+                return Ok(Err(trouble));
+            }
+            self.check_against_record(task.purpose, task.round)?;
+        }
+        let means = Means {
+            model: self.model.as_ref().map(|(.., model)| model),
+            learner: self.learner,
+            cancelled: outdated,
+        };
+        let reply = Arc::new(self.client.respond(instruction, means));
+        self.learner.check().map_err(|error| Stop::Declined(Obstacle::Data(error)))?;
+        if outdated.load(Ordering::Relaxed)
+            || matches!(&reply.answer, Answer::Declined(why) if why.cause == Cause::Cancelled)
+        {
+            return Ok(Err(Trouble::Cancelled));
+        }
+        self.journal.log(task, &reply)?;
+        Ok(self.link.request(outdated, |connection| connection.reply(self.run, &reply, outdated)))
+    }
+
+    fn fetch(&mut self, version: u64, outdated: &AtomicBool) -> Result<Result<(), Trouble>, Stop> {
+        if self.model.take_if(|(held, ..)| *held != version).is_none() && self.model.is_some() {
+            return Ok(Ok(()));
+        }
+        let fetched = self.link.request(outdated, |connection| {
+            let download = connection.model(self.run, version, outdated)?;
+            download.consume(|bytes| Model::read(bytes, |blueprint| self.learner.admit(blueprint)))
+        });
+        let model = match fetched {
+            Ok(model) => model.map_err(|cause| unusable("model", cause))?,
+            Err(trouble) => return Ok(Err(trouble)),
+        };
+        self.model = Some((version, model.digest(), model));
+        Ok(Ok(()))
+    }
+
+    /// A site trains only on the model that the signed record names, so it cannot be singled out unseen.
+    fn check_against_record(&self, purpose: Purpose, round: u32) -> Result<()> {
+        let (Some(Event::Start { model, .. } | Event::Round { model, .. }), Some((_, held, _))) =
+            (&self.journal.last, &self.model)
+        else {
+            return Err(unusable("task", "it comes outside the record's rounds"));
+        };
+        let next_round = self.journal.chain.rounds() + 1;
+        match purpose {
+            Purpose::Train if round != next_round => {
+                Err(unusable("task", format!("round {next_round} is next, not {round}")))
+            }
+            Purpose::Train if model != held => Err(unusable("model", "it is not the one in the record")),
+            _ => Ok(()),
+        }
+    }
+}
+
+fn unusable(what: &str, cause: impl std::fmt::Display) -> Error {
+    Error::new(format!("the coordinator's {what} cannot be used: {cause}"))
+}
+
+fn poll(
+    link: &Link,
+    run: Digest,
+    mut entries: usize,
+    out: &SyncSender<Bulletin>,
+    current: &Mutex<Arc<AtomicBool>>,
+    over: &AtomicBool,
+) {
+    let mut ticket = Ticket::default();
+    loop {
+        let Some(news) =
+            link.request(over, |connection| connection.news(run, ticket, entries, over)).transpose()
+        else {
+            continue;
+        };
+        let outdated = Arc::new(AtomicBool::new(false));
+        std::mem::replace(&mut *current.lock(), outdated.clone()).store(true, Ordering::Relaxed);
+        outdated.fetch_or(over.load(Ordering::Relaxed), Ordering::Relaxed);
+        let goes_on = news.as_ref().is_ok_and(|news| news.failure.is_none());
+        if let Ok(news) = &news {
+            (ticket, entries) = (Ticket(news.ticket), entries + news.record.len());
+        }
+        if out.send(news.map(|news| (news, outdated))).is_err() || !goes_on {
+            return;
+        }
+    }
+}
+
+struct SetOnDrop<'a>(&'a AtomicBool);
+
+impl Drop for SetOnDrop<'_> {
+    fn drop(&mut self) {
+        self.0.store(true, Ordering::Relaxed);
+    }
+}

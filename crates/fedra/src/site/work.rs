@@ -1,0 +1,178 @@
+//! A site's data and trainer, under its policy.
+
+use std::path::PathBuf;
+
+use fedra_core::client::{Learner, Turn};
+use fedra_core::coordinator::Scores;
+use fedra_core::message::{Cause, Rejection};
+use fedra_core::metrics;
+use fedra_core::model::{Blueprint, Flat, Model, Role};
+use fedra_core::sum::Totals;
+use fedra_core::update::Update;
+
+use super::policy::Policy;
+#[cfg(feature = "tables")]
+use crate::builtin::LocalData;
+use crate::error::{Error, Result};
+use crate::external::{self, Trainer, TrainerLearner};
+use crate::job::Job;
+use crate::model_file::ModelFile;
+
+/// What a site brings to any job.
+pub enum Contribution<'a> {
+    /// A table or a folder of images, for built-in models.
+    #[cfg(feature = "tables")]
+    Data(PathBuf),
+    Trainer(Box<dyn Trainer + 'a>),
+}
+
+/// Why a site does not take part in a job.
+pub enum Obstacle {
+    /// A reason that the coordinator may be told.
+    Policy(String),
+    /// An error that may quote the data, and stays here.
+    Data(Error),
+}
+
+enum Worker<'a> {
+    #[cfg(feature = "tables")]
+    Builtin(Box<LocalData>),
+    External(TrainerLearner<'a>),
+}
+
+/// A site's learner for one job. It shows the site its own metrics, and sends what the policy allows.
+pub struct SiteLearner<'a> {
+    worker: Worker<'a>,
+    job: &'a Job,
+    policy: &'a Policy,
+}
+
+impl<'a> SiteLearner<'a> {
+    pub fn new(
+        contribution: &'a mut Contribution,
+        job: &'a Job,
+        policy: &'a Policy,
+        name: &str,
+    ) -> Result<Self, Obstacle> {
+        let worker = match contribution {
+            Contribution::Trainer(trainer) if job.is_external() => {
+                policy.check_columns(None, |_, _| false).map_err(Obstacle::Policy)?;
+                Worker::External(TrainerLearner { job, trainer: Box::new(&mut **trainer) })
+            }
+            #[cfg(feature = "tables")]
+            Contribution::Data(path) if !job.is_external() => {
+                let same = |a: &str, b: &str| fedra_data::column_key(a) == fedra_data::column_key(b);
+                let columns = LocalData::columns(job).map_err(Obstacle::Policy)?;
+                policy.check_columns(columns.as_deref(), same).map_err(Obstacle::Policy)?;
+                let data = LocalData::read(path, job, name).map_err(Obstacle::Data)?;
+                policy.check_rows(data.train_rows()).map_err(Obstacle::Policy)?;
+                data.warnings(name).iter().for_each(|warning| tracing::warn!("{warning}"));
+                Worker::Builtin(Box::new(data))
+            }
+            _ => {
+                let kind = job.settings.model.kind;
+                return Err(Obstacle::Policy(format!("it has no trainer for a model of kind {kind}")));
+            }
+        };
+        Ok(SiteLearner { worker, job, policy })
+    }
+
+    /// Refuses a model that is not the job's, before memory is taken for it.
+    pub fn admit(&self, blueprint: &Blueprint) -> Result<(), String> {
+        match &self.worker {
+            #[cfg(feature = "tables")]
+            Worker::Builtin(data) => data.admit(blueprint).map_err(|error| error.to_string()),
+            Worker::External(_) => Ok(()),
+        }
+    }
+
+    /// Fails if a round has found that the data cannot be used.
+    pub fn check(&self) -> Result<()> {
+        match &self.worker {
+            #[cfg(feature = "tables")]
+            Worker::Builtin(data) => data.check(),
+            Worker::External(_) => Ok(()),
+        }
+    }
+
+    /// How the final model does on this site's held-out rows. Nothing is sent.
+    pub fn score(&mut self, file: ModelFile, turn: &Turn) -> Result<Scores> {
+        let model = match &self.worker {
+            #[cfg(feature = "tables")]
+            Worker::Builtin(data) => data.model_of(&file)?,
+            Worker::External(_) => {
+                Model::from_weights(&file.weights, |_| Role::Parameter).map_err(Error::new)?
+            }
+        };
+        drop(file);
+        let update = self.with_learner(|learner| learner.evaluate(&model, turn)).map_err(Error::new)?;
+        Ok(self.read_scores(&model, update))
+    }
+
+    fn read_scores(&self, model: &Model, update: Update) -> Scores {
+        match &self.worker {
+            #[cfg(feature = "tables")]
+            Worker::Builtin(data) => data.read_scores(model, &Totals::of(update)),
+            Worker::External(_) => external::read_scores(&Totals::of(update)),
+        }
+    }
+
+    fn with_learner<T>(
+        &mut self,
+        work: impl FnOnce(&mut dyn Learner) -> Result<T, Rejection>,
+    ) -> Result<T, Rejection> {
+        let outcome = match &mut self.worker {
+            #[cfg(feature = "tables")]
+            Worker::Builtin(data) => work(&mut data.learner()),
+            Worker::External(learner) => work(learner),
+        };
+        outcome.map_err(|rejection| {
+            if rejection.cause != Cause::Failed {
+                return rejection;
+            }
+            // A trainer's error may quote the data.
+            tracing::error!("{rejection}");
+            Rejection::new(Cause::Failed, "it failed at the site, whose own log says why")
+        })
+    }
+}
+
+impl Learner for SiteLearner<'_> {
+    fn survey(&mut self, brief: &str, turn: &Turn) -> Result<Update, Rejection> {
+        self.with_learner(|learner| learner.survey(brief, turn))
+    }
+
+    fn train(&mut self, model: &Model, turn: &Turn) -> Result<(Flat, Update), Rejection> {
+        let trained = self.with_learner(|learner| learner.train(model, turn));
+        let (delta, update) = trained.map_err(|rejection| match rejection.cause {
+            Cause::Diverged if !self.policy.shares_metrics() => {
+                Rejection::new(Cause::Diverged, "its training diverged")
+            }
+            _ => rejection,
+        })?;
+        let examples = update.examples.max(0) as usize;
+        self.policy.check_rows(examples).map_err(|reason| Rejection::new(Cause::Refused, reason))?;
+        let loss = metrics::means(&Totals::of(update.clone())).get("loss").map(|&loss| rounded(loss));
+        tracing::info!(round = turn.round, examples, loss, "trained");
+        Ok((delta, if self.policy.shares_metrics() { update } else { Update::new(examples) }))
+    }
+
+    fn evaluate(&mut self, model: &Model, turn: &Turn) -> Result<Update, Rejection> {
+        let update = self.with_learner(|learner| learner.evaluate(model, turn))?;
+        let scores = self.read_scores(model, update.clone());
+        if let Some((metric, value)) = self.job.headline(&scores.metrics) {
+            tracing::info!(
+                round = turn.round,
+                examples = scores.examples,
+                metric,
+                value = rounded(value),
+                "scored here"
+            );
+        }
+        Ok(if self.policy.shares_metrics() { update } else { metrics::withhold(update) })
+    }
+}
+
+fn rounded(value: f64) -> f64 {
+    (value * 1e4).round() / 1e4
+}

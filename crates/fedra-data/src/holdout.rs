@@ -68,6 +68,26 @@ pub fn hold_out_by_class(
     holdout.sorted()
 }
 
+/// Places each row by its person's hash alone, so that clients who share a person agree on the side
+/// without talking. A client that would have nothing to train on keeps one person for that.
+pub fn hold_out_by_hash(rows: &[u32], mut hash_of: impl FnMut(u32) -> u64, fractions: Fractions) -> Holdout {
+    let places: Vec<f64> =
+        rows.iter().map(|&row| (hash_of(row) >> 11) as f64 / (1u64 << 53) as f64).collect();
+    let highest = places.iter().copied().fold(0.0, f64::max);
+    let training_from = highest.min(fractions.test + fractions.validation);
+    let mut holdout = Holdout::default();
+    for (&row, place) in rows.iter().zip(places) {
+        if place >= training_from {
+            holdout.train.push(row);
+        } else if place < fractions.test {
+            holdout.test.push(row);
+        } else {
+            holdout.validation.push(row);
+        }
+    }
+    holdout.sorted()
+}
+
 struct EvenPicks {
     share: f64,
     owed: f64,

@@ -75,6 +75,7 @@ impl Table {
             label: typist.column(&label).convert(Some(label_kind))?,
             strata: Vec::new(),
             people: None,
+            subjects: None,
             parts: None,
             partition_by: spec.partition_by.iter().map(categories).collect::<Result<_, _>>()?,
             unlabelled: raw.lines.len() - lines.len(),
@@ -94,9 +95,10 @@ impl Table {
             table.parts = Some(table.read_parts(name, &categories(name)?)?);
         }
         if let Some(name) = &spec.subject {
-            table.people = Some(table.read_people(name, categories(name)?)?);
+            let subjects = categories(name)?;
+            table.people = Some(table.read_people(name, &subjects)?);
+            table.subjects = Some(subjects);
         }
-        table.warn(table.divided_people());
         Ok(table)
     }
 
@@ -141,7 +143,7 @@ impl Table {
         (0..self.rows() as u32).map(part).collect()
     }
 
-    fn read_people(&self, name: &str, subjects: Categories) -> Result<Vec<u32>, DataError> {
+    fn read_people(&self, name: &str, subjects: &Categories) -> Result<Vec<u32>, DataError> {
         for (row, &line) in self.lines.iter().enumerate() {
             let fault = |message: String| DataError::new(message).at_line(line).in_column(name);
             let Some(subject) = subjects.level(row as u32) else {
@@ -160,20 +162,8 @@ impl Table {
                 .with_help("put all of a person's rows on one side, or remove `split` to have that done"));
             }
         }
-        // Numbered by first appearance, so that the identifiers themselves affect nothing.
+        // Numbered by first appearance, so that the identifiers themselves affect no partition.
         Ok(subjects.codes.iter().map(|&code| subjects.levels[code as usize].first_row).collect())
-    }
-
-    /// Each client holds out on its own, so a person on two could be trained on and tested on.
-    fn divided_people(&self) -> Option<String> {
-        // A person's number is their first row.
-        let is_divided = |(row, &first): (usize, &u32)| {
-            self.partition_by.iter().any(|by| by.codes[row] != by.codes[first as usize])
-        };
-        let line = self.lines[self.people.as_ref()?.iter().enumerate().position(is_divided)?];
-        Some(format!(
-            "the subject on line {line} is on several clients, so may be in both training and test rows"
-        ))
     }
 
     fn category_warnings(&self) -> Vec<String> {

@@ -13,7 +13,7 @@ use rand::Rng;
 use crate::cell::Kind;
 use crate::cell::text::natural_order;
 use crate::error::DataError;
-use crate::holdout::{Fractions, Holdout, hold_out_by_class};
+use crate::holdout::{Fractions, Holdout, hold_out_by_class, hold_out_by_hash};
 use crate::labels::BinaryRule;
 use crate::spec::{Declarations, TableSpec, Task};
 use column::{Categories, Column, Level};
@@ -33,6 +33,7 @@ pub struct Table {
     /// What [`strata`](Self::strata) returns.
     pub(crate) strata: Vec<u32>,
     pub(crate) people: Option<Vec<u32>>,
+    pub(crate) subjects: Option<Categories>,
     /// Each row's place in [`Holdout::parts_mut`], where a column dictates it.
     pub(crate) parts: Option<Vec<u8>>,
     pub(crate) partition_by: Vec<Categories>,
@@ -61,32 +62,36 @@ impl Table {
         self.features.iter().map(|column| column.key.clone()).collect()
     }
 
-    /// Splits `rows` as the split column says, or else at random within each class, keeping a
-    /// subject's rows together.
-    pub fn hold_out(&self, rows: &[u32], fractions: Fractions, rng: &mut impl Rng) -> Holdout {
+    /// Splits `rows` as the split column says; or else by subject, as `subject_hash` places each
+    /// normalised identifier; or else at random within each class.
+    pub fn hold_out(
+        &self,
+        rows: &[u32],
+        fractions: Fractions,
+        rng: &mut impl Rng,
+        subject_hash: impl Fn(&str) -> u64,
+    ) -> Holdout {
         let mut holdout = Holdout::default();
         if let Some(parts) = &self.parts {
             rows.iter().for_each(|&row| holdout.parts_mut()[usize::from(parts[row as usize])].push(row));
             return holdout.sorted();
         }
+        if let Some(subjects) = &self.subjects {
+            let mut hashes = BTreeMap::new();
+            let hash_of = |row: u32| {
+                let code = subjects.codes[row as usize];
+                *hashes.entry(code).or_insert_with(|| subject_hash(&subjects.levels[code as usize].key))
+            };
+            return hold_out_by_hash(rows, hash_of, fractions);
+        }
         let class_of =
             |row: u32| if self.spec.task == Task::Regression { 0 } else { self.strata[row as usize] };
-        let Some(people) = &self.people else { return hold_out_by_class(rows, class_of, fractions, rng) };
+        hold_out_by_class(rows, class_of, fractions, rng)
+    }
 
-        let mut by_person = rows.to_vec();
-        by_person.sort_unstable_by_key(|&row| (people[row as usize], row));
-        let mut groups: Vec<&[u32]> =
-            by_person.chunk_by(|&a, &b| people[a as usize] == people[b as usize]).collect();
-        // By position in the file, so that pseudonymising the subjects does not change the split.
-        groups.sort_unstable_by_key(|rows| rows[0]);
-        // The highest class, so that a person with any positive row counts as positive.
-        let class_of_group = |group: u32| groups[group as usize].iter().map(|&row| class_of(row)).max();
-        let all: Vec<u32> = (0..groups.len() as u32).collect();
-        let mut chosen = hold_out_by_class(&all, |group| class_of_group(group).unwrap_or(0), fractions, rng);
-        for (part, chosen) in holdout.parts_mut().into_iter().zip(chosen.parts_mut()) {
-            part.extend(chosen.iter().flat_map(|&group| groups[group as usize]));
-        }
-        holdout.sorted()
+    /// A row's normalised subject, if the spec names a subject column. It must stay at the site.
+    pub fn subject(&self, row: u32) -> Option<&str> {
+        Some(&self.subjects.as_ref()?.level(row)?.key)
     }
 
     /// The rows for each value of the `partition_by` columns, sorted by name. The values of

@@ -38,7 +38,9 @@ fn no_patient_is_on_both_sides() {
         (0..200).map(|row| format!("900000000000000000{:02},{row},{}\n", row % 20, row % 2)).collect();
     let table = read(format!("who,x,y\n{rows}"), &spec(json!({"subject": "who"}))).unwrap();
     assert_eq!(table.feature_names(), ["x"]);
-    let holdout = table.hold_out(&all_rows(&table), FRACTIONS, &mut rng(3));
+    let evenly = |subject: &str| u64::MAX / 40 * (2 * subject[18..].parse::<u64>().unwrap() + 1);
+    let holdout = table.hold_out(&all_rows(&table), FRACTIONS, &mut rng(3), evenly);
+    assert_eq!(table.hold_out(&[0, 1, 21], FRACTIONS, &mut rng(3), evenly).train, [1, 21]);
     let people = |rows: &[u32]| rows.iter().map(|row| row % 20).collect::<BTreeSet<_>>().len();
     assert_eq!([&holdout.train, &holdout.validation, &holdout.test].map(|part| people(part)), [14, 2, 4]);
 }
@@ -47,7 +49,7 @@ fn no_patient_is_on_both_sides() {
 fn a_split_column_is_obeyed_unless_it_divides_a_person() {
     let spec = spec(json!({"subject": "who", "split": "set"}));
     let read = |last: &str| read(format!("who,set,x,y\na,Train,1,0\nb,test,2,1\n{last},3,0\n"), &spec);
-    let holdout = read("c,val").unwrap().hold_out(&[0, 1, 2], FRACTIONS, &mut rng(4));
+    let holdout = read("c,val").unwrap().hold_out(&[0, 1, 2], FRACTIONS, &mut rng(4), |_| 0);
     assert_eq!([holdout.train, holdout.validation, holdout.test], [[0], [2], [1]]);
     assert_mentions(read("a,test").unwrap_err(), &[":4:", "line 2"]);
     assert_mentions(read("c,tset").unwrap_err(), &[":4:", "`tset`"]);
@@ -62,13 +64,6 @@ fn groups_and_strata_follow_their_columns() {
     assert_eq!(table.groups(), [("A/2".to_owned(), vec![1]), ("B/1".to_owned(), vec![0, 2])]);
     let strata = table.strata();
     assert!(strata[1] < strata[2] && strata[2] < strata[0]);
-}
-
-#[test]
-fn a_person_on_two_clients_is_a_warning() {
-    let spec = spec(json!({"subject": "who", "partition_by": ["site"]}));
-    let table = read("who,site,x,y\na,A,1,0\nb,B,2,1\na,B,3,0\n", &spec).unwrap();
-    assert_mentions(table.warnings().join("\n"), &["line 4", "several clients"]);
 }
 
 fn clients_of(partition: &Partition) -> Vec<Vec<u32>> {

@@ -103,7 +103,14 @@ impl Dataset {
     pub fn hold_out(&self, client: &str, rows: &[u32]) -> Holdout {
         let stream = || self.split_seed.stream("split", client, 0);
         match &self.contents {
-            Contents::Table { table, .. } => table.hold_out(rows, self.fractions, &mut stream()),
+            Contents::Table { table, .. } => {
+                // The client's name is left out, so that a person falls on the same side everywhere.
+                let subject_hash = |subject: &str| {
+                    let digest = self.split_seed.derive("subject", subject, 0);
+                    u64::from_le_bytes(std::array::from_fn(|index| digest[index]))
+                };
+                table.hold_out(rows, self.fractions, &mut stream(), subject_hash)
+            }
             Contents::Images { .. } if !self.holds_rows_out() => {
                 Holdout { train: rows.to_vec(), ..Holdout::default() }
             }

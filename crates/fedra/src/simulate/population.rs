@@ -1,6 +1,7 @@
 //! The clients of a simulation. Each is made when its turn comes, so memory follows the threads.
 
 use std::borrow::Cow;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use fedra_core::client::Learner;
@@ -124,7 +125,29 @@ impl Sites {
                 "clients share rows, so one's held-out rows train another and metrics will flatter".into(),
             );
         }
+        warnings.extend(self.divided_subjects());
         warnings
+    }
+
+    /// A `split` column, or a client's need for someone to train on, can put a person on two sides.
+    fn divided_subjects(&self) -> Option<String> {
+        let Rows::Split(holdouts) = &self.rows else { return None };
+        self.workshop.job.settings.data.subject.as_ref()?;
+        let (mut sides, mut divided) = (BTreeMap::new(), BTreeSet::new());
+        for (holdout, dataset) in holdouts.iter().zip(self.datasets.iter().cycle()) {
+            let table = dataset.table()?;
+            for (side, rows) in [&holdout.train, &holdout.validation, &holdout.test].into_iter().enumerate() {
+                let subjects = rows.iter().filter_map(|&row| table.subject(row));
+                divided.extend(subjects.filter(|&subject| *sides.entry(subject).or_insert(side) != side));
+            }
+        }
+        (!divided.is_empty()).then(|| {
+            format!(
+                "clients put {} of the subjects on different sides of the split; \
+                 if an identifier means the same person everywhere, metrics will flatter",
+                divided.len()
+            )
+        })
     }
 }
 

@@ -81,3 +81,20 @@ fn a_patient_s_rows_are_held_out_together() {
     }
     assert_eq!(desk.tensor("run", "0.weight").len(), 1, "the subject is no feature");
 }
+
+#[test]
+fn a_patient_at_two_sites_is_on_one_side_at_both() {
+    let desk = Desk::new();
+    let site = |prefix: &str, side: &str| {
+        let rows = (0..200).map(|row| format!("{prefix}{},{side},{},{}\n", row % 100, row % 13, row % 2));
+        format!("patient,side,x,ill\n{}", rows.collect::<String>())
+    };
+    desk.write("a.csv", site("p", "train"));
+    desk.write("b.csv", site("P", "test"));
+    let job = "data = { label = 'ill', subject = 'patient', features = ['x'] }\n\
+               simulation.sites = { a = 'a.csv', b = 'b.csv' }";
+    desk.write("job.toml", job);
+    assert_eq!(desk.ok("check job.toml").stderr, "");
+    assert_near(number(&desk.simulate("run", SHORT)["test_examples"]), 80.0, 48.0);
+    assert_has(&desk.ok("check job.toml --set data.split=side").stderr, &["100 of the subjects"]);
+}

@@ -19,8 +19,13 @@ impl Disclosure {
         let data = &job.settings.data;
         let features =
             features.map(<[String]>::to_vec).or_else(|| data.features.clone().map(|names| names.0));
+        let once = match job.settings.model.initial {
+            Some(_) => "Once, unless `model.initial` is a model that Fedra saved",
+            None => "Once",
+        };
+        let surveyed = survey(data, features.as_deref());
+        let mut leaves: Vec<_> = surveyed.iter().map(|item| format!("{once}: {item}.")).collect();
         let columns = features.map(|features| features.into_iter().chain(data.label.clone()).collect());
-        let mut leaves = survey(data);
         if job.plan.rounds > 0 {
             leaves.push(format!(
                 "In each of up to {} rounds: the change that its training made to the model, its number of training \
@@ -28,26 +33,64 @@ impl Disclosure {
                 job.plan.rounds
             ));
         }
-        leaves.push(evaluation(data).into());
-        Disclosure { columns, leaves, protection: protection() }
+        leaves.extend(may_hold_rows_out(data).then(|| evaluation(data).into()));
+        Disclosure { columns, leaves, protection: protection(data) }
     }
 }
 
-fn survey(data: &Data) -> Vec<String> {
+fn survey(data: &Data, features: Option<&[String]>) -> Vec<String> {
     match data.format {
         None => Vec::new(),
-        Some(Format::Idx) => vec!["Once: the size of its images, and how many it has of each class.".into()],
-        Some(Format::Table) => vec![
-            format!(
-                "Once: whether each column holds numbers or text, and each category or label value that at least {} \
-                 people there share, unless the job declares that column's `levels`.",
-                data.min_count.unwrap_or(1)
-            ),
-            "Once: the count, sum and sum of squares of each number column without a declared range; the number of \
-             rows in each class; and the number with a rare category."
-                .into(),
-        ],
+        Some(Format::Idx) => vec!["the size of its images, and how many it has of each class".into()],
+        Some(Format::Table) => table_survey(data, features),
     }
+}
+
+/// An item is left out only where the job's declarations rule it out.
+fn table_survey(data: &Data, features: Option<&[String]>) -> Vec<String> {
+    let has_range = |column: &String| names(data.ranges.keys(), column);
+    let has_levels = |column: &String| names(data.levels.keys(), column);
+    let any_feature = |holds: &dyn Fn(&String) -> bool| {
+        features.is_none_or(|all| {
+            all.iter().any(|column| !has_range(column) && !has_levels(column) && holds(column))
+        })
+    };
+    let has_undeclared = any_feature(&|_| true);
+    let may_have_numbers = any_feature(&|column| !names(&data.categorical.0, column));
+    let is_regression = data.task == Some(Task::Regression);
+    let is_label_declared =
+        !data.negative.0.is_empty() || data.label.iter().any(|label| has_range(label) || has_levels(label));
+    let common = format!("that at least {} people there share", data.min_count.unwrap_or(1));
+    let items = [
+        (
+            has_undeclared,
+            format!(
+                "for each feature without declared `ranges` or `levels`, whether it holds numbers, dates or text; \
+                 each of its categories {common}; and the number of rows with a rarer one"
+            ),
+        ),
+        (
+            may_have_numbers,
+            "the count, sum and sum of squares of each number or date column without a declared range".into(),
+        ),
+        (is_regression && !is_label_declared, "the sum and sum of squares of the label".into()),
+        (!is_regression && !is_label_declared, format!("each label value {common}")),
+        (!is_regression, "the number of training rows in each class".into()),
+        (is_regression, "the number of training rows".into()),
+    ];
+    items.into_iter().filter_map(|(is_sent, item)| is_sent.then_some(item)).collect()
+}
+
+fn names<'a>(declared: impl IntoIterator<Item = &'a String>, column: &str) -> bool {
+    declared.into_iter().any(|name| name.eq_ignore_ascii_case(column))
+}
+
+/// Only a table's job can rule it out: a folder of images or a trainer may have its own test set.
+fn may_hold_rows_out(data: &Data) -> bool {
+    let fractions = [data.test_fraction, data.validation_fraction];
+    data.format != Some(Format::Table)
+        || data.split.is_some()
+        || fractions.into_iter().flatten().any(|share| share > 0.0)
 }
 
 fn evaluation(data: &Data) -> &'static str {
@@ -69,9 +112,18 @@ fn evaluation(data: &Data) -> &'static str {
     }
 }
 
-fn protection() -> Vec<String> {
+fn protection(data: &Data) -> Vec<String> {
+    let mut rows = String::from(
+        "No row is sent as such, but a count or sum over very few people can give away their own values.",
+    );
+    if let Some(min_count) = data.min_count {
+        rows += &format!(
+            " A site with fewer than {min_count} people to train on still sends all that is listed above: \
+             with one person, it can amount to their record."
+        );
+    }
     vec![
-        "No row is sent.".into(),
+        rows,
         "The coordinator sees each site's contribution on its own. An update can reveal the rows behind it, above \
          all when they are few, so the sites must trust the coordinator."
             .into(),

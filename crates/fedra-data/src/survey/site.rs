@@ -97,6 +97,16 @@ impl Table {
         Ok(figures)
     }
 
+    /// Whether [`measure`](Self::measure) sends sums over fewer than `min_count` people.
+    pub fn exposes_individuals(&self, train_rows: &[u32]) -> bool {
+        let is_summed = |column: &Column| {
+            self.declarations.of(&column.key).range.is_none()
+                && train_rows.iter().any(|&row| column.values.number(row).is_some())
+        };
+        !self.are_enough_people(train_rows.iter().copied())
+            && self.features.iter().chain([&self.label]).any(is_summed)
+    }
+
     /// The count, sum and sum of squares of a column's values.
     ///
     /// The sums over one or two people are those people's values, so a site that could hide them

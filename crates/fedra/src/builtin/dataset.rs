@@ -223,6 +223,24 @@ impl Subset<'_> {
 }
 
 impl Share<'_> {
+    /// What the client of this name should know before it answers the survey.
+    pub fn warnings(&self, name: &str) -> Vec<String> {
+        Vec::from_iter(self.exposes_individuals().then(|| Share::exposure_warning(name)))
+    }
+
+    /// Whether its survey sums cover too few people to hide them.
+    pub fn exposes_individuals(&self) -> bool {
+        self.dataset.table().is_some_and(|table| table.exposes_individuals(&self.holdout.train))
+    }
+
+    /// The warning about `clients` whose shares [expose individuals](Self::exposes_individuals).
+    pub fn exposure_warning(clients: &str) -> String {
+        format!(
+            "{clients}: fewer than `min_count` people to train on, so the survey's sums can give away their own \
+             values; declare `ranges` for every number and date column, and no sums are sent"
+        )
+    }
+
     pub fn train(&self, built: &Built) -> Result<Subset<'_>> {
         self.dataset.subset(built, &self.holdout.train)
     }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use fedra_core::client::Learner;
 use fedra_core::coordinator::{Presence, Recipe, Roster};
-use fedra_core::message::ClientId;
+use fedra_core::message::{ClientId, printable};
 use fedra_data::{Holdout, Partition};
 use rayon::prelude::*;
 
@@ -15,6 +15,10 @@ use crate::error::Result;
 use crate::external::{Trainer, TrainerLearner};
 use crate::job::Job;
 use crate::job::settings::{self, PartitionKind};
+use crate::model_file;
+
+/// The most clients that one warning names.
+const MAX_NAMED: usize = 3;
 
 /// Makes the trainer of the client with this index.
 pub type TrainerFactory<'a> = Box<dyn Fn(usize) -> Box<dyn Trainer + 'a> + Send + Sync + 'a>;
@@ -126,7 +130,45 @@ impl Sites {
             );
         }
         warnings.extend(self.divided_subjects());
+        warnings.extend(self.exposed_clients());
+        warnings.extend(self.repeated_files());
         warnings
+    }
+
+    fn exposed_clients(&self) -> Option<String> {
+        self.datasets[0].table()?;
+        let initial = self.workshop.job.settings.model.initial.as_deref();
+        // A model that Fedra saved needs no survey.
+        if initial.is_some_and(|path| model_file::read(path).is_ok_and(|file| file.description.is_some())) {
+            return None;
+        }
+        let clients = (0..self.roster.members() as ClientId).into_par_iter();
+        let exposed: Vec<_> = clients.filter(|&client| self.share(client).exposes_individuals()).collect();
+        let named =
+            exposed.iter().take(MAX_NAMED).map(|&client| printable(&self.roster.name(client)).to_string());
+        let names = named.collect::<Vec<_>>().join(", ");
+        let clients = match exposed.len() {
+            0 => return None,
+            1 => format!("client {names}"),
+            count @ ..=MAX_NAMED => format!("{count} clients ({names})"),
+            count => format!("{count} clients ({names} and more)"),
+        };
+        Some(Share::exposure_warning(&clients))
+    }
+
+    fn repeated_files(&self) -> Vec<String> {
+        let mut readers = BTreeMap::<_, Vec<&str>>::new();
+        for (name, path) in &self.workshop.job.settings.simulation.sites {
+            readers.entry(path.canonicalize().unwrap_or(path.clone())).or_default().push(name);
+        }
+        let repeated = readers.into_iter().filter(|(_, names)| names.len() > 1).map(|(path, names)| {
+            format!(
+                "the sites {} all read {}, so its rows count more than once and metrics may flatter",
+                names.join(", "),
+                path.display()
+            )
+        });
+        repeated.collect()
     }
 
     /// A `split` column, or a client's need for someone to train on, can put a person on two sides.

@@ -117,3 +117,38 @@ fn a_job_of_no_rounds_evaluates_a_saved_model_across_the_sites() {
     let other_classes = "--set data.positive=[0] --set data.negative=[1,2,3,4]";
     desk.fails(&format!("simulate job.toml {only} {other_classes}"), &["model.initial", "positive"]);
 }
+
+#[test]
+fn clients_too_small_to_hide_their_people_get_one_warning() {
+    let desk = Desk::new();
+    desk.write("all.csv", format!("x,y\n{}", "1,0\n2,1\n".repeat(10)));
+    desk.write("job.toml", "data.label = 'y'\nsimulation = { data = 'all.csv', partition.clients = 10 }");
+    for command in ["check", "simulate"] {
+        let warned = desk.ok(&format!("{command} job.toml")).stderr;
+        assert_has(&warned, &["10 clients (", "`ranges`"]);
+        assert_eq!(warned.matches("their own values").count(), 1);
+    }
+    let saved = "model.initial=runs/first/model.safetensors";
+    desk.simulate("runs/first", "");
+    for remedy in ["data.ranges.x=[0,3]", "simulation.partition.clients=2", saved] {
+        assert_eq!(desk.ok(&format!("check job.toml --set {remedy}")).stderr, "");
+    }
+}
+
+#[test]
+fn the_disclosure_lists_only_what_the_job_sends() {
+    let desk = Desk::new();
+    desk.write("job.toml", "data = { task = 'regression', label = 'y', features = ['x'] }");
+    let told = |settings: &str| desk.ok(&format!("check job.toml {settings}")).stdout;
+    assert_has(&told(""), &["dates", "squares of the label", "held-out", "fewer than 5 people"]);
+    assert!(!told("").contains("class"));
+    assert!(!told("--set data.test_fraction=0").contains("held-out"));
+    assert!(!told("--set data.test_fraction=0 --set data.ranges={x=[0,1],y=[0,1]}").contains("squares"));
+    assert_has(&told("--set model.initial=saved.safetensors"), &["Once, unless `model.initial`"]);
+}
+
+#[test]
+fn one_file_as_two_sites_is_a_warning() {
+    let warned = Desk::with_hospitals().ok("check job.toml --set simulation.sites.twin=./hungary.csv").stderr;
+    assert_has(&warned, &["hungary, twin", "more than once"]);
+}

@@ -17,6 +17,7 @@ mod holdout;
 mod images;
 mod labels;
 mod limits;
+mod misfit;
 mod partition;
 #[cfg(feature = "tables")]
 mod read;

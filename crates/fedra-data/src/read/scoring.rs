@@ -9,6 +9,7 @@ use crate::cell::Kind;
 use crate::cell::text::column_key;
 use crate::encoding::{Encoded, Encoding, Feature, Strays};
 use crate::error::{DataError, counted};
+use crate::misfit;
 use crate::spec::{TableSpec, keys};
 use crate::table::Table;
 
@@ -37,7 +38,10 @@ pub fn read_for_prediction(path: &Path, encoding: &Encoding, keep: &[String]) ->
         let columns = encoding.features.iter().map(convert).collect::<Result<Vec<_>, _>>()?;
         let (inputs, strays) = encoding.inputs(&columns, raw.lines.len())?;
         let warnings = raw.warnings.iter().map(|warning| format!("{}: {warning}", path.display()));
-        Ok(Encoded { inputs, targets: Vec::new(), warnings: warnings.chain(unseen(path, &strays)).collect() })
+        let mut warnings: Vec<String> = warnings.chain(unseen(path, &strays)).collect();
+        warnings.extend(misfit::empty(path, encoding, &columns));
+        warnings.extend(misfit::out_of_scale(path, encoding, &columns, raw.lines.len()));
+        Ok(Encoded { inputs, targets: Vec::new(), warnings })
     };
     let text_of = |name: &String| {
         raw.columns[&column_key(name)].cells.iter().map(|cell| cell.text.to_owned()).collect()
@@ -60,6 +64,8 @@ pub fn read_for_evaluation(path: &Path, encoding: &Encoding) -> Result<Encoded, 
         let table = Table::labelled(path, &spec, &raw, &features)?;
         let (inputs, strays) = encoding.inputs(&table.features, table.rows())?;
         let mut warnings: Vec<String> = table.warnings.iter().cloned().chain(unseen(path, &strays)).collect();
+        warnings.extend(misfit::empty(path, encoding, &table.features));
+        warnings.extend(misfit::out_of_scale(path, encoding, &table.features, table.rows()));
         let targets = table.targets(encoding, &mut warnings)?;
         Ok(Encoded { inputs, targets, warnings })
     };

@@ -4,6 +4,7 @@ use super::Table;
 use crate::encoding::{Encoded, Encoding};
 use crate::error::{DataError, counted, list, quote};
 use crate::labels::BinaryRule;
+use crate::misfit;
 use crate::spec::Task;
 
 impl Table {
@@ -18,6 +19,7 @@ impl Table {
         let mut warnings: Vec<String> = declared
             .map(|stray| format!("{}: {stray}, which `levels` does not list", self.path.display()))
             .collect();
+        warnings.extend(misfit::out_of_scale(&self.path, encoding, &self.features, self.rows()));
         let targets = self.targets(encoding, &mut warnings)?;
         Ok(Encoded { inputs, targets, warnings })
     }
@@ -29,6 +31,12 @@ impl Table {
     ) -> Result<Vec<f32>, DataError> {
         self.check_task(encoding.spec(), encoding.negative.as_ref())?;
         let Some(labels) = self.label.values.categories() else {
+            warnings.extend(misfit::column_out_of_scale(
+                &self.path,
+                &self.label,
+                encoding.target,
+                self.rows(),
+            ));
             let target = |row| encoding.target.apply(self.label.values.number(row));
             return Ok((0..self.rows() as u32).map(target).collect());
         };

@@ -46,3 +46,20 @@ fn evaluation_needs_sound_labels_but_no_subject() {
     assert_mentions(evaluate("c,x\na,1\n").unwrap_err(), &["no column `y`"]);
     assert_mentions(evaluate("c,x,y\na,1,sick\n").unwrap_err(), &[":2:", "`sick`"]);
 }
+
+#[test]
+fn an_empty_column_and_absurd_values_are_warnings() {
+    let warnings =
+        |rows: &str| read_for_prediction(file(rows).path(), &encoding(), &[]).unwrap().encoded.warnings;
+    assert_mentions(warnings("c,x\na,\na,NA\n").concat(), &["`x`", "empty"]);
+    assert_mentions(warnings("c,x\na,1000\na,5000\na,2\n").concat(), &["`x`", "2 of 3", "units"]);
+    assert!(warnings("c,x\na,\na,20\n").is_empty());
+}
+
+#[test]
+fn a_range_that_clamps_many_values_is_a_warning() {
+    let spec = spec(json!({"task": "regression", "ranges": {"x": [0, 0.1], "y": [0, 1]}}));
+    let sites = federate(&["x,y\n0,0\n0.1,1\n", "x,y\n0,7\n5,8\n"], &spec).unwrap().sites;
+    assert!(sites[0].warnings.is_empty());
+    assert_mentions(sites[1].warnings.concat(), &["`x`: 1 of 2", "`y`: 2 of 2", "clamped"]);
+}

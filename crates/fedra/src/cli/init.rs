@@ -9,6 +9,7 @@ use toml::Value;
 use super::output;
 use crate::builtin::data_error;
 use crate::error::{Error, Result};
+use crate::job::settings::{REGRESSION_LEARNING_RATE, Training};
 use crate::job::{Job, is_site_name};
 
 #[derive(clap::Args)]
@@ -27,19 +28,19 @@ kind = "linear"  # or "mlp", with hidden = [64]
 [training]
 rounds = 50
 batch_size = 16
-learning_rate = 0.05
 "#;
 
 pub fn run(Options { files, label }: Options) -> Result<()> {
     let Suggestion { spec, notes } = fedra_data::suggest(&files, &label).map_err(data_error)?;
     let notes: String =
         notes.iter().map(|note| format!("# - {}\n", fedra_core::message::printable(note))).collect();
-    // A squared error's gradient grows with the number of inputs, so it needs a gentler rate.
-    let training =
-        if spec.task == Task::Regression { TRAINING.replace("0.05", "0.01") } else { TRAINING.into() };
+    let rate = match spec.task {
+        Task::Regression => REGRESSION_LEARNING_RATE,
+        Task::Binary | Task::Multiclass => Training::default().learning_rate,
+    };
     let text = format!(
         "# Drafted by `fedra init`. Read it through, then run `fedra check` and `fedra simulate` on it.\n\
-         {notes}seed = 1\n\n{}\n{training}\n\
+         {notes}seed = 1\n\n{}\n{TRAINING}learning_rate = {rate}\n\n\
          # Only simulations read this table. A path may also be relative to this file.\n{}",
         data_tables(&spec),
         table("simulation.sites", sites(&files)?).trim(),

@@ -48,5 +48,8 @@ pub fn run(options: Options) -> Result<()> {
     {
         output::warn("the run ended without meeting `evaluation.stop_at`");
     }
+    if options.baselines && run.summary.metrics.is_empty() {
+        output::warn("--baselines has nothing to compare, because no test rows were held out");
+    }
     summary::print(&run, &job, options.json)
 }

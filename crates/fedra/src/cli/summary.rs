@@ -12,8 +12,11 @@ use crate::run::{Run, Summary};
 
 /// The most sites that get a line. `summary.json` has the rest.
 const MAX_SITES: usize = 12;
+/// With fewer rows of a class, a binary model's metrics are mostly chance.
+const FEW_OF_A_CLASS: f64 = 10.0;
 
 pub fn print(run: &Run, job: &Job, json: bool) -> Result<()> {
+    doubts(&run.summary, job).iter().for_each(output::warn);
     if json {
         output::tell(format!("The run is in {}", run.folder.display()));
         return output::print_json(&run.summary);
@@ -23,6 +26,49 @@ pub fn print(run: &Run, job: &Job, json: bool) -> Result<()> {
     let parts =
         [Some(effort(summary)), scores(summary, job), sites(summary, job), missed(summary), Some(model)];
     output::print(parts.into_iter().flatten().collect::<Vec<_>>().join("\n\n"))
+}
+
+/// Reasons not to trust a built-in model or its metrics.
+fn doubts(summary: &Summary, job: &Job) -> Vec<String> {
+    if job.is_external() {
+        return Vec::new();
+    }
+    let mut doubts = Vec::from_iter(scarce_class(&summary.metrics, summary.test_examples));
+    if let Some(r2) = summary.metrics.get("r2").filter(|r2| **r2 < 0.0) {
+        let mut doubt =
+            format!("r2 is {r2:.2}, so the model predicts the test rows worse than their mean does");
+        if summary.rounds > 0 {
+            let rate = job.settings.training.learning_rate;
+            doubt += &format!("; try a `training.learning_rate` below {rate}, or more rounds");
+        }
+        doubts.push(doubt);
+    }
+    doubts
+}
+
+/// A warning if the `examples` behind a binary model's metrics hold too few of one class.
+pub fn scarce_class(metrics: &Metrics, examples: u64) -> Option<String> {
+    let positives = (metrics.get("prevalence")? * examples as f64).round();
+    let negatives = examples as f64 - positives;
+    (positives.min(negatives) < FEW_OF_A_CLASS).then(|| {
+        format!("the metrics rest on {positives} positive and {negatives} negative rows, too few to rely on")
+    })
+}
+
+fn why_nothing_is_held_out(job: &Job) -> &'static str {
+    let data = &job.settings.data;
+    if job.is_external() {
+        "No trainer reported any."
+    } else if data.split.is_some() {
+        "The `split` column says `test` for no row of an evaluating client."
+    } else if data.test_fraction == Some(0.0) {
+        "`data.test_fraction` is 0."
+    } else if data.subject.is_some() {
+        "With `subject`, whole people are held out and each client keeps one to train on, so the clients \
+         probably have too few."
+    } else {
+        "Each client keeps a row to train on, so the clients probably have too few."
+    }
 }
 
 fn effort(summary: &Summary) -> String {
@@ -47,7 +93,10 @@ fn effort(summary: &Summary) -> String {
 
 fn scores(summary: &Summary, job: &Job) -> Option<String> {
     if summary.metrics.is_empty() {
-        return Some("No test rows were held out, so there are no metrics.".into());
+        return Some(format!(
+            "No test rows were held out, so there are no metrics. {}",
+            why_nothing_is_held_out(job)
+        ));
     }
     let known = job.settings.data.task.map(|task| metrics_of(task).to_vec());
     let mut names = known.unwrap_or_else(|| summary.metrics.keys().map(String::as_str).collect());
@@ -64,10 +113,17 @@ fn scores(summary: &Summary, job: &Job) -> Option<String> {
         let more = baselines.alone.len().saturating_sub(MAX_SITES);
         rows.extend((more > 0).then(|| vec![format!("({more} more in summary.json)")]));
     }
+    let baselines = summary.baselines.iter();
+    let mut shown = baselines.flat_map(|all| all.alone.values().take(MAX_SITES).chain([&all.pooled]));
+    let diverged = if shown.any(|baseline| baseline.metrics.is_empty()) {
+        "\nA row of dashes is a baseline that diverged; a lower `training.learning_rate` may let it train."
+    } else {
+        ""
+    };
     let positive =
         summary.metrics.get("prevalence").map(|share| format!(", {:.1}% of them positive", 100.0 * share));
     Some(format!(
-        "On {} held-out examples{}:\n{}",
+        "On {} held-out examples{}:\n{}{diverged}",
         summary.test_examples,
         positive.unwrap_or_default(),
         table(&rows)

@@ -200,3 +200,5 @@ impl Settings {
 }
 
 pub const DEFAULT_TEST_FRACTION: f64 = 0.2;
+/// A squared error's gradient grows with the inputs, so batches need a gentler rate than classes do.
+pub const REGRESSION_LEARNING_RATE: f64 = 0.005;

@@ -122,7 +122,7 @@ fn regression_answers_in_the_labels_own_units() {
     let rows =
         (0..300).map(|row| format!("{},{},{}\n", ["north", "south"][row % 2], row, 250_000 + 40 * row));
     desk.write("all.csv", format!("ward,days,cost\n{}", rows.collect::<String>()));
-    let job = "data = { task = 'regression', label = 'cost' }\ntraining.rounds = 60\n\
+    let job = "data = { task = 'regression', label = 'cost' }\ntraining = { rounds = 60, learning_rate = 0.05 }\n\
                simulation = { data = 'all.csv', partition = { kind = 'column', by = 'ward' } }";
     desk.write("job.toml", job);
     let summary = desk.simulate("run", "");
@@ -157,4 +157,43 @@ fn every_model_learns_images_and_predicts_what_the_run_scored() {
         assert_eq!(right.count() as f64 / 200.0, number(&summary["metrics"]["accuracy"]));
         assert!(number(&summary["metrics"]["accuracy"]) > 0.95, "{kind}: {summary}");
     }
+}
+
+#[test]
+fn regression_has_a_gentler_rate_and_a_useless_model_is_a_warning() {
+    let desk = Desk::new();
+    let rows =
+        |side: &str, sign: i32| (0..20).map(|x| format!("{side},{x},{}\n", sign * x)).collect::<String>();
+    desk.write("a.csv", format!("side,x,y\n{}{}", rows("train", 1), rows("test", -1)));
+    desk.write(
+        "job.toml",
+        "data = { task = 'regression', label = 'y', split = 'side' }\nsimulation.sites.a = 'a.csv'",
+    );
+    assert_has(&desk.ok("simulate job.toml --out run").stderr, &["r2 is -", "below 0.005"]);
+    assert_has(&desk.ok("simulate job.toml --set training.learning_rate=0.05").stderr, &["below 0.05"]);
+    assert_has(&desk.ok("init a.csv --label y").stdout, &["learning_rate = 0.005\n"]);
+}
+
+#[test]
+fn a_row_of_dashes_is_explained() {
+    let desk = Desk::new();
+    let rows: String = (0..400).map(|row| format!("{},{}\n", row % 17, row % 17 + row % 3)).collect();
+    desk.write("all.csv", format!("x,y\n{rows}"));
+    let job = "data = { task = 'regression', label = 'y' }\naggregation.learning_rate = 0.01\n\
+               training = { learning_rate = 3, batch_size = 'full' }\n\
+               simulation = { data = 'all.csv', partition.clients = 2 }";
+    desk.write("job.toml", job);
+    assert_has(&desk.ok("simulate job.toml --baselines").stdout, &["a baseline that diverged"]);
+}
+
+#[test]
+fn too_few_test_rows_are_a_warning_and_none_has_a_cause() {
+    let (desk, _) = line_sites();
+    let none = desk.ok("simulate job.toml --baselines");
+    assert_has(&none.stdout, &["`data.test_fraction` is 0"]);
+    assert_has(&none.stderr, &["--baselines has nothing to compare"]);
+    assert_has(
+        &desk.ok("simulate job.toml --set data.test_fraction=0.1").stderr,
+        &["positive and", "too few"],
+    );
 }

@@ -236,7 +236,9 @@ impl TableSpec {
                 "categorical" => self.task != Task::Regression,
                 _ => key == "missing",
             };
-            require(fits, key, || format!("cannot name the label {} in this task", quote(&self.label)))?;
+            require(fits, key, || {
+                format!("cannot name the label {} in this task; remove that entry", quote(&self.label))
+            })?;
         }
         let enough = self.declared_classes().is_none_or(|classes| classes.len() >= 2);
         require(enough, "levels", || "the label needs at least two classes".into())

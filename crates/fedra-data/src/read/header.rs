@@ -133,7 +133,11 @@ pub fn is_unnamed(key: &str) -> bool {
 pub fn no_such_column(described: &str, key: &str, names: &[String]) -> DataError {
     let present = keys(names);
     let is_data = 2 * names.iter().filter(|name| Readings::of(name).is_number()).count() > names.len();
-    let help = match closest(key, present.iter().map(String::as_str)) {
+    let candidates = || present.iter().map(String::as_str);
+    // One slip in three letters is too large a share of the name for `closest`.
+    let one_slip_away =
+        || candidates().find(|name| key.len() == 3 && strsim::damerau_levenshtein(key, name) == 1);
+    let help = match closest(key, candidates()).or_else(one_slip_away) {
         Some(near) => format!("did you mean {}?", quote(near)),
         None if is_data => "if the file has no header, name its columns in `columns`".to_owned(),
         None => format!("its columns are {}", list(names.iter().filter(|name| !name.is_empty()))),

@@ -37,11 +37,19 @@ pub struct Suggestion {
 
 struct Site<'a> {
     path: &'a Path,
+    raw: &'a RawTable,
     typist: Typist<'a>,
     people: Option<Vec<u32>>,
 }
 
 impl Site<'_> {
+    fn has_leading_zeros(&self, key: &str) -> bool {
+        let is_padded = |text: &str| {
+            text.len() > 1 && text.starts_with('0') && text.bytes().all(|byte| byte.is_ascii_digit())
+        };
+        self.raw.columns[key].cells.iter().any(|cell| is_padded(cell.text.trim()))
+    }
+
     fn categories(&self, key: &str) -> Result<Categories, DataError> {
         self.typist.column(key).categories().map_err(|error| error.in_file(self.path))
     }
@@ -56,7 +64,7 @@ pub fn suggest(paths: &[PathBuf], label: &str) -> Result<Suggestion, DataError> 
     let first = files.first().ok_or_else(|| DataError::new("no file was given"))?;
     let (label, declarations) = (column_key(label), Declarations::default());
     let mut sites: Vec<Site> = (paths.iter().zip(&files))
-        .map(|(path, raw)| Site { path, typist: Typist::new(raw, &spec, &declarations), people: None })
+        .map(|(path, raw)| Site { path, raw, typist: Typist::new(raw, &spec, &declarations), people: None })
         .collect();
     sites.iter_mut().for_each(|site| site.typist.keep_rows_with(&label));
 
@@ -206,8 +214,19 @@ impl Suggestion {
                 }
                 Ok(())
             }
+            _ if sites.iter().any(|site| site.has_leading_zeros(key)) => self.admit_codes(sites, key, name),
             _ => self.admit_numbers(&columns, name),
         }
+    }
+
+    fn admit_codes(&mut self, sites: &[Site], key: &str, name: &str) -> Result<(), String> {
+        let columns = sites.iter().map(|site| site.categories(key).map(Values::Categories));
+        let columns = columns.collect::<Result<_, _>>().map_err(|_| "it cannot be read as codes")?;
+        self.admit_text(sites, columns, name)
+            .map_err(|reason| format!("its leading zeros suggest codes, and {reason}"))?;
+        self.spec.categorical.push(name.to_owned());
+        self.notes.push(format!("{} has leading zeros, so its numbers are taken as codes", quote(name)));
+        Ok(())
     }
 
     fn admit_text(&mut self, sites: &[Site], columns: Vec<Values>, name: &str) -> Result<(), String> {

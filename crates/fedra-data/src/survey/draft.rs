@@ -171,6 +171,12 @@ impl Draft {
             ));
         }
         if self.spec.task == Task::Binary && counts[1] == 0 {
+            // The class names are then only a default: the files' own words may be too rare to have been sent.
+            if self.spec.positive.is_empty() {
+                return Err(DataError::new("no training row at any site is positive (1, true or yes)")
+                    .in_column(label)
+                    .with_help("a binary task needs training rows of both classes"));
+            }
             let [negative, positive] = [0, 1].map(|class| quote(&self.classes[class]));
             return Err(DataError::new(format!(
                 "no training row at any site is {positive}; all are {negative}"

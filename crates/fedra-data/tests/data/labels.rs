@@ -23,6 +23,8 @@ fn misspelt_labels_never_become_negatives() {
     assert_mentions(read(site("yes. yes."), &yes).unwrap_err(), &["`yes.`"]);
     assert_mentions(federate(&[site("yes no"), site("ja ja")], &yes).unwrap_err(), &["`ja`, `no`"]);
     assert_mentions(federate(&[site("ja ja")], &yes).unwrap_err(), &["no training row at any site is `yes`"]);
+    let rare = spec(json!({"min_count": 5}));
+    assert_mentions(federate(&[site("no no")], &rare).unwrap_err(), &["is positive (1, true or yes)"]);
     let both = spec(json!({"positive": ["yes"], "negative": ["no"]}));
     assert_mentions(read(site("nope"), &both).unwrap_err(), &["`nope`"]);
 }

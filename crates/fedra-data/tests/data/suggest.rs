@@ -43,3 +43,11 @@ fn identifiers_and_rare_values_stay_out_of_the_job() {
 fn a_quantity_is_regression() {
     assert_eq!(suggest(&[fixture("visits.parquet")], "dose").unwrap().spec.task, Task::Regression);
 }
+
+#[test]
+fn leading_zeros_mark_a_code() {
+    let site = file(format!("zip,dose,y\n{}", "02139,0.5,0\n10001,0,1\n".repeat(6)));
+    let spec = suggest(&[site.path().to_owned()], "y").unwrap().spec;
+    assert_eq!(spec.categorical, ["zip"]);
+    assert_eq!(spec.levels["zip"].len(), 2);
+}

@@ -48,6 +48,12 @@ impl Predictor {
                 error.help("give the folder of a finished run; `--resume` finishes an interrupted one")
             );
         }
+        if path.extension().is_some_and(|extension| extension == "toml") {
+            let error = Error::new(format!("{} is a job, not a trained model", path.display()));
+            return Err(
+                error.help("give the folder of a finished run, such as the --out of `fedra simulate`")
+            );
+        }
         let file = model_file::read(&path)?;
         let description = file.description.ok_or_else(|| {
             Error::new(format!("{} is not one of Fedra's built-in models", path.display()))

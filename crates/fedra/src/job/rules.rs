@@ -91,6 +91,8 @@ impl Rules<'_> {
     fn model(&self) -> Result<()> {
         let Settings { model, data, .. } = self.settings;
         let kind = format!("`kind = \"{}\"`", model.kind);
+        let has_config = !self.settings.config.is_empty();
+        self.unused(has_config && model.kind != ModelKind::External, "config", &kind)?;
         let has_layers = matches!(model.kind, ModelKind::Mlp | ModelKind::Cnn);
         self.unused(model.hidden.is_some() && !has_layers, "model.hidden", &kind)?;
         self.unused(

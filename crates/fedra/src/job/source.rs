@@ -94,6 +94,9 @@ impl Source {
 
     /// Puts a deserialiser's complaint in a user's words. It quotes the stray word, then the choices.
     fn explain(&self, key: &str, complaint: &str) -> Error {
+        if let Some(number) = number_taken_for_text(complaint) {
+            return self.error(key, "is text, but must be a number").help(format!("write {number:?}"));
+        }
         let mut quoted = complaint.split('`').skip(1).step_by(2);
         let is_key = complaint.starts_with("unknown field");
         let Some(stray) = quoted.next().filter(|_| is_key || complaint.starts_with("unknown variant")) else {
@@ -147,16 +150,28 @@ fn apply(root: &mut Table, assignment: &str) -> Result<(), String> {
     let mut table = root;
     for part in parents {
         if value.is_empty() && !table.contains_key(part) {
-            return Err(format!("the job has no `{key}` to remove"));
+            return Err(nothing_to_remove(key, part, table));
         }
         let inner = table.entry(part).or_insert_with(|| Table::new().into());
         table = inner.as_table_mut().ok_or_else(|| format!("`{part}` is not a table"))?;
     }
     if value.is_empty() {
-        return table.remove(last).map(drop).ok_or_else(|| format!("the job has no `{key}` to remove"));
+        return table.remove(last).map(drop).ok_or_else(|| nothing_to_remove(key, last, table));
     }
     table.insert(last.clone(), parse_value(value)?);
     Ok(())
+}
+
+fn nothing_to_remove(key: &str, absent: &str, table: &Table) -> String {
+    let meant = closest(absent, table.keys().map(String::as_str));
+    let hint = meant.map(|meant| format!("; did you mean `{meant}`?")).unwrap_or_default();
+    format!("the job has no `{key}` to remove{hint}")
+}
+
+/// The number in a complaint about text such as `.1`, which only TOML does not take for one.
+fn number_taken_for_text(complaint: &str) -> Option<f64> {
+    let (text, expected) = complaint.strip_prefix("invalid type: string \"")?.split_once('"')?;
+    text.parse().ok().filter(|_| expected.ends_with("f64"))
 }
 
 /// A TOML value in which bare words are strings, since a shell eats the quotes.

@@ -74,3 +74,15 @@ fn a_job_saved_on_windows_reads_the_same_and_an_absurd_one_is_refused() {
     desk.write("huge.toml", "#\n".repeat(3 << 20));
     desk.fails("check huge.toml", &["too large"]);
 }
+
+#[test]
+fn a_near_miss_is_told_what_to_write() {
+    let desk = Desk::with_hospitals();
+    desk.fails("check job.toml --set config.depth=3", &["`config` has no effect"]);
+    desk.fails("check job.toml --set simulation.sites.hungry=", &["did you mean `hungary`"]);
+    desk.fails("check job.toml --set data.validation_fraction=.1", &["write 0.1"]);
+    desk.fails("predict job.toml --data hungary.csv", &["is a job", "folder of a finished run"]);
+    desk.fails("init hungary.csv --label nun", &["did you mean `num`"]);
+    desk.write("graded.toml", "data = { task = 'regression', label = 'y', levels.y = [1, 2] }");
+    desk.fails("check graded.toml", &["data.levels", "remove that entry"]);
+}

@@ -39,7 +39,7 @@ fn doubts(summary: &Summary, job: &Job) -> Vec<String> {
             format!("r2 is {r2:.2}, so the model predicts the test rows worse than their mean does");
         if summary.rounds > 0 {
             let rate = job.settings.training.learning_rate;
-            doubt += &format!("; try a `training.learning_rate` below {rate}, or more rounds");
+            doubt += &format!("; try a `training.learning_rate` below {rate}, more rounds or other features");
         }
         doubts.push(doubt);
     }

@@ -149,7 +149,7 @@ impl Sites {
         let names = named.collect::<Vec<_>>().join(", ");
         let clients = match exposed.len() {
             0 => return None,
-            1 => format!("client {names}"),
+            1 => return self.share(exposed[0]).warnings(&format!("client {names}")).pop(),
             count @ ..=MAX_NAMED => format!("{count} clients ({names})"),
             count => format!("{count} clients ({names} and more)"),
         };

@@ -103,7 +103,14 @@ impl Dataset {
     pub fn hold_out(&self, client: &str, rows: &[u32]) -> Holdout {
         let stream = || self.split_seed.stream("split", client, 0);
         match &self.contents {
-            Contents::Table { table, .. } => table.hold_out(rows, self.fractions, &mut stream()),
+            Contents::Table { table, .. } => {
+                // The client's name is left out, so that a person falls on the same side everywhere.
+                let subject_hash = |subject: &str| {
+                    let digest = self.split_seed.derive("subject", subject, 0);
+                    u64::from_le_bytes(std::array::from_fn(|index| digest[index]))
+                };
+                table.hold_out(rows, self.fractions, &mut stream(), subject_hash)
+            }
             Contents::Images { .. } if !self.holds_rows_out() => {
                 Holdout { train: rows.to_vec(), ..Holdout::default() }
             }
@@ -216,6 +223,24 @@ impl Subset<'_> {
 }
 
 impl Share<'_> {
+    /// What the client of this name should know before it answers the survey.
+    pub fn warnings(&self, name: &str) -> Vec<String> {
+        Vec::from_iter(self.exposes_individuals().then(|| Share::exposure_warning(name)))
+    }
+
+    /// Whether its survey sums cover too few people to hide them.
+    pub fn exposes_individuals(&self) -> bool {
+        self.dataset.table().is_some_and(|table| table.exposes_individuals(&self.holdout.train))
+    }
+
+    /// The warning about `clients` whose shares [expose individuals](Self::exposes_individuals).
+    pub fn exposure_warning(clients: &str) -> String {
+        format!(
+            "{clients}: fewer than `min_count` people to train on, so the survey's sums can give away their own \
+             values; declare `ranges` for every number and date column, and no sums are sent"
+        )
+    }
+
     pub fn train(&self, built: &Built) -> Result<Subset<'_>> {
         self.dataset.subset(built, &self.holdout.train)
     }

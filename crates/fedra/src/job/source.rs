@@ -8,7 +8,8 @@ use serde::de::DeserializeOwned;
 use toml::de::DeTable;
 use toml::{Table, Value};
 
-use super::settings::Settings;
+use super::settings::{Algorithm, REGRESSION_LEARNING_RATE, Settings, Task};
+use super::values::BatchSize;
 use crate::error::{Error, Result, closest};
 
 /// The most bytes in a job.
@@ -52,8 +53,17 @@ impl Source {
                     .help("write it as --set training.rounds=50")
             })?;
         }
-        serde_path_to_error::deserialize(table)
-            .map_err(|error| self.explain(&error.path().to_string(), error.inner().message()))
+        let has_rate = table.get("training").is_some_and(|training| training.get("learning_rate").is_some());
+        let mut settings: Settings = serde_path_to_error::deserialize(table)
+            .map_err(|error| self.explain(&error.path().to_string(), error.inner().message()))?;
+        let training = &mut settings.training;
+        // A full batch is steady, and takes too few steps to learn at the gentler rate.
+        let is_full_batch =
+            training.algorithm == Algorithm::Fedsgd || training.batch_size == Some(BatchSize::Full);
+        if !has_rate && !is_full_batch && settings.data.task == Some(Task::Regression) {
+            training.learning_rate = REGRESSION_LEARNING_RATE;
+        }
+        Ok(settings)
     }
 
     /// An error about the dotted `key`, pointing at its line, or at its table's if it is absent.
@@ -95,6 +105,9 @@ impl Source {
 
     /// Puts a deserialiser's complaint in a user's words. It quotes the stray word, then the choices.
     fn explain(&self, key: &str, complaint: &str) -> Error {
+        if let Some(number) = number_taken_for_text(complaint) {
+            return self.error(key, "is text, but must be a number").help(format!("write {number:?}"));
+        }
         let mut quoted = complaint.split('`').skip(1).step_by(2);
         let is_key = complaint.starts_with("unknown field");
         let Some(stray) = quoted.next().filter(|_| is_key || complaint.starts_with("unknown variant")) else {
@@ -151,16 +164,28 @@ fn apply(root: &mut Table, assignment: &str) -> Result<(), String> {
     let mut table = root;
     for part in parents {
         if value.is_empty() && !table.contains_key(part) {
-            return Err(format!("the job has no `{key}` to remove"));
+            return Err(nothing_to_remove(key, part, table));
         }
         let inner = table.entry(part).or_insert_with(|| Table::new().into());
         table = inner.as_table_mut().ok_or_else(|| format!("`{part}` is not a table"))?;
     }
     if value.is_empty() {
-        return table.remove(last).map(drop).ok_or_else(|| format!("the job has no `{key}` to remove"));
+        return table.remove(last).map(drop).ok_or_else(|| nothing_to_remove(key, last, table));
     }
     table.insert(last.clone(), parse_value(value)?);
     Ok(())
+}
+
+fn nothing_to_remove(key: &str, absent: &str, table: &Table) -> String {
+    let meant = closest(absent, table.keys().map(String::as_str));
+    let hint = meant.map(|meant| format!("; did you mean `{meant}`?")).unwrap_or_default();
+    format!("the job has no `{key}` to remove{hint}")
+}
+
+/// The number in a complaint about text such as `.1`, which only TOML does not take for one.
+fn number_taken_for_text(complaint: &str) -> Option<f64> {
+    let (text, expected) = complaint.strip_prefix("invalid type: string \"")?.split_once('"')?;
+    text.parse().ok().filter(|_| expected.ends_with("f64"))
 }
 
 /// A TOML value in which bare words are strings, since a shell eats the quotes.

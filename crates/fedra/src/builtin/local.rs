@@ -44,8 +44,8 @@ impl LocalData {
         self.holdout.train.len()
     }
 
-    pub fn warnings(&self, _name: &str) -> Vec<String> {
-        self.dataset.warnings()
+    pub fn warnings(&self, name: &str) -> Vec<String> {
+        [self.dataset.warnings(), self.share().warnings(name)].concat()
     }
 
     pub fn learner(&self) -> BuiltinLearner<'_> {

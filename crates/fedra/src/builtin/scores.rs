@@ -13,8 +13,8 @@ use super::shape::Built;
 
 /// Bins of the score histogram, for each of the two classes.
 const BINS: usize = 2048;
-/// Bins are even in asinh(logit), up to this: fine near zero, where a young model's scores lie,
-/// and still fine at the probabilities of rare outcomes, where even bins of probability fail.
+/// Bins are even in asinh(logit − the prior's logit), up to this. They are finest where a model that
+/// knows little puts every row, which for a rare outcome is far from a probability of one half.
 const REACH: f64 = 4.1;
 /// Rows per job when many are scored at once. It is fixed, so that sums repeat on any thread count.
 const CHUNK: usize = 500;
@@ -24,6 +24,7 @@ const CHUNK: usize = 500;
 pub struct Scorer {
     objective: Objective,
     target_deviation: f64,
+    prior_logit: f64,
 }
 
 /// The sums over some rows.
@@ -36,7 +37,11 @@ pub struct Tally {
 
 impl Scorer {
     pub fn new(built: &Built) -> Scorer {
-        Scorer { objective: built.objective, target_deviation: built.target_scale().1 }
+        let prior_logit = match built.encoding().map(|encoding| encoding.class_counts()) {
+            Some(&[negatives, positives]) => ((positives as f64 + 1.0) / (negatives as f64 + 1.0)).ln(),
+            _ => 0.0,
+        };
+        Scorer { objective: built.objective, target_deviation: built.target_scale().1, prior_logit }
     }
 
     /// Scores `subset` on this thread.
@@ -93,7 +98,9 @@ impl Scorer {
         let output = f64::from(outputs[0]);
         let (correct, terms) = match self.objective {
             Objective::Binary => {
-                let bin = (((output.asinh() / REACH + 1.0) / 2.0 * BINS as f64) as usize).min(BINS - 1);
+                let bin = ((((output - self.prior_logit).asinh() / REACH + 1.0) / 2.0 * BINS as f64)
+                    as usize)
+                    .min(BINS - 1);
                 counts[2 + BINS * usize::from(target == 1.0) + bin] += 1;
                 let loss = output.max(0.0) - output * target + (-output.abs()).exp().ln_1p();
                 ((output >= 0.0) == (target == 1.0), [loss, (sigmoid(output) - target).powi(2), 0.0])

@@ -112,7 +112,7 @@ fn ranking_metrics_stay_right_when_two_rows_in_a_thousand_are_positive() {
     let scores: serde_json::Value =
         serde_json::from_str(&desk.ok("evaluate run --data all.csv --json").stdout).unwrap();
     assert!(exact_auc(&rows) > 0.75);
-    assert_near(number(&scores["metrics"]["auc"]), exact_auc(&rows), 3e-3);
+    assert_near(number(&scores["metrics"]["auc"]), exact_auc(&rows), 1e-3);
     assert_near(number(&scores["metrics"]["average_precision"]), precision, 0.01);
 }
 

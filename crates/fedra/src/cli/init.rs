@@ -9,7 +9,7 @@ use toml::Value;
 use super::output;
 use crate::builtin::data_error;
 use crate::error::{Error, Result};
-use crate::job::settings::{REGRESSION_LEARNING_RATE, Training};
+use crate::job::settings::{LEARNING_RATE, REGRESSION_LEARNING_RATE};
 use crate::job::{Job, is_site_name};
 
 #[derive(clap::Args)]
@@ -36,7 +36,7 @@ pub fn run(Options { files, label }: Options) -> Result<()> {
         notes.iter().map(|note| format!("# - {}\n", fedra_core::message::printable(note))).collect();
     let rate = match spec.task {
         Task::Regression => REGRESSION_LEARNING_RATE,
-        Task::Binary | Task::Multiclass => Training::default().learning_rate,
+        Task::Binary | Task::Multiclass => LEARNING_RATE,
     };
     let text = format!(
         "# Drafted by `fedra init`. Read it through, then run `fedra check` and `fedra simulate` on it.\n\

@@ -38,7 +38,7 @@ fn doubts(summary: &Summary, job: &Job) -> Vec<String> {
         let mut doubt =
             format!("r2 is {r2:.2}, so the model predicts the test rows worse than their mean does");
         if summary.rounds > 0 {
-            let rate = job.settings.training.learning_rate;
+            let rate = job.plan.local.learning_rate;
             doubt += &format!("; try a `training.learning_rate` below {rate}, more rounds or other features");
         }
         doubts.push(doubt);

@@ -135,7 +135,7 @@ fn plan(Settings { seed, training, aggregation, evaluation, federation, .. }: &S
                 Some(BatchSize::Rows(rows)) => Some(rows as usize),
                 _ => None,
             },
-            learning_rate: training.learning_rate,
+            learning_rate: training.learning_rate.unwrap_or_default(),
             learning_rate_decay: training.learning_rate_decay,
             momentum: training.momentum,
             weight_decay: training.weight_decay,

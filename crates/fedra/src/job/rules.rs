@@ -133,7 +133,12 @@ impl Rules<'_> {
             UP_TO_ONE,
             "above 0 and at most 1",
         )?;
-        self.within("training.learning_rate", training.learning_rate, POSITIVE, "above 0 and below 1e30")?;
+        self.within(
+            "training.learning_rate",
+            training.learning_rate.unwrap_or_default(),
+            POSITIVE,
+            "above 0 and below 1e30",
+        )?;
         self.within(
             "training.learning_rate_decay",
             training.learning_rate_decay,

@@ -101,7 +101,7 @@ table!(Training {
     epochs: Option<u32>,
     steps: Option<u32>,
     batch_size: Option<BatchSize>,
-    learning_rate: f64 = 0.05,
+    learning_rate: Option<f64>,
     learning_rate_decay: f64 = 1.0,
     momentum: f64,
     weight_decay: f64,
@@ -161,6 +161,9 @@ impl Settings {
             Algorithm::Fedsgd => BatchSize::Full,
             Algorithm::Fedavg => BatchSize::Rows(32),
         });
+        // A full batch is steady, and takes too few steps to learn at the gentler rate.
+        let is_touchy = data.task == Some(Task::Regression) && training.batch_size != Some(BatchSize::Full);
+        training.learning_rate.get_or_insert(if is_touchy { REGRESSION_LEARNING_RATE } else { LEARNING_RATE });
         evaluation.per_site.get_or_insert(true);
         match model.kind {
             ModelKind::External => return,
@@ -200,5 +203,6 @@ impl Settings {
 }
 
 pub const DEFAULT_TEST_FRACTION: f64 = 0.2;
+pub const LEARNING_RATE: f64 = 0.05;
 /// A squared error's gradient grows with the inputs, so batches need a gentler rate than classes do.
 pub const REGRESSION_LEARNING_RATE: f64 = 0.005;

@@ -8,8 +8,7 @@ use serde::de::DeserializeOwned;
 use toml::de::DeTable;
 use toml::{Table, Value};
 
-use super::settings::{Algorithm, REGRESSION_LEARNING_RATE, Settings, Task};
-use super::values::BatchSize;
+use super::settings::Settings;
 use crate::error::{Error, Result, closest};
 
 /// The most bytes in a job.
@@ -53,17 +52,8 @@ impl Source {
                     .help("write it as --set training.rounds=50")
             })?;
         }
-        let has_rate = table.get("training").is_some_and(|training| training.get("learning_rate").is_some());
-        let mut settings: Settings = serde_path_to_error::deserialize(table)
-            .map_err(|error| self.explain(&error.path().to_string(), error.inner().message()))?;
-        let training = &mut settings.training;
-        // A full batch is steady, and takes too few steps to learn at the gentler rate.
-        let is_full_batch =
-            training.algorithm == Algorithm::Fedsgd || training.batch_size == Some(BatchSize::Full);
-        if !has_rate && !is_full_batch && settings.data.task == Some(Task::Regression) {
-            training.learning_rate = REGRESSION_LEARNING_RATE;
-        }
-        Ok(settings)
+        serde_path_to_error::deserialize(table)
+            .map_err(|error| self.explain(&error.path().to_string(), error.inner().message()))
     }
 
     /// An error about the dotted `key`, pointing at its line, or at its table's if it is absent.

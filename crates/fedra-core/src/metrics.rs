@@ -38,7 +38,7 @@ pub fn withhold(evaluation: Update) -> Update {
 /// Each metric's mean over the clients that reported it.
 pub fn means(totals: &Totals) -> Metrics {
     let means = totals.all_reals().filter_map(|(lane, sums)| match (lane.strip_prefix(LANE_PREFIX), sums) {
-        (Some(name), &[sum, examples]) if examples > 0.0 => Some((name.to_owned(), sum / examples)),
+        (Some(name), &[sum, examples]) if examples >= 1.0 => Some((name.to_owned(), sum / examples)),
         _ => None,
     });
     means.collect()

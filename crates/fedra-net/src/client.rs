@@ -106,8 +106,16 @@ impl Connection {
     }
 
     /// The finished run's model file.
-    pub fn model_file<'a>(&self, run: Digest, cancel: &'a AtomicBool) -> Result<Download<'a>, Trouble> {
-        Ok(Download::new(send(self.get(&format!("runs/{run}/model")), STALL_TIMEOUT, cancel)?, cancel))
+    pub fn model_file<'a>(
+        &self,
+        run: Digest,
+        entries: usize,
+        cancel: &'a AtomicBool,
+    ) -> Result<Download<'a>, Trouble> {
+        Ok(Download::new(
+            send(self.get(&format!("runs/{run}/model?entries={entries}")), STALL_TIMEOUT, cancel)?,
+            cancel,
+        ))
     }
 
     /// Sends a reply, for as long as that takes. The round's deadline calls it off.

@@ -55,7 +55,7 @@ pub struct Offer {
     /// The job, as TOML. Its hash is the SHA-256 of this text.
     #[prost(string, tag = "2")]
     pub job: String,
-    /// The number of sites that the run begins with.
+    /// The number of invited sites.
     #[prost(uint32, tag = "3")]
     pub sites: u32,
 }

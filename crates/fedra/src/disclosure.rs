@@ -25,7 +25,8 @@ impl Disclosure {
         };
         let surveyed = survey(data, features.as_deref());
         let mut leaves: Vec<_> = surveyed.iter().map(|item| format!("{once}: {item}.")).collect();
-        let columns = features.map(|features| features.into_iter().chain(data.label.clone()).collect());
+        let others = [&data.label, &data.subject, &data.split].into_iter().flatten().cloned();
+        let columns = features.map(|features| features.into_iter().chain(others).collect());
         if job.plan.rounds > 0 {
             leaves.push(format!(
                 "In each of up to {} rounds: the change that its training made to the model, its number of training \

@@ -6,6 +6,7 @@ use std::path::Path;
 use fedra_core::record::{Chain, Event};
 use fedra_privacy::{Digest, PublicKey};
 use serde::Serialize;
+use serde_json::json;
 
 use crate::error::{Error, Result};
 use crate::{files, model_file};
@@ -70,13 +71,20 @@ impl Verified {
             ))),
         };
         check("job.toml", self.job)?;
-        // A site has neither the coordinator's log nor its summary, which may hold other sites' figures.
-        let is_site = folder.join(crate::site::SENT).exists();
+        // A site has its own summary, and not the coordinator's log, which may hold other sites' figures.
+        let summary =
+            fs::read(folder.join("summary.json")).ok().and_then(|bytes| serde_json::from_slice(&bytes).ok());
+        let site_summary: Option<serde_json::Value> =
+            summary.filter(|summary: &serde_json::Value| summary["site"].is_string());
+        let is_site = folder.join(crate::site::SENT).exists() && (site_summary.is_some() || !self.finished);
         match self.events.last() {
-            Some(&Event::End { model_file, summary_file, .. }) => {
-                check(model_file::NAME, model_file)?;
-                if !is_site {
-                    check("summary.json", summary_file)?;
+            Some(Event::End { model_file, summary_file, test_examples, metrics, .. }) => {
+                check(model_file::NAME, *model_file)?;
+                let recorded = json!([self.rounds, test_examples, metrics]);
+                if !site_summary.is_some_and(|own| {
+                    json!([own["rounds"], own["test_examples"], own["metrics"]]) == recorded
+                }) {
+                    check("summary.json", *summary_file)?;
                 }
             }
             _ if folder.join(model_file::NAME).exists() => {

@@ -51,3 +51,12 @@ pub struct Scores {
     /// On the validation rows; empty if there are none.
     pub validation: Metrics,
 }
+
+impl Scores {
+    /// Without the metrics that a client's false sums made NaN or infinite, which JSON cannot store.
+    pub(super) fn finite(mut self) -> Scores {
+        self.metrics.retain(|_, value| value.is_finite());
+        self.validation.retain(|_, value| value.is_finite());
+        self
+    }
+}

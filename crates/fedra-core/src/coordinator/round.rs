@@ -163,6 +163,7 @@ impl Coordinator {
                 evidence: format!("the test {metric} is not a finite number"),
             });
         }
+        let scores = scores.finite();
         if let Some((record, _)) = &mut self.round {
             record.metrics = Some(scores.metrics.clone()).filter(|metrics| !metrics.is_empty());
             record.validation_metrics = Some(scores.validation.clone()).filter(|metrics| !metrics.is_empty());
@@ -172,7 +173,7 @@ impl Coordinator {
             }));
         }
         let sites = got.reports.iter().filter_map(|report| {
-            let scores = self.recipe.read_scores(report.alone.as_ref()?);
+            let scores = self.recipe.read_scores(report.alone.as_ref()?).finite();
             (scores.examples > 0).then(|| (self.roster.name(report.client).into_owned(), scores))
         });
         let assessment = Assessment { round, scores, sites: sites.collect() };

@@ -11,7 +11,7 @@ use std::io;
 use std::net::TcpListener;
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicU32, AtomicU64, Ordering};
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -102,6 +102,7 @@ struct Shared {
     host: Arc<dyn Host>,
     board: watch::Sender<Arc<Board>>,
     record: RwLock<Vec<String>>,
+    sites: AtomicU32,
     limits: limits::Limits,
     /// Bounds the updates that are in memory at once.
     folding: Semaphore,
@@ -126,6 +127,7 @@ impl Server {
         let tls = setup.authority.server_config().map_err(io::Error::other)?;
         let shared = Arc::new(Shared {
             record: RwLock::new(std::mem::take(&mut setup.record)),
+            sites: setup.sites.into(),
             setup,
             host,
             board: watch::Sender::default(),
@@ -151,6 +153,11 @@ impl Server {
     /// Shows sites this board from now on.
     pub fn publish(&self, board: Board) {
         self.shared.board.send_replace(Arc::new(board));
+    }
+
+    /// Tells sites that ask for the job that this many are invited.
+    pub fn set_sites(&self, sites: u32) {
+        self.shared.sites.store(sites, Ordering::Relaxed);
     }
 
     /// Adds a committed line to the record. Sites get it with their next news.

@@ -66,6 +66,16 @@ impl Shared {
         (run == self.setup.run).then(|| self.board.borrow().clone()).ok_or_else(other_run)
     }
 
+    fn check_not_behind(&self, entries_at_site: usize) -> Result<(), (StatusCode, String)> {
+        let reason =
+            "the coordinator's record is shorter than this site's: its run was put back to an earlier round";
+        if entries_at_site > self.record.read().len() {
+            Err((StatusCode::CONFLICT, reason.into()))
+        } else {
+            Ok(())
+        }
+    }
+
     fn send(&self, len: u64, body: impl Into<Body>) -> Outcome {
         self.bytes_down.fetch_add(len, Ordering::Relaxed);
         Ok(([(header::CONTENT_LENGTH, len)], body.into()).into_response())
@@ -138,7 +148,7 @@ async fn enrol(State(shared): App, Extension(peer): Extension<Peer>, body: Body)
 }
 
 async fn offer(State(shared): App) -> Response {
-    let sites = shared.setup.sites;
+    let sites = shared.sites.load(Ordering::Relaxed);
     Offer { run: shared.setup.run.0.to_vec(), job: shared.setup.job.clone(), sites }
         .encode_to_vec()
         .into_response()
@@ -146,6 +156,7 @@ async fn offer(State(shared): App) -> Response {
 
 #[derive(serde::Deserialize)]
 struct Seen {
+    #[serde(default)]
     ticket: u64,
     entries: usize,
 }
@@ -170,11 +181,7 @@ async fn news(
     Query(seen): Query<Seen>,
 ) -> Outcome {
     shared.board_of(run)?;
-    if seen.entries > shared.record.read().len() {
-        let reason =
-            "the coordinator's record is shorter than this site's: its run was put back to an earlier round";
-        return Err((StatusCode::CONFLICT, reason.into()));
-    }
+    shared.check_not_behind(seen.entries)?;
     shared.host.note(site.clone(), SiteEvent::Polling);
     let mut poll = Poll { shared: &shared, site, hung_up: true };
     let (mut boards, deadline) = (shared.board.subscribe(), Instant::now() + shared.setup.hold);
@@ -237,9 +244,10 @@ async fn model(
     shared.send(len, Body::from_stream(bytes))
 }
 
-async fn model_file(State(shared): App, Path(run): Path<Digest>) -> Outcome {
+async fn model_file(State(shared): App, Path(run): Path<Digest>, Query(seen): Query<Seen>) -> Outcome {
     // After a restart, a site may know of the end a moment before the file is on the board again.
     let file = shared.board_of(run)?.model_file.clone();
+    shared.check_not_behind(seen.entries)?;
     let file = file.ok_or((StatusCode::SERVICE_UNAVAILABLE, "the final model is not ready".into()))?;
     shared.send(file.len() as u64, file)
 }

@@ -21,13 +21,11 @@ pub struct LocalData {
 }
 
 impl LocalData {
-    /// The features and the label, if the job reads a table. A job that leaves them open is refused.
-    pub fn columns(job: &Job) -> Result<Option<Vec<String>>, String> {
-        let columns = table_spec(job).map(|spec| {
-            let features = spec.feature_names().ok_or("the job does not name the columns that it uses")?;
-            Ok(features.into_iter().chain([spec.label]).collect())
-        });
-        columns.transpose()
+    /// The features, if the job reads a table. A job that leaves them open is refused.
+    pub fn features(job: &Job) -> Result<Option<Vec<String>>, String> {
+        let features = table_spec(job)
+            .map(|spec| spec.feature_names().ok_or("the job does not name the columns that it uses"));
+        Ok(features.transpose()?)
     }
 
     /// Reads the file, and splits it as a simulated site of this name would.

@@ -123,7 +123,7 @@ impl Scorer {
         let n = rows as f64;
         let mut metrics = vec![("loss", loss / n)];
         if self.objective == Objective::Regression {
-            metrics.push(("rmse", (loss / n).sqrt() * self.target_deviation));
+            metrics.push(("rmse", (loss / n).abs().sqrt() * self.target_deviation));
             let spread = second - first * first / n;
             metrics.extend((spread > 1e-9 * second.max(0.0)).then(|| ("r2", 1.0 - loss / spread)));
         } else {

@@ -78,8 +78,7 @@ pub fn run(options: Options) -> Result<()> {
 }
 
 fn disclosure(offered: &Offered) -> Disclosure {
-    let columns = LocalData::columns(&offered.job).ok().flatten();
-    Disclosure::of(&offered.job, columns.as_ref().and_then(|columns| Some(columns.split_last()?.1)))
+    Disclosure::of(&offered.job, LocalData::features(&offered.job).ok().flatten().as_deref())
 }
 
 fn print_job(offered: &Offered, json: bool) -> Result<()> {

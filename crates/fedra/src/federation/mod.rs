@@ -54,6 +54,13 @@ pub enum Standing {
     Revoked,
 }
 
+impl Member {
+    /// Whether it has enrolled, or still can.
+    pub fn is_welcome(&self) -> bool {
+        matches!(self.standing, Standing::Invited | Standing::Enrolled)
+    }
+}
+
 impl Federation {
     pub fn is_at(home: &Path) -> bool {
         home.join(DATABASE).exists()

@@ -163,7 +163,11 @@ impl Settings {
         });
         // A full batch is steady, and takes too few steps to learn at the gentler rate.
         let is_touchy = data.task == Some(Task::Regression) && training.batch_size != Some(BatchSize::Full);
-        training.learning_rate.get_or_insert(if is_touchy { REGRESSION_LEARNING_RATE } else { LEARNING_RATE });
+        training.learning_rate.get_or_insert(if is_touchy {
+            REGRESSION_LEARNING_RATE
+        } else {
+            LEARNING_RATE
+        });
         evaluation.per_site.get_or_insert(true);
         match model.kind {
             ModelKind::External => return,

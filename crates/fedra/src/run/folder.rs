@@ -35,18 +35,21 @@ impl RunFolder {
     }
 
     /// The latest unfinished run of this job under `runs/`.
-    pub fn unfinished_path(job: &Job, identity: &str) -> Result<PathBuf> {
-        for (_, path) in files::run_folders(&job.short_name())
-            .into_iter()
-            .rev()
-            .filter(|(_, path)| !path.join(SUMMARY).exists())
+    pub fn unfinished_path(
+        job: &Job,
+        identity: &str,
+        is_finished: impl Fn(&Path, &Store) -> Result<bool>,
+    ) -> Result<Option<PathBuf>> {
+        for (_, path) in
+            files::run_folders(&job.short_name()).into_iter().rev().filter(|(_, path)| has_store(path))
         {
-            if has_store(&path) && open_store(&path)?.get::<String>("job")?.as_deref() == Some(identity) {
-                return Ok(path);
+            // A run that another process has open is not one to take over.
+            let Some(store) = Store::open(&path.join(STATE))? else { continue };
+            if store.get::<String>("job")?.as_deref() == Some(identity) && !is_finished(&path, &store)? {
+                return Ok(Some(path));
             }
         }
-        Err(Error::new("there is no unfinished run of this job under runs/")
-            .help("name its folder with --out"))
+        Ok(None)
     }
 
     /// Opens the run of the job with this `identity`, and says where its coordinator starts.

@@ -13,6 +13,8 @@ use crate::federation::{Member, Standing};
 
 /// How late a heartbeat may be, beyond the time for which a poll is held.
 const GRACE: Duration = Duration::from_secs(10);
+/// How long a site may have no poll open. A live one opens the next as soon as the last is answered.
+const LONGEST_GAP: Duration = Duration::from_secs(2);
 
 pub struct Attendance {
     /// Each site's place in the roster. The server's threads share it, so it is replaced, not changed.
@@ -84,8 +86,8 @@ impl Attendance {
     /// Marks as missing the sites whose heartbeat has stopped.
     pub fn notice_silences(&mut self, coordinator: &mut Coordinator) {
         for (&client, heartbeat) in &self.heartbeats {
-            if heartbeat.last.elapsed() > self.silence_limit
-                && coordinator.roster().presence(client) == Presence::Present
+            let limit = if heartbeat.open_polls == 0 { LONGEST_GAP } else { self.silence_limit };
+            if heartbeat.last.elapsed() > limit && coordinator.roster().presence(client) == Presence::Present
             {
                 self.lose(coordinator, client, "its heartbeat stopped");
             }
@@ -94,10 +96,12 @@ impl Attendance {
 
     /// Takes in invitations and revocations that were made during the run.
     pub fn update_members(&mut self, coordinator: &mut Coordinator, members: &[Member]) {
-        for Member { name, standing, .. } in members {
-            if matches!(standing, Standing::Invited | Standing::Enrolled) {
-                self.revoked.remove(name);
-                self.list(coordinator, name);
+        for member @ Member { name, standing, .. } in members {
+            if member.is_welcome() {
+                let client = self.list(coordinator, name);
+                if self.revoked.remove(name) && coordinator.is_starting() {
+                    coordinator.set_presence(client, Presence::Missing);
+                }
             } else if *standing == Standing::Revoked
                 && let Some(&client) = self.clients.get(name)
                 && self.revoked.insert(name.clone())

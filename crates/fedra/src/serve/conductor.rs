@@ -24,6 +24,9 @@ const PARTING_GRACE: Duration = Duration::from_secs(30);
 /// How long a failed run stays up, so that the sites hear why.
 const FAILURE_GRACE: Duration = Duration::from_secs(2);
 
+/// The fact in a run's store that says whether every site has the final model.
+pub const HANDED_OUT: &str = "handed_out";
+
 pub struct Conductor<'a> {
     pub job: &'a Job,
     pub home: &'a Path,
@@ -87,6 +90,7 @@ impl Conductor<'_> {
         }
         if let Some(members) = self.host.refresh()? {
             self.attendance.update_members(&mut self.coordinator, &members);
+            self.server.set_sites(members.iter().filter(|member| member.is_welcome()).count() as u32);
         }
         self.attendance.notice_silences(&mut self.coordinator);
         self.report(phase);
@@ -187,6 +191,7 @@ impl Conductor<'_> {
                 Presence::Absent | Presence::Gone => false,
             };
             if !lacking.iter().any(is_worth_waiting_for) {
+                self.recorder.folder.store().put(HANDED_OUT, &lacking.is_empty())?;
                 for site in lacking {
                     tracing::warn!(site, "lacks the final model; the same command offers it again");
                 }

@@ -24,7 +24,7 @@ use crate::builtin::{BuiltinRecipe, Workshop};
 use crate::error::{Error, Result};
 use crate::external::ExternalRecipe;
 use crate::federation::status::Status;
-use crate::federation::{self, Federation, Standing};
+use crate::federation::{self, Federation};
 use crate::job::Job;
 use crate::run::{Run, RunFolder};
 use crate::simulate::check_population;
@@ -55,18 +55,20 @@ impl Service {
         let (authority, (sender, events)) = (federation.authority.clone(), mpsc::channel());
         let host = Arc::new(FederationHost::new(federation, sender));
         let members = host.refresh()?.unwrap_or_default().into_iter();
-        let invited =
-            members.filter(|member| matches!(member.standing, Standing::Invited | Standing::Enrolled));
+        let invited = members.filter(federation::Member::is_welcome);
         let invited: Vec<String> = invited.map(|member| member.name).collect();
 
         let text = job.for_sites()?;
         let job_hash = Digest::of([text.as_bytes()]);
         let identity = format!("{text}federation = \"{}\"\n", authority.key().public());
         let (listener, dashboard) = self.bind()?;
-        let path = self.out.clone().map_or_else(
-            || RunFolder::unfinished_path(job, &identity).or_else(|_| RunFolder::fresh_path(job)),
-            Ok,
-        )?;
+        let path = match self.out.clone() {
+            Some(path) => Some(path),
+            None => RunFolder::unfinished_path(job, &identity, |_, store| {
+                Ok(store.get(conductor::HANDED_OUT)? == Some(true))
+            })?,
+        };
+        let path = path.map_or_else(|| RunFolder::fresh_path(job), Ok)?;
         let (folder, start) = RunFolder::open(path, &text, &identity, true)?;
         let roster = match folder.store().get::<Vec<String>>("sites")? {
             Some(taking_part) => resumed_roster(&invited, &taking_part),

@@ -167,7 +167,13 @@ impl<'a> Simulation<'a> {
     fn open_folder(&mut self, identity: &str) -> Result<(RunFolder, Start)> {
         let path = match self.out.take() {
             Some(path) => path,
-            None if self.resume => RunFolder::unfinished_path(&self.job, identity)?,
+            None if self.resume => RunFolder::unfinished_path(&self.job, identity, |path, _| {
+                Ok(path.join(run::SUMMARY).exists())
+            })?
+            .ok_or_else(|| {
+                Error::new("there is no unfinished run of this job under runs/")
+                    .help("name its folder with --out")
+            })?,
             None => RunFolder::fresh_path(&self.job)?,
         };
         RunFolder::open(path, &self.job.as_run(), identity, self.resume)

@@ -72,11 +72,12 @@ impl Journal {
     }
 
     /// Logs a reply, before it is sent.
-    pub fn log(&mut self, task: &Task, reply: &Reply) -> Result<()> {
+    pub fn log(&mut self, task: &Task, model: Option<Digest>, reply: &Reply) -> Result<()> {
         let mut entry = json!({
             "time": clock::text(clock::now()),
             "purpose": task.purpose.to_string(),
             "round": task.round,
+            "model": model,
             "bytes": reply.wire_len(),
         });
         match &reply.answer {

@@ -14,6 +14,8 @@ use crate::error::{Error, Result};
 const FIRST_BACKOFF: Duration = Duration::from_millis(50);
 const MAX_BACKOFF: Duration = Duration::from_secs(8);
 
+const RENEWAL_INTERVAL: Duration = Duration::from_secs(600);
+
 pub struct Link {
     pub home: SiteHome,
     /// How long the coordinator may stay out of reach.
@@ -21,6 +23,7 @@ pub struct Link {
     current: Mutex<(Enrolled, Connection)>,
     /// Until the coordinator has answered once, a foreign certificate is a mistake and not a passing fault.
     has_answered: AtomicBool,
+    next_renewal: Mutex<Instant>,
 }
 
 impl Link {
@@ -66,6 +69,7 @@ impl Link {
             patience,
             current: Mutex::new((enrolled, connection)),
             has_answered: AtomicBool::new(false),
+            next_renewal: Mutex::new(Instant::now()),
         })
     }
 
@@ -84,7 +88,12 @@ impl Link {
         mut request: impl FnMut(&Connection) -> Result<T, Trouble>,
     ) -> Result<T, Trouble> {
         let mut backoff = Backoff::new(self.patience);
-        let mut must_renew = self.current.lock().0.is_due_for_renewal();
+        let mut must_renew = false;
+        if self.claim_early_renewal()
+            && let Err(trouble @ Trouble::Unreachable { .. }) = self.renew(cancel)
+        {
+            tracing::warn!("the certificate was not renewed, but is still in use: {trouble}");
+        }
         loop {
             let renewed = if must_renew { self.renew(cancel) } else { Ok(()) };
             must_renew &= renewed.is_err();
@@ -108,6 +117,16 @@ impl Link {
 
     pub fn explain(&self, trouble: Trouble) -> Error {
         explain(&self.enrolled().url, trouble)
+    }
+
+    /// Whether to try renewing a certificate that still works. A failure must not hold up every request.
+    fn claim_early_renewal(&self) -> bool {
+        let (mut next_try, now) = (self.next_renewal.lock(), Instant::now());
+        let is_due = now >= *next_try && self.current.lock().0.is_due_for_renewal();
+        if is_due {
+            *next_try = now + RENEWAL_INTERVAL;
+        }
+        is_due
     }
 
     /// The key alone proves who the site is, so even a certificate that has expired can be replaced.

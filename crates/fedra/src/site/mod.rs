@@ -5,6 +5,7 @@ mod journal;
 mod link;
 mod outcome;
 pub(crate) mod policy;
+mod questions;
 mod session;
 mod work;
 
@@ -214,6 +215,7 @@ impl<'a> Site<'a> {
                 journal,
                 learner,
                 client,
+                questions: Default::default(),
                 interrupt,
                 model: None,
             };

@@ -72,7 +72,7 @@ pub fn collect(session: &mut Session, job: &Job, folder: PathBuf) -> Result<Site
     }
     let (path, interrupt) = (folder.join(model_file::NAME), session.interrupt);
     let saved = session.link.request(interrupt, |connection| {
-        connection.model_file(session.run, interrupt)?.consume(|download| {
+        connection.model_file(session.run, session.journal.chain.entries(), interrupt)?.consume(|download| {
             files::replace(&path, |draft| {
                 io::copy(&mut download.take(model_bytes), &mut File::create(draft)?)?;
                 match Digest::of_reader(File::open(draft)?)? == model_file {

@@ -6,6 +6,7 @@ use serde::Deserialize;
 
 use crate::error::{Error, Result};
 use crate::job::Job;
+use crate::job::settings::Data;
 use crate::job::source::Source;
 
 pub const FILE: &str = "policy.toml";
@@ -13,11 +14,13 @@ pub const FILE: &str = "policy.toml";
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Policy {
-    /// The only columns that may be features or the label.
+    /// The only columns that a job may read.
     columns: Option<Vec<String>>,
+    /// What the columns of a file without a header really are, in order.
+    file_columns: Option<Vec<String>>,
     min_clients: usize,
     min_rows: usize,
-    min_count: u32,
+    pub min_count: u32,
     share_metrics: Option<bool>,
 }
 
@@ -60,22 +63,41 @@ impl Policy {
         Ok(())
     }
 
-    /// `used` is `None` where Fedra cannot know the columns. `same` says whether two names are one.
+    /// `features` is `None` unless the job reads a table. `key` gives the form in which names compare.
     pub fn check_columns(
         &self,
-        used: Option<&[String]>,
-        same: impl Fn(&str, &str) -> bool,
+        data: &Data,
+        features: Option<&[String]>,
+        key: fn(&str) -> String,
     ) -> Result<(), String> {
-        let Some(allowed) = &self.columns else { return Ok(()) };
-        let used = used.ok_or("its policy limits the columns, and the job does not read a table")?;
-        let barred: Vec<_> =
-            used.iter().filter(|name| !allowed.iter().any(|other| same(name, other))).cloned().collect();
-        match barred.is_empty() {
-            true => Ok(()),
-            false => {
-                Err(format!("the job uses columns that its policy does not allow: {}", barred.join(", ")))
-            }
+        let keys = |names: &[String]| names.iter().map(|name| key(name)).collect::<Vec<_>>();
+        let by_position = data.columns.as_ref().map(|names| keys(&names.0));
+        if by_position.is_some()
+            && self.file_columns.as_ref().is_some_and(|real| Some(keys(real)) != by_position)
+        {
+            return Err("the job's `columns` are not the file_columns of its policy".into());
         }
+        let Some(allowed) = self.columns.as_deref().map(keys) else { return Ok(()) };
+        let features = features.ok_or("its policy limits the columns, and the job does not read a table")?;
+        let barred = |names: &[String]| {
+            names.iter().filter(|name| !allowed.contains(&key(name))).cloned().collect::<Vec<_>>()
+        };
+        let used: Vec<_> =
+            features.iter().chain(&data.label).chain(&data.subject).chain(&data.split).cloned().collect();
+        if !barred(&used).is_empty() {
+            return Err(format!(
+                "the job uses columns that its policy does not allow: {}",
+                barred(&used).join(", ")
+            ));
+        }
+        // A job that names columns by position could give a barred one an allowed name.
+        if self.file_columns.is_none() && by_position.is_some_and(|names| !barred(&names).is_empty()) {
+            return Err(
+                "the job names columns by position, and its policy has no file_columns to check them by"
+                    .into(),
+            );
+        }
+        Ok(())
     }
 
     /// The reason leaves out the count, which is what the rule protects.

@@ -8,7 +8,6 @@ use std::time::Duration;
 use fedra_core::client::{Client, Means};
 use fedra_core::message::{Answer, Cause, Instruction, Purpose, Ticket, printable};
 use fedra_core::model::Model;
-use fedra_core::record::Event;
 use fedra_net::Trouble;
 use fedra_net::messages::News;
 use fedra_privacy::Digest;
@@ -17,6 +16,7 @@ use parking_lot::Mutex;
 use super::journal::Journal;
 use super::link::{Link, pause};
 use super::policy::Policy;
+use super::questions::Questions;
 use super::work::{Obstacle, SiteLearner};
 use crate::error::{Error, Result};
 
@@ -52,6 +52,7 @@ pub struct Session<'a, 'b> {
     pub journal: &'a mut Journal,
     pub learner: &'a mut SiteLearner<'b>,
     pub client: Client<'a>,
+    pub questions: Questions,
     pub interrupt: &'a AtomicBool,
     /// The model last fetched, with its version and digest.
     pub model: Option<(u64, Digest, Model)>,
@@ -128,8 +129,10 @@ impl Session<'_, '_> {
             if let Err(trouble) = self.fetch(task.model_version, outdated)? {
                 return Ok(Err(trouble));
             }
-            self.check_against_record(task.purpose, task.round)?;
         }
+        let digest =
+            self.model.as_ref().filter(|_| task.purpose != Purpose::Survey).map(|(_, digest, _)| *digest);
+        self.questions.admit(task, digest, self.journal).map_err(|cause| unusable("task", cause))?;
         let means = Means {
             model: self.model.as_ref().map(|(.., model)| model),
             learner: self.learner,
@@ -142,7 +145,7 @@ impl Session<'_, '_> {
         {
             return Ok(Err(Trouble::Cancelled));
         }
-        self.journal.log(task, &reply)?;
+        self.journal.log(task, digest, &reply)?;
         Ok(self.link.request(outdated, |connection| connection.reply(self.run, &reply, outdated)))
     }
 
@@ -160,23 +163,6 @@ impl Session<'_, '_> {
         };
         self.model = Some((version, model.digest(), model));
         Ok(Ok(()))
-    }
-
-    /// A site trains only on the model that the signed record names, so it cannot be singled out unseen.
-    fn check_against_record(&self, purpose: Purpose, round: u32) -> Result<()> {
-        let (Some(Event::Start { model, .. } | Event::Round { model, .. }), Some((_, held, _))) =
-            (&self.journal.last, &self.model)
-        else {
-            return Err(unusable("task", "it comes outside the record's rounds"));
-        };
-        let next_round = self.journal.chain.rounds() + 1;
-        match purpose {
-            Purpose::Train if round != next_round => {
-                Err(unusable("task", format!("round {next_round} is next, not {round}")))
-            }
-            Purpose::Train if model != held => Err(unusable("model", "it is not the one in the record")),
-            _ => Ok(()),
-        }
     }
 }
 

@@ -56,14 +56,14 @@ impl<'a> SiteLearner<'a> {
     ) -> Result<Self, Obstacle> {
         let worker = match contribution {
             Contribution::Trainer(trainer) if job.is_external() => {
-                policy.check_columns(None, |_, _| false).map_err(Obstacle::Policy)?;
+                policy.check_columns(&job.settings.data, None, str::to_owned).map_err(Obstacle::Policy)?;
                 Worker::External(TrainerLearner { job, trainer: Box::new(&mut **trainer) })
             }
             #[cfg(feature = "tables")]
             Contribution::Data(path) if !job.is_external() => {
-                let same = |a: &str, b: &str| fedra_data::column_key(a) == fedra_data::column_key(b);
-                let columns = LocalData::columns(job).map_err(Obstacle::Policy)?;
-                policy.check_columns(columns.as_deref(), same).map_err(Obstacle::Policy)?;
+                let features = LocalData::features(job).map_err(Obstacle::Policy)?;
+                (policy.check_columns(&job.settings.data, features.as_deref(), fedra_data::column_key))
+                    .map_err(Obstacle::Policy)?;
                 let data = LocalData::read(path, job, name).map_err(Obstacle::Data)?;
                 policy.check_rows(data.train_rows()).map_err(Obstacle::Policy)?;
                 data.warnings(name).iter().for_each(|warning| tracing::warn!("{warning}"));
@@ -169,7 +169,8 @@ impl Learner for SiteLearner<'_> {
                 "scored here"
             );
         }
-        Ok(if self.policy.shares_metrics() { update } else { metrics::withhold(update) })
+        let is_shared = self.policy.shares_metrics() && scores.examples >= self.policy.min_count.into();
+        Ok(if is_shared { update } else { metrics::withhold(update) })
     }
 }
 

@@ -30,6 +30,29 @@ fn a_job_that_breaks_the_policy_is_declined_with_the_reason_on_both_sides() {
 }
 
 #[test]
+fn a_job_cannot_reach_a_barred_column_by_renaming_it_or_splitting_on_it() {
+    let consortium = Consortium::new(Desk::new(), &["ward"]);
+    let desk = &consortium.desk;
+    desk.write("ward.csv", "61,1,0\n47,0,1\n".repeat(10));
+    desk.write("job.toml", "data = { label = 'ill', features = ['age'] }");
+    let attempts = [
+        ("", "columns=[other,age,ill]", Some("by position")),
+        ("file_columns = ['age', 'hiv', 'ill']", "columns=[hiv,age,ill]", Some("not the file_columns")),
+        (
+            "file_columns = ['age', 'hiv', 'ill']",
+            "columns=[age,hiv,ill] --set data.subject=hiv",
+            Some("allow: hiv"),
+        ),
+        ("file_columns = ['age', 'hiv', 'ill']", "columns=[age,hiv,ill]", None),
+    ];
+    for (index, (layout, setting, reason)) in attempts.into_iter().enumerate() {
+        desk.write("ward/policy.toml", format!("columns = ['age', 'ill']\n{layout}"));
+        let _serve = consortium.serve(&format!("run-{index}"), &format!("--set data.{setting}"));
+        assert_has(&consortium.join("ward", "--dry-run").exits(reason.is_some().into()), reason.as_slice());
+    }
+}
+
+#[test]
 fn a_site_can_keep_its_metrics_to_itself() {
     let consortium = Consortium::of_hospitals();
     let desk = &consortium.desk;

@@ -44,6 +44,8 @@ fn verify_finds_what_was_edited_or_dropped() {
         desk.edit(&format!("forged/{file}"), change);
         desk.fails("verify forged", &[finding]);
     }
+    desk.edit("run-cleveland/summary.json", |text| text.replace("\"auc\": 0.", "\"auc\": 0.99"));
+    desk.fails("verify run-cleveland", &["summary.json was edited"]);
     desk.write("run-hungary/model.safetensors", [desk.model("run"), vec![0]].concat());
     desk.fails("verify run-hungary", &["model.safetensors was edited"]);
     desk.ok("invite other --home elsewhere");

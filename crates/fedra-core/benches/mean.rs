@@ -6,7 +6,7 @@ use std::time::Instant;
 
 use fedra_core::algorithm::Optimizer;
 use fedra_core::form::Form;
-use fedra_core::inbox::Inbox;
+use fedra_core::inbox::{Inbox, Intake};
 use fedra_core::message::{Answer, Reply, Ticket};
 use fedra_core::plan::{Aggregation, Weighting};
 use fedra_core::seed::Seed;
@@ -34,7 +34,8 @@ fn main() {
     let seconds = [(); 3].map(|()| {
         let began = Instant::now();
         let form = Form::default().with(DELTA, Shape::Floats(len));
-        let inbox = Arc::new(Inbox::new(Ticket(1), (0..updates as u32).collect(), form, aggregation, false));
+        let inbox =
+            Arc::new(Inbox::new(Ticket(1), (0..updates as u32).collect(), form, aggregation, Intake::Sum));
         (0..updates).into_par_iter().for_each(|client| {
             inbox.deliver_bytes(client as u32, &mut &frames[client % 2][..]).unwrap();
         });

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use crate::message::{Cause, Rejection, printable};
 use crate::metrics;
 use crate::model::{Blueprint, TensorSpec};
+use crate::stage::Packed;
 use crate::sum::{self, Real};
 use crate::update::{DELTA, Lane, Shape, Update, Values, WIDE_DELTA};
 
@@ -18,7 +19,8 @@ const MAX_COUNT: u64 = 1 << 40;
 #[derive(Clone, Debug, Default)]
 pub struct Form {
     lanes: Vec<(String, Shape)>,
-    open_to_metrics: bool,
+    /// The shape of a metric's lane, if metrics are admitted.
+    metric_shape: Option<Shape>,
     /// Names the tensor when a delta is refused.
     blueprint: Option<Arc<Blueprint>>,
 }
@@ -29,6 +31,15 @@ pub struct Checked {
     pub(crate) examples: u64,
     /// Each lane, with the largest magnitude in it where it is averaged.
     pub(crate) lanes: Vec<(Lane, f64)>,
+}
+
+impl Checked {
+    pub(crate) fn into_update(self) -> Update {
+        Update {
+            examples: self.examples as i64,
+            lanes: self.lanes.into_iter().map(|(lane, _)| lane).collect(),
+        }
+    }
 }
 
 impl Form {
@@ -45,6 +56,37 @@ impl Form {
         form
     }
 
+    /// The form that `update` has, so that its values alone can be checked.
+    pub(crate) fn of(update: &Update) -> Form {
+        let lanes = update.lanes.iter().map(|lane| (lane.name.clone(), lane.values.shape()));
+        Form { lanes: lanes.collect(), ..Form::default() }
+    }
+
+    /// The same lanes in other shapes.
+    pub(crate) fn reshaped(&self, reshape: fn(Shape) -> Shape) -> Form {
+        let lanes = self.lanes().map(|(name, shape)| (name.to_owned(), reshape(shape))).collect();
+        Form { lanes, metric_shape: self.metric_shape.map(reshape), blueprint: None }
+    }
+
+    pub(crate) fn takes_metrics(&self) -> bool {
+        self.metric_shape.is_some()
+    }
+
+    /// The bytes that metrics may add after a reply's head.
+    pub(crate) fn packed_metric_bytes(&self) -> u64 {
+        match self.metric_shape {
+            Some(Shape::Packed { bits, len }) => {
+                Packed::byte_len(bits, len as u64) * metrics::MAX_PER_UPDATE as u64
+            }
+            _ => 0,
+        }
+    }
+
+    /// Whether nothing in it can be added up.
+    pub(crate) fn has_only_names(&self) -> bool {
+        !self.takes_metrics() && self.lanes().all(|(_, shape)| shape == Shape::Names)
+    }
+
     /// Requires one more lane.
     pub fn with(mut self, name: impl Into<String>, shape: Shape) -> Form {
         self.lanes.push((name.into(), shape));
@@ -53,7 +95,7 @@ impl Form {
 
     /// Also admits metrics under names of the trainer's choosing.
     pub fn with_metrics(mut self) -> Form {
-        self.open_to_metrics = true;
+        self.metric_shape = Some(metrics::LANE_SHAPE);
         self
     }
 
@@ -88,7 +130,7 @@ impl Form {
     fn check_lane(&self, Lane { name, values }: &Lane) -> Result<f64, Rejection> {
         let expected = match self.lanes().find(|(required, _)| required == name) {
             Some((_, shape)) => shape,
-            None if self.open_to_metrics && metrics::is_metric_lane(name) => metrics::LANE_SHAPE,
+            None if let Some(shape) = self.metric_shape.filter(|_| metrics::is_metric_lane(name)) => shape,
             None => return Err(Rejection::invalid(format!("its `{}` was not asked for", printable(name)))),
         };
         if values.shape() != expected {

@@ -2,6 +2,7 @@
 //! passes through the coordinator.
 
 use std::io::Read;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 
 use parking_lot::{Mutex, RwLock};
@@ -9,7 +10,8 @@ use parking_lot::{Mutex, RwLock};
 use crate::form::{Checked, Form};
 use crate::message::{Answer, ClientId, Rejection, Reply, Ticket};
 use crate::plan::Aggregation;
-use crate::sum::{Sum, Totals};
+use crate::stage::Codec;
+use crate::sum::{RingSums, Sum, Totals};
 use crate::update::{Update, Values};
 use crate::wire;
 
@@ -30,6 +32,18 @@ pub enum Refusal {
     Rejected(#[from] Rejection),
 }
 
+/// What an inbox does with an update.
+pub enum Intake {
+    /// Adds it to the sum.
+    Sum,
+    /// Adds it, and also keeps its lanes apart.
+    SumAndKeep,
+    /// Only keeps its lanes.
+    Keep,
+    /// Undoes its compression as far as is needed to add it.
+    Expand(Arc<Codec>),
+}
+
 /// Takes at most one answer from each client of a cohort, until it is closed.
 pub struct Inbox {
     ticket: Ticket,
@@ -40,7 +54,7 @@ pub struct Inbox {
     closed: AtomicBool,
     form: Form,
     aggregation: Aggregation,
-    keep_each: bool,
+    intake: Intake,
     /// The vectors of updates that are folded already, for the next to be read into.
     spare_buffers: Mutex<Vec<Vec<f32>>>,
     /// Deliveries hold this for reading from claim to fold, so closing never splits an update.
@@ -69,6 +83,8 @@ pub struct Report {
 pub struct Collected {
     /// The sum.
     pub totals: Totals,
+    /// The sum of the masked lanes.
+    pub rings: RingSums,
     /// The updates in it.
     pub reports: Vec<Report>,
     /// The answers that are not in it.
@@ -78,16 +94,21 @@ pub struct Collected {
 }
 
 impl Inbox {
-    /// Opens an inbox for updates of `form`. With `keep_each`, each one's lanes are also kept apart.
+    /// Opens an inbox for updates of `form`.
     pub fn new(
         ticket: Ticket,
         mut cohort: Vec<ClientId>,
         form: Form,
         aggregation: Aggregation,
-        keep_each: bool,
+        intake: Intake,
     ) -> Inbox {
         cohort.sort_unstable();
-        let pile = Pile { sum: Sum::new(&form), reports: Mutex::default(), rejections: Mutex::default() };
+        let sum = if let Intake::Expand(codec) = &intake {
+            Sum::new(&codec.expanded_form())
+        } else {
+            Sum::new(&form)
+        };
+        let pile = Pile { sum, reports: Mutex::default(), rejections: Mutex::default() };
         let answered = cohort.iter().map(|_| AtomicBool::new(false)).collect();
         let open = RwLock::new(Some(pile));
         Inbox {
@@ -98,7 +119,7 @@ impl Inbox {
             closed: AtomicBool::new(false),
             form,
             aggregation,
-            keep_each,
+            intake,
             spare_buffers: Mutex::default(),
             open,
         }
@@ -152,7 +173,7 @@ impl Inbox {
                 Reply { ticket: self.ticket, answer: Answer::Declined(Rejection::invalid(error.to_string())) }
             });
         for (lane, _) in self.take(client, reply)?.lanes {
-            if let Values::Floats(buffer) = lane.values {
+            if let (Values::Floats(buffer), Intake::Sum) = (lane.values, &self.intake) {
                 self.spare_buffers.lock().push(buffer);
             }
         }
@@ -174,9 +195,15 @@ impl Inbox {
     }
 
     fn fold(&self, client: ClientId, update: Update, pile: &Pile) -> Result<Checked, Rejection> {
-        let alone = self.keep_each.then(|| Totals::of(update.clone()));
-        let update = self.form.check(update)?;
-        pile.sum.add(&update, self.aggregation.weight(update.examples));
+        let alone =
+            matches!(self.intake, Intake::SumAndKeep | Intake::Keep).then(|| Totals::of(update.clone()));
+        let mut update = self.form.check(update)?;
+        if let Intake::Expand(codec) = &self.intake {
+            update = codec.expanded_form().check(codec.expand(update.into_update())?)?;
+        }
+        if !matches!(self.intake, Intake::Keep) {
+            pile.sum.add(&update, self.aggregation.weight(update.examples));
+        }
         pile.reports.lock().push(Report { client, examples: update.examples, alone });
         self.accepted.fetch_add(1, Ordering::AcqRel);
         Ok(update)
@@ -191,6 +218,7 @@ impl Inbox {
         reports.sort_by_key(|report| report.client);
         rejections.sort_by_key(|(client, _)| *client);
         let silent = self.cohort.iter().copied().filter(|&client| self.awaits(client)).collect();
-        Collected { totals: pile.sum.finish(), reports, rejections, silent }
+        let (totals, rings) = pile.sum.finish();
+        Collected { totals, rings, reports, rejections, silent }
     }
 }

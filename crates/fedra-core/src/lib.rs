@@ -17,6 +17,7 @@ pub mod model;
 pub mod plan;
 pub mod record;
 pub mod seed;
+pub mod stage;
 pub mod sum;
 pub mod update;
 pub mod wire;

@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use fedra_privacy::masking::Prompt;
+
 use crate::update::Update;
 
 /// A client's place in the coordinator's roster.
@@ -22,6 +24,15 @@ pub enum Purpose {
     Train = 2,
     /// To score the model.
     Evaluate = 3,
+    /// To learn the range of the deltas, before the first secure sum of them.
+    Calibrate = 4,
+}
+
+impl Purpose {
+    /// Whether clients train for it.
+    pub fn trains(self) -> bool {
+        matches!(self, Purpose::Train | Purpose::Calibrate)
+    }
 }
 
 impl std::fmt::Display for Purpose {
@@ -30,23 +41,30 @@ impl std::fmt::Display for Purpose {
             Purpose::Survey => "survey",
             Purpose::Train => "training",
             Purpose::Evaluate => "evaluation",
+            Purpose::Calibrate => "calibration",
         })
     }
 }
 
 /// One piece of work for a cohort.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Task {
     /// Why.
     pub purpose: Purpose,
     /// The round, from 1; for a survey, its step.
     pub round: u32,
+    /// The failed attempts at this task so far.
+    pub attempt: u32,
     /// Names the model to work on, so that a client fetches each once. Zero for a survey.
     pub model_version: u64,
     /// The number of clients that were asked.
     pub cohort_size: u32,
     /// What a survey asks. Opaque here.
     pub brief: String,
+    /// In a secure sum of deltas, the magnitude up to which weighted values are represented.
+    pub range: f64,
+    /// In a secure sum, the metrics that every client must send, as zero if it has none.
+    pub metrics: Vec<String>,
 }
 
 /// What the coordinator wants from one client now.
@@ -56,6 +74,15 @@ pub struct Instruction {
     pub ticket: Ticket,
     /// The work.
     pub task: Arc<Task>,
+    /// The step, if the task is a secure sum.
+    pub prompt: Option<Prompt>,
+}
+
+impl Instruction {
+    /// Whether answering takes the client's data, and not only its keys.
+    pub fn needs_learner(&self) -> bool {
+        matches!(self.prompt, None | Some(Prompt::Upload(_)))
+    }
 }
 
 /// A client's reply to an [`Instruction`].
@@ -100,6 +127,10 @@ pub enum Cause {
     Cancelled = 4,
     /// The client will not do this.
     Refused = 5,
+    /// The client no longer has its keys for this secure sum.
+    Restarted = 6,
+    /// The client has helped to unmask this task for other survivors.
+    Spent = 7,
 }
 
 impl Rejection {

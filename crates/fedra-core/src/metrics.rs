@@ -25,10 +25,19 @@ pub fn attach<'a>(update: Update, metrics: impl IntoIterator<Item = (&'a str, f6
     })
 }
 
-/// The same lanes as `evaluation`, as from a client that holds nothing out.
-pub fn withhold(evaluation: Update) -> Update {
-    let kept = evaluation.lanes.into_iter().filter(|lane| !is_metric_lane(&lane.name));
-    kept.fold(Update::new(0), |update, lane| match lane.values {
+/// Adds, with no weight, each of these metrics that `update` lacks.
+pub(crate) fn complete(mut update: Update, names: &[String]) -> Update {
+    for lane in names.iter().map(|name| [LANE_PREFIX, name].concat()) {
+        if is_metric_lane(&lane) && update.lanes.iter().all(|other| other.name != lane) {
+            update = update.with(lane, Values::Reals(vec![0.0; 2]));
+        }
+    }
+    update
+}
+
+/// The same lanes as `update` with zeros in them, as from a client without examples.
+pub fn withhold(update: Update) -> Update {
+    update.lanes.into_iter().fold(Update::new(0), |update, lane| match lane.values {
         Values::Counts(counts) => update.with(lane.name, Values::Counts(vec![0; counts.len()])),
         Values::Reals(figures) => update.with(lane.name, Values::Reals(vec![0.0; figures.len()])),
         _ => update,
@@ -42,6 +51,11 @@ pub fn means(totals: &Totals) -> Metrics {
         _ => None,
     });
     means.collect()
+}
+
+/// The metric that a lane carries, if it carries one.
+pub(crate) fn name_of(lane: &str) -> Option<&str> {
+    lane.strip_prefix(LANE_PREFIX)
 }
 
 pub(crate) fn is_metric_lane(lane: &str) -> bool {

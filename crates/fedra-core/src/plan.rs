@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use fedra_privacy::masking::GraphRule;
 use serde::{Deserialize, Serialize};
 
 use crate::algorithm::Optimizer;
@@ -25,6 +26,43 @@ pub struct Plan {
     pub evaluation: Evaluation,
     /// How long a round waits, and for how many.
     pub patience: Patience,
+    /// Secure aggregation, if the job has it.
+    pub secure: Option<Secure>,
+    /// How updates and models are made smaller.
+    pub compression: Compression,
+}
+
+/// Secure aggregation.
+#[derive(Clone, Copy, Debug)]
+pub struct Secure {
+    /// Gives the graph for a cohort of any size.
+    pub rule: GraphRule,
+    /// The fewest inputs that a sum may have.
+    pub min_clients: usize,
+}
+
+/// How updates and models are made smaller. The default leaves them as they are.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Compression {
+    /// Bits for each value that is sent.
+    pub bits: Option<u8>,
+    /// The share of the values that is sent, chosen at random.
+    pub keep: Option<f64>,
+    /// Whether the vector is rotated first.
+    pub rotate: bool,
+    /// The largest values are sent: this share of them, or from 1 up this many.
+    pub top_k: Option<f64>,
+    /// Whether a client adds what it left out to its next delta.
+    pub error_feedback: bool,
+    /// Bits for each value of the model that clients train from.
+    pub download_bits: Option<u8>,
+}
+
+impl Compression {
+    /// Whether deltas are compressed.
+    pub fn shrinks_uploads(&self) -> bool {
+        self.bits.is_some() || self.keep.is_some() || self.top_k.is_some()
+    }
 }
 
 /// Who trains in a round.

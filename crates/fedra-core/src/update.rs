@@ -3,11 +3,15 @@
 use std::collections::BTreeSet;
 
 use crate::model::Flat;
+use crate::stage::Packed;
 
 /// The lane with the delta of the f32, f16 and bf16 tensors.
 pub const DELTA: &str = "delta";
 /// The lane with the delta of the f64 and integer tensors.
 pub const WIDE_DELTA: &str = "delta-wide";
+
+/// The lane with a message of the masking protocol.
+pub const MESSAGE: &str = "message";
 
 /// One client's contribution to one sum.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -28,6 +32,11 @@ impl Update {
     pub fn with(mut self, name: impl Into<String>, values: Values) -> Update {
         self.lanes.push(Lane { name: name.into(), values });
         self
+    }
+
+    /// Removes a lane.
+    pub(crate) fn take(&mut self, name: &str) -> Option<Values> {
+        self.lanes.iter().position(|lane| lane.name == name).map(|index| self.lanes.remove(index).values)
     }
 
     /// Adds a lane for each store of `delta` that holds values.
@@ -63,6 +72,8 @@ pub enum Values {
     Reals(Vec<f64>),
     /// United.
     Names(BTreeSet<String>),
+    /// Added up, wrapping at their width.
+    Packed(Packed),
 }
 
 /// The variant of a [`Values`], with its length where that is fixed.
@@ -74,6 +85,7 @@ pub enum Shape {
     Counts(usize),
     Reals(usize),
     Names,
+    Packed { bits: u8, len: usize },
 }
 
 impl Values {
@@ -85,6 +97,7 @@ impl Values {
             Values::Counts(values) => Shape::Counts(values.len()),
             Values::Reals(values) => Shape::Reals(values.len()),
             Values::Names(_) => Shape::Names,
+            Values::Packed(values) => Shape::Packed { bits: values.bits(), len: values.count() },
         }
     }
 }
@@ -97,6 +110,7 @@ impl std::fmt::Display for Shape {
             Shape::Counts(len) => write!(f, "{len} counts"),
             Shape::Reals(len) => write!(f, "{len} figures"),
             Shape::Names => f.write_str("names"),
+            Shape::Packed { bits, len } => write!(f, "{len} integers of {bits} bits"),
         }
     }
 }

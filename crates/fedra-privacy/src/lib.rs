@@ -4,6 +4,7 @@
 
 mod digest;
 mod identity;
+pub mod masking;
 
 pub use digest::Digest;
 pub use identity::{PublicKey, Signature, SigningKey};
@@ -14,3 +15,6 @@ pub fn random_bytes<const N: usize>() -> [u8; N] {
     aws_lc_rs::rand::fill(&mut bytes).expect("the system's random generator works");
     bytes
 }
+
+/// Randomness fit for keys and masks.
+pub type SecretRng = rand::rngs::ChaCha20Rng;

@@ -35,7 +35,7 @@ impl Disclosure {
             ));
         }
         leaves.extend(may_hold_rows_out(data).then(|| evaluation(data).into()));
-        Disclosure { columns, leaves, protection: protection(data) }
+        Disclosure { columns, leaves, protection: protection(job) }
     }
 }
 
@@ -113,7 +113,21 @@ fn evaluation(data: &Data) -> &'static str {
     }
 }
 
-fn protection(data: &Data) -> Vec<String> {
+fn protection(job: &Job) -> Vec<String> {
+    let data = &job.settings.data;
+    let mut items = match job.plan.secure {
+        Some(secure) => with_secure_aggregation(data, secure.min_clients),
+        None => without_secure_aggregation(data),
+    };
+    items.push(
+        "Every site receives the model, with the shared means and categories. There is no differential privacy, so \
+         the model may reveal something about the people that it was trained on."
+            .into(),
+    );
+    items
+}
+
+fn without_secure_aggregation(data: &Data) -> Vec<String> {
     let mut rows = String::from(
         "No row is sent as such, but a count or sum over very few people can give away their own values.",
     );
@@ -123,15 +137,36 @@ fn protection(data: &Data) -> Vec<String> {
              with one person, it can amount to their record."
         );
     }
-    vec![
-        rows,
-        "The coordinator sees each site's contribution on its own. An update can reveal the rows behind it, above \
-         all when they are few, so the sites must trust the coordinator."
+    let trust = "Secure aggregation is off, so the coordinator sees each site's contribution on its own. An update can \
+                 reveal the rows behind it, above all when they are few, so the sites must trust the coordinator.";
+    vec![rows, trust.into()]
+}
+
+fn with_secure_aggregation(data: &Data, min_clients: usize) -> Vec<String> {
+    let unmasked = match data.format {
+        Some(Format::Table) => format!(
+            "Names cannot be added up, so the survey's are not masked. Unless the job declares them, the coordinator \
+             sees which site has which kinds of column, and which categories and label values at least {} people \
+             there share. It does not see how many.",
+            data.min_count.unwrap_or(1)
+        ),
+        Some(Format::Idx) => "The size of each site's images and its highest class are not masked.".into(),
+        None => "The names of the trainer's metrics are not masked.".into(),
+    };
+    let mut items = vec![
+        format!(
+            "Secure aggregation masks every number. The coordinator learns who took part, and only the totals over \
+             at least {min_clients} sites. A total is still one site's figure if no other site adds to it."
+        ),
+        unmasked,
+        "The coordinator can subtract what it learns from colluding sites, or from fake ones that it enrols. A site \
+         rules out fake ones by pinning its `peers` in its policy."
             .into(),
-        "Every site receives the model, with the shared means and categories. There is no differential privacy, so \
-         the model may reveal something about the people that it was trained on."
-            .into(),
-    ]
+    ];
+    items.extend((min_clients < 3).then(|| {
+        "The job allows a sum of two sites. Each of the two can then subtract its own update, and learn the other's.".into()
+    }));
+    items
 }
 
 impl fmt::Display for Disclosure {

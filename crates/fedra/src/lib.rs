@@ -31,6 +31,7 @@ mod files;
 mod job;
 mod keys;
 mod model_file;
+mod residuals;
 #[cfg(feature = "coordinator")]
 mod run;
 #[cfg(feature = "coordinator")]

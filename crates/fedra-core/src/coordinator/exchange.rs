@@ -3,23 +3,38 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use fedra_privacy::masking::Step;
+
+use super::secure::Prompts;
 use super::{Presence, Roster};
 use crate::inbox::{Collected, Inbox};
 use crate::message::{ClientId, Instruction, Task};
+use crate::model::Model;
 
 /// One request for answers. It never changes, so a driver can show it to clients from any thread.
 pub struct Call {
     /// The work.
     pub task: Arc<Task>,
+    /// The model that the task names, as clients get it.
+    pub model: Option<Arc<Model>>,
     /// Where the replies go.
     pub inbox: Inbox,
+    pub(super) prompts: Option<Prompts>,
 }
 
 impl Call {
     /// What `client` should do, unless it was not asked, has answered or is too late.
     pub fn instruction(&self, client: ClientId) -> Option<Instruction> {
-        (self.inbox.awaits(client) && !self.inbox.is_closed())
-            .then(|| Instruction { ticket: self.inbox.ticket(), task: self.task.clone() })
+        (self.inbox.awaits(client) && !self.inbox.is_closed()).then(|| Instruction {
+            ticket: self.inbox.ticket(),
+            task: self.task.clone(),
+            prompt: self.prompts.as_ref().and_then(|prompts| prompts.for_client(client)),
+        })
+    }
+
+    /// The step, if the call is part of a secure sum.
+    pub fn step(&self) -> Option<Step> {
+        self.prompts.as_ref().map(Prompts::step)
     }
 }
 

@@ -25,7 +25,7 @@ pub enum Failure {
 pub(super) fn stage(purpose: Purpose, round: u32) -> String {
     match purpose {
         Purpose::Survey => "the survey".to_owned(),
-        Purpose::Train => format!("round {round}"),
+        Purpose::Train | Purpose::Calibrate => format!("round {round}"),
         Purpose::Evaluate => format!("the evaluation of round {round}"),
     }
 }

@@ -4,30 +4,32 @@
 //! [`Coordinator::poll`] until it returns nothing. An instruction stands until it is answered or
 //! closed, so lost and repeated messages need no other handling.
 
+mod asking;
 mod exchange;
 mod failure;
 mod progress;
 mod recipe;
 mod roster;
 mod round;
+mod secure;
 mod stopping;
 
 use std::collections::{HashSet, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
 
+use asking::{Attempt, Request};
 pub use exchange::Call;
 use exchange::Exchange;
 pub use failure::Failure;
 pub use progress::{Assessment, Checkpoint, Ending, Progress, Rejected, Round};
 pub use recipe::{Preparation, Recipe, Scores};
 pub use roster::{Presence, Roster};
+pub use secure::Membership;
 
-use crate::form::Form;
-use crate::inbox::{Collected, Inbox};
-use crate::message::{Cause, ClientId, Purpose, Task, Ticket};
+use crate::message::ClientId;
 use crate::model::Model;
-use crate::plan::{Cohort, Plan};
+use crate::plan::Plan;
 
 /// Failures in a row that end the run.
 pub const MAX_ATTEMPTS: u32 = 3;
@@ -65,6 +67,8 @@ pub struct Start {
     pub checkpoint: Option<Checkpoint>,
     /// How many times this run's coordinator has started before. It keeps tickets unique.
     pub restarts: u32,
+    /// The clients' keys, which a job with secure aggregation needs.
+    pub membership: Option<Membership>,
 }
 
 /// The coordinator of one run.
@@ -72,16 +76,21 @@ pub struct Coordinator {
     plan: Arc<Plan>,
     roster: Roster,
     recipe: Box<dyn Recipe>,
+    membership: Option<Membership>,
     phase: Phase,
     /// `None` until the survey is done. It runs ahead of the last commit during a round.
     state: Option<Checkpoint>,
     model_version: u64,
+    /// The latest model as it is rounded for download, and that copy's own version.
+    download: Option<(u64, Arc<Model>)>,
+    /// The metrics that masked evaluations, and masked training updates, have had.
+    metrics: [Vec<String>; 2],
     /// The round under way, and whose updates it averaged.
     round: Option<(Round, Vec<ClientId>)>,
     last_serial: u64,
     failed_attempts: u32,
     warned_of_weight: HashSet<ClientId>,
-    warned_of_rejection: HashSet<ClientId>,
+    warned_of_absence: HashSet<ClientId>,
     actions: VecDeque<Action>,
 }
 
@@ -96,19 +105,12 @@ enum Phase {
         deadline: Duration,
     },
     Asking {
-        request: Request,
+        attempt: Attempt,
         exchange: Exchange,
     },
     /// The last sum is dealt with, and the next round has not begun.
     BetweenRounds,
     Over,
-}
-
-/// A task before it has a cohort.
-struct Request {
-    task: Task,
-    form: Form,
-    cohort: Cohort,
 }
 
 impl Coordinator {
@@ -124,6 +126,9 @@ impl Coordinator {
             plan,
             roster,
             recipe,
+            membership: start.membership,
+            download: None,
+            metrics: Default::default(),
             phase,
             state: start.checkpoint,
             model_version: first_serial,
@@ -131,7 +136,7 @@ impl Coordinator {
             last_serial: first_serial,
             failed_attempts: 0,
             warned_of_weight: HashSet::new(),
-            warned_of_rejection: HashSet::new(),
+            warned_of_absence: HashSet::new(),
             actions: VecDeque::new(),
         }
     }
@@ -174,11 +179,6 @@ impl Coordinator {
     /// Whether the run has finished or failed.
     pub fn is_over(&self) -> bool {
         matches!(self.phase, Phase::Over)
-    }
-
-    /// The current model and its version.
-    pub fn model(&self) -> Option<(u64, &Arc<Model>)> {
-        self.state.as_ref().map(|state| (self.model_version, &state.model))
     }
 
     /// The clients.
@@ -236,102 +236,12 @@ impl Coordinator {
             self.phase = match std::mem::replace(&mut self.phase, Phase::Over) {
                 Phase::Starting { .. } => self.start(now)?,
                 Phase::BetweenRounds => self.next_round(now)?,
-                Phase::Gathering { request, .. } => self.open(request, now),
-                Phase::Asking { request, exchange } => self.close(request, &exchange, now)?,
+                Phase::Gathering { request, .. } => self.open(request, now)?,
+                Phase::Asking { attempt, exchange } => self.close(attempt, &exchange, now)?,
                 Phase::Over => Phase::Over,
             };
         }
         Ok(due)
-    }
-
-    /// Puts a task to a cohort, as soon as there is one to draw.
-    fn ask(&mut self, request: Request, now: Duration) -> Phase {
-        if request.is_for_everyone(&self.roster)
-            || self.roster.present() >= request.quorum(&self.plan, &self.roster)
-        {
-            return self.open(request, now);
-        }
-        Phase::Gathering { request, deadline: now + self.plan.patience.round_timeout }
-    }
-
-    fn open(&mut self, request: Request, now: Duration) -> Phase {
-        let Task { purpose, round, .. } = request.task;
-        let of_everyone = request.is_for_everyone(&self.roster);
-        let cohort = if of_everyone {
-            self.roster.everyone()
-        } else if purpose == Purpose::Evaluate {
-            self.roster.evaluators(&self.plan)
-        } else {
-            let mut stream = self.plan.seed.stream("cohort", &self.failed_attempts.to_string(), round);
-            self.roster.sample(request.cohort.size(self.roster.members()), &mut stream)
-        };
-        let keep_each = purpose == Purpose::Evaluate && self.plan.evaluation.per_site;
-        let ticket = Ticket(self.next_serial());
-        let task = Arc::new(Task { cohort_size: cohort.len() as u32, ..request.task.clone() });
-        let inbox = Inbox::new(ticket, cohort, request.form.clone(), self.plan.aggregation, keep_each);
-        let exchange = Exchange {
-            call: Arc::new(Call { task, inbox }),
-            deadline: now + self.plan.patience.round_timeout,
-            quorum: request.quorum(&self.plan, &self.roster),
-            of_everyone,
-            settled_seats: 0,
-        };
-        self.actions.push_back(Action::Ask);
-        Phase::Asking { request, exchange }
-    }
-
-    fn close(&mut self, request: Request, exchange: &Exchange, now: Duration) -> Result<Phase, Failure> {
-        let collected = exchange.close(&mut self.roster);
-        let Task { purpose, round, .. } = request.task;
-        if collected.reports.len() < exchange.quorum {
-            return self.retry(request, exchange.quorum, &collected, now);
-        }
-        self.failed_attempts = 0;
-        // A sampled cohort loses clients as a matter of course, and a lasting fault is told once.
-        let silent =
-            collected.silent.iter().copied().filter(|_| exchange.of_everyone && now >= exchange.deadline);
-        let rejected = collected
-            .rejections
-            .iter()
-            .map(|(client, _)| *client)
-            .filter(|&c| self.warned_of_rejection.insert(c));
-        if silent.chain(rejected).count() > 0 {
-            let (stage, absences) =
-                (failure::stage(purpose, round), failure::absences(&collected, &self.roster));
-            let diverged = collected.rejections.iter().any(|(_, why)| why.cause == Cause::Diverged);
-            self.warn(format!(
-                "{stage} goes on without {absences}{}",
-                if diverged { "; a lower learning rate may help" } else { "" }
-            ));
-        }
-        match purpose {
-            Purpose::Survey => self.prepare(Some((round, &collected.totals)), now),
-            Purpose::Train => self.take_step(round, collected, now),
-            Purpose::Evaluate => self.assess(Some(collected)),
-        }
-    }
-
-    fn retry(
-        &mut self,
-        request: Request,
-        quorum: usize,
-        got: &Collected,
-        now: Duration,
-    ) -> Result<Phase, Failure> {
-        let Task { purpose, round, .. } = request.task;
-        let absences = failure::absences(got, &self.roster);
-        if purpose != Purpose::Survey && round > 0 && failure::mostly_diverged(got) {
-            return Err(Failure::Diverged { round, evidence: absences });
-        }
-        let absences =
-            if absences.is_empty() { "too few clients are connected".to_owned() } else { absences };
-        let reason = format!("{} of the {quorum} reports needed came ({absences})", got.reports.len());
-        self.failed_attempts += 1;
-        if self.failed_attempts >= MAX_ATTEMPTS {
-            return Err(Failure::TooFewReports { purpose, round, attempts: self.failed_attempts, reason });
-        }
-        self.warn(format!("{} starts again: {reason}", failure::stage(purpose, round)));
-        Ok(self.ask(request, now))
     }
 
     fn next_serial(&mut self) -> u64 {
@@ -341,20 +251,5 @@ impl Coordinator {
 
     fn warn(&mut self, warning: String) {
         self.actions.push_back(Action::Warn(warning));
-    }
-}
-
-impl Request {
-    fn is_for_everyone(&self, roster: &Roster) -> bool {
-        self.cohort.size(roster.members()) == roster.members()
-    }
-
-    fn quorum(&self, plan: &Plan, roster: &Roster) -> usize {
-        let selected = self.cohort.size(roster.members());
-        match self.task.purpose {
-            // `min_reports` is set with the training cohort in mind, and fewer may evaluate.
-            Purpose::Evaluate => plan.patience.quorum(selected).min(selected).max(1),
-            _ => plan.patience.quorum(selected),
-        }
     }
 }

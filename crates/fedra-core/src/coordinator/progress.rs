@@ -42,6 +42,8 @@ pub struct Progress {
     pub epochs: f64,
     /// The training examples of all clients, as far as is known.
     pub train_examples: u64,
+    /// The range of the next secure sum of deltas, once it is known.
+    pub range: Option<f64>,
     /// The evaluation of the kept model.
     pub kept: Option<Assessment>,
     /// Evaluations since the kept model's.
@@ -105,6 +107,9 @@ pub struct Round {
     /// The clients that were asked and did not answer in time.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub missing: Vec<String>,
+    /// In a secure sum, the number of values that lay outside its range and were clipped.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub saturated: Option<u64>,
     /// Bytes from all clients to the coordinator.
     pub bytes_up: u64,
     /// Bytes from the coordinator to all clients.

@@ -5,14 +5,15 @@ use std::time::Duration;
 
 use super::{
     Action, Assessment, Checkpoint, Commit, Coordinator, Ending, Failure, Phase, Preparation, Progress,
-    Rejected, Request, Round, stopping,
+    Rejected, Request, Round, failure, stopping,
 };
 use crate::algorithm::fedavg;
 use crate::form::Form;
 use crate::inbox::{Collected, Report};
-use crate::message::{ClientId, Purpose, Task};
+use crate::message::{Cause, ClientId, Purpose, Rejection, Task};
 use crate::metrics;
-use crate::plan::{Cohort, Effort, Weighting};
+use crate::plan::{Cohort, Effort, Evaluation, Weighting};
+use crate::stage::{Codec, range};
 use crate::sum::Totals;
 
 /// A claim of this many examples, and this many times the median, earns a warning.
@@ -30,11 +31,16 @@ impl Coordinator {
         match self.recipe.prepare(totals).map_err(Failure::Recipe)? {
             Preparation::Survey { brief, form } => {
                 let round = steps_done.unwrap_or(0) + 1;
-                let task = Task { purpose: Purpose::Survey, round, model_version: 0, cohort_size: 0, brief };
-                Ok(self.ask(Request { task, form, cohort: Cohort::Everyone }, now))
+                let task = Task { purpose: Purpose::Survey, round, brief, ..Task::default() };
+                self.ask(Request { task, form, cohort: Cohort::Everyone, model: None }, now)
             }
             Preparation::Begin { model, train_examples, warnings } => {
                 self.actions.extend(warnings.into_iter().map(Action::Warn));
+                if self.plan.compression.shrinks_uploads() && Codec::compressible(model.blueprint()) == 0 {
+                    self.warn(
+                        "the model is too small to gain from compression, so updates go exactly".into(),
+                    );
+                }
                 let progress = Progress { train_examples, ..Progress::default() };
                 self.state =
                     Some(Checkpoint { model: model.into(), moments: Arc::default(), best: None, progress });
@@ -52,9 +58,28 @@ impl Coordinator {
         if self.plan.rounds == 0 {
             return self.evaluate(now);
         }
-        let form = Form::for_training(state.model.blueprint());
-        let task = self.task_on_model(Purpose::Train, state.progress.round + 1);
-        Ok(self.ask(Request { task, form, cohort: self.plan.cohort }, now))
+        let needs_range = self.plan.secure.is_some() && Codec::compressible(state.model.blueprint()) > 0;
+        let purpose =
+            if needs_range && state.progress.range.is_none() { Purpose::Calibrate } else { Purpose::Train };
+        self.train(purpose, now)
+    }
+
+    fn train(&mut self, purpose: Purpose, now: Duration) -> Result<Phase, Failure> {
+        let Checkpoint { model, progress, .. } = self.state();
+        let task = Task {
+            purpose,
+            round: progress.round + 1,
+            range: progress.range.unwrap_or(1.0),
+            ..Task::default()
+        };
+        let task = if self.plan.secure.is_some() { task } else { Task { range: 0.0, ..task } };
+        let request = self.request(task, Form::for_training(model.blueprint()), self.plan.cohort, false);
+        self.ask(request, now)
+    }
+
+    pub(super) fn calibrate(&mut self, totals: &Totals, now: Duration) -> Result<Phase, Failure> {
+        self.state_mut().progress.range = range::adapt(None, totals, &self.plan.compression);
+        self.train(Purpose::Train, now)
     }
 
     /// Moves the model by the sum of a round's updates.
@@ -62,6 +87,7 @@ impl Coordinator {
         &mut self,
         round: u32,
         mut got: Collected,
+        codec: Option<&Codec>,
         now: Duration,
     ) -> Result<Phase, Failure> {
         self.warn_of_outsized_claims(&got.reports);
@@ -69,19 +95,73 @@ impl Coordinator {
         if got.totals.examples == 0 {
             self.warn(format!("round {round} leaves the model as it was: no client had a training example"));
         } else {
+            let delta = match codec {
+                Some(codec) => codec.decode(&mut got.totals),
+                None => got.totals.take_delta(),
+            };
             let state = self.state_mut();
-            let moments = Arc::make_mut(&mut state.moments);
-            let model =
-                fedavg::server_step(&plan.aggregation, &state.model, got.totals.take_delta(), moments);
+            let model = fedavg::server_step(
+                &plan.aggregation,
+                &state.model,
+                delta,
+                Arc::make_mut(&mut state.moments),
+            );
             state.model =
                 model.map_err(|error| Failure::Diverged { round, evidence: error.to_string() })?.into();
-            self.model_version = self.next_serial();
+            (self.model_version, self.download) = (self.next_serial(), None);
         }
         self.record(round, &got);
+        codec.into_iter().for_each(|codec| self.adapt_range(round, &got, codec));
         if round.is_multiple_of(plan.evaluation.every) || round == plan.rounds {
             return self.evaluate(now);
         }
         Ok(self.commit())
+    }
+
+    /// Gives up a task that clients will not unmask for a second set of survivors.
+    pub(super) fn skip(&mut self, task: &Task, mut got: Collected, now: Duration) -> Result<Phase, Failure> {
+        let stage = failure::stage(task.purpose, task.round);
+        self.warn(format!(
+            "{stage} is skipped: a second sum of it, over other clients, could expose one of them"
+        ));
+        self.failed_attempts = 0;
+        if task.purpose == Purpose::Evaluate {
+            let (rounds, progress) = (self.plan.rounds, &mut self.state_mut().progress);
+            progress.ended = (task.round >= rounds).then_some(Ending::Rounds);
+            // Without early stopping the latest model is kept, which older scores do not describe.
+            if self.plan.evaluation.early_stopping.is_none() {
+                self.state_mut().progress.kept =
+                    Some(Assessment { round: task.round, ..Assessment::default() });
+            }
+            return Ok(self.commit());
+        }
+        let counted = |client: &ClientId| {
+            got.rejections.iter().any(|(other, _)| other == client) || got.silent.contains(client)
+        };
+        let unused: Vec<_> =
+            got.reports.drain(..).map(|report| report.client).filter(|client| !counted(client)).collect();
+        let why = Rejection::new(Cause::Spent, "the round was skipped");
+        got.rejections.extend(unused.into_iter().map(|client| (client, why.clone())));
+        self.record(task.round, &got);
+        if task.round == self.plan.rounds { self.evaluate(now) } else { Ok(self.commit()) }
+    }
+
+    /// Reports the values that a secure sum clipped, and sets the next one's range.
+    fn adapt_range(&mut self, round: u32, got: &Collected, codec: &Codec) {
+        let (&[saturated], compression) = (got.totals.counts(range::SATURATED.0), self.plan.compression)
+        else {
+            return;
+        };
+        let progress = &mut self.state_mut().progress;
+        progress.range = range::adapt(progress.range, &got.totals, &compression);
+        self.round.iter_mut().for_each(|(record, _)| record.saturated = Some(saturated));
+        let values = codec.values_sent() * got.reports.len();
+        if saturated as f64 > range::tolerated_saturation(&compression) * values as f64 {
+            self.warn(format!(
+                "round {round} saturated: {saturated} of {values} values grew past the secure sum's range and were \
+                 clipped; the range follows them from the next round"
+            ));
+        }
     }
 
     fn record(&mut self, round: u32, got: &Collected) {
@@ -145,8 +225,12 @@ impl Coordinator {
         let Some(form) = self.recipe.evaluation_form(&model).map_err(Failure::Recipe)? else {
             return self.assess(None);
         };
-        let task = self.task_on_model(Purpose::Evaluate, round);
-        Ok(self.ask(Request { task, form, cohort: Cohort::Count(self.plan.evaluation.clients) }, now))
+        // Scores that choose or describe the kept model must be those of the model itself.
+        let Evaluation { clients, stop_at, early_stopping, .. } = &self.plan.evaluation;
+        let is_exact = round == self.plan.rounds || !stop_at.is_empty() || early_stopping.is_some();
+        let task = Task { purpose: Purpose::Evaluate, round, ..Task::default() };
+        let request = self.request(task, form, Cohort::Count(*clients), is_exact);
+        self.ask(request, now)
     }
 
     /// Reads an evaluation, applies the stopping rules, and commits the round.
@@ -193,8 +277,15 @@ impl Coordinator {
         Phase::BetweenRounds
     }
 
-    fn task_on_model(&self, purpose: Purpose, round: u32) -> Task {
-        Task { purpose, round, model_version: self.model_version, cohort_size: 0, brief: String::new() }
+    /// A request about the latest model: the exact one, or else the one for download.
+    fn request(&mut self, task: Task, form: Form, cohort: Cohort, is_exact: bool) -> Request {
+        let (exact, bits) =
+            (self.state().model.clone(), self.plan.compression.download_bits.filter(|_| !is_exact));
+        if bits.is_some() && self.download.is_none() {
+            self.download = Some((self.next_serial(), exact.for_download(bits)));
+        }
+        let (model_version, model) = bits.and(self.download.clone()).unwrap_or((self.model_version, exact));
+        Request { task: Task { model_version, ..task }, form, cohort, model: Some(model) }
     }
 
     fn state(&self) -> &Checkpoint {

@@ -1,12 +1,15 @@
 //! A model: named, typed tensors over flat storage.
 
+mod coarse;
 mod layout;
 mod tensor;
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
+use fedra_privacy::Digest;
 use serde::{Deserialize, Serialize};
 
+pub(crate) use coarse::Coarse;
 pub use layout::{Layout, Role, TensorSpec};
 pub use tensor::{Dtype, Element, Tensor, Weights, tensor_from_bytes};
 
@@ -88,10 +91,19 @@ pub struct Blueprint {
 }
 
 /// A model's values, with the blueprint that names them.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug)]
 pub struct Model {
     blueprint: Arc<Blueprint>,
     values: Flat,
+    /// The form in which it travels, if it was rounded for download.
+    pub(crate) coarse: Option<Coarse>,
+    pub(crate) digest: OnceLock<Digest>,
+}
+
+impl PartialEq for Model {
+    fn eq(&self, other: &Model) -> bool {
+        (&self.blueprint, &self.values) == (&other.blueprint, &other.values)
+    }
 }
 
 impl Model {
@@ -108,7 +120,7 @@ impl Model {
         if let Some((spec, _)) = narrow.or(wide) {
             return Err(ModelError::new(&spec.name, "holds NaN or infinity"));
         }
-        Ok(Model { blueprint, values })
+        Ok(Model { blueprint, values, coarse: None, digest: OnceLock::new() })
     }
 
     /// A model of a user's own tensors, in the order of their names.

@@ -63,10 +63,18 @@ struct Block {
 }
 
 impl FixedSum {
-    /// An empty sum. Memory is taken as updates arrive.
+    /// An empty sum.
     pub fn new(len: usize) -> FixedSum {
         let replicas = if len <= REPLICATED_UP_TO { rayon::current_num_threads() } else { 1 };
-        let blocks = || (0..len.div_ceil(BLOCK)).map(|_| Mutex::default()).collect();
+        // Were a large sum allocated by whichever thread folds first, each would come to hoard one.
+        let low =
+            |start: usize| if len <= REPLICATED_UP_TO { Vec::new() } else { vec![0; BLOCK.min(len - start)] };
+        let blocks = || {
+            (0..len)
+                .step_by(BLOCK)
+                .map(|start| Mutex::new(Block { low: low(start), ..Block::default() }))
+                .collect()
+        };
         FixedSum { len, replicas: (0..replicas).map(|_| blocks()).collect() }
     }
 

@@ -1,6 +1,6 @@
 //! Exact sums of updates, folded on arrival. Memory follows the model, not the cohort.
 
-mod figure;
+pub(crate) mod figure;
 mod fixed;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -29,6 +29,16 @@ struct Tally {
     counts: BTreeMap<String, Vec<u64>>,
     limbs: BTreeMap<String, Vec<i64>>,
     names: BTreeMap<String, BTreeSet<String>>,
+    rings: RingSums,
+}
+
+/// The wrapping sums of packed lanes, which mean nothing until they are unmasked.
+#[derive(Debug, Default)]
+pub struct RingSums {
+    /// Lanes of up to 32 bits.
+    pub(crate) narrow: BTreeMap<String, Vec<u32>>,
+    /// Lanes of 64 bits, each with the number of clients that sent it.
+    pub(crate) wide: BTreeMap<String, (usize, Vec<u64>)>,
 }
 
 impl Sum {
@@ -57,7 +67,7 @@ impl Sum {
     }
 
     /// The totals, with the vectors averaged. They are zero if no update had weight.
-    pub fn finish(self) -> Totals {
+    pub fn finish(self) -> (Totals, RingSums) {
         let tally = self.tally.into_inner();
         let weight = tally.weight.max(1);
         let vectors = self.vectors.into_iter().map(|(name, shape, sum)| match shape {
@@ -69,7 +79,7 @@ impl Sum {
             .chain(tally.counts.into_iter().map(|(name, counts)| (name, Values::Counts(counts))))
             .chain(tally.limbs.into_iter().map(|(name, limbs)| (name, Values::Reals(joined(limbs)))))
             .chain(tally.names.into_iter().map(|(name, names)| (name, Values::Names(names))));
-        Totals { examples: tally.examples, lanes: lanes.collect() }
+        (Totals { examples: tally.examples, lanes: lanes.collect() }, tally.rings)
     }
 }
 
@@ -77,6 +87,16 @@ impl Tally {
     fn add(&mut self, Lane { name, values }: &Lane) {
         match values {
             Values::Floats(_) | Values::Doubles(_) => {}
+            Values::Packed(packed) if packed.bits() <= 32 => {
+                packed
+                    .add_to(self.rings.narrow.entry(name.clone()).or_insert_with(|| vec![0; packed.count()]));
+            }
+            Values::Packed(packed) => {
+                let (senders, sums) =
+                    self.rings.wide.entry(name.clone()).or_insert_with(|| (0, vec![0; packed.count()]));
+                *senders += 1;
+                sums.iter_mut().zip(packed.values()).for_each(|(sum, word)| *sum = sum.wrapping_add(word));
+            }
             Values::Counts(counts) => {
                 let sums = self.counts.entry(name.clone()).or_insert_with(|| vec![0; counts.len()]);
                 sums.iter_mut().zip(counts).for_each(|(sum, count)| *sum = sum.saturating_add(*count));
@@ -105,6 +125,16 @@ impl Totals {
     pub fn of(update: Update) -> Totals {
         let lanes = update.lanes.into_iter().map(|lane| (lane.name, lane.values)).collect();
         Totals { examples: update.examples.max(0) as u64, lanes }
+    }
+
+    pub(crate) fn into_update(self) -> Update {
+        let lanes = self.lanes.into_iter().map(|(name, values)| Lane { name, values }).collect();
+        Update { examples: self.examples as i64, lanes }
+    }
+
+    /// Removes and returns a lane.
+    pub(crate) fn take(&mut self, lane: &str) -> Option<Values> {
+        self.lanes.remove(lane)
     }
 
     /// Removes and returns the mean delta.

@@ -2,10 +2,14 @@
 
 use std::sync::Arc;
 
+use fedra_privacy::masking::{Parcel, Peer, Prompt, Seating};
+use fedra_privacy::{Digest, PublicKey};
 use prost::Message;
 
 use super::WireError;
-use crate::message::{Instruction, Purpose, Task, Ticket};
+use crate::message::{Instruction, Purpose, Task, Ticket, printable};
+use crate::metrics;
+use crate::stage::Packed;
 
 #[derive(prost::Message)]
 struct InstructionMessage {
@@ -21,24 +25,159 @@ struct InstructionMessage {
     brief: String,
     #[prost(uint32, tag = "6")]
     cohort_size: u32,
+    #[prost(double, tag = "7")]
+    range: f64,
+    #[prost(string, repeated, tag = "8")]
+    metrics: Vec<String>,
+    #[prost(oneof = "PromptMessage", tags = "9, 10, 11, 12, 13")]
+    prompt: Option<PromptMessage>,
+    #[prost(uint32, tag = "14")]
+    attempt: u32,
+}
+
+#[derive(prost::Oneof)]
+enum PromptMessage {
+    #[prost(message, tag = "9")]
+    Advertise(SeatingMessage),
+    #[prost(message, tag = "10")]
+    Share(Parcels),
+    #[prost(message, tag = "11")]
+    Upload(Parcels),
+    /// A bit for each position of the cohort.
+    #[prost(bytes, tag = "12")]
+    Confirm(Vec<u8>),
+    #[prost(message, tag = "13")]
+    Unmask(Parcels),
+}
+
+#[derive(prost::Message)]
+struct SeatingMessage {
+    #[prost(fixed64, tag = "1")]
+    attempt: u64,
+    #[prost(bytes, tag = "2")]
+    cohort: Vec<u8>,
+    #[prost(uint32, tag = "3")]
+    position: u32,
+    /// Each has a key, followed by a name.
+    #[prost(message, repeated, tag = "4")]
+    peers: Vec<ParcelMessage>,
+}
+
+#[derive(prost::Message)]
+struct Parcels {
+    #[prost(message, repeated, tag = "1")]
+    parcels: Vec<ParcelMessage>,
+}
+
+#[derive(prost::Message)]
+struct ParcelMessage {
+    #[prost(uint32, tag = "1")]
+    position: u32,
+    #[prost(bytes, tag = "2")]
+    bytes: Vec<u8>,
+}
+
+impl Task {
+    /// Names this task on this model, in this run. Masks are bound to it.
+    pub fn digest(&self, run: &Digest, model: Option<Digest>) -> Digest {
+        let task = self.message(Ticket::default(), None).encode_to_vec();
+        Digest::of([&super::VERSION.to_le_bytes()[..], &run.0, &model.unwrap_or_default().0, &task])
+    }
+
+    fn message(&self, Ticket(ticket): Ticket, prompt: Option<PromptMessage>) -> InstructionMessage {
+        let Task { purpose, round, model_version, cohort_size, brief, range, metrics, attempt } =
+            self.clone();
+        InstructionMessage {
+            ticket,
+            purpose: purpose.into(),
+            round,
+            model_version,
+            cohort_size,
+            brief,
+            range,
+            metrics,
+            attempt,
+            prompt,
+        }
+    }
 }
 
 impl Instruction {
     /// The bytes on the wire.
     pub fn to_bytes(&self) -> Vec<u8> {
-        let Task { purpose, round, model_version, cohort_size, ref brief } = *self.task;
-        let (ticket, purpose, brief) = (self.ticket.0, purpose.into(), brief.clone());
-        InstructionMessage { ticket, purpose, round, model_version, cohort_size, brief }.encode_to_vec()
+        self.task.message(self.ticket, self.prompt.as_ref().map(write_prompt)).encode_to_vec()
     }
 
     /// Reads what [`Instruction::to_bytes`] wrote.
     pub fn from_bytes(bytes: &[u8]) -> Result<Instruction, WireError> {
-        let InstructionMessage { ticket, purpose, round, model_version, cohort_size, brief } =
-            Message::decode(bytes)?;
+        let InstructionMessage {
+            ticket,
+            purpose,
+            round,
+            model_version,
+            cohort_size,
+            brief,
+            range,
+            metrics,
+            attempt,
+            prompt,
+        } = Message::decode(bytes)?;
+        if !(0.0..=f64::MAX).contains(&range) || metrics.len() > metrics::MAX_PER_UPDATE {
+            return Err(WireError::malformed("its range or its metrics are out of bounds"));
+        }
         let purpose = Purpose::try_from(purpose).map_err(WireError::malformed)?;
-        Ok(Instruction {
-            ticket: Ticket(ticket),
-            task: Arc::new(Task { purpose, round, model_version, cohort_size, brief }),
-        })
+        let prompt = prompt.map(|prompt| {
+            read_prompt(prompt, cohort_size).ok_or_else(|| WireError::malformed("its prompt is cut short"))
+        });
+        let task =
+            Arc::new(Task { purpose, round, model_version, cohort_size, brief, range, metrics, attempt });
+        Ok(Instruction { ticket: Ticket(ticket), task, prompt: prompt.transpose()? })
     }
+}
+
+fn write_prompt(prompt: &Prompt) -> PromptMessage {
+    let parcel = |Parcel { from, bytes }: &Parcel| ParcelMessage { position: *from, bytes: bytes.clone() };
+    let parcels = |parcels: &[Parcel]| Parcels { parcels: parcels.iter().map(parcel).collect() };
+    match prompt {
+        Prompt::Advertise(Seating { attempt, cohort, position, peers, .. }) => {
+            let peer = |Peer { position, name, key }: &Peer| ParcelMessage {
+                position: *position,
+                bytes: [&key.0, name.as_bytes()].concat(),
+            };
+            let peers = peers.iter().map(peer).collect();
+            PromptMessage::Advertise(SeatingMessage {
+                attempt: *attempt,
+                cohort: cohort.0.to_vec(),
+                position: *position,
+                peers,
+            })
+        }
+        Prompt::Share(adverts) => PromptMessage::Share(parcels(adverts)),
+        Prompt::Upload(sealed) => PromptMessage::Upload(parcels(sealed)),
+        Prompt::Confirm(list) => {
+            PromptMessage::Confirm(Packed::new::<u8>(1, bytemuck::cast_slice(list)).bytes().to_vec())
+        }
+        Prompt::Unmask(signatures) => PromptMessage::Unmask(parcels(signatures)),
+    }
+}
+
+fn read_prompt(message: PromptMessage, size: u32) -> Option<Prompt> {
+    let parcel = |ParcelMessage { position, bytes }| Parcel { from: position, bytes };
+    let parcels = |message: Parcels| message.parcels.into_iter().map(parcel).collect();
+    Some(match message {
+        PromptMessage::Advertise(SeatingMessage { attempt, cohort, position, peers }) => {
+            let peers = peers.into_iter().map(|ParcelMessage { position, bytes }| {
+                let (key, name) = bytes.split_first_chunk()?;
+                Some(Peer { position, key: PublicKey(*key), name: printable(str::from_utf8(name).ok()?) })
+            });
+            let (cohort, peers) = (Digest(cohort.try_into().ok()?), peers.collect::<Option<_>>()?);
+            Prompt::Advertise(Seating { attempt, size, cohort, position, peers })
+        }
+        PromptMessage::Share(adverts) => Prompt::Share(parcels(adverts)),
+        PromptMessage::Upload(sealed) => Prompt::Upload(parcels(sealed)),
+        PromptMessage::Confirm(bits) => Prompt::Confirm(
+            Packed::from_parts(1, size as usize, bits)?.values().map(|bit| bit == 1).collect(),
+        ),
+        PromptMessage::Unmask(signatures) => Prompt::Unmask(parcels(signatures)),
+    })
 }

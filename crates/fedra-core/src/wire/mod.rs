@@ -11,6 +11,8 @@ use prost::Message;
 
 pub use reply::Allowance;
 
+use crate::stage::Packed;
+
 /// The version of the wire protocol, which is part of every route.
 pub const VERSION: u32 = 1;
 /// The most bytes in a message from the coordinator, a model's values aside.
@@ -86,6 +88,13 @@ fn read_values<T: bytemuck::Pod>(from: &mut impl Read, len: u64) -> Result<Vec<T
     let mut values = bytemuck::allocation::try_zeroed_vec(len).map_err(|()| WireError::TooLarge)?;
     from.read_exact(bytemuck::cast_slice_mut(&mut values))?;
     Ok(values)
+}
+
+fn read_packed(from: &mut impl Read, bits: u32, len: u64) -> Result<Packed, WireError> {
+    let bits = u8::try_from(bits).map_err(WireError::malformed)?;
+    let bytes = read_values(from, Packed::byte_len(bits, len))?;
+    Packed::from_parts(bits, len as usize, bytes)
+        .ok_or_else(|| WireError::malformed("integers have no valid width"))
 }
 
 fn read_end(from: &mut impl Read) -> Result<(), WireError> {

@@ -5,31 +5,43 @@ use std::sync::Arc;
 
 use fedra_privacy::Digest;
 
-use super::{Framed, WireError, read_end, read_head, read_values, write_head};
-use crate::model::{Blueprint, Flat, Model};
+use super::{
+    Framed, MAX_MESSAGE_BYTES, WireError, read_end, read_head, read_packed, read_values, write_head,
+};
+use crate::model::{Blueprint, Coarse, Flat, Model};
 
 #[derive(prost::Message)]
 struct ModelHead {
     /// The blueprint, as JSON.
     #[prost(string, tag = "1")]
     blueprint: String,
+    /// The width of a rounded model's levels, or zero.
+    #[prost(uint32, tag = "2")]
+    bits: u32,
 }
 
 impl Framed for Model {
     fn head(&self) -> Vec<u8> {
         let blueprint = serde_json::to_string(self.blueprint()).expect("a blueprint is plain data");
-        write_head(&ModelHead { blueprint })
+        write_head(&ModelHead {
+            blueprint,
+            bits: self.coarse.as_ref().map_or(0, |coarse| coarse.levels.bits().into()),
+        })
     }
 
     fn bulk(&self) -> Vec<&[u8]> {
-        vec![bytemuck::cast_slice(&self.values().narrow), bytemuck::cast_slice(&self.values().wide)]
+        let wide = bytemuck::cast_slice(&self.values().wide);
+        match &self.coarse {
+            None => vec![bytemuck::cast_slice(&self.values().narrow), wide],
+            Some(Coarse { floats, levels }) => vec![bytemuck::cast_slice(floats), wide, levels.bytes()],
+        }
     }
 }
 
 impl Model {
-    /// The digest of this model's frame, by which records name it.
+    /// The digest of this model's frame, by which records and masks name it.
     pub fn digest(&self) -> Digest {
-        Digest::of([&self.head()[..]].into_iter().chain(self.bulk()))
+        *self.digest.get_or_init(|| Digest::of([&self.head()[..]].into_iter().chain(self.bulk())))
     }
 
     /// Reads a frame. `admit` sees the blueprint before any memory is taken for the values.
@@ -37,12 +49,20 @@ impl Model {
         from: &mut impl Read,
         admit: impl FnOnce(&Blueprint) -> Result<(), String>,
     ) -> Result<Model, WireError> {
-        let head: ModelHead = read_head(from, super::MAX_MESSAGE_BYTES)?;
-        let blueprint: Blueprint = serde_json::from_str(&head.blueprint).map_err(WireError::malformed)?;
+        let ModelHead { blueprint, bits } = read_head(from, MAX_MESSAGE_BYTES)?;
+        let blueprint: Arc<Blueprint> = serde_json::from_str(&blueprint).map_err(WireError::malformed)?;
         admit(&blueprint).map_err(WireError::malformed)?;
-        let narrow = read_values(from, blueprint.layout.narrow_len() as u64)?;
-        let wide = read_values(from, blueprint.layout.wide_len() as u64)?;
+        let layout = &blueprint.layout;
+        let (floats, levels) = if bits == 0 { (layout.narrow_len(), 0) } else { Coarse::lens(layout) };
+        let (floats, wide) =
+            (read_values(from, floats as u64)?, read_values(from, layout.wide_len() as u64)?);
+        let model = match bits {
+            0 => Model::new(blueprint, Flat { narrow: floats, wide }),
+            _ => {
+                Coarse { floats, levels: read_packed(from, bits, levels as u64)? }.into_model(blueprint, wide)
+            }
+        };
         read_end(from)?;
-        Model::new(Arc::new(blueprint), Flat { narrow, wide }).map_err(WireError::malformed)
+        model.map_err(WireError::malformed)
     }
 }

@@ -2,9 +2,10 @@
 
 use std::io::Read;
 
-use super::{Framed, WireError, read_end, read_head, read_values, write_head};
+use super::{Framed, WireError, read_end, read_head, read_packed, read_values, write_head};
 use crate::form::Form;
 use crate::message::{Answer, Cause, Rejection, Reply, Ticket};
+use crate::stage::Packed;
 use crate::update::{Lane, Shape, Update, Values};
 
 /// The most lanes in a reply. Forms allow far fewer; this bounds the work before one is consulted.
@@ -37,7 +38,7 @@ struct Declined {
 struct LaneHead {
     #[prost(string, tag = "1")]
     name: String,
-    #[prost(oneof = "Contents", tags = "2, 3, 4, 5, 6")]
+    #[prost(oneof = "Contents", tags = "2, 3, 4, 5, 6, 7")]
     contents: Option<Contents>,
 }
 
@@ -54,6 +55,16 @@ enum Contents {
     Reals(Reals),
     #[prost(message, tag = "6")]
     Names(Names),
+    #[prost(message, tag = "7")]
+    Packed(PackedHead),
+}
+
+#[derive(prost::Message)]
+struct PackedHead {
+    #[prost(uint32, tag = "1")]
+    bits: u32,
+    #[prost(uint64, tag = "2")]
+    len: u64,
 }
 
 #[derive(prost::Message)]
@@ -86,12 +97,13 @@ pub struct Allowance {
 impl Allowance {
     /// Room for any reply of this form.
     pub fn of(form: &Form) -> Allowance {
-        let mut allowance = Allowance { head: SPARE_HEAD_BYTES, bulk: 0 };
+        let mut allowance = Allowance { head: SPARE_HEAD_BYTES, bulk: form.packed_metric_bytes() };
         for (_, shape) in form.lanes() {
             match shape {
                 Shape::Floats(len) => allowance.bulk += 4 * len as u64,
                 Shape::Doubles(len) => allowance.bulk += 8 * len as u64,
                 Shape::Counts(len) | Shape::Reals(len) => allowance.head += 10 * len as u64,
+                Shape::Packed { bits, len } => allowance.bulk += Packed::byte_len(bits, len as u64),
                 Shape::Names => allowance.head += MAX_NAMES_BYTES,
             }
         }
@@ -124,6 +136,7 @@ impl Framed for Reply {
         let parts = update.lanes.iter().filter_map(|lane| match &lane.values {
             Values::Floats(values) => Some(bytemuck::cast_slice(values)),
             Values::Doubles(values) => Some(bytemuck::cast_slice(values)),
+            Values::Packed(values) => Some(values.bytes()),
             _ => None,
         });
         parts.collect()
@@ -136,6 +149,9 @@ fn lane_head(Lane { name, values }: &Lane) -> LaneHead {
         Values::Doubles(values) => Contents::Doubles(values.len() as u64),
         Values::Counts(values) => Contents::Counts(Counts { values: values.clone() }),
         Values::Reals(values) => Contents::Reals(Reals { values: values.clone() }),
+        Values::Packed(values) => {
+            Contents::Packed(PackedHead { bits: values.bits().into(), len: values.count() as u64 })
+        }
         Values::Names(values) => Contents::Names(Names { values: values.iter().cloned().collect() }),
     };
     LaneHead { name: name.clone(), contents: Some(contents) }
@@ -189,6 +205,10 @@ fn read_lane(
         }
         Contents::Floats(len) => Values::Floats(read_values(from, allow(len, 4)?)?),
         Contents::Doubles(len) => Values::Doubles(read_values(from, allow(len, 8)?)?),
+        Contents::Packed(PackedHead { bits, len }) => {
+            allow(len.saturating_mul(bits.into()).div_ceil(8), 1)?;
+            Values::Packed(read_packed(from, bits, len)?)
+        }
         Contents::Counts(Counts { values }) => Values::Counts(values),
         Contents::Reals(Reals { values }) => Values::Reals(values),
         Contents::Names(Names { values }) => Values::Names(values.into_iter().collect()),

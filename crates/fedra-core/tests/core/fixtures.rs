@@ -1,16 +1,19 @@
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
 use fedra_core::algorithm::Optimizer;
-use fedra_core::coordinator::{Preparation, Recipe, Scores};
+use fedra_core::client::{Client, Identity, Memory, Randomness};
+use fedra_core::coordinator::{Membership, Preparation, Recipe, Scores};
 use fedra_core::form::Form;
-use fedra_core::message::{Answer, Reply, Ticket};
+use fedra_core::message::{Answer, Rejection, Reply, Task, Ticket};
 use fedra_core::metrics;
 use fedra_core::model::{Model, Role, Tensor, Weights};
 use fedra_core::plan::*;
 use fedra_core::seed::Seed;
 use fedra_core::sum::Totals;
 use fedra_core::update::{DELTA, Update, Values};
+use fedra_privacy::{Digest, SigningKey};
 use proptest::test_runner::{Config, RngSeed};
 
 pub const TIMEOUT: Duration = Duration::from_secs(60);
@@ -47,6 +50,51 @@ pub fn plan(rounds: u32) -> Plan {
             early_stopping: None,
         },
         patience: Patience { min_clients: None, min_reports: None, round_timeout: TIMEOUT },
+        secure: None,
+        compression: Compression::default(),
+    }
+}
+
+pub fn secured(plan: Plan) -> Plan {
+    Plan { secure: Some(Secure { rule: Default::default(), min_clients: 3 }), ..plan }
+}
+
+fn key_of(name: &str) -> SigningKey {
+    SigningKey::from_seed(&Seed(0).derive("key", name, 0))
+}
+
+pub fn client<'a>(plan: &'a Plan, name: &str) -> Client<'a> {
+    let (key, run) = (key_of(name).into(), Digest::default());
+    Client::new(
+        plan,
+        name.into(),
+        Some(Identity { key, run, randomness: Randomness::SeededForSimulation, min_clients: 0, peers: None }),
+    )
+}
+
+pub fn membership() -> Option<Membership> {
+    Some(Membership {
+        run: Digest::default(),
+        directory: Box::new(|name| Some(key_of(name).public())),
+        has_cryptography: true,
+    })
+}
+
+/// The survivors for which a client has unmasked each task.
+#[derive(Default)]
+pub struct Claims(HashMap<(i32, u32), Digest>);
+
+impl Memory for Claims {
+    fn residual(&mut self) -> Result<Option<Vec<f32>>, Rejection> {
+        unreachable!("these plans have no error feedback")
+    }
+
+    fn propose_residual(&mut self, _: u32, _: &[f32]) -> Result<(), Rejection> {
+        unreachable!("these plans have no error feedback")
+    }
+
+    fn claim_sum(&mut self, task: &Task, survivors: Digest) -> Result<bool, Rejection> {
+        Ok(*self.0.entry((task.purpose.into(), task.round)).or_insert(survivors) == survivors)
     }
 }
 

@@ -3,5 +3,6 @@
 mod coordinator;
 mod fixtures;
 mod schedules;
+mod secure;
 mod sums;
 mod wire;

@@ -8,7 +8,7 @@ use std::time::Duration;
 use fedra_core::algorithm::Optimizer;
 use fedra_core::client::{Client, Learner, Means, Turn};
 use fedra_core::coordinator::{Action, Checkpoint, Commit, Coordinator, Presence, Roster, Start};
-use fedra_core::message::{Instruction, Rejection};
+use fedra_core::message::{Instruction, Rejection, Ticket};
 use fedra_core::metrics;
 use fedra_core::model::{Flat, Model};
 use fedra_core::plan::Plan;
@@ -69,6 +69,9 @@ struct World<'a> {
     started: Duration,
     restarts: u32,
     clients: Vec<Client<'a>>,
+    /// Each site's last reply, which it sends again if it is asked again. A crash loses it.
+    replies: Vec<Option<(Ticket, Vec<u8>)>>,
+    claims: Vec<Claims>,
     commits: Vec<Commit>,
 }
 
@@ -78,7 +81,12 @@ fn name(site: usize) -> String {
 
 fn coordinator(plan: &Arc<Plan>, start: Start) -> Coordinator {
     let recipe = Box::new(Given { model: model(&[0.0]).into(), evaluates: true });
-    Coordinator::new(plan.clone(), Roster::named((0..SITES).map(name), Presence::Missing), recipe, start)
+    Coordinator::new(
+        plan.clone(),
+        Roster::named((0..SITES).map(name), Presence::Missing),
+        recipe,
+        Start { membership: membership(), ..start },
+    )
 }
 
 impl<'a> World<'a> {
@@ -93,7 +101,9 @@ impl<'a> World<'a> {
             coordinator: coordinator(plan, Start::default()),
             started: Duration::ZERO,
             restarts: 0,
-            clients: (0..SITES).map(|site| Client::new(plan, name(site))).collect(),
+            clients: (0..SITES).map(|site| client(plan, &name(site))).collect(),
+            replies: vec![None; SITES],
+            claims: (0..SITES).map(|_| Claims::default()).collect(),
             commits: Vec::new(),
         };
         (0..SITES).for_each(|site| world.after(Duration::ZERO, Event::Poll(site)));
@@ -124,7 +134,7 @@ impl<'a> World<'a> {
         match event {
             Event::Tick => self.after(Duration::from_secs(1), Event::Tick),
             Event::Poll(site) if self.random.random_bool(self.weather.site_crash) => {
-                self.clients[site] = Client::new(self.plan, name(site));
+                (self.clients[site], self.replies[site]) = (client(self.plan, &name(site)), None);
                 self.coordinator.set_presence(site as u32, Presence::Missing);
                 let downtime = self.weather.longest_delay.mul_f64(self.random.random());
                 self.after(downtime, Event::Poll(site));
@@ -134,19 +144,23 @@ impl<'a> World<'a> {
                 if let Some(instruction) =
                     self.coordinator.call().and_then(|call| call.instruction(site as u32))
                 {
-                    let model = self.coordinator.model().unwrap().1.clone();
+                    let model = self.coordinator.call().unwrap().model.clone().unwrap();
                     self.send(|| Event::Instruction(site, instruction.to_bytes(), model.clone()));
                 }
                 self.after(Duration::from_secs(2), Event::Poll(site));
             }
             Event::Instruction(site, bytes, model) => {
-                let means = Means {
-                    model: Some(&model),
-                    learner: &mut Halfway(site),
-                    cancelled: &AtomicBool::new(false),
-                };
-                let reply =
-                    self.clients[site].respond(&Instruction::from_bytes(&bytes).unwrap(), means).to_bytes();
+                let instruction = Instruction::from_bytes(&bytes).unwrap();
+                if self.replies[site].as_ref().is_none_or(|(ticket, _)| *ticket < instruction.ticket) {
+                    let (learner, memory, cancelled) =
+                        (&mut Halfway(site), &mut self.claims[site], &AtomicBool::new(false));
+                    let means = Means { model: Some(&model), learner: Some(learner), memory, cancelled };
+                    self.replies[site] = Some((
+                        instruction.ticket,
+                        self.clients[site].respond(&instruction, means).to_bytes(),
+                    ));
+                }
+                let (_, reply) = self.replies[site].clone().unwrap();
                 self.send(|| Event::Reply(site, reply.clone()));
             }
             Event::Reply(site, bytes) => {
@@ -174,7 +188,8 @@ impl<'a> World<'a> {
     fn restart(&mut self) {
         (self.restarts, self.started) = (self.restarts + 1, self.now);
         let checkpoint = self.commits.last().map(|commit| commit.checkpoint.clone());
-        self.coordinator = coordinator(self.plan, Start { checkpoint, restarts: self.restarts });
+        self.coordinator =
+            coordinator(self.plan, Start { checkpoint, restarts: self.restarts, membership: None });
     }
 }
 
@@ -201,26 +216,44 @@ fn blips_and_crashes_shorter_than_a_deadline_never_change_the_model() {
 
 #[test]
 fn in_any_weather_each_round_is_the_mean_of_its_participants_counted_once() {
-    let mut plan = plan(ROUNDS);
+    let (short_rounds, skipped_rounds) = check_rounds(plan(ROUNDS), 1500, 0.05);
+    assert!(short_rounds > 500 && skipped_rounds == 0, "{short_rounds}");
+}
+
+#[test]
+fn so_is_each_secure_round_unless_it_is_skipped_to_prevent_a_second_sum() {
+    let (short_rounds, skipped_rounds) = check_rounds(secured(plan(ROUNDS)), 100, 0.01);
+    assert!(
+        short_rounds > 50 && skipped_rounds > 5,
+        "the weather tests too little: {short_rounds}, {skipped_rounds}"
+    );
+}
+
+/// Returns how many rounds lacked a site, and how many had none.
+fn check_rounds(mut plan: Plan, seeds: u64, coordinator_crash: f64) -> (usize, usize) {
     plan.patience.round_timeout = Duration::from_secs(6);
-    let (plan, mut short_rounds) = (Arc::new(plan), 0);
-    for seed in 0..1500 {
-        let weather =
-            Weather { loss: 0.2, longest_delay: TIMEOUT / 2, coordinator_crash: 0.05, site_crash: 0.03 };
+    let (plan, mut short_rounds, mut skipped_rounds) = (Arc::new(plan), 0, 0);
+    for seed in 0..seeds {
+        let weather = Weather { loss: 0.2, longest_delay: TIMEOUT / 2, coordinator_crash, site_crash: 0.03 };
         let (commits, mut before) = (World::play(&plan, weather, seed), 0.0);
         assert_eq!(commits.len(), ROUNDS as usize, "seed {seed}");
         for (commit, round) in commits.iter().zip(1..) {
             let sites = || commit.participants.iter().map(|&site| site as usize);
             let moved: f32 =
                 sites().map(|site| (site + 1) as f32 * (target(site, round) - before) / 2.0).sum();
-            let expected = before + moved / sites().map(|site| site + 1).sum::<usize>() as f32;
+            let expected = before + moved / sites().map(|site| site + 1).sum::<usize>().max(1) as f32;
             let record = commit.round.as_ref().unwrap();
-            assert!(record.round == round && sites().count() >= 3, "seed {seed}");
+            assert!(record.round == round && matches!(sites().count(), 0 | 3..), "seed {seed}");
             assert!((value(commit) - expected).abs() < 1e-6, "seed {seed}");
-            assert_eq!(record.metrics.as_ref().unwrap()["seen"], f64::from(value(commit)), "seed {seed}");
-            short_rounds += usize::from(sites().count() < SITES);
+            let seen = record.metrics.as_ref().map(|metrics| metrics["seen"]);
+            assert!(
+                seen == Some(value(commit).into()) || (seen.is_none() && plan.secure.is_some()),
+                "seed {seed}"
+            );
+            short_rounds += usize::from(sites().count() == 3);
+            skipped_rounds += usize::from(sites().count() == 0);
             before = value(commit);
         }
     }
-    assert!(short_rounds > 500, "the weather is too mild to test anything: {short_rounds}");
+    (short_rounds, skipped_rounds)
 }

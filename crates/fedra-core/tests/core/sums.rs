@@ -1,5 +1,5 @@
 use fedra_core::form::Form;
-use fedra_core::inbox::{Inbox, Refusal};
+use fedra_core::inbox::{Inbox, Intake, Refusal};
 use fedra_core::message::Ticket;
 use fedra_core::sum::Totals;
 use fedra_core::update::{DELTA, Shape, Update, Values};
@@ -11,7 +11,7 @@ use crate::fixtures::*;
 const TICKET: Ticket = Ticket(7);
 
 fn inbox(clients: usize, form: Form) -> Inbox {
-    Inbox::new(TICKET, (0..clients as u32).collect(), form, MEAN, false)
+    Inbox::new(TICKET, (0..clients as u32).collect(), form, MEAN, Intake::Sum)
 }
 
 fn total(form: &Form, updates: &[Update], threads: usize) -> Totals {

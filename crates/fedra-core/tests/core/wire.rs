@@ -2,6 +2,7 @@ use std::sync::Arc;
 
 use fedra_core::message::{Answer, Instruction, Purpose, Rejection, Reply, Task, Ticket};
 use fedra_core::model::Model;
+use fedra_core::stage::Packed;
 use fedra_core::update::Values;
 use fedra_core::wire::{Allowance, Framed, WireError};
 use proptest::prelude::*;
@@ -17,14 +18,15 @@ fn full_reply() -> Reply {
         .with("wide", Values::Doubles(vec![0.5]))
         .with("counts", Values::Counts(vec![0, 300]))
         .with("reals", Values::Reals(vec![1e-9]))
+        .with("packed", Values::Packed(Packed::new(3, &[5u8, 2])))
         .with("names", Values::Names(["a".into(), "é".into()].into()));
     reply(Ticket(9), update)
 }
 
 fn instruction() -> Instruction {
     let task =
-        Task { purpose: Purpose::Train, round: 5, model_version: 2, cohort_size: 4, brief: String::new() };
-    Instruction { ticket: Ticket(3), task: Arc::new(task) }
+        Task { purpose: Purpose::Train, round: 5, model_version: 2, cohort_size: 4, ..Task::default() };
+    Instruction { ticket: Ticket(3), task: Arc::new(task), prompt: None }
 }
 
 #[test]
@@ -43,16 +45,47 @@ fn frames_come_back_whole_and_no_part_of_one_passes() {
     for reply in [full_reply(), declined] {
         let bytes = reply.to_bytes();
         assert_eq!(bytes.len() as u64, reply.wire_len());
-        assert_eq!(Reply::read(&mut &bytes[..], room(16)).unwrap(), reply);
-        assert!((0..bytes.len()).all(|len| Reply::read(&mut &bytes[..len], room(16)).is_err()));
-        assert!(Reply::read(&mut &[&bytes[..], &[0]].concat()[..], room(16)).is_err());
+        assert_eq!(Reply::read(&mut &bytes[..], room(17)).unwrap(), reply);
+        assert!((0..bytes.len()).all(|len| Reply::read(&mut &bytes[..len], room(17)).is_err()));
+        assert!(Reply::read(&mut &[&bytes[..], &[0]].concat()[..], room(17)).is_err());
     }
-    assert!(matches!(Reply::read(&mut &full_reply().to_bytes()[..], room(15)), Err(WireError::TooLarge)));
+    assert!(matches!(Reply::read(&mut &full_reply().to_bytes()[..], room(16)), Err(WireError::TooLarge)));
 
     let (sent, admit) = (model(&[1.0, 2.5]), |_: &_| Ok(()));
     let bytes = sent.to_bytes();
     assert_eq!(Model::read(&mut &bytes[..], admit).unwrap(), sent);
     assert!((0..bytes.len()).all(|len| Model::read(&mut &bytes[..len], admit).is_err()));
+}
+
+#[test]
+fn integers_are_packed_without_gaps_at_every_width() {
+    assert_eq!(Packed::new(3, &[0b101u8, 0b010, 0b111]).bytes(), [0b11_010_101, 0b1]);
+    for bits in 1..=64 {
+        let values: Vec<u64> = (1..=67u64).map(|i| i.wrapping_mul(0x9e37_79b9_7f4a_7c15)).collect();
+        let packed = Packed::new(bits, &values);
+        assert_eq!(packed.bytes().len(), (67 * usize::from(bits)).div_ceil(8));
+        assert!(packed.values().eq(values.iter().map(|value| value << (64 - bits) >> (64 - bits))));
+    }
+}
+
+#[test]
+fn a_rounded_model_arrives_as_it_was_published_and_within_half_a_step() {
+    let exact = Arc::new(model(&(0..5000).map(|i| (i as f32).sin()).collect::<Vec<_>>()));
+    let rounded = exact.for_download(Some(4));
+    let received = Model::read(&mut &rounded.to_bytes()[..], |_| Ok(())).unwrap();
+    assert!(
+        received == *rounded
+            && received.digest() == rounded.digest()
+            && rounded.wire_len() < exact.wire_len() / 7
+    );
+    assert!(
+        exact
+            .values()
+            .narrow
+            .iter()
+            .zip(&received.values().narrow)
+            .all(|(a, b)| (a - b).abs() <= 1.001 / 15.0)
+    );
 }
 
 proptest! {

@@ -17,7 +17,6 @@ use std::time::Duration;
 use bytes::Bytes;
 use fedra_core::coordinator::Call;
 use fedra_core::message::ClientId;
-use fedra_core::model::Model;
 use fedra_privacy::{Digest, PublicKey};
 use parking_lot::RwLock;
 use tokio::runtime::Runtime;
@@ -71,8 +70,6 @@ pub struct Board {
     pub clients: Arc<HashMap<String, ClientId>>,
     /// The request for answers that stands.
     pub call: Option<Arc<Call>>,
-    /// The current model and its version.
-    pub model: Option<(u64, Arc<Model>)>,
     /// The finished run's model file.
     pub model_file: Option<Bytes>,
     /// Why the run has failed.

@@ -237,9 +237,9 @@ async fn model(
     Path((run, version)): Path<(Digest, u64)>,
 ) -> Outcome {
     let board = shared.board_of(run)?;
-    let model =
-        board.model.as_ref().filter(|(current, _)| *current == version && call_of(&board, &site).is_some());
-    let (_, model) = model.ok_or((StatusCode::CONFLICT, "this site has no task on that model".into()))?;
+    let call = call_of(&board, &site).filter(|(call, _)| call.task.model_version == version);
+    let model = call.and_then(|(call, _)| call.model.as_ref());
+    let model = model.ok_or((StatusCode::CONFLICT, "this site has no task on that model".into()))?;
     let (len, bytes) = body::stream(model);
     shared.send(len, Body::from_stream(bytes))
 }

@@ -90,7 +90,7 @@ pub fn train_round(
             seen += batch.len() as f64;
             proceed()
         })?;
-        Ok(engine.delta(&model.values().narrow))
+        Ok::<_, Rejection>(engine.delta(&model.values().narrow))
     })?;
     let loss = loss / f64::max(seen, 1.0);
     let heaviest_class =

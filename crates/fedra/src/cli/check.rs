@@ -8,7 +8,6 @@ use super::{JobOptions, output};
 use crate::disclosure::Disclosure;
 use crate::error::Result;
 use crate::job::Job;
-use crate::job::settings::Simulation;
 use crate::simulate::{self, Population, Sites};
 
 /// The most sites that get a line.
@@ -51,7 +50,9 @@ pub fn run(options: Options) -> Result<()> {
             return Err(job.error("model.kind", "is external, so only its trainer can read --data"));
         }
         Some(file) => inspect_one_site(&job, file)?,
-        None if job.settings.simulation == Simulation::default() => Findings::default(),
+        None if job.settings.simulation.data.is_none() && job.settings.simulation.sites.is_empty() => {
+            Findings::default()
+        }
         None => inspect(&Sites::load(&job)?, true)?,
     };
     findings.warnings.iter().for_each(output::warn);

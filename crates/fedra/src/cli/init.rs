@@ -38,9 +38,17 @@ pub fn run(Options { files, label }: Options) -> Result<()> {
         Task::Regression => REGRESSION_LEARNING_RATE,
         Task::Binary | Task::Multiclass => LEARNING_RATE,
     };
+    let secure = match files.len() {
+        1 => "enabled = false  # it needs more than one site",
+        2 => {
+            "# With two sites, each could subtract its own update from the sum and learn the other's.\n\
+              # If both accept that, set this to true and add `allow_two_sites = true`.\nenabled = false"
+        }
+        _ => "enabled = true  # the coordinator sees only the sum over the sites",
+    };
     let text = format!(
         "# Drafted by `fedra init`. Read it through, then run `fedra check` and `fedra simulate` on it.\n\
-         {notes}seed = 1\n\n{}\n{TRAINING}learning_rate = {rate}\n\n\
+         {notes}seed = 1\n\n{}\n{TRAINING}learning_rate = {rate}\n\n[secure_aggregation]\n{secure}\n\n\
          # Only simulations read this table. A path may also be relative to this file.\n{}",
         data_tables(&spec),
         table("simulation.sites", sites(&files)?).trim(),

@@ -1,5 +1,6 @@
 //! The job file: read once into validated settings and a plan.
 
+mod fit;
 mod rules;
 pub(crate) mod settings;
 pub(crate) mod source;
@@ -10,8 +11,12 @@ use std::path::Path;
 use std::sync::Arc;
 
 use fedra_core::metrics::Metrics;
-use fedra_core::plan::{Aggregation, Cohort, Effort, Evaluation, LocalTraining, Patience, Plan};
+use fedra_core::plan::{
+    Aggregation, Cohort, Compression, Effort, Evaluation, LocalTraining, Patience, Plan, Secure,
+};
 use fedra_core::seed::Seed;
+use fedra_privacy::Digest;
+use fedra_privacy::masking::GraphRule;
 
 pub(crate) use rules::{is_site_name, metrics_of};
 use settings::{ModelKind, Settings};
@@ -106,6 +111,11 @@ impl Job {
     }
 }
 
+/// What secure sums are bound to: one run of one job.
+pub(crate) fn name_run(run: Digest, job_hash: Digest) -> Digest {
+    Digest::of([&run.0[..], &job_hash.0])
+}
+
 fn with_digests(mut settings: Settings) -> Result<String> {
     for path in settings.paths_mut() {
         *path = format!("sha256:{}", files::digest(path)?).into();
@@ -122,8 +132,23 @@ impl std::str::FromStr for Job {
     }
 }
 
-fn plan(Settings { seed, training, aggregation, evaluation, federation, .. }: &Settings) -> Plan {
+fn plan(settings: &Settings) -> Plan {
+    let Settings { seed, training, aggregation, evaluation, federation, compression, .. } = settings;
+    let settings::SecureAggregation { enabled, allow_two_sites, corruption, dropout, neighbours, threshold } =
+        settings.secure_aggregation;
     Plan {
+        secure: enabled.then_some(Secure {
+            rule: GraphRule { neighbours, threshold, corruption, dropout },
+            min_clients: if allow_two_sites == Some(true) { 2 } else { 3 },
+        }),
+        compression: Compression {
+            bits: compression.bits,
+            keep: compression.keep,
+            rotate: compression.rotate == Some(true),
+            top_k: compression.top_k,
+            error_feedback: compression.error_feedback == Some(true),
+            download_bits: compression.download_bits,
+        },
         seed: Seed(*seed),
         rounds: training.rounds,
         cohort: (training.clients_per_round.map(Cohort::Count))

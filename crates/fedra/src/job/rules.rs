@@ -2,6 +2,8 @@
 
 use std::ops::{Bound, RangeBounds};
 
+use serde::Serialize;
+
 use super::settings::{Algorithm, Data, Format, ModelKind, PartitionKind, Settings, Task};
 use super::source::Source;
 use super::values::BatchSize;
@@ -21,6 +23,8 @@ pub fn check(settings: &Settings, source: &Source) -> Result<()> {
     rules.training()?;
     rules.evaluation()?;
     rules.aggregation()?;
+    rules.secure_aggregation()?;
+    rules.compression()?;
     rules.simulation()
 }
 
@@ -70,13 +74,8 @@ impl Rules<'_> {
                 "must be multiclass for IDX images",
                 "remove it",
             )?;
-            let given = toml::Table::try_from(data).expect("settings came from TOML");
-            let blank = toml::Table::try_from(Data::default()).expect("settings came from TOML");
             let for_images = ["format", "task", "test_fraction", "validation_fraction", "split_seed"];
-            return given.iter().try_for_each(|(key, value)| {
-                let stray = blank.get(key) != Some(value) && !for_images.contains(&key.as_str());
-                self.unused(stray, &format!("data.{key}"), "IDX images")
-            });
+            return self.only_keys("data", data, &for_images, "IDX images");
         }
         let help = "name the column to predict, or let `fedra init FILE --label COLUMN` write the job";
         self.refuse(data.label.is_none(), "data.label", "is missing", help)?;
@@ -223,8 +222,107 @@ impl Rules<'_> {
         self.refuse(too_many, "federation.min_reports", "is more than `clients_per_round`", "lower it")
     }
 
+    fn secure_aggregation(&self) -> Result<()> {
+        let Settings { secure_aggregation: secure, evaluation, compression, simulation, .. } = self.settings;
+        if !secure.enabled {
+            let off = "`secure_aggregation.enabled = false`";
+            self.unused(simulation.cryptography.is_some(), "simulation.cryptography", off)?;
+            return self.only_keys("secure_aggregation", secure, &["enabled"], off);
+        }
+        self.within(
+            "secure_aggregation.corruption",
+            secure.corruption.unwrap_or(0.0),
+            0.0..1.0,
+            "at least 0 and below 1",
+        )?;
+        self.within(
+            "secure_aggregation.dropout",
+            secure.dropout.unwrap_or(0.0),
+            0.0..1.0,
+            "at least 0 and below 1",
+        )?;
+        let is_given = secure.threshold.is_some() || secure.neighbours.is_some();
+        self.unused(
+            is_given && secure.dropout.is_some(),
+            "secure_aggregation.dropout",
+            "`neighbours` or `threshold` given",
+        )?;
+        let why = "needs each site's own figures, which secure aggregation hides";
+        self.refuse(
+            evaluation.per_site == Some(true),
+            "evaluation.per_site",
+            why,
+            "remove it; each site sees its own",
+        )?;
+        let why = "picks other values at each client, so masked updates could not be added";
+        self.refuse(
+            compression.top_k.is_some(),
+            "compression.top_k",
+            why,
+            "use `keep`, which picks the same ones for all",
+        )
+    }
+
+    fn compression(&self) -> Result<()> {
+        let compression = &self.settings.compression;
+        self.within("compression.bits", compression.bits.unwrap_or(1), 1..=16, "from 1 to 16")?;
+        self.within(
+            "compression.download_bits",
+            compression.download_bits.unwrap_or(1),
+            1..=16,
+            "from 1 to 16",
+        )?;
+        self.within("compression.keep", compression.keep.unwrap_or(1.0), UP_TO_ONE, "above 0 and at most 1")?;
+        let Some(top_k) = compression.top_k else {
+            return match compression.bits.is_some() || compression.keep.is_some() {
+                true => Ok(()),
+                false => self.only_keys(
+                    "compression",
+                    compression,
+                    &["download_bits"],
+                    "none of `bits`, `keep` and `top_k`",
+                ),
+            };
+        };
+        let is_sound = top_k > 0.0 && (top_k < 1.0 || top_k.fract() == 0.0);
+        self.refuse(
+            !is_sound,
+            "compression.top_k",
+            "is out of range",
+            "give a share below 1, or a whole number of values",
+        )?;
+        self.refuse(compression.keep.is_some(), "compression.top_k", "and `keep` are both set", KEEP_ONE)?;
+        let why = "would even out the magnitudes that `top_k` picks by";
+        self.refuse(compression.rotate == Some(true), "compression.rotate", why, "remove it")
+    }
+
+    /// Refuses every key of the table `name` that is set and is not `allowed`.
+    fn only_keys<T: Serialize + Default>(
+        &self,
+        name: &str,
+        table: &T,
+        allowed: &[&str],
+        under: &str,
+    ) -> Result<()> {
+        let [given, blank] = [table, &T::default()]
+            .map(|table| toml::Table::try_from(table).expect("settings came from TOML"));
+        given.iter().try_for_each(|(key, value)| {
+            self.unused(
+                blank.get(key) != Some(value) && !allowed.contains(&key.as_str()),
+                &format!("{name}.{key}"),
+                under,
+            )
+        })
+    }
+
     fn simulation(&self) -> Result<()> {
         let Settings { simulation, model, data, .. } = self.settings;
+        self.within(
+            "simulation.dropout",
+            simulation.dropout.unwrap_or(0.0),
+            0.0..1.0,
+            "at least 0 and below 1",
+        )?;
         let (has_sites, has_data) = (!simulation.sites.is_empty(), simulation.data.is_some());
         if model.kind == ModelKind::External {
             self.unused(has_sites, "simulation.sites", "an external model")?;

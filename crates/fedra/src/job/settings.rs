@@ -59,6 +59,8 @@ table!(Settings {
     evaluation: Evaluation,
     aggregation: Aggregation,
     federation: Federation,
+    secure_aggregation: SecureAggregation,
+    compression: Compression,
     simulation: Simulation,
 });
 
@@ -130,9 +132,29 @@ table!(Federation {
     round_timeout: Timeout = Timeout(std::time::Duration::from_secs(600)),
 });
 
+table!(SecureAggregation {
+    enabled: bool,
+    allow_two_sites: Option<bool>,
+    corruption: Option<f64>,
+    dropout: Option<f64>,
+    neighbours: Option<u32>,
+    threshold: Option<u32>,
+});
+
+table!(Compression {
+    bits: Option<u8>,
+    keep: Option<f64>,
+    rotate: Option<bool>,
+    top_k: Option<f64>,
+    error_feedback: Option<bool>,
+    download_bits: Option<u8>,
+});
+
 table!(Simulation {
     data: Option<PathBuf>,
     partition: Option<Partition>,
+    dropout: Option<f64>,
+    cryptography: Option<bool>,
     sites: BTreeMap<String, PathBuf>,
 });
 
@@ -153,7 +175,17 @@ impl Settings {
 
     /// Fills in the defaults that depend on other keys. Those that depend on the data stay open.
     pub fn fill_defaults(&mut self) {
-        let Settings { seed, data, model, training, evaluation, simulation, .. } = self;
+        let Settings {
+            seed,
+            data,
+            model,
+            training,
+            evaluation,
+            secure_aggregation,
+            compression,
+            simulation,
+            ..
+        } = self;
         if training.steps.is_none() {
             training.epochs.get_or_insert(1);
         }
@@ -168,7 +200,11 @@ impl Settings {
         } else {
             LEARNING_RATE
         });
-        evaluation.per_site.get_or_insert(true);
+        evaluation.per_site.get_or_insert(!secure_aggregation.enabled);
+        if compression.bits.is_some() || compression.keep.is_some() || compression.top_k.is_some() {
+            compression.rotate.get_or_insert(compression.top_k.is_none());
+            compression.error_feedback.get_or_insert(compression.top_k.is_some());
+        }
         match model.kind {
             ModelKind::External => return,
             ModelKind::Linear => {}

@@ -104,6 +104,7 @@ impl Source {
             let complaint =
                 (complaint.replace("f64", "a number").replace("a sequence", "a list in [brackets]"))
                     .replace("usize", WHOLE)
+                    .replace("u8", WHOLE)
                     .replace("u32", WHOLE)
                     .replace("u64", WHOLE);
             return self.error(key, format!("is wrong: {complaint}"));

@@ -97,7 +97,7 @@ impl RunFolder {
         let (rounds, log_path) = (store.rounds()?, path.join(ROUNDS));
         files::write(&log_path, rounds.iter().map(|round| log_line(round) + "\n").collect::<String>())?;
         let log = File::options().append(true).open(&log_path).map_err(Error::cannot("write", &log_path))?;
-        let start = Start { checkpoint: store.checkpoint()?, restarts };
+        let start = Start { checkpoint: store.checkpoint()?, restarts, membership: None };
         let warnings = store.get("warnings")?.unwrap_or_default();
         Ok((RunFolder { path, store, log, stored_rounds: rounds.len(), rounds, warnings }, start))
     }

@@ -131,8 +131,9 @@ impl Store {
             file.file_name()
                 .is_some_and(|name| name == "lock" || name.to_string_lossy().starts_with(DATABASE))
         };
-        for stale in
-            files::children(&self.folder)?.into_iter().filter(|file| *file != path && !is_state(file))
+        for stale in files::children(&self.folder)?
+            .into_iter()
+            .filter(|file| *file != path && file.is_file() && !is_state(file))
         {
             let _ = fs::remove_file(stale);
         }

@@ -115,7 +115,11 @@ impl Conductor<'_> {
     fn phase(&self) -> String {
         let roster = self.coordinator.roster();
         match self.coordinator.call() {
-            Some(call) => call.task.purpose.to_string(),
+            Some(call) => format!(
+                "{}{}",
+                call.task.purpose,
+                call.step().map(|step| format!(", {step} step")).unwrap_or_default()
+            ),
             None if self.coordinator.is_starting() => {
                 let missing = roster.with_presence(Presence::Missing);
                 let names: Vec<_> = missing.iter().take(5).map(|&client| roster.name(client)).collect();
@@ -134,7 +138,6 @@ impl Conductor<'_> {
         Board {
             clients: self.attendance.clients.clone(),
             call: self.coordinator.call().cloned(),
-            model: self.coordinator.model().map(|(version, model)| (version, model.clone())),
             ..Board::default()
         }
     }

@@ -16,6 +16,7 @@ use crate::federation::{Federation, Member, Standing};
 pub struct FederationHost {
     federation: Mutex<Federation>,
     members: RwLock<HashMap<PublicKey, Arc<str>>>,
+    keys: RwLock<HashMap<Arc<str>, PublicKey>>,
     events: Sender<(Arc<str>, SiteEvent)>,
     seen_changes: Mutex<Option<i64>>,
     pub status: Mutex<Status>,
@@ -23,8 +24,8 @@ pub struct FederationHost {
 
 impl FederationHost {
     pub fn new(federation: Federation, events: Sender<(Arc<str>, SiteEvent)>) -> FederationHost {
-        let (members, seen_changes, status) = Default::default();
-        FederationHost { federation: Mutex::new(federation), members, events, seen_changes, status }
+        let (members, keys, seen_changes, status) = Default::default();
+        FederationHost { federation: Mutex::new(federation), members, keys, events, seen_changes, status }
     }
 
     /// Takes in what `invite` and `revoke` have done. Returns the members the first time, and when they change.
@@ -38,7 +39,12 @@ impl FederationHost {
         let enrolled = members.iter().filter(|member| member.standing == Standing::Enrolled);
         *self.members.write() =
             enrolled.filter_map(|member| Some((member.fingerprint?, (*member.name).into()))).collect();
+        *self.keys.write() = self.members.read().iter().map(|(&key, name)| (name.clone(), key)).collect();
         Ok(Some(members))
+    }
+
+    pub fn key_of(&self, name: &str) -> Option<PublicKey> {
+        self.keys.read().get(name).copied()
     }
 }
 
@@ -51,6 +57,7 @@ impl Host for FederationHost {
         // Held to the end, so that a refresh cannot come between the database and the table here.
         let federation = self.federation.lock();
         let name = federation.enrol(key, token)?;
+        self.keys.write().insert((*name).into(), key);
         if self.members.write().insert(key, (*name).into()).is_none() {
             tracing::info!(site = name, fingerprint = %key, "enrolled");
         }

@@ -11,7 +11,7 @@ use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
-use fedra_core::coordinator::{Coordinator, Presence, Recipe, Roster};
+use fedra_core::coordinator::{Coordinator, Membership, Presence, Recipe, Roster, Start};
 use fedra_net::server::{Server, Setup};
 use fedra_privacy::Digest;
 
@@ -27,7 +27,6 @@ use crate::federation::status::Status;
 use crate::federation::{self, Federation};
 use crate::job::Job;
 use crate::run::{Run, RunFolder};
-use crate::simulate::check_population;
 
 /// The longest that a poll is held, and so the longest interval between a site's heartbeats.
 const MAX_HOLD: Duration = Duration::from_secs(10);
@@ -79,13 +78,14 @@ impl Service {
             None => Roster::named(invited, Presence::Missing),
         };
         if start.checkpoint.is_none() {
-            check_population(job, &roster)?;
+            job.check_fits(roster.members())?;
         }
         let (finished, spool) = (folder.store().get("finished")?.unwrap_or_default(), folder.state_path());
         let run_path = std::path::absolute(&folder.path).unwrap_or_default();
         *host.status.lock() =
             Status { run: run_path, job: job_hash, rounds: job.plan.rounds, ..Status::default() };
-        let (recorder, record) = Recorder::open(folder, authority.clone(), job_hash)?;
+        let (recorder, record) =
+            Recorder::open(folder, authority.clone(), job_hash, job.plan.compression.download_bits)?;
 
         let address = listener.local_addr().map_or(self.listen.clone(), |address| address.to_string());
         let (run, rounds_done) = (recorder.folder.path.display().to_string(), recorder.folder.rounds().len());
@@ -103,7 +103,22 @@ impl Service {
         let server = server.map_err(|cause| Error::new(format!("cannot start the server: {cause}")))?;
         tracing::info!(address, job = %job_hash, run, rounds_done, "serving");
 
-        let coordinator = Coordinator::new(job.plan.clone(), roster, recipe, start);
+        if job.plan.secure.is_none() {
+            tracing::warn!("secure aggregation is off, so this coordinator sees each site's own update");
+        }
+
+        let directory = host.clone();
+        let membership = Membership {
+            run: crate::job::name_run(recorder.run, job_hash),
+            directory: Box::new(move |name| directory.key_of(name)),
+            has_cryptography: true,
+        };
+        let coordinator = Coordinator::new(
+            job.plan.clone(),
+            roster,
+            recipe,
+            Start { membership: Some(membership), ..start },
+        );
         let attendance = Attendance::new(&coordinator, hold, finished);
         Conductor {
             job,

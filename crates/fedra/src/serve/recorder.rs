@@ -18,6 +18,7 @@ pub struct Recorder {
     pub folder: RunFolder,
     pub run: Digest,
     job: Digest,
+    download_bits: Option<u8>,
     authority: Arc<Authority>,
     chain: Chain,
     file: File,
@@ -29,6 +30,7 @@ impl Recorder {
         folder: RunFolder,
         authority: Arc<Authority>,
         job: Digest,
+        download_bits: Option<u8>,
     ) -> Result<(Recorder, Vec<String>)> {
         let run = folder.store().get("run")?.unwrap_or_else(|| Digest(fedra_privacy::random_bytes()));
         folder.store().put("run", &run)?;
@@ -40,13 +42,14 @@ impl Recorder {
         }
         files::write(&path, lines.iter().flat_map(|line| [line, "\n"]).collect::<String>())?;
         let file = File::options().append(true).open(&path).map_err(Error::cannot("write", &path))?;
-        Ok((Recorder { folder, run, job, authority, chain, file }, lines))
+        Ok((Recorder { folder, run, job, download_bits, authority, chain, file }, lines))
     }
 
     /// Makes a commit durable, with `sites` as those to wait for after a restart. Returns its entry.
     pub fn commit(&mut self, commit: Commit, roster: &Roster, sites: &[String]) -> Result<Option<String>> {
         let Commit { checkpoint, round, participants } = commit;
-        let model = checkpoint.model.digest();
+        // Sites check the model that they are given to train from, so the record names that.
+        let model = checkpoint.model.for_download(self.download_bits).digest();
         let event = match &round {
             Some(round) => {
                 let participants =

@@ -1,15 +1,20 @@
 //! Drives the coordinator and its clients on threads and a virtual clock.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::time::Duration;
 
-use fedra_core::client::{Client, Means};
-use fedra_core::coordinator::{Action, Coordinator};
-use fedra_core::message::ClientId;
+use fedra_core::client::{Client, Identity, Means, Randomness};
+use fedra_core::coordinator::{Action, Call, Coordinator, Membership, Recipe, Start};
+use fedra_core::message::{ClientId, Instruction, Purpose};
+use fedra_core::seed::Seed;
 use fedra_core::wire::Framed;
+use fedra_privacy::masking::Step;
+use fedra_privacy::{Digest, SigningKey};
+use rand::RngExt;
 use rayon::prelude::*;
 
+use super::memories::{ClientMemory, Memories};
 use super::population::Population;
 use crate::error::{Error, Result};
 use crate::job::Job;
@@ -17,42 +22,66 @@ use crate::job::Job;
 /// Carries instructions and replies between a coordinator and a population, and counts their bytes.
 pub struct Driver<'a> {
     coordinator: Coordinator,
-    job: &'a Job,
-    population: &'a dyn Population,
-    interrupt: &'a AtomicBool,
+    stage: Stage<'a>,
     now: Duration,
-    bytes_up: AtomicU64,
-    bytes_down: AtomicU64,
+    /// The clients that are in the middle of a secure sum.
+    engaged: HashMap<ClientId, Client<'a>>,
     /// The clients that have fetched the model of this version, and need not again.
     holders: (u64, HashSet<ClientId>),
 }
 
+/// What the clients' threads share.
+struct Stage<'a> {
+    job: &'a Job,
+    population: &'a dyn Population,
+    interrupt: &'a AtomicBool,
+    memories: Memories,
+    bytes_up: AtomicU64,
+    bytes_down: AtomicU64,
+}
+
 impl<'a> Driver<'a> {
     pub fn new(
-        coordinator: Coordinator,
-        job: &'a Job,
-        population: &'a dyn Population,
+        (job, population): (&'a Job, &'a dyn Population),
+        recipe: Box<dyn Recipe>,
+        start: Start,
+        memories: Memories,
         interrupt: &'a AtomicBool,
     ) -> Driver<'a> {
-        let (bytes_up, bytes_down, holders) = Default::default();
-        Driver { coordinator, job, population, interrupt, now: Duration::ZERO, bytes_up, bytes_down, holders }
+        let seed = job.plan.seed;
+        let membership = Membership {
+            run: Digest::default(),
+            directory: Box::new(move |name| Some(key_of(seed, name).public())),
+            has_cryptography: job.settings.simulation.cryptography != Some(false),
+        };
+        let start = Start { membership: Some(membership), ..start };
+        let coordinator = Coordinator::new(job.plan.clone(), population.roster().clone(), recipe, start);
+        let (bytes_up, bytes_down, engaged, holders) = Default::default();
+        let stage = Stage { job, population, interrupt, memories, bytes_up, bytes_down };
+        Driver { coordinator, stage, now: Duration::ZERO, engaged, holders }
+    }
+
+    pub fn memories(&mut self) -> &mut Memories {
+        &mut self.stage.memories
     }
 
     /// Plays the clients until the coordinator has something to store or say.
     pub fn next_action(&mut self) -> Result<Action> {
         loop {
-            if self.interrupt.load(Ordering::Relaxed) {
+            if self.stage.interrupt.load(Ordering::Relaxed) {
                 return Err(Error::interrupted("interrupted"));
             }
             match self.coordinator.poll(self.now) {
                 Some(Action::Ask) => {
                     self.play_cohort();
-                    self.population.check()?;
+                    self.stage.population.check()?;
+                    self.stage.memories.fault.get().cloned().map_or(Ok(()), Err)?;
                 }
                 Some(Action::Commit(mut commit)) => {
+                    self.stage.memories.adopt(&commit.participants);
                     if let Some(round) = &mut commit.round {
-                        round.bytes_up = std::mem::take(self.bytes_up.get_mut());
-                        round.bytes_down = std::mem::take(self.bytes_down.get_mut());
+                        round.bytes_up = std::mem::take(self.stage.bytes_up.get_mut());
+                        round.bytes_down = std::mem::take(self.stage.bytes_down.get_mut());
                     }
                     return Ok(Action::Commit(commit));
                 }
@@ -67,29 +96,80 @@ impl<'a> Driver<'a> {
 
     fn play_cohort(&mut self) {
         let Some(call) = self.coordinator.call() else { return };
-        let inbox = &call.inbox;
-        let model = self.coordinator.model();
-        if let Some((version, model)) = model {
-            if self.holders.0 != version {
-                self.holders = (version, HashSet::new());
+        if let Some(model) = &call.model {
+            if self.holders.0 != call.task.model_version {
+                self.holders = (call.task.model_version, HashSet::new());
             }
-            let fetching = inbox.cohort().iter().filter(|&&client| self.holders.1.insert(client)).count();
-            *self.bytes_down.get_mut() += fetching as u64 * model.wire_len();
+            let fetching =
+                call.inbox.cohort().iter().filter(|&&client| self.holders.1.insert(client)).count();
+            *self.stage.bytes_down.get_mut() += fetching as u64 * model.wire_len();
         }
-        let instructions: Vec<_> =
-            inbox.cohort().iter().filter_map(|&client| Some((client, call.instruction(client)?))).collect();
-        let (plan, population, cancelled) = (&self.job.plan, self.population, self.interrupt);
-        let (bytes_up, bytes_down) = (&self.bytes_up, &self.bytes_down);
-        // Small jobs keep both cores busy when clients differ in size.
-        instructions.into_par_iter().with_max_len(16).for_each(|(id, instruction)| {
-            let mut client = Client::new(plan, population.roster().name(id).into_owned());
-            let learner = &mut *population.learner(id);
-            let reply =
-                client.respond(&instruction, Means { model: model.map(|(_, m)| &**m), learner, cancelled });
-            bytes_down.fetch_add(instruction.to_bytes().len() as u64, Ordering::Relaxed);
-            bytes_up.fetch_add(reply.wire_len(), Ordering::Relaxed);
-            // The inbox records a refusal, and the coordinator reports it.
-            let _ = inbox.deliver(id, reply);
-        });
+        let mut engaged = std::mem::take(&mut self.engaged);
+        let cohort: Vec<_> = call.inbox.cohort().iter().map(|&id| (id, engaged.remove(&id))).collect();
+        // Small jobs keep every core busy when clients differ in size.
+        let played = cohort
+            .into_par_iter()
+            .with_max_len(16)
+            .filter_map(|(id, client)| Some((id, self.stage.play(call, id, client)?)));
+        self.engaged = played.collect();
     }
+}
+
+impl<'a> Stage<'a> {
+    /// Plays one client's answer. Returns the client if it has further steps to take.
+    fn play(&self, call: &Call, id: ClientId, client: Option<Client<'a>>) -> Option<Client<'a>> {
+        let (instruction, name) = (call.instruction(id)?, self.population.roster().name(id));
+        self.bytes_down.fetch_add(instruction.to_bytes().len() as u64, Ordering::Relaxed);
+        if self.drops_out(&instruction, &name) {
+            return None;
+        }
+        let mut client = client.unwrap_or_else(|| {
+            let identity = call.step().map(|_| self.identity(&name));
+            Client::new(&self.job.plan, name.into_owned(), identity)
+        });
+        let mut learner = instruction.needs_learner().then(|| self.population.learner(id));
+        let means = Means {
+            model: call.model.as_deref(),
+            learner: learner.as_deref_mut().map(|learner| learner as _),
+            memory: &mut ClientMemory(&self.memories, id),
+            cancelled: self.interrupt,
+        };
+        let reply = client.respond(&instruction, means);
+        self.bytes_up.fetch_add(reply.wire_len(), Ordering::Relaxed);
+        // The inbox records a refusal, and the coordinator reports it.
+        let _ = call.inbox.deliver(id, reply);
+        call.step().is_some_and(|step| step < Step::Unmask).then_some(client)
+    }
+
+    /// A client vanishes while it trains. In a secure sum that is the costliest moment, as it has shared its keys.
+    fn drops_out(&self, Instruction { task, prompt, .. }: &Instruction, name: &str) -> bool {
+        let is_training = task.purpose == Purpose::Train
+            && prompt.as_ref().is_none_or(|prompt| prompt.step() == Step::Upload);
+        let chance = self.job.settings.simulation.dropout.filter(|_| is_training);
+        chance.is_some_and(|chance| {
+            self.job
+                .plan
+                .seed
+                .stream(&format!("dropout {}", task.attempt), name, task.round)
+                .random_bool(chance)
+        })
+    }
+
+    fn identity(&self, name: &str) -> Identity {
+        let randomness = match self.job.settings.simulation.cryptography {
+            Some(false) => Randomness::UnmaskedForSimulation,
+            _ => Randomness::SeededForSimulation,
+        };
+        Identity {
+            key: key_of(self.job.plan.seed, name).into(),
+            run: Digest::default(),
+            randomness,
+            min_clients: 0,
+            peers: None,
+        }
+    }
+}
+
+fn key_of(seed: Seed, name: &str) -> SigningKey {
+    SigningKey::from_seed(&seed.derive("identity", name, 0))
 }

@@ -2,6 +2,7 @@
 
 mod baselines;
 mod driver;
+mod memories;
 mod population;
 
 use std::path::PathBuf;
@@ -9,10 +10,11 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::time::{Duration, Instant};
 
-use fedra_core::coordinator::{Action, Checkpoint, Commit, Coordinator, Recipe, Roster, Round, Start};
+use fedra_core::coordinator::{Action, Checkpoint, Commit, Recipe, Roster, Round, Start};
 use fedra_core::model::{Model, Weights};
 
 use driver::Driver;
+use memories::Memories;
 pub(crate) use population::{Population, Sites};
 use population::{TrainerFactory, Trainers};
 
@@ -23,6 +25,8 @@ use crate::run::{self, Run, RunFolder};
 
 /// The most work that a crash can cost, unless storing a checkpoint takes over a twentieth of it.
 const CHECKPOINT_INTERVAL: Duration = Duration::from_secs(2);
+/// The folder of the clients' residuals, and the fact that says which are current.
+const RESIDUALS: &str = "residuals";
 const MAX_THREADS: usize = 1024;
 
 /// A job to run on this machine, with every client simulated.
@@ -128,7 +132,7 @@ impl<'a> Simulation<'a> {
         let job = &self.job;
         let (sites, identity) = rayon::join(|| Sites::load(job), || job.identity());
         let (sites, identity) = (sites?, identity?);
-        check_population(job, sites.roster())?;
+        job.check_fits(sites.roster().members())?;
         let recipe = sites.recipe()?;
         let (mut folder, start) = self.open_folder(&identity)?;
         sites.warnings().iter().for_each(|warning| self.warn(&mut folder, warning));
@@ -158,7 +162,7 @@ impl<'a> Simulation<'a> {
         let identity = format!("{}clients = {clients}\nweights = \"sha256:{first}\"\n", job.identity()?);
         let population =
             Trainers { job: &job, roster: Roster::numbered(clients), make: &|client| make(client) };
-        check_population(&job, &population.roster)?;
+        job.check_fits(clients)?;
         let (mut folder, start) = self.open_folder(&identity)?;
         let last = self.drive(&population, Box::new(recipe), &mut folder, start)?;
         folder.finish(&last, None)
@@ -194,8 +198,11 @@ impl<'a> Simulation<'a> {
             ));
         }
         let (job, interrupt) = (self.job.clone(), self.interrupt.clone());
-        let coordinator = Coordinator::new(job.plan.clone(), population.roster().clone(), recipe, start);
-        let mut driver = Driver::new(coordinator, &job, population, &interrupt);
+        let memories = Memories::new(
+            folder.state_path().join(RESIDUALS),
+            folder.store().get(RESIDUALS)?.unwrap_or_default(),
+        );
+        let mut driver = Driver::new((&job, population), recipe, start, memories, &interrupt);
         let (mut round_began, mut store_at) = (Instant::now(), Instant::now() + CHECKPOINT_INTERVAL);
         let mut unstored = None;
         let outcome = loop {
@@ -210,7 +217,7 @@ impl<'a> Simulation<'a> {
                     }
                     unstored = Some(checkpoint);
                     if let Some(checkpoint) = unstored.take_if(|_| now >= store_at) {
-                        folder.commit(&checkpoint, None, |_| Ok(()))?;
+                        store(&checkpoint, folder, &mut driver)?;
                         store_at = Instant::now() + CHECKPOINT_INTERVAL.max(20 * now.elapsed());
                     }
                     round_began = now;
@@ -222,8 +229,8 @@ impl<'a> Simulation<'a> {
                 Err(error) => break Err(resumable(error, folder)),
             }
         };
-        unstored.iter().try_for_each(|checkpoint| folder.commit(checkpoint, None, |_| Ok(())))?;
-        outcome
+        unstored.iter().try_for_each(|checkpoint| store(checkpoint, folder, &mut driver))?;
+        outcome.inspect(|_| _ = std::fs::remove_dir_all(folder.state_path().join(RESIDUALS)))
     }
 
     fn warn(&mut self, folder: &mut RunFolder, warning: &str) {
@@ -232,21 +239,8 @@ impl<'a> Simulation<'a> {
     }
 }
 
-/// Refuses counts that the population cannot meet.
-pub(crate) fn check_population(job: &Job, roster: &Roster) -> Result<()> {
-    let (clients, settings) = (roster.members(), &job.settings);
-    let cohort = job.plan.cohort.size(clients);
-    let limits = [
-        ("training.clients_per_round", settings.training.clients_per_round, clients),
-        ("federation.min_clients", settings.federation.min_clients, clients),
-        ("federation.min_reports", settings.federation.min_reports, cohort),
-    ];
-    match limits.into_iter().find(|&(_, wanted, most)| wanted.is_some_and(|wanted| wanted > most)) {
-        Some((key, _, most)) => {
-            Err(job.error(key, format!("is more than the {most} clients there are")).help("lower it"))
-        }
-        None => Ok(()),
-    }
+fn store(checkpoint: &Checkpoint, folder: &mut RunFolder, driver: &mut Driver) -> Result<()> {
+    driver.memories().store(|adopted| folder.commit(checkpoint, None, |store| store.put(RESIDUALS, adopted)))
 }
 
 fn resumable(error: Error, folder: &RunFolder) -> Error {
@@ -260,10 +254,11 @@ fn resumable(error: Error, folder: &RunFolder) -> Error {
 /// Runs only the survey, which finds whatever would stop a run before its first round.
 pub(crate) fn rehearse(sites: &Sites) -> Result<(Checkpoint, Vec<String>)> {
     let (job, never) = (&sites.workshop.job, AtomicBool::new(false));
-    check_population(job, sites.roster())?;
-    let coordinator =
-        Coordinator::new(job.plan.clone(), sites.roster().clone(), sites.recipe()?, Start::default());
-    let (mut driver, mut warnings) = (Driver::new(coordinator, job, sites, &never), sites.warnings());
+    job.check_fits(sites.roster().members())?;
+    // The survey stores nothing.
+    let memories = Memories::new(PathBuf::new(), Default::default());
+    let mut driver = Driver::new((job, sites), sites.recipe()?, Start::default(), memories, &never);
+    let mut warnings = sites.warnings();
     loop {
         match driver.next_action()? {
             Action::Warn(warning) => warnings.push(warning),

@@ -18,7 +18,7 @@ const FORMAT: u32 = 1;
 /// A site's home, which one process has at a time.
 pub struct SiteHome {
     pub path: PathBuf,
-    pub key: SigningKey,
+    pub key: std::sync::Arc<SigningKey>,
     _lock: File,
 }
 
@@ -58,7 +58,7 @@ impl SiteHome {
         } else {
             keys::read_or_create(&path.join(KEY))
         };
-        Ok(SiteHome { path: path.to_owned(), key: key?, _lock: lock })
+        Ok(SiteHome { path: path.to_owned(), key: key?.into(), _lock: lock })
     }
 
     pub fn save(&self, enrolled: &Enrolled) -> Result<()> {

@@ -4,7 +4,7 @@ use std::fs::{self, File};
 use std::io::Write;
 use std::path::{Path, PathBuf};
 
-use fedra_core::message::{Answer, Reply, Task};
+use fedra_core::message::{Answer, Instruction, Reply};
 use fedra_core::record::{Chain, Event};
 use fedra_core::update::Values;
 use fedra_core::wire::Framed;
@@ -12,6 +12,7 @@ use fedra_privacy::{Digest, PublicKey};
 use serde_json::json;
 
 use super::SENT;
+use super::memory::SiteMemory;
 use crate::error::{Error, Result};
 use crate::verify::RECORD;
 use crate::{clock, files};
@@ -32,16 +33,27 @@ pub struct Journal {
     pub chain: Chain,
     /// The latest entry.
     pub last: Option<Event>,
+    pub memory: SiteMemory,
+    site: String,
     subject: Subject,
     record: File,
     sent: File,
 }
 
 impl Journal {
-    pub fn open(folder: PathBuf, subject: Subject, job: &str) -> Result<Journal> {
+    pub fn open(folder: PathBuf, subject: Subject, job: &str, site: &str) -> Result<Journal> {
         fs::create_dir_all(&folder).map_err(Error::cannot("create", &folder))?;
         let ((record, lines), (sent, _)) = (open_log(&folder.join(RECORD))?, open_log(&folder.join(SENT))?);
-        let mut journal = Journal { folder, chain: Chain::default(), last: None, subject, record, sent };
+        let mut journal = Journal {
+            memory: SiteMemory::open(&folder)?,
+            site: site.to_owned(),
+            folder,
+            chain: Chain::default(),
+            last: None,
+            subject,
+            record,
+            sent,
+        };
         lines.lines().try_for_each(|line| journal.check(line))?;
         files::write(&journal.folder.join("job.toml"), job)?;
         Ok(journal)
@@ -67,12 +79,20 @@ impl Journal {
         {
             return Err(distrust(&"is about another run or job than the one offered"));
         }
+        if let Event::Round { round, participants, .. } = &event {
+            self.memory.settle(*round, participants.contains(&self.site));
+        }
         self.last = Some(event);
         Ok(())
     }
 
     /// Logs a reply, before it is sent.
-    pub fn log(&mut self, task: &Task, model: Option<Digest>, reply: &Reply) -> Result<()> {
+    pub fn log(
+        &mut self,
+        Instruction { task, prompt, .. }: &Instruction,
+        model: Option<Digest>,
+        reply: &Reply,
+    ) -> Result<()> {
         let mut entry = json!({
             "time": clock::text(clock::now()),
             "purpose": task.purpose.to_string(),
@@ -80,6 +100,7 @@ impl Journal {
             "model": model,
             "bytes": reply.wire_len(),
         });
+        prompt.iter().for_each(|prompt| entry["step"] = json!(prompt.step().to_string()));
         match &reply.answer {
             Answer::Declined(why) => entry["declined"] = json!(why.reason),
             Answer::Update(update) => {

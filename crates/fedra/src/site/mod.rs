@@ -3,6 +3,7 @@
 mod home;
 mod journal;
 mod link;
+mod memory;
 mod outcome;
 pub(crate) mod policy;
 mod questions;
@@ -30,7 +31,7 @@ use work::{Contribution, Obstacle, SiteLearner};
 use crate::error::{Error, Result};
 use crate::external::Trainer;
 use crate::files;
-use crate::job::Job;
+use crate::job::{self, Job};
 
 /// The log of what a site sent. A run folder that has one is a site's.
 pub(crate) const SENT: &str = "sent.jsonl";
@@ -205,9 +206,10 @@ impl<'a> Site<'a> {
         let outcome = accepted.map_err(Stop::Declined).and_then(|mut learner| {
             let subject = Subject { authority, run: *run, job: offered.hash };
             let journal =
-                &mut Journal::open(SiteHome::journal_path(&self.home, *run), subject, &offered.text)?;
+                &mut Journal::open(SiteHome::journal_path(&self.home, *run), subject, &offered.text, &name)?;
+            let identity = policy.identity(link.home.key.clone(), job::name_run(*run, offered.hash));
             let (client, learner, interrupt) =
-                (Client::new(&job.plan, name.clone()), &mut learner, &*self.interrupt);
+                (Client::new(&job.plan, name.clone(), Some(identity)), &mut learner, &*self.interrupt);
             let session = Session {
                 link,
                 run: *run,

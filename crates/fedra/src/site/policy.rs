@@ -1,7 +1,11 @@
 //! `policy.toml`: what a site will and will not do, whatever the coordinator asks.
 
+use std::collections::BTreeMap;
 use std::path::Path;
+use std::sync::Arc;
 
+use fedra_core::client::{Identity, Randomness};
+use fedra_privacy::{Digest, PublicKey, SigningKey};
 use serde::Deserialize;
 
 use crate::error::{Error, Result};
@@ -18,10 +22,13 @@ pub struct Policy {
     columns: Option<Vec<String>>,
     /// What the columns of a file without a header really are, in order.
     file_columns: Option<Vec<String>>,
-    min_clients: usize,
+    min_clients: Option<usize>,
     min_rows: usize,
     pub min_count: u32,
     share_metrics: Option<bool>,
+    require_secure_aggregation: bool,
+    /// The only sites to take part with, by name.
+    peers: Option<BTreeMap<String, PublicKey>>,
 }
 
 impl Policy {
@@ -38,8 +45,32 @@ impl Policy {
         self.share_metrics != Some(false)
     }
 
+    /// How the site appears in the secure sums of `run`, and what it insists on in them.
+    pub fn identity(&self, key: Arc<SigningKey>, run: Digest) -> Identity {
+        Identity {
+            key,
+            run,
+            randomness: Randomness::System,
+            min_clients: self.min_clients(),
+            peers: self.peers.clone(),
+        }
+    }
+
+    /// Pinned peers mean something only in a secure sum.
+    fn needs_secure_aggregation(&self) -> bool {
+        self.require_secure_aggregation || self.peers.is_some()
+    }
+
+    /// A job's opt-in to a sum of two does not speak for a site that asks for protection.
+    fn min_clients(&self) -> usize {
+        self.min_clients.unwrap_or(if self.needs_secure_aggregation() { 3 } else { 0 })
+    }
+
     /// Why the site declines this job among this many `sites`, if it does. The coordinator is told.
     pub fn check_job(&self, job: &Job, sites: usize) -> Result<(), String> {
+        if self.needs_secure_aggregation() && job.plan.secure.is_none() {
+            return Err("its policy requires secure aggregation, and the job does not enable it".into());
+        }
         let min_count = job.settings.data.min_count;
         if let Some(min_count) = min_count.filter(|&min_count| min_count < self.min_count) {
             return Err(format!(
@@ -54,10 +85,10 @@ impl Policy {
     }
 
     pub fn check_cohort(&self, clients: usize) -> Result<(), String> {
-        if clients < self.min_clients {
+        if clients < self.min_clients() {
             return Err(format!(
                 "its policy has min_clients = {}, and the job asks {clients} at a time",
-                self.min_clients
+                self.min_clients()
             ));
         }
         Ok(())

@@ -125,27 +125,29 @@ impl Session<'_, '_> {
         outdated: &AtomicBool,
     ) -> Result<Result<(), Trouble>, Stop> {
         let task = &instruction.task;
-        if task.purpose != Purpose::Survey {
-            if let Err(trouble) = self.fetch(task.model_version, outdated)? {
-                return Ok(Err(trouble));
-            }
+        if task.purpose != Purpose::Survey
+            && let Err(trouble) = self.fetch(task.model_version, outdated)?
+        {
+            return Ok(Err(trouble));
         }
         let digest =
             self.model.as_ref().filter(|_| task.purpose != Purpose::Survey).map(|(_, digest, _)| *digest);
         self.questions.admit(task, digest, self.journal).map_err(|cause| unusable("task", cause))?;
         let means = Means {
             model: self.model.as_ref().map(|(.., model)| model),
-            learner: self.learner,
+            learner: Some(self.learner),
+            memory: &mut self.journal.memory,
             cancelled: outdated,
         };
         let reply = Arc::new(self.client.respond(instruction, means));
+        self.journal.memory.fault.get().cloned().map_or(Ok(()), Err)?;
         self.learner.check().map_err(|error| Stop::Declined(Obstacle::Data(error)))?;
         if outdated.load(Ordering::Relaxed)
             || matches!(&reply.answer, Answer::Declined(why) if why.cause == Cause::Cancelled)
         {
             return Ok(Err(Trouble::Cancelled));
         }
-        self.journal.log(task, digest, &reply)?;
+        self.journal.log(instruction, digest, &reply)?;
         Ok(self.link.request(outdated, |connection| connection.reply(self.run, &reply, outdated)))
     }
 

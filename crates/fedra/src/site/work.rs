@@ -154,7 +154,14 @@ impl Learner for SiteLearner<'_> {
         self.policy.check_rows(examples).map_err(|reason| Rejection::new(Cause::Refused, reason))?;
         let loss = metrics::means(&Totals::of(update.clone())).get("loss").map(|&loss| rounded(loss));
         tracing::info!(round = turn.round, examples, loss, "trained");
-        Ok((delta, if self.policy.shares_metrics() { update } else { Update::new(examples) }))
+        Ok((
+            delta,
+            if self.policy.shares_metrics() {
+                update
+            } else {
+                Update { examples: update.examples, ..metrics::withhold(update) }
+            },
+        ))
     }
 
     fn evaluate(&mut self, model: &Model, turn: &Turn) -> Result<Update, Rejection> {

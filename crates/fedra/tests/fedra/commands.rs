@@ -31,7 +31,7 @@ fn the_hospitals_do_about_as_well_as_if_they_pooled() {
 fn init_writes_a_job_that_runs_unedited_from_any_folder() {
     let desk = Desk::with_hospitals();
     let job = desk.ok("init cleveland.csv hungary.csv long-beach.csv switzerland.csv --label num").stdout;
-    assert_has(&job, &["features = [", "typical angina"]);
+    assert_has(&job, &["features = [", "typical angina", "enabled = true"]);
     desk.write("elsewhere/drafted.toml", job);
     desk.ok("check elsewhere/drafted.toml");
     desk.ok("simulate elsewhere/drafted.toml");

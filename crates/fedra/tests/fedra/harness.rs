@@ -9,6 +9,8 @@ use serde_json::Value;
 
 pub const HOSPITALS: [&str; 4] = ["cleveland", "hungary", "long-beach", "switzerland"];
 
+pub const SECURE: &str = "--set secure_aggregation.enabled=true";
+
 /// A scratch folder in which to run the command.
 pub struct Desk(tempfile::TempDir);
 
@@ -23,13 +25,14 @@ impl Desk {
         Desk(tempfile::tempdir().unwrap())
     }
 
-    /// With the example's job and its four files.
+    /// With the example's four files, and its job without secure aggregation.
     pub fn with_hospitals() -> Desk {
         let desk = Desk::new();
         let example = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../examples/hospitals");
         for name in HOSPITALS.map(|name| format!("{name}.csv")).iter().chain([&"job.toml".into()]) {
             fs::copy(example.join(name), desk.path(name)).unwrap();
         }
+        desk.edit("job.toml", |job| job.replace("enabled = true", "enabled = false"));
         desk
     }
 

@@ -1,10 +1,12 @@
 //! Fedra as its users meet it: the command and the Rust API.
 
 mod commands;
+mod compression;
 mod deployed;
 mod harness;
 mod jobs;
 mod learning;
 mod runs;
+mod secure;
 mod tables;
 mod trainers;

@@ -10,7 +10,7 @@ aggregation = { optimizer = "adam", learning_rate = 0.01 }
 simulation = { data = "images", partition = { kind = "shards", clients = 20 } }
 "#;
 
-fn images() -> Desk {
+pub fn images() -> Desk {
     let desk = Desk::new();
     desk.write_images("images", 4, 400);
     desk.write("job.toml", IMAGES);
@@ -34,7 +34,8 @@ fn the_model_is_the_same_bytes_on_any_number_of_threads() {
 #[test]
 fn an_interrupted_or_killed_run_resumes_to_the_same_bytes() {
     let desk = images();
-    let long = "--set training.rounds=400 --set evaluation.early_stopping.patience=400";
+    let long =
+        "--set training.rounds=400 --set evaluation.early_stopping.patience=400 --set compression.top_k=0.1";
     desk.simulate("unbroken", long);
     let mut command = format!("simulate job.toml {long}");
     let mut run = String::new();

@@ -22,13 +22,13 @@ pub fn weights(values: &[f32]) -> Weights {
     Weights::from([("w".into(), Tensor::new(&[values.len()], values))])
 }
 
-fn simulation<'a>(desk: &Desk, settings: &str, initial: Weights) -> Simulation<'a> {
+pub fn simulation<'a>(desk: &Desk, settings: &str, initial: Weights) -> Simulation<'a> {
     let job = format!("model.kind = 'external'\n{settings}");
     let job = if settings.contains("training.rounds") { job } else { format!("training.rounds = 1\n{job}") };
     Simulation::new(job.parse().unwrap()).initial(initial).out(desk.path("run"))
 }
 
-fn federate(settings: &str, initial: Weights, clients: &[Returns]) -> Result<Run, Error> {
+pub fn federate(settings: &str, initial: Weights, clients: &[Returns]) -> Result<Run, Error> {
     simulation(&Desk::new(), settings, initial)
         .trainers(clients.len(), |client| clients[client].clone())
         .run()

@@ -5,6 +5,7 @@ mod peers;
 mod policy;
 mod record;
 mod running;
+mod secure;
 
 use std::fs::File;
 use std::net::TcpListener;

@@ -65,8 +65,9 @@ fn a_site_can_keep_its_metrics_to_itself() {
         number(&summary["test_examples"]) + number(&own["own_test_examples"]),
         number(&everyone["test_examples"])
     );
-    assert!(!desk.read("run-hungary/sent.jsonl").contains("mean/loss"));
-    assert!(desk.read("run-cleveland/sent.jsonl").contains("mean/loss"));
+    let losses_withheld =
+        |name: &str| desk.read(&format!("run-{name}/sent.jsonl")).matches("\"mean/loss\":[0.0,0.0]").count();
+    assert_eq!((losses_withheld("hungary"), losses_withheld("cleveland")), (2, 0));
 }
 
 #[test]

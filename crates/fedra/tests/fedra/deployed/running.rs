@@ -11,7 +11,7 @@ fn a_real_federation_makes_the_simulated_model_and_serves_job_after_job() {
     let desk = &consortium.desk;
     let simulated = desk.simulate("simulated", "");
     let log = consortium.complete("run", "");
-    assert_has(&log, &["enrolled", "committed round=50", "The model is"]);
+    assert_has(&log, &["secure aggregation is off", "enrolled", "committed round=50", "The model is"]);
     assert!(desk.model("run") == desk.model("simulated"));
     assert_eq!(desk.json("run/summary.json")["metrics"], simulated["metrics"]);
     for name in HOSPITALS {

@@ -1,0 +1,205 @@
+//! The client's steps through a secure sum.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use fedra_privacy::masking::{
+    Abort, Advertised, Confirmed, Graph, Masked, Masks, Prompt, Seating, Shared, Step,
+};
+use fedra_privacy::{Digest, PublicKey, SecretRng, SigningKey};
+use rand::SeedableRng;
+
+use super::{Client, Means};
+use crate::form::Form;
+use crate::message::{Cause, Rejection, Task};
+use crate::metrics;
+use crate::model::Model;
+use crate::plan::Secure;
+use crate::stage::{Codec, Packed, ring};
+use crate::update::{MESSAGE, Update, Values};
+
+/// Who a client is in a secure sum, and what it insists on.
+#[derive(Clone)]
+pub struct Identity {
+    /// Its lasting key.
+    pub key: Arc<SigningKey>,
+    /// Names the run and its job.
+    pub run: Digest,
+    /// Where its secrets come from.
+    pub randomness: Randomness,
+    /// The fewest inputs that a sum with its own may have, if that is more than the job's minimum.
+    pub min_clients: usize,
+    /// If set, the only others with whom it takes part.
+    pub peers: Option<BTreeMap<String, PublicKey>>,
+}
+
+/// Where a client's keys, masks and secure rounding come from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Randomness {
+    /// The operating system. A deployment has no other choice.
+    System,
+    /// The job's seed, which hides nothing from whoever has the job.
+    SeededForSimulation,
+    /// No keys or masks at all, but messages of the same lengths and the same result.
+    UnmaskedForSimulation,
+}
+
+/// A secure sum that is under way.
+pub(super) struct Sum {
+    /// The digest of the task and the model, which every step must repeat.
+    task: Digest,
+    graph: Graph,
+    member: Member,
+    rng: SecretRng,
+}
+
+enum Member {
+    Advertised(Advertised),
+    Shared(Shared),
+    Masked(Masked),
+    Confirmed(Confirmed),
+    Unmasked,
+}
+
+impl From<Abort> for Rejection {
+    fn from(abort: Abort) -> Rejection {
+        refusal(format!("it gave up the secure sum: {abort}"))
+    }
+}
+
+fn refusal(reason: impl AsRef<str>) -> Rejection {
+    Rejection::new(Cause::Refused, reason)
+}
+
+impl Client<'_> {
+    /// Whatever goes wrong, the sum is dropped with its secrets, so no step is ever answered twice.
+    pub(super) fn take_step(
+        &mut self,
+        task: &Task,
+        prompt: &Prompt,
+        means: Means,
+    ) -> Result<Update, Rejection> {
+        let sum = self.sum.take();
+        let (Some(secure), Some(identity)) = (&self.plan.secure, &self.identity) else {
+            return Err(refusal("the job has no secure aggregation"));
+        };
+        let digest = task.digest(&identity.run, means.model.map(Model::digest));
+        let (sum, message) = match (sum, prompt) {
+            (_, Prompt::Advertise(seating)) => self.advertise(secure, identity, digest, seating)?,
+            (None, _) => {
+                return Err(Rejection::new(
+                    Cause::Restarted,
+                    "it lost its keys in the middle of the secure sum",
+                ));
+            }
+            (Some(sum), _) if sum.task != digest => {
+                return Err(refusal("the task or the model changed in the middle of the secure sum"));
+            }
+            (Some(mut sum), prompt) => {
+                let blank = vec![0; prompt.step().message_bytes(sum.graph)];
+                let (member, message) = match (sum.member, prompt) {
+                    (Member::Advertised(member), Prompt::Share(adverts)) => member
+                        .share(adverts, &mut sum.rng)
+                        .map(|(next, message)| (Member::Shared(next), message))?,
+                    (member, Prompt::Upload(sealed)) => {
+                        let (member, masks) = match member {
+                            Member::Shared(member) => {
+                                member.masks(sealed).map(|(next, masks)| (Member::Masked(next), masks))?
+                            }
+                            Member::Unmasked => (Member::Unmasked, Masks::default()),
+                            _ => return Err(out_of_order(Step::Upload)),
+                        };
+                        let upload = self.upload(task, means, &masks)?;
+                        self.sum = Some(Sum { member, ..sum });
+                        return Ok(upload);
+                    }
+                    (Member::Masked(member), Prompt::Confirm(survivors)) => member
+                        .confirm(survivors.clone())
+                        .map(|(next, message)| (Member::Confirmed(next), message))?,
+                    (Member::Confirmed(member), Prompt::Unmask(signatures)) => {
+                        let (survivors, shares) = (member.survivors_digest(), member.unmask(signatures)?);
+                        if !means.memory.claim_sum(task, survivors)? {
+                            return Err(Rejection::new(
+                                Cause::Spent,
+                                "it has helped to unmask this task for other survivors",
+                            ));
+                        }
+                        return Ok(message(shares));
+                    }
+                    (Member::Unmasked, _) => (Member::Unmasked, blank),
+                    (_, prompt) => return Err(out_of_order(prompt.step())),
+                };
+                (Sum { member, ..sum }, message)
+            }
+        };
+        self.sum = Some(sum);
+        Ok(self::message(message))
+    }
+
+    fn advertise(
+        &self,
+        secure: &Secure,
+        identity: &Identity,
+        task: Digest,
+        seating: &Seating,
+    ) -> Result<(Sum, Vec<u8>), Rejection> {
+        let graph = secure.rule.graph(seating.size).map_err(refusal)?;
+        identity.check_peers(graph, seating)?;
+        let mut rng = self.secret_rng(identity, &format!("keys {task} {}", seating.attempt), 0);
+        if identity.randomness == Randomness::UnmaskedForSimulation {
+            return Ok((
+                Sum { task, graph, member: Member::Unmasked, rng },
+                vec![0; Step::Advertise.message_bytes(graph)],
+            ));
+        }
+        let minimum = secure.min_clients.max(identity.min_clients);
+        let (member, message) =
+            Advertised::new(identity.key.clone(), &task, &secure.rule, minimum, seating.clone(), &mut rng)?;
+        Ok((Sum { task, graph, member: Member::Advertised(member), rng }, message))
+    }
+
+    fn upload(&self, task: &Task, means: Means, masks: &Masks) -> Result<Update, Rejection> {
+        let identity = self.identity.as_ref().expect("the sum has begun");
+        let codec = means.model.and_then(|model| Codec::new(self.plan, model.blueprint(), task));
+        let encoded = self.work(task, means, &mut self.secret_rng(identity, "rounding", task.round))?;
+        let update = metrics::complete(encoded.update, &task.metrics);
+        // Nobody can check the numbers once they are masked.
+        let checked = Form::of(&update).check(update)?;
+        let weight = self.plan.aggregation.weight(checked.examples);
+        let levels = encoded.levels.zip(codec.and_then(|codec| codec.sum_bits()));
+        Ok(ring::mask(checked.into_update(), levels, weight, masks))
+    }
+
+    fn secret_rng(&self, identity: &Identity, purpose: &str, round: u32) -> SecretRng {
+        SecretRng::from_seed(match identity.randomness {
+            Randomness::System => fedra_privacy::random_bytes(),
+            _ => self.plan.seed.derive(purpose, &self.name, round),
+        })
+    }
+}
+
+impl Identity {
+    /// Pinned peers stop a coordinator from surrounding this client with clients of its own making.
+    fn check_peers(&self, graph: Graph, seating: &Seating) -> Result<(), Rejection> {
+        let Some(pinned) = &self.peers else { return Ok(()) };
+        if !graph.is_complete() {
+            return Err(refusal("its policy pins its peers, which protects it only where all mask with all"));
+        }
+        let mut others = seating.peers.iter().filter(|peer| peer.position != seating.position);
+        match others.find(|peer| pinned.get(&peer.name) != Some(&peer.key)) {
+            Some(peer) => Err(refusal(format!(
+                "its policy does not pin {} with the fingerprint {}",
+                peer.name, peer.key
+            ))),
+            None => Ok(()),
+        }
+    }
+}
+
+fn message(bytes: Vec<u8>) -> Update {
+    Update::new(0).with(MESSAGE, Values::Packed(Packed::of_bytes(bytes)))
+}
+
+fn out_of_order(step: Step) -> Rejection {
+    refusal(format!("the {step} step of the secure sum came out of order"))
+}

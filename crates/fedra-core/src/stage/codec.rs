@@ -1,0 +1,312 @@
+//! Turns a delta into the lanes that travel, and their sum back into a mean delta.
+//!
+//! The parameters form one vector, so no tensor is too small to compress, and none is padded.
+//! Buffers, integer and f64 tensors would be ruined by the noise or swamp the scale, so they
+//! travel exactly, as does a whole model that is too small to gain anything.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use rand::Rng;
+
+use super::packed::{Packed, low_bits, width_of};
+use super::quantise::Grid;
+use super::range;
+use super::sketch::Sketch;
+use crate::form::Form;
+use crate::message::{Purpose, Rejection, Task};
+use crate::model::{Blueprint, Flat, Role};
+use crate::plan::{Compression, Plan};
+use crate::sum::Totals;
+use crate::update::{Lane, Shape, Update, Values};
+
+/// The compressed parameters.
+pub(super) const SKETCH: &str = "sketch";
+const INDICES: &str = "indices";
+const SCALE: &str = "scale";
+const EXACT: &str = "exact";
+
+/// A model of up to this many parameters travels exactly, and no larger one is subsampled below it.
+const SMALL: usize = 256;
+
+/// How one round's deltas are encoded.
+#[derive(Clone, Debug)]
+pub struct Codec {
+    blueprint: Arc<Blueprint>,
+    compression: Compression,
+    /// The parts of the narrow store that are compressed, and those that travel exactly.
+    bulk: Vec<Range<usize>>,
+    exact: Vec<Range<usize>>,
+    sketch: Sketch,
+    /// The values that travel for the bulk.
+    sent: usize,
+    /// Under secure aggregation, the grid of all clients, and the width of their sum.
+    shared: Option<(Grid, u8)>,
+    is_calibration: bool,
+}
+
+/// A delta, ready to be sent or masked.
+pub(crate) struct Encoded {
+    pub update: Update,
+    /// Under secure aggregation, the weighted parameters' levels.
+    pub levels: Option<Vec<u32>>,
+    /// Under error feedback, what this encoding left out.
+    pub residual: Option<Vec<f32>>,
+}
+
+impl Codec {
+    /// The codec for a task that trains, unless its deltas travel as they are.
+    pub fn new(plan: &Plan, blueprint: &Arc<Blueprint>, task: &Task) -> Option<Codec> {
+        let compression = plan.compression;
+        if !task.purpose.trains() || (plan.secure.is_none() && !compression.shrinks_uploads()) {
+            return None;
+        }
+        let parameters = Codec::compressible(blueprint);
+        if parameters == 0 && plan.secure.is_none() {
+            return None;
+        }
+        let tensors = blueprint
+            .layout
+            .narrow()
+            .map(|(spec, range)| (spec.role == Role::Parameter && parameters > 0, range));
+        let (bulk, exact): (Vec<_>, Vec<_>) = tensors.partition(|(is_bulk, _)| *is_bulk);
+        let share_of_all = |share: f64| (share * parameters as f64).ceil() as usize;
+        let kept =
+            compression.keep.map_or(parameters, |share| share_of_all(share).max(SMALL).min(parameters));
+        let sent = compression
+            .top_k
+            .map_or(kept, |k| if k < 1.0 { share_of_all(k) } else { parameters.min(k as usize) });
+        // The levels of the whole cohort fit in 32 bits, so a sum cannot wrap. An even top has a level for zero.
+        let clients = task.cohort_size.max(1);
+        let top =
+            ((u32::MAX / clients) & !1).min(compression.bits.map_or(u32::MAX, |bits| low_bits(bits) as u32));
+        let shared = (Grid { range: task.range, top }, width_of(u64::from(top) * u64::from(clients)));
+        Some(Codec {
+            blueprint: blueprint.clone(),
+            compression,
+            bulk: bulk.into_iter().map(|(_, range)| range).collect(),
+            exact: exact.into_iter().map(|(_, range)| range).collect(),
+            sketch: Sketch {
+                len: parameters,
+                kept,
+                rotates: compression.rotate,
+                seed: plan.seed.derive("sketch", "", task.round),
+            },
+            sent,
+            shared: plan.secure.map(|_| shared),
+            is_calibration: task.purpose == Purpose::Calibrate,
+        })
+    }
+
+    /// The number of values that would be compressed, which is zero for a small model.
+    pub fn compressible(blueprint: &Blueprint) -> usize {
+        let parameters = blueprint.layout.narrow().filter(|(spec, _)| spec.role == Role::Parameter);
+        Some(parameters.map(|(_, range)| range.len()).sum()).filter(|&count| count > SMALL).unwrap_or(0)
+    }
+
+    /// The lanes that a client sends, or under secure aggregation masks.
+    pub fn form(&self) -> Form {
+        let form = self.with_exact_lane(Form::default());
+        let (len, bits) = (self.sent, self.compression.bits);
+        let form = match (self.shared, bits) {
+            _ if self.is_calibration => {
+                return Form::default().with_metrics().with(range::NEEDS.0, range::NEEDS.1);
+            }
+            _ if len == 0 => return form,
+            (Some((_, bits)), _) => {
+                let form =
+                    form.with(range::NEEDS.0, range::NEEDS.1).with(range::SATURATED.0, range::SATURATED.1);
+                form.with(SKETCH, Shape::Packed { bits, len })
+            }
+            (None, Some(bits)) => form.with(SKETCH, Shape::Packed { bits, len }).with(SCALE, Shape::Reals(1)),
+            (None, None) => form.with(SKETCH, Shape::Floats(len)),
+        };
+        self.index_bits().into_iter().fold(form, |form, bits| form.with(INDICES, Shape::Packed { bits, len }))
+    }
+
+    /// The lanes after [`Codec::expand`].
+    pub(crate) fn expanded_form(&self) -> Form {
+        self.with_exact_lane(Form::default()).with(SKETCH, Shape::Floats(self.sketch.kept))
+    }
+
+    /// Adds `delta` to `update`, which has this `weight` in the mean.
+    pub(crate) fn encode(
+        &self,
+        delta: Flat,
+        mut update: Update,
+        weight: u64,
+        residual: Option<Vec<f32>>,
+        rng: &mut impl Rng,
+    ) -> Encoded {
+        let Flat { narrow, wide } = delta;
+        let exact = self.exact.iter().flat_map(|range| &narrow[range.clone()]).map(|&value| f64::from(value));
+        if self.exact_len() > 0 && !self.is_calibration {
+            update = update.with(EXACT, Values::Doubles(exact.chain(wide).collect()));
+        }
+        if self.sent == 0 {
+            return Encoded { update, levels: None, residual: None };
+        }
+        let mut bulk = match self.exact.is_empty() {
+            true => narrow,
+            false => self.bulk.iter().flat_map(|range| &narrow[range.clone()]).copied().collect(),
+        };
+        bulk.iter_mut().zip(residual.iter().flatten()).for_each(|(value, owed)| *value += owed);
+        let intended = self.compression.error_feedback.then(|| bulk.clone());
+
+        let mut values = self.sketch.apply(bulk);
+        let indices = self.index_bits().map(|bits| Packed::new(bits, &keep_largest(&mut values, self.sent)));
+        let needed = range::needed(&values, &self.compression, self.shared.is_some());
+        if self.is_calibration {
+            return Encoded {
+                update: range::report(update, needed * weight as f64),
+                levels: None,
+                residual: None,
+            };
+        }
+        let (grid, factor) = match self.shared {
+            Some((grid, _)) => (Some(grid), weight as f64),
+            None => (self.own_grid(needed), 1.0),
+        };
+        // Feedback makes up for the bias of the nearest level, and would not converge under the other's noise.
+        let is_random = self.compression.bits.is_some() && intended.is_none();
+        let rounded = grid.map(|grid| {
+            if is_random { grid.stochastic(&values, factor, rng) } else { grid.nearest(&values, factor) }
+        });
+        let residual = intended.filter(|_| weight > 0).map(|mut owed| {
+            let received = match grid.zip(rounded.as_ref()) {
+                Some((grid, (levels, _))) => {
+                    levels.iter().map(|&level| (grid.total(level, 1) / factor) as f32).collect()
+                }
+                None => values.clone(),
+            };
+            let received = self
+                .sketch
+                .restore(self.scatter(received, indices.as_ref()).expect("the indices are its own"));
+            owed.iter_mut().zip(received).for_each(|(owed, received)| *owed -= received);
+            owed
+        });
+
+        update
+            .lanes
+            .extend(indices.map(|indices| Lane { name: INDICES.into(), values: Values::Packed(indices) }));
+        let (update, levels) = match (rounded, self.compression.bits) {
+            (Some((levels, saturated)), _) if self.shared.is_some() => (
+                range::report(update, needed * factor)
+                    .with(range::SATURATED.0, Values::Counts(vec![saturated])),
+                Some(levels),
+            ),
+            (Some((levels, _)), Some(bits)) => (
+                update
+                    .with(SKETCH, Values::Packed(Packed::new(bits, &levels)))
+                    .with(SCALE, Values::Reals(vec![needed])),
+                None,
+            ),
+            _ => (update.with(SKETCH, Values::Floats(values)), None),
+        };
+        Encoded { update, levels, residual }
+    }
+
+    /// Undoes what is particular to one client, its scale and its indices, so that updates can be added.
+    pub(crate) fn expand(&self, mut update: Update) -> Result<Update, Rejection> {
+        let (sketch, scale, indices) = (update.take(SKETCH), update.take(SCALE), update.take(INDICES));
+        let values = match (sketch, scale) {
+            (Some(Values::Packed(levels)), Some(Values::Reals(scale))) => {
+                let grid = self.own_grid(scale[0]).expect("the form has levels only under `bits`");
+                levels.values().map(|level| grid.total(level as u32, 1) as f32).collect()
+            }
+            (Some(Values::Floats(values)), _) => values,
+            _ => unreachable!("the update was checked against the form"),
+        };
+        let indices = if let Some(Values::Packed(indices)) = &indices { Some(indices) } else { None };
+        let values = self
+            .scatter(values, indices)
+            .ok_or_else(|| Rejection::invalid("it has an index beyond the model"))?;
+        Ok(update.with(SKETCH, Values::Floats(values)))
+    }
+
+    /// The weighted mean of the parameters, from the sum of the levels of so many `clients`.
+    pub(super) fn mean_of_levels(&self, sums: &[u32], clients: usize, weight: u64) -> Option<Vec<f32>> {
+        let (grid, bits) = self.shared?;
+        let (mask, weight) = (low_bits(bits) as u32, weight.max(1) as f64);
+        let largest = sums.iter().fold(0, |largest, sum| (sum & mask).max(largest));
+        let mean = sums.iter().map(|sum| (grid.total(sum & mask, clients) / weight) as f32);
+        (u64::from(largest) <= u64::from(grid.top) * clients as u64).then(|| mean.collect())
+    }
+
+    /// The mean delta, from the means of the lanes.
+    pub fn decode(&self, totals: &mut Totals) -> Flat {
+        let mut delta = Flat::zeros(&self.blueprint.layout);
+        if let Some(Values::Floats(mut kept)) = totals.take(SKETCH) {
+            // Scaling up makes the subsample unbiased. Feedback sends what was left out later instead.
+            let gain = if self.compression.error_feedback {
+                1.0
+            } else {
+                self.sketch.len as f32 / self.sketch.kept as f32
+            };
+            kept.iter_mut().for_each(|value| *value *= gain);
+            let (bulk, mut start) = (self.sketch.restore(kept), 0);
+            for range in &self.bulk {
+                delta.narrow[range.clone()].copy_from_slice(&bulk[start..start + range.len()]);
+                start += range.len();
+            }
+        }
+        if let Some(Values::Doubles(mut exact)) = totals.take(EXACT) {
+            delta.wide = exact.split_off(exact.len() - delta.wide.len());
+            self.exact
+                .iter()
+                .cloned()
+                .flatten()
+                .zip(exact)
+                .for_each(|(index, value)| delta.narrow[index] = value as f32);
+        }
+        delta
+    }
+
+    /// The values that each client sends for the parameters.
+    pub(crate) fn values_sent(&self) -> usize {
+        self.sent
+    }
+
+    /// Under secure aggregation, the width of the sum of the cohort's levels.
+    pub(crate) fn sum_bits(&self) -> Option<u8> {
+        self.shared.map(|(_, bits)| bits)
+    }
+
+    fn own_grid(&self, range: f64) -> Option<Grid> {
+        self.compression.bits.map(|bits| Grid { range, top: low_bits(bits) as u32 })
+    }
+
+    fn index_bits(&self) -> Option<u8> {
+        self.compression.top_k.map(|_| width_of(self.sketch.len.saturating_sub(1) as u64))
+    }
+
+    fn exact_len(&self) -> usize {
+        self.exact.iter().map(Range::len).sum::<usize>() + self.blueprint.layout.wide_len()
+    }
+
+    fn with_exact_lane(&self, form: Form) -> Form {
+        match self.exact_len() {
+            0 => form.with_metrics(),
+            len => form.with_metrics().with(EXACT, Shape::Doubles(len)),
+        }
+    }
+
+    fn scatter(&self, values: Vec<f32>, indices: Option<&Packed>) -> Option<Vec<f32>> {
+        let Some(indices) = indices else { return Some(values) };
+        let mut dense = vec![0.0; self.sketch.kept];
+        for (index, value) in indices.values().zip(values) {
+            *dense.get_mut(index as usize)? = value;
+        }
+        Some(dense)
+    }
+}
+
+/// Keeps the `count` values of largest magnitude, and returns where they stood.
+fn keep_largest(values: &mut Vec<f32>, count: usize) -> Vec<u64> {
+    let mut indices: Vec<u64> = (0..values.len() as u64).collect();
+    indices.select_nth_unstable_by_key(count - 1, |&index| (!values[index as usize].abs().to_bits(), index));
+    indices.truncate(count);
+    indices.sort_unstable();
+    *values = indices.iter().map(|&index| values[index as usize]).collect();
+    indices
+}

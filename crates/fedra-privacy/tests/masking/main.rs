@@ -1,0 +1,6 @@
+//! The masking protocol, with the test as the coordinator: an honest one, then one that cheats.
+
+mod cheating;
+mod graphs;
+mod honest;
+mod party;

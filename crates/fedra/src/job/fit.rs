@@ -1,0 +1,54 @@
+//! Whether a job can be run by the number of clients that there turn out to be.
+
+use fedra_core::plan::Secure;
+
+use super::Job;
+use crate::error::Result;
+
+impl Job {
+    /// Refuses counts that so many `clients` cannot meet.
+    pub(crate) fn check_fits(&self, clients: usize) -> Result<()> {
+        let (settings, cohort) = (&self.settings, self.plan.cohort.size(clients));
+        let limits = [
+            ("training.clients_per_round", settings.training.clients_per_round, clients),
+            ("federation.min_clients", settings.federation.min_clients, clients),
+            ("federation.min_reports", settings.federation.min_reports, cohort),
+        ];
+        if let Some((key, _, most)) =
+            limits.into_iter().find(|&(_, wanted, most)| wanted.is_some_and(|wanted| wanted > most))
+        {
+            return Err(self
+                .error(key, format!("is more than the {most} clients there are"))
+                .help("lower it"));
+        }
+        let Some(secure) = self.plan.secure else { return Ok(()) };
+        let sums = [
+            ("a round", cohort, self.plan.rounds > 0),
+            ("an evaluation", self.plan.evaluation.clients.min(clients), true),
+            ("the survey", clients, !self.is_external()),
+        ];
+        sums.into_iter()
+            .filter(|(.., happens)| *happens)
+            .try_for_each(|(sum, size, _)| self.check_secure_sum(secure, sum, size))
+    }
+
+    fn check_secure_sum(&self, secure: Secure, sum: &str, size: usize) -> Result<()> {
+        let too_few =
+            |why: &str| self.error("secure_aggregation.enabled", format!("is true, but {sum} has {why}"));
+        match size {
+            ..2 => Err(too_few("one client, and the sum of one update is that update")
+                .help("use more clients, or switch it off")),
+            2 if secure.min_clients > 2 => {
+                Err(too_few("two clients, each of which could subtract its own update and learn the other's")
+                    .help("set `secure_aggregation.allow_two_sites = true` if both accept that"))
+            }
+            _ => secure.rule.graph(size as u32).map(drop).map_err(|problem| {
+                self.error(
+                    "secure_aggregation",
+                    format!("does not suit the {size} clients of {sum}: {problem}"),
+                )
+                .help("remove `neighbours` and `threshold`, or lower `corruption` or `dropout`")
+            }),
+        }
+    }
+}

@@ -1,0 +1,84 @@
+//! What a site must not forget in a crash: the sums that it helped to unmask, and its residual.
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
+
+use fedra_core::client::Memory;
+use fedra_core::message::{Rejection, Task};
+use fedra_privacy::Digest;
+use serde::{Deserialize, Serialize};
+
+use crate::error::{Error, Result};
+use crate::files;
+use crate::residuals::{Residuals, storage_fault};
+
+const FORMAT: u32 = 1;
+
+pub struct SiteMemory {
+    claims_path: PathBuf,
+    claims: Claims,
+    residuals: Residuals,
+    adopted: Option<u32>,
+    /// The first failure of the site's storage.
+    pub fault: OnceLock<Error>,
+}
+
+/// For each purpose, the latest round that was unmasked, and its survivors. Earlier rounds are closed for good.
+#[derive(Clone, Serialize, Deserialize)]
+struct Claims {
+    format: u32,
+    latest: BTreeMap<String, (u32, Digest)>,
+}
+
+impl SiteMemory {
+    pub fn open(folder: &Path) -> Result<SiteMemory> {
+        let claims_path = folder.join("unmasked.json");
+        let claims = match fs::read(&claims_path) {
+            Ok(bytes) => serde_json::from_slice(&bytes).map_err(Error::cannot("read", &claims_path))?,
+            Err(cause) if cause.kind() == std::io::ErrorKind::NotFound => {
+                Claims { format: FORMAT, latest: BTreeMap::new() }
+            }
+            Err(cause) => return Err(Error::cannot("read", &claims_path)(cause)),
+        };
+        let residuals = Residuals { folder: folder.join("residuals") };
+        Ok(SiteMemory { claims_path, claims, residuals, adopted: None, fault: OnceLock::new() })
+    }
+
+    /// Takes in a committed round, which used this site's update or did not.
+    pub fn settle(&mut self, round: u32, is_counted: bool) {
+        if self.residuals.path(0, round).exists() {
+            let superseded = if is_counted { self.adopted.replace(round) } else { Some(round) };
+            superseded.into_iter().for_each(|round| _ = fs::remove_file(self.residuals.path(0, round)));
+        }
+    }
+}
+
+impl Memory for SiteMemory {
+    fn residual(&mut self) -> Result<Option<Vec<f32>>, Rejection> {
+        self.adopted
+            .map(|round| self.residuals.read(0, round))
+            .transpose()
+            .map_err(storage_fault(&self.fault))
+    }
+
+    fn propose_residual(&mut self, round: u32, residual: &[f32]) -> Result<(), Rejection> {
+        let written =
+            self.residuals.prepare(0, round, residual).and_then(|(path, bytes)| files::write(&path, bytes));
+        written.map_err(storage_fault(&self.fault))
+    }
+
+    fn claim_sum(&mut self, task: &Task, survivors: Digest) -> Result<bool, Rejection> {
+        let mut claims = self.claims.clone();
+        if let Some(earlier) = claims.latest.insert(task.purpose.to_string(), (task.round, survivors))
+            && earlier.0 >= task.round
+        {
+            return Ok(earlier == (task.round, survivors));
+        }
+        files::write(&self.claims_path, serde_json::to_vec(&claims).expect("plain data"))
+            .map_err(storage_fault(&self.fault))?;
+        self.claims = claims;
+        Ok(true)
+    }
+}

@@ -37,7 +37,7 @@ fn main() {
         let inbox =
             Arc::new(Inbox::new(Ticket(1), (0..updates as u32).collect(), form, aggregation, Intake::Sum));
         (0..updates).into_par_iter().for_each(|client| {
-            inbox.deliver_bytes(client as u32, &mut &frames[client % 2][..]).unwrap();
+            inbox.deliver_bytes(client as u32, Ticket(1), &mut &frames[client % 2][..]).unwrap();
         });
         let mean = inbox.close().totals.take_delta().narrow;
         let seconds = began.elapsed().as_secs_f64();

@@ -165,12 +165,18 @@ impl Inbox {
         self.take(client, reply).map(drop)
     }
 
-    /// Delivers a reply from its bytes, which must all have arrived. A malformed one is a rejection.
-    pub fn deliver_bytes(&self, client: ClientId, bytes: &mut impl Read) -> Result<(), Refusal> {
+    /// Delivers a reply from its bytes, which must all have arrived. A malformed one is a rejection, if
+    /// the `ticket` that it was sent for is this inbox's.
+    pub fn deliver_bytes(
+        &self,
+        client: ClientId,
+        ticket: Ticket,
+        bytes: &mut impl Read,
+    ) -> Result<(), Refusal> {
         let spare = self.spare_buffers.lock().pop().unwrap_or_default();
         let reply =
             Reply::read_reusing(bytes, wire::Allowance::of(&self.form), spare).unwrap_or_else(|error| {
-                Reply { ticket: self.ticket, answer: Answer::Declined(Rejection::invalid(error.to_string())) }
+                Reply { ticket, answer: Answer::Declined(Rejection::invalid(error.to_string())) }
             });
         for (lane, _) in self.take(client, reply)?.lanes {
             if let (Values::Floats(buffer), Intake::Sum) = (lane.values, &self.intake) {

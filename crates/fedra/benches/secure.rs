@@ -22,11 +22,20 @@ impl Trainer for Synthetic {
     }
 }
 
+/// Arguments choose among the cases `20`, `100-sparse`, `100` and `1000`.
 fn main() {
+    let chosen: Vec<String> = std::env::args().skip(1).filter(|argument| argument != "--bench").collect();
     let sparse = "secure_aggregation.neighbours = 24\nsimulation.dropout = 0.1";
-    for (clients, rounds, settings) in
-        [(20, 7, ""), (100, 5, sparse), (100, 3, ""), (1000, 3, "simulation.dropout = 0.3")]
-    {
+    let cases = [
+        ("20", 20, 7, ""),
+        ("100-sparse", 100, 5, sparse),
+        ("100", 100, 3, ""),
+        ("1000", 1000, 3, "simulation.dropout = 0.3"),
+    ];
+    for (name, clients, rounds, settings) in cases {
+        if !chosen.is_empty() && !chosen.iter().any(|choice| choice == name) {
+            continue;
+        }
         let job = format!(
             "model.kind = 'external'\ntraining.rounds = {rounds}\nevaluation = {{ every = 100, clients = 3 }}\n\
              secure_aggregation.enabled = true\n{settings}"
@@ -53,7 +62,7 @@ fn main() {
             .map(|round| round.bytes_up as f64 / (round.reported * 4 * LEN) as f64)
             .fold(0.0, f64::max);
         println!(
-            "{clients} clients {settings:?}: {:.2} s a round (the first {:.2} s); upload {upload:.3} times float32; largest error of the sum {error:.0e}",
+            "{name}: {:.2} s a round (the first {:.2} s); upload {upload:.3} times float32; largest error of the sum {error:.0e}",
             seconds[seconds.len() / 2],
             run.rounds[0].seconds,
         );

@@ -159,8 +159,9 @@ fn with_secure_aggregation(data: &Data, min_clients: usize) -> Vec<String> {
              at least {min_clients} sites. A total is still one site's figure if no other site adds to it."
         ),
         unmasked,
-        "The coordinator can subtract what it learns from colluding sites, or from fake ones that it enrols. A site \
-         rules out fake ones by pinning its `peers` in its policy."
+        "The coordinator can still work out a site's part by comparing a total that has it with a like one that does \
+         not, as when it drops out; or by summing it with colluding or fake sites. A site prevents both by pinning \
+         its `peers` in its policy, with a `min_clients` that counts them all and itself."
             .into(),
     ];
     items.extend((min_clients < 3).then(|| {

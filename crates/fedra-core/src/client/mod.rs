@@ -34,9 +34,9 @@ pub trait Memory {
     fn residual(&mut self) -> Result<Option<Vec<f32>>, Rejection>;
     /// Keeps what it left out in `round`. That becomes the residual only if the round uses the update.
     fn propose_residual(&mut self, round: u32, residual: &[f32]) -> Result<(), Rejection>;
-    /// Durably notes the `survivors` of a sum that the client is about to help unmask. Returns false
-    /// if it has helped with this task before for other survivors, since the two sums could be subtracted.
-    fn claim_sum(&mut self, task: &Task, survivors: Digest) -> Result<bool, Rejection>;
+    /// Durably notes the `sum` that the client is about to help unmask. Returns false if it has helped
+    /// with another sum for this task, such as one over other survivors, since the two could be subtracted.
+    fn claim_sum(&mut self, task: &Task, sum: Digest) -> Result<bool, Rejection>;
 }
 
 /// One client's turn in one round.

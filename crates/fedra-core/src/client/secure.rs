@@ -118,7 +118,9 @@ impl Client<'_> {
                         .map(|(next, message)| (Member::Confirmed(next), message))?,
                     (Member::Confirmed(member), Prompt::Unmask(signatures)) => {
                         let (survivors, shares) = (member.survivors_digest(), member.unmask(signatures)?);
-                        if !means.memory.claim_sum(task, survivors)? {
+                        // Sums of the same deltas, clipped at different ranges, would give each one away too.
+                        let sum = Digest::of([&survivors.0[..], &task.range.to_le_bytes()]);
+                        if !means.memory.claim_sum(task, sum)? {
                             return Err(Rejection::new(
                                 Cause::Spent,
                                 "it has helped to unmask this task for other survivors",

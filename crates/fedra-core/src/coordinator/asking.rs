@@ -103,8 +103,9 @@ impl Coordinator {
     ) -> Result<Phase, Failure> {
         let secure = self.plan.secure.expect("the caller checked");
         let membership = self.membership.as_ref().expect("the driver of a secure job gives a membership");
-        // A sparse graph is safe only with the clients placed on its ring at random.
-        cohort.shuffle(&mut self.plan.seed.stream("ring", "", request.task.round));
+        // A sparse graph is safe only with the clients placed on its ring at random. The job's seed is
+        // known before they enrol, but the name of a deployed run is not.
+        cohort.shuffle(&mut self.plan.seed.stream("ring", &membership.run.to_string(), request.task.round));
         let keyed = cohort.into_iter().map(|client| {
             let name = self.roster.name(client).into_owned();
             // One that is known to be away would only raise the threshold.
@@ -252,7 +253,9 @@ impl Coordinator {
 
     /// The metrics that clients have named so far for this kind of task, if it takes any.
     fn known_metrics(&mut self, request: &Request) -> Option<&mut Vec<String>> {
-        request.form.takes_metrics().then(|| &mut self.metrics[usize::from(request.task.purpose.trains())])
+        let Task { purpose, .. } = request.task;
+        (request.form.takes_metrics() && purpose != Purpose::Calibrate)
+            .then(|| &mut self.metrics[usize::from(purpose.trains())])
     }
 
     /// A masked metric adds up only if every client sends it, so later tasks list the ones seen here.

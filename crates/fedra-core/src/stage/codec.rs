@@ -110,7 +110,7 @@ impl Codec {
         let (len, bits) = (self.sent, self.compression.bits);
         let form = match (self.shared, bits) {
             _ if self.is_calibration => {
-                return Form::default().with_metrics().with(range::NEEDS.0, range::NEEDS.1);
+                return Form::default().with(range::NEEDS.0, range::NEEDS.1);
             }
             _ if len == 0 => return form,
             (Some((_, bits)), _) => {
@@ -140,7 +140,7 @@ impl Codec {
     ) -> Encoded {
         let Flat { narrow, wide } = delta;
         let exact = self.exact.iter().flat_map(|range| &narrow[range.clone()]).map(|&value| f64::from(value));
-        if self.exact_len() > 0 && !self.is_calibration {
+        if self.exact_len() > 0 {
             update = update.with(EXACT, Values::Doubles(exact.chain(wide).collect()));
         }
         if self.sent == 0 {
@@ -156,9 +156,10 @@ impl Codec {
         let mut values = self.sketch.apply(bulk);
         let indices = self.index_bits().map(|bits| Packed::new(bits, &keep_largest(&mut values, self.sent)));
         let needed = range::needed(&values, &self.compression, self.shared.is_some());
+        // The round itself may be summed over other clients, so this sum holds nothing that it need not.
         if self.is_calibration {
             return Encoded {
-                update: range::report(update, needed * weight as f64),
+                update: range::report(Update::new(0), needed * weight as f64),
                 levels: None,
                 residual: None,
             };
@@ -168,7 +169,8 @@ impl Codec {
             None => (self.own_grid(needed), 1.0),
         };
         // Feedback makes up for the bias of the nearest level, and would not converge under the other's noise.
-        let is_random = self.compression.bits.is_some() && intended.is_none();
+        // A client without weight keeps no residual, and its zeros lie between two levels.
+        let is_random = self.compression.bits.is_some() && (intended.is_none() || weight == 0);
         let rounded = grid.map(|grid| {
             if is_random { grid.stochastic(&values, factor, rng) } else { grid.nearest(&values, factor) }
         });

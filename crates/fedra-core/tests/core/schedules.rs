@@ -47,7 +47,7 @@ impl Learner for Halfway {
 enum Event {
     Poll(usize),
     Instruction(usize, Vec<u8>, Arc<Model>),
-    Reply(usize, Vec<u8>),
+    Reply(usize, Ticket, Vec<u8>),
     Tick,
 }
 
@@ -160,12 +160,12 @@ impl<'a> World<'a> {
                         self.clients[site].respond(&instruction, means).to_bytes(),
                     ));
                 }
-                let (_, reply) = self.replies[site].clone().unwrap();
-                self.send(|| Event::Reply(site, reply.clone()));
+                let (ticket, reply) = self.replies[site].clone().unwrap();
+                self.send(|| Event::Reply(site, ticket, reply.clone()));
             }
-            Event::Reply(site, bytes) => {
+            Event::Reply(site, ticket, bytes) => {
                 if let Some(call) = self.coordinator.call() {
-                    let _ = call.inbox.deliver_bytes(site as u32, &mut &bytes[..]);
+                    let _ = call.inbox.deliver_bytes(site as u32, ticket, &mut &bytes[..]);
                 }
             }
         }

@@ -165,6 +165,23 @@ fn a_client_sends_no_number_unmasked_when_the_coordinator_leaves_out_the_protoco
 }
 
 #[test]
+fn calibration_holds_only_the_range() {
+    let mut answer = honestly(Constant(600, |_| 1.0));
+    play(secured(plan(1)), 3, |call, client, instruction| {
+        let reply = answer(call, client, instruction);
+        if let (Purpose::Calibrate, Some(Step::Upload), Answer::Update(update)) =
+            (call.task.purpose, call.step(), &reply.answer)
+        {
+            assert_eq!(
+                update.lanes.iter().map(|lane| &*lane.name).collect::<Vec<_>>(),
+                ["range", "examples"]
+            );
+        }
+        reply
+    });
+}
+
+#[test]
 fn a_client_gives_up_when_the_model_or_range_changes_or_a_step_is_asked_twice() {
     let (learner, other_model) = (Constant(1, |_| 1.0), model(&[1.0; LEN]));
     for (step, trick) in [

@@ -281,7 +281,7 @@ async fn reply(
         let places = if allowance > limits::FOLD_ALONE_ABOVE { limits::FOLDS } else { 1 };
         let _places = task.folding.acquire_many(places as u32).await;
         let delivered = spawn_blocking(move || match spooled {
-            Some(mut bytes) => call.inbox.deliver_bytes(client, &mut bytes),
+            Some(mut bytes) => call.inbox.deliver_bytes(client, ticket, &mut bytes),
             None => {
                 let answer = Answer::Declined(Rejection::invalid(WireError::TooLarge.to_string()));
                 call.inbox.deliver(client, Reply { ticket, answer })

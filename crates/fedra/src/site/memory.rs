@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 
 use fedra_core::client::Memory;
-use fedra_core::message::{Rejection, Task};
+use fedra_core::message::{Purpose, Rejection, Task};
 use fedra_privacy::Digest;
 use serde::{Deserialize, Serialize};
 
@@ -25,7 +25,7 @@ pub struct SiteMemory {
     pub fault: OnceLock<Error>,
 }
 
-/// For each purpose, the latest round that was unmasked, and its survivors. Earlier rounds are closed for good.
+/// For each purpose, the latest round that was unmasked, and which sum it was. Earlier rounds are closed for good.
 #[derive(Clone, Serialize, Deserialize)]
 struct Claims {
     format: u32,
@@ -69,12 +69,14 @@ impl Memory for SiteMemory {
         written.map_err(storage_fault(&self.fault))
     }
 
-    fn claim_sum(&mut self, task: &Task, survivors: Digest) -> Result<bool, Rejection> {
-        let mut claims = self.claims.clone();
-        if let Some(earlier) = claims.latest.insert(task.purpose.to_string(), (task.round, survivors))
-            && earlier.0 >= task.round
+    fn claim_sum(&mut self, task: &Task, sum: Digest) -> Result<bool, Rejection> {
+        // Only one step of the survey has numbers, whatever the coordinator calls it.
+        let (mut claims, round) =
+            (self.claims.clone(), if task.purpose == Purpose::Survey { 0 } else { task.round });
+        if let Some(earlier) = claims.latest.insert(task.purpose.to_string(), (round, sum))
+            && earlier.0 >= round
         {
-            return Ok(earlier == (task.round, survivors));
+            return Ok(earlier == (round, sum));
         }
         files::write(&self.claims_path, serde_json::to_vec(&claims).expect("plain data"))
             .map_err(storage_fault(&self.fault))?;

@@ -217,7 +217,7 @@ impl<'a> Site<'a> {
                 journal,
                 learner,
                 client,
-                questions: Default::default(),
+                questions: questions::Questions::new(&job.plan),
                 interrupt,
                 model: None,
             };

@@ -47,13 +47,10 @@ impl Policy {
 
     /// How the site appears in the secure sums of `run`, and what it insists on in them.
     pub fn identity(&self, key: Arc<SigningKey>, run: Digest) -> Identity {
-        Identity {
-            key,
-            run,
-            randomness: Randomness::System,
-            min_clients: self.min_clients(),
-            peers: self.peers.clone(),
-        }
+        // The coordinator picks who is in a sum, so without a floor it could seat this site with two colluders.
+        let others = self.peers.iter().flatten().filter(|(_, peer)| **peer != key.public()).count();
+        let min_clients = self.min_clients.unwrap_or(self.min_clients().max(2 * (others + 1) / 3 + 1));
+        Identity { key, run, randomness: Randomness::System, min_clients, peers: self.peers.clone() }
     }
 
     /// Pinned peers mean something only in a secure sum.

@@ -4,6 +4,7 @@
 use std::collections::HashSet;
 
 use fedra_core::message::{Purpose, Task};
+use fedra_core::plan::Plan;
 use fedra_core::record::Event;
 use fedra_privacy::Digest;
 
@@ -14,13 +15,18 @@ const MAX_VARIANTS: usize = 8;
 const SURVEY_STEPS: u32 = 2;
 
 /// The surveys or models to evaluate that have come since the record last grew.
-#[derive(Default)]
 pub struct Questions {
+    /// Whether the job has no rounds, so that its one task is to evaluate round 0.
+    only_evaluates: bool,
     entries: usize,
     variants: HashSet<Digest>,
 }
 
 impl Questions {
+    pub fn new(plan: &Plan) -> Questions {
+        Questions { only_evaluates: plan.rounds == 0, entries: 0, variants: HashSet::new() }
+    }
+
     /// Says why `task`, on the model with this digest, is not one to answer.
     pub fn admit(&mut self, task: &Task, model: Option<Digest>, journal: &Journal) -> Result<(), String> {
         let next_round = journal.chain.rounds() + 1;
@@ -35,7 +41,7 @@ impl Questions {
             Purpose::Survey => return Err("the survey is over".into()),
             _ if recorded.is_none() => return Err("it comes outside the record's rounds".into()),
             Purpose::Evaluate if task.round == next_round => model.unwrap_or_default(),
-            _ if task.round != next_round && (task.round, next_round) != (0, 1) => {
+            _ if task.round != next_round && !(task.round == 0 && self.only_evaluates) => {
                 return Err(format!("round {next_round} is next, not {}", task.round));
             }
             // So no site can be singled out with a model of its own, unseen by the others.

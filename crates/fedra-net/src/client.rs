@@ -161,7 +161,9 @@ fn send(request: RequestBuilder, limit: Duration, cancel: &AtomicBool) -> Result
         return Ok(response);
     }
     let mut reason = String::new();
-    let _ = Download::new(response, cancel).take(MAX_REASON_BYTES).read_to_string(&mut reason);
+    // A refusal often ends the very task that it is about, and its reason must not be lost to that.
+    let _ =
+        Download::new(response, &AtomicBool::new(false)).take(MAX_REASON_BYTES).read_to_string(&mut reason);
     let reason = if reason.is_empty() { status.to_string() } else { printable(&reason) };
     if status.is_server_error()
         || matches!(status, StatusCode::TOO_MANY_REQUESTS | StatusCode::REQUEST_TIMEOUT)

@@ -1,6 +1,6 @@
 //! Deployed runs on loopback, with `fedra serve` as a process of its own (Linux).
 //!
-//! Arguments choose among `hospitals`, `large` and `huge`. The last needs about 20 GiB of memory.
+//! Arguments choose among `hospitals`, `hospitals-secure`, `large` and `huge`. The last needs about 20 GiB of memory.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -15,12 +15,13 @@ const ADDRESS: &str = "127.0.0.1:17443";
 fn main() {
     let mut chosen: Vec<String> = std::env::args().skip(1).filter(|argument| argument != "--bench").collect();
     if chosen.is_empty() {
-        chosen = vec!["hospitals".into(), "large".into()];
+        chosen = ["hospitals", "hospitals-secure", "large"].map(String::from).to_vec();
     }
     for name in chosen {
         let folder = tempfile::tempdir().unwrap();
         match &*name {
-            "hospitals" => hospitals(folder.path()),
+            "hospitals" => hospitals(folder.path(), false),
+            "hospitals-secure" => hospitals(folder.path(), true),
             "large" => external(folder.path(), 20, 10_000_000, 8),
             "huge" => external(folder.path(), 1, 625_000_000, 1),
             other => panic!("there is no benchmark `{other}`"),
@@ -38,12 +39,12 @@ fn start(folder: &Path, arguments: &str) -> Child {
     fedra(folder, arguments).stdout(Stdio::null()).spawn().unwrap()
 }
 
-/// Invites these sites and starts the coordinator.
-fn serve(folder: &Path, job: &Path, names: &[String]) -> (Child, Vec<String>) {
+/// Invites these sites and starts the coordinator. `job` is its file and any overrides.
+fn serve(folder: &Path, job: &str, names: &[String]) -> (Child, Vec<String>) {
     let printed =
         fedra(folder, &format!("invite {} --home home --url {ADDRESS}", names.join(" "))).output().unwrap();
     let invitations = String::from_utf8(printed.stdout).unwrap().lines().map(Into::into).collect();
-    (start(folder, &format!("serve {} --home home --out run --listen {ADDRESS}", job.display())), invitations)
+    (start(folder, &format!("serve {job} --home home --out run --listen {ADDRESS}")), invitations)
 }
 
 fn memory_mib(process: &Child, field: &str) -> Option<f64> {
@@ -65,10 +66,11 @@ fn median(mut values: Vec<f64>) -> f64 {
     values[values.len() / 2]
 }
 
-fn hospitals(folder: &Path) {
+fn hospitals(folder: &Path, is_secure: bool) {
     let example = PathBuf::from(env!("CARGO_MANIFEST_DIR")).join("../../examples/hospitals");
     let names = ["cleveland", "hungary", "long-beach", "switzerland"].map(String::from);
-    let (coordinator, invitations) = serve(folder, &example.join("job.toml"), &names);
+    let job = format!("{} --set secure_aggregation.enabled={is_secure}", example.join("job.toml").display());
+    let (coordinator, invitations) = serve(folder, &job, &names);
     let join = |site: usize| {
         let (name, data) = (&names[site], example.join(&names[site]).with_extension("csv"));
         start(folder, &format!("join {} --home {name} --data {}", invitations[site], data.display()))
@@ -80,7 +82,7 @@ fn hospitals(folder: &Path) {
         assert!(process.wait().unwrap().success());
     }
     println!(
-        "hospitals: {:.1} ms a round; an idle site takes {idle:.1} MiB",
+        "hospitals, secure {is_secure}: {:.1} ms a round; an idle site takes {idle:.1} MiB",
         1e3 * median(round_seconds(folder))
     );
 }
@@ -109,8 +111,7 @@ fn external(folder: &Path, sites: usize, len: usize, rounds: usize) {
     fs::write(folder.join("job.toml"), job).unwrap();
 
     let names: Vec<String> = (0..sites).map(|site| format!("site-{site}")).collect();
-    let (began, (mut coordinator, invitations)) =
-        (Instant::now(), serve(folder, Path::new("job.toml"), &names));
+    let (began, (mut coordinator, invitations)) = (Instant::now(), serve(folder, "job.toml", &names));
     let (mut peak, mut by_round) = (0.0, vec![0f64; rounds + 1]);
     std::thread::scope(|scope| {
         for (name, invitation) in names.iter().zip(invitations) {

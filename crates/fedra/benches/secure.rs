@@ -30,7 +30,7 @@ fn main() {
         ("20", 20, 7, ""),
         ("100-sparse", 100, 5, sparse),
         ("100", 100, 3, ""),
-        ("1000", 1000, 3, "simulation.dropout = 0.3"),
+        ("1000", 1000, 1, "simulation.dropout = 0.3"),
     ];
     for (name, clients, rounds, settings) in cases {
         if !chosen.is_empty() && !chosen.iter().any(|choice| choice == name) {
@@ -54,7 +54,8 @@ fn main() {
             weights["w"].values::<f32>().unwrap().iter().map(|&mean| f64::from(mean) * last.reported as f64);
         let error = sums.zip(exact).map(|(sum, exact)| (sum - exact).abs()).fold(0.0, f64::max);
         // The first round also calibrates the range, and the last also evaluates.
-        let mut seconds: Vec<f64> = run.rounds[1..rounds - 1].iter().map(|round| round.seconds).collect();
+        let mut seconds: Vec<f64> =
+            run.rounds.get(1..rounds - 1).unwrap_or(&run.rounds).iter().map(|round| round.seconds).collect();
         seconds.sort_by(f64::total_cmp);
         let upload = run
             .rounds

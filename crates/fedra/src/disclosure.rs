@@ -156,7 +156,8 @@ fn with_secure_aggregation(data: &Data, min_clients: usize) -> Vec<String> {
     let mut items = vec![
         format!(
             "Secure aggregation masks every number. The coordinator learns who took part, and only the totals over \
-             at least {min_clients} sites. A total is still one site's figure if no other site adds to it."
+             at least {min_clients} sites. A total is still one site's figure if the others add nothing, as \
+             when they withhold their metrics."
         ),
         unmasked,
         "The coordinator can still work out a site's part by comparing a total that has it with a like one that does \

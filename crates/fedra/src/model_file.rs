@@ -67,7 +67,10 @@ pub fn write_tensors<'a>(
     metadata: Option<HashMap<String, String>>,
 ) -> Result<()> {
     files::replace(path, |draft| {
-        safetensors::serialize_to_file(views, metadata, draft).map_err(std::io::Error::other)
+        // The library's file is private to its owner, unlike any other that the user creates.
+        let usual = std::fs::File::create(draft)?.metadata()?.permissions();
+        safetensors::serialize_to_file(views, metadata, draft).map_err(std::io::Error::other)?;
+        std::fs::set_permissions(draft, usual)
     })
 }
 

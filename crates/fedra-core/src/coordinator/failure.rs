@@ -1,6 +1,6 @@
 //! Why a run cannot go on.
 
-use super::Roster;
+use super::{Presence, Roster};
 use crate::inbox::Collected;
 use crate::message::{Cause, Purpose};
 
@@ -33,7 +33,16 @@ pub(super) fn stage(purpose: Purpose, round: u32) -> String {
 /// Who is not in the sum, and why.
 pub(super) fn absences(collected: &Collected, roster: &Roster) -> String {
     let rejected = collected.rejections.iter().map(|(client, why)| (*client, why.reason.as_str()));
-    let silent = collected.silent.iter().map(|&client| (client, "no answer in time"));
+    let silent = collected.silent.iter().map(|&client| {
+        (
+            client,
+            if roster.presence(client) == Presence::Gone {
+                "it was revoked or has declined"
+            } else {
+                "no answer in time"
+            },
+        )
+    });
     let named = rejected.chain(silent).take(MAX_NAMED);
     let mut parts: Vec<_> = named.map(|(client, why)| format!("{}: {why}", roster.name(client))).collect();
     let others = collected.rejections.len() + collected.silent.len() - parts.len();

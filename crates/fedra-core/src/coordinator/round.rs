@@ -12,6 +12,7 @@ use crate::form::Form;
 use crate::inbox::{Collected, Report};
 use crate::message::{Cause, ClientId, Purpose, Rejection, Task};
 use crate::metrics;
+use crate::model::Coarse;
 use crate::plan::{Cohort, Effort, Evaluation, Weighting};
 use crate::stage::{Codec, range};
 use crate::sum::Totals;
@@ -39,6 +40,12 @@ impl Coordinator {
                 if self.plan.compression.shrinks_uploads() && Codec::compressible(model.blueprint()) == 0 {
                     self.warn(
                         "the model is too small to gain from compression, so updates go exactly".into(),
+                    );
+                }
+                if self.plan.compression.download_bits.is_some() && Coarse::lens(model.layout()).1 == 0 {
+                    self.warn(
+                        "the model's tensors are too small to gain from `download_bits`, so they go exactly"
+                            .into(),
                     );
                 }
                 let progress = Progress { train_examples, ..Progress::default() };

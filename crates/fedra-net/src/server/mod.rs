@@ -24,6 +24,10 @@ use tokio::sync::{Semaphore, watch};
 
 use crate::{Authority, Token};
 
+/// What a revoked site is told.
+pub const REVOKED: &str =
+    "this site's membership was revoked; to return, it needs a new invitation and a new --home";
+
 /// The federation behind the server.
 pub trait Host: Send + Sync + 'static {
     /// The name of the member that has this key, unless it was revoked.

@@ -24,7 +24,7 @@ use tokio::task::spawn_blocking;
 use tokio::time::{Instant, timeout, timeout_at};
 
 use super::listener::Peer;
-use super::{Board, Denial, Shared, SiteEvent, limits};
+use super::{Board, Denial, REVOKED, Shared, SiteEvent, limits};
 use crate::messages::{Enrolment, Farewell, Membership, News, Offer};
 use crate::{CERTIFICATE_LIFETIME, body};
 
@@ -108,8 +108,7 @@ async fn members_only(
         .key
         .ok_or_else(|| shared.refusal(peer, StatusCode::UNAUTHORIZED, "a site's certificate is required"))?;
     let site = shared.host.member(&key);
-    let site = site
-        .ok_or_else(|| shared.refusal(peer, StatusCode::FORBIDDEN, "this site's membership was revoked"))?;
+    let site = site.ok_or_else(|| shared.refusal(peer, StatusCode::FORBIDDEN, REVOKED))?;
     if !shared.limits.requests.admit(key) {
         return Err(shared.refusal(peer, StatusCode::TOO_MANY_REQUESTS, "too many requests"));
     }

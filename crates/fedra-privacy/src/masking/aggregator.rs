@@ -87,7 +87,7 @@ impl Aggregator {
             Step::Unmask => {
                 let mut signatures = relay(self.messages(Step::Confirm), &|_, signature| signature.to_vec());
                 // More would only cost the member time.
-                signatures.truncate(super::holders_needed(self.graph, self.minimum) - 1);
+                signatures.truncate(self.graph.threshold as usize - 1);
                 Prompt::Unmask(signatures)
             }
         })

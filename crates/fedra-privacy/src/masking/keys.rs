@@ -34,22 +34,24 @@ pub fn commitment(context: &Digest, seed: &Secret) -> [u8; KEY_BYTES] {
     *derive(&context.0, &**seed, &[b"commitment"])
 }
 
-/// The three parts of an advertisement.
+/// The parts of an advertisement.
 #[derive(Clone, Copy)]
 pub struct Advert {
     pub transport: [u8; KEY_BYTES],
     pub mask: [u8; KEY_BYTES],
     pub commitment: [u8; KEY_BYTES],
+    /// The fewest inputs with which its own may be summed. Once it has uploaded, only its holders can see to that.
+    pub minimum: u32,
 }
 
 impl Advert {
     pub fn from_bytes(bytes: &[u8]) -> Option<Advert> {
-        let (&[transport, mask, commitment], []) = bytes.as_chunks() else { return None };
-        Some(Advert { transport, mask, commitment })
+        let (&[transport, mask, commitment], minimum) = bytes.as_chunks() else { return None };
+        Some(Advert { transport, mask, commitment, minimum: u32::from_le_bytes(minimum.try_into().ok()?) })
     }
 
     pub fn to_bytes(self) -> Vec<u8> {
-        [self.transport, self.mask, self.commitment].concat()
+        [&self.transport[..], &self.mask, &self.commitment, &self.minimum.to_le_bytes()].concat()
     }
 }
 

@@ -21,6 +21,8 @@ struct Seat {
     seating: Seating,
     /// The fewest inputs with which this member lets its own be summed.
     minimum: usize,
+    /// The same for each neighbour, as it advertised.
+    minimums: BTreeMap<Position, u32>,
 }
 
 /// A member that has published its keys.
@@ -67,13 +69,14 @@ impl Advertised {
         let graph =
             rule.graph(seating.size).map_err(|_| Abort::Seating("the job allows no cohort of that size"))?;
         let context = super::context(task, seating.attempt, &seating.cohort, graph);
-        let seat = Seat { identity, context, graph, seating, minimum };
+        let seat = Seat { identity, context, graph, seating, minimum, minimums: BTreeMap::new() };
         seat.check_seating()?;
         let [transport_key, mask_key, own_seed] = [(); 3].map(|()| keys::random_secret(rng));
         let advert = Advert {
             transport: Exchange::new(&transport_key).public(),
             mask: Exchange::new(&mask_key).public(),
             commitment: keys::commitment(&context, &own_seed),
+            minimum: minimum as u32,
         };
         let message = seat.sign(Step::Advertise, advert.to_bytes());
         Ok((Advertised { seat, transport_key, mask_key, own_seed, advert }, message))
@@ -81,20 +84,22 @@ impl Advertised {
 
     /// Shares the mask key and the own seed among the neighbours whose `adverts` these are.
     pub fn share(self, adverts: &[Parcel], rng: &mut SecretRng) -> Result<(Shared, Vec<u8>), Abort> {
-        let Advertised { seat, transport_key, mask_key, own_seed, advert } = self;
+        let Advertised { mut seat, transport_key, mask_key, own_seed, advert } = self;
         let (transport, mask) = (Exchange::new(&transport_key), Exchange::new(&mask_key));
         let (mut neighbours, mut seen_keys) =
             (BTreeMap::new(), HashSet::from([advert.transport, advert.mask]));
+        let mut minimums = BTreeMap::new();
         for (peer, bytes) in seat.senders(Step::Share, adverts)? {
-            let advert = Step::Advertise.verified(peer, &seat.context, bytes).and_then(Advert::from_bytes);
-            let advert =
-                advert.filter(|advert| seen_keys.insert(advert.transport) && seen_keys.insert(advert.mask));
-            let agreed =
-                advert.and_then(|advert| transport.agree(&advert.transport).zip(mask.agree(&advert.mask)));
+            let advert = (Step::Advertise.verified(peer, &seat.context, bytes).and_then(Advert::from_bytes))
+                .filter(|advert| seen_keys.insert(advert.transport) && seen_keys.insert(advert.mask))
+                .ok_or_else(|| forged(Step::Advertise, peer))?;
+            let agreed = transport.agree(&advert.transport).zip(mask.agree(&advert.mask));
             let (transport, mask) = agreed.ok_or_else(|| forged(Step::Advertise, peer))?;
             neighbours
                 .insert(peer.position, (transport, keys::pair_seed(&seat.context, &mask, seat.own(), peer)));
+            minimums.insert(peer.position, advert.minimum);
         }
+        seat.minimums = minimums;
         let (secrets, graph) = (Zeroizing::new([*mask_key, *own_seed]), seat.graph);
         let shares =
             Gf256::split_bytes(graph.threshold as usize, graph.holders_each(), secrets.as_flattened(), rng);
@@ -136,7 +141,7 @@ impl Shared {
 impl Masked {
     /// Signs the list of those whose inputs arrived.
     pub fn confirm(self, survivors: Vec<bool>) -> Result<(Confirmed, Vec<u8>), Abort> {
-        let Seat { graph, seating, minimum, .. } = &self.seat;
+        let Seat { graph, seating, minimum, minimums, .. } = &self.seat;
         if survivors.len() != graph.size as usize || !survivors[seating.position as usize] {
             return Err(Abort::Survivors);
         }
@@ -146,7 +151,11 @@ impl Masked {
             return Err(Abort::Survivors);
         }
         require(Step::Confirm, surviving.len(), self.seat.needed())?;
-        require(Step::Confirm, survivors.iter().filter(|&&survived| survived).count(), *minimum)?;
+        let strictest = surviving
+            .iter()
+            .filter_map(|holder| minimums.get(holder))
+            .fold(*minimum, |most, &other| most.max(other as usize));
+        require(Step::Confirm, survivors.iter().filter(|&&survived| survived).count(), strictest)?;
         let list = super::list_bytes(&survivors);
         let signature = self.seat.sign(Step::Confirm, list).split_off(survivors.len());
         Ok((Confirmed { masked: self, survivors }, signature))
@@ -229,7 +238,12 @@ impl Seat {
         let senders = senders
             .collect::<Option<Vec<_>>>()
             .ok_or(Abort::Seating("a message is from a stranger, or comes twice"))?;
-        require(step, senders.len() + 1, self.needed())?;
+        // The minimum is about inputs, and by the last step the list of those is settled.
+        require(
+            step,
+            senders.len() + 1,
+            if step == Step::Unmask { self.graph.threshold as usize } else { self.needed() },
+        )?;
         Ok(senders)
     }
 

@@ -23,8 +23,8 @@ pub type Position = u32;
 
 const KEY_BYTES: usize = 32;
 const SIGNATURE_BYTES: usize = 64;
-/// Two public keys, and a commitment to the seed of the member's own mask.
-const ADVERT_BYTES: usize = 3 * KEY_BYTES;
+/// Two public keys, a commitment to the seed of the member's own mask, and its minimum.
+const ADVERT_BYTES: usize = 3 * KEY_BYTES + 4;
 /// A share of the mask key and one of the seed, with the tag that seals them.
 const SEALED_BYTES: usize = 2 * KEY_BYTES + 16;
 

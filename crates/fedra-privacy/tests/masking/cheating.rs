@@ -147,3 +147,20 @@ fn a_false_share_gives_an_abort_and_never_a_wrong_sum() {
     cohort.aggregator.advance(released).unwrap();
     assert_eq!(cohort.aggregator.unmasking().err(), Some(Abort::Shares("p1".into())));
 }
+
+#[test]
+fn a_member_s_own_minimum_holds_even_after_it_has_uploaded() {
+    let cohort = || {
+        let mut cohort = Cohort::of(7);
+        cohort.parties[0].minimum = 7;
+        cohort
+    };
+    assert_eq!(cohort().sum(|_, _| true).unwrap().1, [21; 4]);
+
+    // The other five could unmask its input without it, so they are the ones who must refuse.
+    let mut cohort = cohort().until(Step::Confirm);
+    for party in &mut cohort.parties[..6] {
+        let abort = party.answer(Prompt::Confirm((0..7).map(|member| member < 6).collect()));
+        assert_eq!(abort, Err(Abort::TooFew { step: Step::Confirm, left: 6, needed: 7 }));
+    }
+}

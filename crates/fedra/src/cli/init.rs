@@ -44,6 +44,9 @@ pub fn run(Options { files, label }: Options) -> Result<()> {
             "# With two sites, each could subtract its own update from the sum and learn the other's.\n\
               # If both accept that, set this to true and add `allow_two_sites = true`.\nenabled = false"
         }
+        3 => {
+            "enabled = true  # the coordinator sees only the sum; with three sites, a round needs all of them"
+        }
         _ => "enabled = true  # the coordinator sees only the sum over the sites",
     };
     let text = format!(

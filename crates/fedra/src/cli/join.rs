@@ -119,8 +119,9 @@ fn print_run(run: &SiteRun, json: bool) -> Result<()> {
         ]);
     }
     output::print(format!(
-        "The federation finished after {} rounds.\n{}\n\n{model}",
+        "The federation finished after {} rounds, of which {} used this site's update.\n{}\n\n{model}",
         run.rounds,
+        run.own_rounds,
         output::table(&rows)
     ))
 }

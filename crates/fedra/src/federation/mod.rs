@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use fedra_net::server::Denial;
+use fedra_net::server::{Denial, REVOKED};
 use fedra_net::{Authority, Invitation, Token};
 use fedra_privacy::PublicKey;
 use rusqlite::{Connection, OptionalExtension, TransactionBehavior};
@@ -186,9 +186,7 @@ impl Federation {
         let enrol = || {
             let transaction = self.transaction()?;
             if transaction.prepare("SELECT 1 FROM revoked_keys WHERE key = ?")?.exists([key.0])? {
-                return Ok(Err(
-                    "this site's membership was revoked; join with a new invitation and a new --home",
-                ));
+                return Ok(Err(REVOKED));
             }
             let known =
                 transaction.query_row("SELECT name FROM sites WHERE key = ?", [key.0], |row| row.get(0));

@@ -22,6 +22,10 @@ impl Job {
                 .help("lower it"));
         }
         let Some(secure) = self.plan.secure else { return Ok(()) };
+        if settings.federation.min_clients.is_some_and(|clients| clients < secure.min_clients) {
+            let problem = format!("is below the {} clients that a secure sum needs", secure.min_clients);
+            return Err(self.error("federation.min_clients", problem).help("raise it"));
+        }
         let sums = [
             ("a round", cohort, self.plan.rounds > 0),
             ("an evaluation", self.plan.evaluation.clients.min(clients), true),
@@ -47,7 +51,7 @@ impl Job {
                     "secure_aggregation",
                     format!("does not suit the {size} clients of {sum}: {problem}"),
                 )
-                .help("remove `neighbours` and `threshold`, or lower `corruption` or `dropout`")
+                .help("lower `corruption` or `dropout`, or leave `neighbours` and `threshold` to Fedra")
             }),
         }
     }

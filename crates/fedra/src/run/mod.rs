@@ -57,6 +57,11 @@ pub(crate) fn explain(failure: Failure, job: &Job) -> Error {
                 (rate / 10.0).min(0.1) as f32
             )
         }
+        Failure::TooFewReports { .. } if job.plan.secure.is_some() => {
+            "a secure sum needs over two thirds of its clients, and at least three: mend those named, lower \
+             `simulation.dropout` or use more clients; the rounds so far are kept"
+                .into()
+        }
         Failure::TooFewReports { .. } => {
             "mend the clients named, or lower `federation.min_reports`; the rounds so far are kept".into()
         }

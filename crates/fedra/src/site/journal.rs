@@ -33,6 +33,8 @@ pub struct Journal {
     pub chain: Chain,
     /// The latest entry.
     pub last: Option<Event>,
+    /// The rounds that used this site's update.
+    pub rounds_counted: u32,
     pub memory: SiteMemory,
     site: String,
     subject: Subject,
@@ -50,6 +52,7 @@ impl Journal {
             folder,
             chain: Chain::default(),
             last: None,
+            rounds_counted: 0,
             subject,
             record,
             sent,
@@ -80,7 +83,9 @@ impl Journal {
             return Err(distrust(&"is about another run or job than the one offered"));
         }
         if let Event::Round { round, participants, .. } = &event {
-            self.memory.settle(*round, participants.contains(&self.site));
+            let is_counted = participants.contains(&self.site);
+            self.rounds_counted += u32::from(is_counted);
+            self.memory.settle(*round, is_counted);
         }
         self.last = Some(event);
         Ok(())

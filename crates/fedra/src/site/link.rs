@@ -40,7 +40,13 @@ impl Link {
                 let error = Error::new(format!("{} is enrolled in another federation", home.path.display()));
                 return Err(error.help("use a separate --home for each federation"));
             }
-            (Some(mut enrolled), _) => {
+            (Some(mut enrolled), invitation) => {
+                if invitation.is_some() {
+                    tracing::info!(
+                        site = enrolled.name,
+                        "this home is enrolled already, so the invitation is not used"
+                    );
+                }
                 enrolled.url = url.unwrap_or(enrolled.url);
                 enrolled
             }

@@ -33,7 +33,9 @@ pub struct SiteRun {
     pub site: String,
     /// The rounds that the federation ran.
     pub rounds: u32,
-    /// The held-out examples of all sites.
+    /// Those of them that used this site's update.
+    pub own_rounds: u32,
+    /// The held-out examples of all sites that evaluated.
     pub test_examples: u64,
     /// The final model's metrics on them, as the coordinator's record gives them.
     pub metrics: Metrics,
@@ -100,6 +102,7 @@ pub fn collect(session: &mut Session, job: &Job, folder: PathBuf) -> Result<Site
         format: FORMAT,
         site,
         rounds,
+        own_rounds: session.journal.rounds_counted,
         test_examples,
         metrics,
         own_test_examples,

@@ -68,6 +68,13 @@ impl Policy {
         if self.needs_secure_aggregation() && job.plan.secure.is_none() {
             return Err("its policy requires secure aggregation, and the job does not enable it".into());
         }
+        if let Some(peers) = self.peers.as_ref().filter(|peers| peers.len() + 1 < self.min_clients()) {
+            return Err(format!(
+                "its policy pins {} peers, too few for a sum of {}",
+                peers.len(),
+                self.min_clients()
+            ));
+        }
         let min_count = job.settings.data.min_count;
         if let Some(min_count) = min_count.filter(|&min_count| min_count < self.min_count) {
             return Err(format!(

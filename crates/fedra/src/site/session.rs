@@ -6,7 +6,7 @@ use std::sync::mpsc::{self, SyncSender};
 use std::time::Duration;
 
 use fedra_core::client::{Client, Means};
-use fedra_core::message::{Answer, Cause, Instruction, Purpose, Ticket, printable};
+use fedra_core::message::{Answer, Cause, Instruction, Purpose, Task, Ticket, printable};
 use fedra_core::model::Model;
 use fedra_net::Trouble;
 use fedra_net::messages::News;
@@ -108,11 +108,8 @@ impl Session<'_, '_> {
         match self.answer(&instruction, outdated)? {
             Ok(()) | Err(Trouble::Cancelled | Trouble::Refused(HTTP_CONFLICT, _)) => Ok(()),
             Err(Trouble::Refused(HTTP_UNPROCESSABLE, reason)) => {
-                tracing::warn!(
-                    round = instruction.task.round,
-                    reason,
-                    "the coordinator did not use this site's answer"
-                );
+                let Task { purpose, round, .. } = *instruction.task;
+                tracing::warn!(%purpose, round, reason, "this site's answer was not used");
                 Ok(())
             }
             Err(trouble) => Err(self.stop(trouble)),

@@ -74,6 +74,9 @@ impl<'a> SiteLearner<'a> {
                 return Err(Obstacle::Policy(format!("it has no trainer for a model of kind {kind}")));
             }
         };
+        if !policy.shares_metrics() {
+            tracing::info!("this site's policy withholds its training metrics and its evaluations");
+        }
         Ok(SiteLearner { worker, job, policy })
     }
 

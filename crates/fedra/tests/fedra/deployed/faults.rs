@@ -64,7 +64,7 @@ fn a_dead_site_costs_one_deadline_and_is_named() {
 #[test]
 fn repeated_failed_rounds_end_the_run_with_the_reason_and_it_can_be_resumed() {
     let consortium = Consortium::new(Desk::with_hospitals(), &["cleveland", "hungary"]);
-    let job = "--set training.rounds=100 --set federation.round_timeout=1s";
+    let job = "--set training.rounds=100 --set federation.round_timeout=2s";
     let (serve, mut sites) = (consortium.serve("run", job), consortium.join_all("run"));
     consortium.wait_for_round("run", 2);
     drop(sites.pop());

@@ -79,7 +79,7 @@ fn a_site_killed_after_any_step_leaves_the_exact_sum_of_those_that_uploaded() {
 fn restarts_of_a_site_and_of_the_coordinator_change_nothing_even_with_error_feedback() {
     let consortium = Consortium::of_hospitals();
     let job = format!(
-        "{SECURE} --set training.rounds=14 --set model.kind=mlp --set compression={{bits=3,error_feedback=true}}"
+        "{SECURE} --set training.rounds=24 --set model.kind=mlp --set compression={{bits=3,error_feedback=true}}"
     );
     consortium.desk.simulate("unbroken", &job);
     let (mut serve, mut sites) = (consortium.serve("run", &job), consortium.join_all("run"));
@@ -130,8 +130,11 @@ fn a_site_can_require_secure_aggregation_and_pin_its_peers() {
         serde_json::from_str(&desk.ok("members --home home --json").stdout).unwrap();
     let pins: String =
         members.iter().map(|member| format!("{} = {}\n", member["name"], member["fingerprint"])).collect();
-    desk.write("hungary/policy.toml", format!("min_clients = 4\n[peers]\n{pins}"));
-    consortium.complete("pinned", &job);
+    HOSPITALS.iter().for_each(|name| {
+        desk.write(&format!("{name}/policy.toml"), format!("min_clients = 4\n[peers]\n{pins}"))
+    });
+    assert!(!consortium.complete("pinned", &job).contains("WARN"));
+    ["long-beach", "switzerland"].iter().for_each(|name| desk.write(&format!("{name}/policy.toml"), ""));
     assert_eq!(participants(desk, "pinned"), 4);
 
     // The operator puts a site of its own in Cleveland's place.

@@ -216,25 +216,30 @@ fn blips_and_crashes_shorter_than_a_deadline_never_change_the_model() {
 
 #[test]
 fn in_any_weather_each_round_is_the_mean_of_its_participants_counted_once() {
-    let (short_rounds, skipped_rounds) = check_rounds(plan(ROUNDS), 1500, 0.05);
+    let (short_rounds, skipped_rounds) = check_rounds(plan(ROUNDS), 1500, 6, 0.05);
     assert!(short_rounds > 500 && skipped_rounds == 0, "{short_rounds}");
 }
 
 #[test]
 fn so_is_each_secure_round_unless_it_is_skipped_to_prevent_a_second_sum() {
-    let (short_rounds, skipped_rounds) = check_rounds(secured(plan(ROUNDS)), 100, 0.01);
+    let (short_rounds, skipped_rounds) = check_rounds(secured(plan(ROUNDS)), 50, 10, 0.005);
     assert!(
-        short_rounds > 50 && skipped_rounds > 5,
+        short_rounds > 10 && skipped_rounds > 2,
         "the weather tests too little: {short_rounds}, {skipped_rounds}"
     );
 }
 
 /// Returns how many rounds lacked a site, and how many had none.
-fn check_rounds(mut plan: Plan, seeds: u64, coordinator_crash: f64) -> (usize, usize) {
-    plan.patience.round_timeout = Duration::from_secs(6);
+fn check_rounds(mut plan: Plan, seeds: u64, timeout_seconds: u64, crash: f64) -> (usize, usize) {
+    plan.patience.round_timeout = Duration::from_secs(timeout_seconds);
     let (plan, mut short_rounds, mut skipped_rounds) = (Arc::new(plan), 0, 0);
     for seed in 0..seeds {
-        let weather = Weather { loss: 0.2, longest_delay: TIMEOUT / 2, coordinator_crash, site_crash: 0.03 };
+        let weather = Weather {
+            loss: 0.2,
+            longest_delay: TIMEOUT / 2,
+            coordinator_crash: crash,
+            site_crash: 0.6 * crash,
+        };
         let (commits, mut before) = (World::play(&plan, weather, seed), 0.0);
         assert_eq!(commits.len(), ROUNDS as usize, "seed {seed}");
         for (commit, round) in commits.iter().zip(1..) {

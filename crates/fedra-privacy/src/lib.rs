@@ -1,10 +1,12 @@
-//! Fedra's cryptography, composed from the primitives of `aws-lc-rs`.
+//! Fedra's cryptography, composed from the primitives of `aws-lc-rs`, and its differential privacy.
 //!
 //! This crate is internal to Fedra and makes no promise of stability; depend on `fedra` instead.
 
+pub mod accountant;
 mod digest;
 mod identity;
 pub mod masking;
+pub mod noise;
 
 pub use digest::Digest;
 pub use identity::{PublicKey, Signature, SigningKey};
@@ -16,5 +18,5 @@ pub fn random_bytes<const N: usize>() -> [u8; N] {
     bytes
 }
 
-/// Randomness fit for keys and masks.
+/// Randomness fit for keys, masks and noise.
 pub type SecretRng = rand::rngs::ChaCha20Rng;

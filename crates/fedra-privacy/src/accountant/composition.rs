@@ -26,9 +26,27 @@ const PLANNED_POINTS: f64 = (1 << 20) as f64;
 /// The tilt as a share of the one in Chernoff's bound, which lifts rare large losses so far that they
 /// would need a much wider window.
 const TILT_SHARE: f64 = 0.7;
+/// The share for a second try, when rounding took more than [`ROUNDING_SHARE`] of δ.
+const STEEP_TILT_SHARE: f64 = 0.97;
+const ROUNDING_SHARE: f64 = 0.01;
 
 /// An upper bound on ε in the step's direction, unless floating point cannot carry one.
 pub fn epsilon(step: Step, steps: u64, delta: f64) -> Option<f64> {
+    let gentle = bound(step, steps, delta, TILT_SHARE)?;
+    if gentle.rounding <= ROUNDING_SHARE * delta {
+        return Some(gentle.epsilon);
+    }
+    let steep = bound(step, steps, delta, STEEP_TILT_SHARE);
+    Some(steep.map_or(gentle.epsilon, |steep| steep.epsilon.min(gentle.epsilon)))
+}
+
+struct Bound {
+    epsilon: f64,
+    /// About how much of δ went to the transforms' rounding.
+    rounding: f64,
+}
+
+fn bound(step: Step, steps: u64, delta: f64, tilt_share: f64) -> Option<Bound> {
     let count = steps as f64;
     let negligible = delta * TAIL_SHARE;
     let sketch = step.sketch(negligible / count);
@@ -38,7 +56,7 @@ pub fn epsilon(step: Step, steps: u64, delta: f64) -> Option<f64> {
     let wanted = (sketch.deviation() / POINTS_PER_DEVIATION).min((high - low) / MIN_POINTS).min(MAX_SPACING);
     // The floor is for a loss that is nearly constant.
     let finest = wanted.max(magnitude.max(step.rate * 1e-3 / step.noise.max(1.0)) / PLANNED_POINTS);
-    let plan = Plan::new(&sketch, count, delta, 1.0 / finest);
+    let plan = Plan::new(&sketch, count, delta, tilt_share, 1.0 / finest);
     let (bottom, top) = plan.window(&sketch);
     let spacing = finest.max((top - bottom) / PLANNED_POINTS);
 
@@ -54,7 +72,9 @@ pub fn epsilon(step: Step, steps: u64, delta: f64) -> Option<f64> {
     // Each step's probabilities and losses are themselves rounded, and composition compounds that.
     let allowed = (delta - negligible - count * single.infinite) * (1.0 - 1e-8 - count * 1e-13);
     let drift = count * (magnitude + spacing) * 64.0 * f64::EPSILON;
-    (allowed > 0.0).then(|| (total.epsilon(spacing, allowed) + drift).max(0.0))
+    let epsilon = (allowed > 0.0).then(|| (total.epsilon(spacing, allowed) + drift).max(0.0))?;
+    let weight = (total.log_scale - plan.tilt * epsilon).exp() / (plan.tilt * (plan.tilt + 1.0) * spacing);
+    Some(Bound { epsilon, rounding: total.padding * weight })
 }
 
 /// The tilt, and the exponents of Chernoff's bounds on the total loss. Any positive ones give a valid ε.
@@ -69,13 +89,13 @@ struct Plan {
 }
 
 impl Plan {
-    fn new(sketch: &Atoms, count: f64, delta: f64, limit: f64) -> Plan {
+    fn new(sketch: &Atoms, count: f64, delta: f64, tilt_share: f64, limit: f64) -> Plan {
         let rarity = -(delta * TAIL_SHARE).ln();
         let best = |sign: f64, rarity: f64| {
             argmin(limit, |exponent| (count * sketch.cumulant(sign * exponent) + rarity) / exponent)
         };
         let (downward, upward) = (best(-1.0, rarity), best(1.0, rarity));
-        let tilt = TILT_SHARE * best(1.0, -delta.ln());
+        let tilt = tilt_share * best(1.0, -delta.ln());
         let plan = Plan { count, rarity, tilt, downward, upward, beyond_tilt: 0.0 };
         let bottom = plan.bottom(sketch);
         Plan { beyond_tilt: argmin(limit, |beyond| plan.unaliased_width(sketch, bottom, beyond)), ..plan }
@@ -103,6 +123,8 @@ impl Plan {
 struct Total {
     first: i64,
     masses: Vec<f64>,
+    /// What was added to each for rounding.
+    padding: f64,
     tilt: f64,
     log_scale: f64,
 }
@@ -137,11 +159,12 @@ impl Total {
         }
         planner.plan_fft_inverse(length).process(&mut spectrum, &mut masses).ok()?;
 
-        masses.iter_mut().for_each(|mass| *mass = (*mass + 2.0 * spectrum_error) / length as f64);
+        let padding = 2.0 * spectrum_error / length as f64;
+        masses.iter_mut().for_each(|mass| *mass = *mass / length as f64 + padding);
         masses.rotate_left((first - single.first * steps as i64).rem_euclid(length as i64) as usize);
         // Anything else would mean that the bound on rounding had failed.
         let sound = masses.iter().all(|&mass| mass > 0.0 && mass.is_finite());
-        sound.then_some(Total { first, masses, tilt, log_scale: count * cumulant })
+        sound.then_some(Total { first, masses, padding, tilt, log_scale: count * cumulant })
     }
 
     /// Lowers ε through the grid until δ(ε) = Σ probability · (1 − e^(ε − loss))₊ reaches `allowed`.

@@ -96,6 +96,14 @@ fn a_million_small_steps_approach_the_central_limit() {
 }
 
 #[test]
+fn a_tiny_delta_is_not_lost_in_rounding() {
+    // So far into the tail, ε is decided by one unlucky step among the many.
+    let found = epsilon(1e-4, 1.0, 10_000, 1e-20);
+    let delta_at = |epsilon| 1e4 * one_step_delta(1e-4, 1.0, epsilon);
+    assert!(delta_at(found) <= 1e-20 && delta_at(0.98 * found) > 1e-20, "{found}");
+}
+
+#[test]
 fn epsilon_grows_with_everything_that_reveals_more() {
     let rises = |epsilons: &[f64]| assert!(epsilons.is_sorted_by(|a, b| a < b), "{epsilons:?}");
     rises(&[1e-4, 1e-3, 0.01, 0.1, 0.5, 0.99, 1.0].map(|rate| epsilon(rate, 1.5, 100, 1e-6)));

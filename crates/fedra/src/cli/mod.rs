@@ -7,6 +7,7 @@ mod log;
 mod operate;
 mod output;
 mod predict;
+mod privacy;
 mod serve;
 mod simulate;
 mod summary;
@@ -78,6 +79,11 @@ enum Command {
     /// Check a deployed run's signed record against its files
     #[command(after_help = "Example:\n  fedra verify runs/first --home site")]
     Verify(verify::Options),
+    /// Work out the epsilon of differential privacy from the noise, or the noise from epsilon
+    #[command(
+        after_help = "Example:\n  fedra privacy --sampling-rate 0.01 --noise-multiplier 1 --steps 1000 --delta 1e-5"
+    )]
+    Privacy(privacy::Options),
 }
 
 #[derive(Args)]
@@ -117,6 +123,7 @@ pub fn run(arguments: impl IntoIterator<Item = OsString>) -> u8 {
         Command::Revoke(options) => operate::revoke(options),
         Command::Status(options) => operate::status(options),
         Command::Verify(options) => verify::run(options),
+        Command::Privacy(options) => privacy::run(options),
     };
     let Err(error) = outcome else { return 0 };
     output::tell(if error.is_interruption() { format!("{error}") } else { format!("error: {error}") });

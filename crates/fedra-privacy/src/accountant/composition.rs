@@ -17,7 +17,7 @@ use super::numeric::argmin;
 const TAIL_SHARE: f64 = 1e-5;
 /// The grid adds about spacing²/6 to a step's variance, so this overstates ε by under 0.1%.
 const POINTS_PER_DEVIATION: f64 = 16.0;
-/// With few steps, ε depends on detail that is finer than the deviation.
+/// Across the total loss. With few steps, ε depends on detail that is finer than the deviation.
 const MIN_POINTS: f64 = 4096.0;
 /// The grid adds about spacing²/12 to a step's mean, however wide the distribution is.
 const MAX_SPACING: f64 = 0.01;
@@ -53,7 +53,8 @@ fn bound(step: Step, steps: u64, delta: f64, tilt_share: f64) -> Option<Bound> {
     let (low, high) = sketch.range();
     let magnitude = low.abs().max(high.abs());
 
-    let wanted = (sketch.deviation() / POINTS_PER_DEVIATION).min((high - low) / MIN_POINTS).min(MAX_SPACING);
+    let detail = (high - low) * count.sqrt() / MIN_POINTS;
+    let wanted = (sketch.deviation() / POINTS_PER_DEVIATION).min(detail).min(MAX_SPACING);
     // The floor is for a loss that is nearly constant.
     let finest = wanted.max(magnitude.max(step.rate * 1e-3 / step.noise.max(1.0)) / PLANNED_POINTS);
     let plan = Plan::new(&sketch, count, delta, tilt_share, 1.0 / finest);

@@ -40,7 +40,7 @@ def build(kind: str) -> nn.Sequential:
     network = nn.Sequential(*layers, nn.Linear(widths[-1], 10))
     for parameter in network.parameters():
         if parameter.dim() == 4:
-            parameter.data = parameter.data.contiguous(memory_format=torch.channels_last)
+            parameter.data = parameter.data.to(memory_format=torch.channels_last)
     return network
 
 

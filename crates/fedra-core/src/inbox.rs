@@ -10,7 +10,7 @@ use parking_lot::{Mutex, RwLock};
 use crate::form::{Checked, Form};
 use crate::message::{Answer, ClientId, Rejection, Reply, Ticket};
 use crate::plan::Aggregation;
-use crate::stage::Codec;
+use crate::stage::{Codec, Guarded};
 use crate::sum::{RingSums, Sum, Totals};
 use crate::update::{Update, Values};
 use crate::wire;
@@ -42,6 +42,8 @@ pub enum Intake {
     Keep,
     /// Undoes its compression as far as is needed to add it.
     Expand(Arc<Codec>),
+    /// Clips it too, and adds it as whole numbers.
+    Guard(Arc<Guarded>),
 }
 
 /// Takes at most one answer from each client of a cohort, until it is closed.
@@ -63,6 +65,7 @@ pub struct Inbox {
 
 struct Pile {
     sum: Sum,
+    steps: Mutex<Vec<i64>>,
     reports: Mutex<Vec<Report>>,
     rejections: Mutex<Vec<(ClientId, Rejection)>>,
 }
@@ -85,6 +88,8 @@ pub struct Collected {
     pub totals: Totals,
     /// The sum of the masked lanes.
     pub rings: RingSums,
+    /// The sum of the guarded vectors, which is yet to be noised.
+    pub steps: Vec<i64>,
     /// The updates in it.
     pub reports: Vec<Report>,
     /// The answers that are not in it.
@@ -103,12 +108,13 @@ impl Inbox {
         intake: Intake,
     ) -> Inbox {
         cohort.sort_unstable();
-        let sum = if let Intake::Expand(codec) = &intake {
-            Sum::new(&codec.expanded_form())
-        } else {
-            Sum::new(&form)
+        let sum = match &intake {
+            Intake::Expand(codec) => Sum::new(&codec.expanded_form()),
+            Intake::Guard(_) => Sum::new(&Form::default()),
+            _ => Sum::new(&form),
         };
-        let pile = Pile { sum, reports: Mutex::default(), rejections: Mutex::default() };
+        let pile =
+            Pile { sum, steps: Mutex::default(), reports: Mutex::default(), rejections: Mutex::default() };
         let answered = cohort.iter().map(|_| AtomicBool::new(false)).collect();
         let open = RwLock::new(Some(pile));
         Inbox {
@@ -204,8 +210,21 @@ impl Inbox {
         let alone =
             matches!(self.intake, Intake::SumAndKeep | Intake::Keep).then(|| Totals::of(update.clone()));
         let mut update = self.form.check(update)?;
-        if let Intake::Expand(codec) = &self.intake {
+        let codec = match &self.intake {
+            Intake::Expand(codec) => Some(&**codec),
+            Intake::Guard(guarded) => guarded.codec(),
+            _ => None,
+        };
+        if let Some(codec) = codec {
             update = codec.expanded_form().check(codec.expand(update.into_update())?)?;
+        }
+        if let Intake::Guard(guarded) = &self.intake {
+            let mut rest = update.into_update();
+            let steps = guarded.take_steps(&mut rest);
+            update = Form::of(&rest).check(rest)?;
+            let mut sum = pile.steps.lock();
+            sum.resize(steps.len(), 0);
+            sum.iter_mut().zip(steps).for_each(|(sum, steps)| *sum += steps);
         }
         if !matches!(self.intake, Intake::Keep) {
             pile.sum.add(&update, self.aggregation.weight(update.examples));
@@ -225,6 +244,6 @@ impl Inbox {
         rejections.sort_by_key(|(client, _)| *client);
         let silent = self.cohort.iter().copied().filter(|&client| self.awaits(client)).collect();
         let (totals, rings) = pile.sum.finish();
-        Collected { totals, rings, reports, rejections, silent }
+        Collected { totals, rings, steps: pile.steps.into_inner(), reports, rejections, silent }
     }
 }

@@ -15,6 +15,7 @@ pub mod message;
 pub mod metrics;
 pub mod model;
 pub mod plan;
+pub mod privacy;
 pub mod record;
 pub mod seed;
 pub mod stage;

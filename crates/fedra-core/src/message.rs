@@ -59,12 +59,21 @@ pub struct Task {
     pub model_version: u64,
     /// The number of clients that were asked.
     pub cohort_size: u32,
-    /// What a survey asks. Opaque here.
+    /// What a survey asks, which is opaque here; or the sizes of site that record-level privacy is accounted for.
     pub brief: String,
     /// In a secure sum of deltas, the magnitude up to which weighted values are represented.
     pub range: f64,
     /// In a secure sum, the metrics that every client must send, as zero if it has none.
     pub metrics: Vec<String>,
+    /// Under privacy, the clipping norm. A client heeds it only if the job's is adaptive.
+    pub clip: f64,
+    /// Under privacy, this attempt's number in the coordinator's ledger.
+    pub release: u32,
+}
+
+impl Task {
+    /// The clipping norms that a job or a task may have.
+    pub const CLIPS: std::ops::RangeInclusive<f64> = 1e-9..=1e6;
 }
 
 /// What the coordinator wants from one client now.

@@ -68,3 +68,8 @@ pub fn lower_is_better(metric: &str) -> bool {
     const COSTS: [&str; 8] = ["loss", "error", "brier", "rmse", "mse", "mae", "nll", "perplexity"];
     metric.to_lowercase().split(|c: char| !c.is_alphanumeric()).any(|word| COSTS.contains(&word))
 }
+
+/// A figure as logs show it.
+pub fn rounded(value: f64) -> f64 {
+    (value * 1e4).round() / 1e4
+}

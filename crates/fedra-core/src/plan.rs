@@ -3,10 +3,14 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use fedra_privacy::SecretRng;
 use fedra_privacy::masking::GraphRule;
+use rand::SeedableRng;
 use serde::{Deserialize, Serialize};
 
 use crate::algorithm::Optimizer;
+use crate::message::Task;
+use crate::privacy::{Mechanism, Privacy};
 use crate::seed::Seed;
 
 /// A job, reduced to what a round needs.
@@ -30,6 +34,30 @@ pub struct Plan {
     pub secure: Option<Secure>,
     /// How updates and models are made smaller.
     pub compression: Compression,
+    /// Differential privacy, if the job has it.
+    pub privacy: Option<Privacy>,
+    /// Whether all runs on one machine, where secrets follow the seed and true metrics are shown.
+    pub is_simulated: bool,
+}
+
+impl Plan {
+    /// Randomness for keys, noise and private samples: the operating system's, except in a simulation.
+    pub fn secret_rng(&self, purpose: &str, client: &str, round: u32) -> SecretRng {
+        SecretRng::from_seed(match self.is_simulated {
+            true => self.seed.derive(purpose, client, round),
+            false => fedra_privacy::random_bytes(),
+        })
+    }
+
+    /// The fewest inputs that a secure sum for `task` may have. Clients and the coordinator both hold to it.
+    pub fn min_inputs(&self, task: &Task) -> usize {
+        match self.secure {
+            Some(secure) if self.mechanism() == Some(Mechanism::Distributed) && task.purpose.trains() => {
+                secure.noisy_inputs(task.cohort_size)
+            }
+            secure => secure.map_or(0, |secure| secure.min_clients),
+        }
+    }
 }
 
 /// Secure aggregation.
@@ -39,6 +67,18 @@ pub struct Secure {
     pub rule: GraphRule,
     /// The fewest inputs that a sum may have.
     pub min_clients: usize,
+}
+
+impl Secure {
+    /// Under distributed noise, the inputs that a sum over this `cohort` must have.
+    pub fn noisy_inputs(&self, cohort: u32) -> usize {
+        self.min_clients.max(2 * cohort as usize / 3 + 1)
+    }
+
+    /// Those of them whose noise an observer does not know. Any client may be the observer, and knows its own.
+    pub fn honest_inputs(&self, cohort: u32) -> usize {
+        self.noisy_inputs(cohort).saturating_sub(self.rule.colluders(cohort).max(1)).max(1)
+    }
 }
 
 /// How updates and models are made smaller. The default leaves them as they are.

@@ -34,6 +34,12 @@ impl Update {
         self
     }
 
+    /// Whether its figures are such that a sum would take them.
+    pub(crate) fn is_finite(&self) -> bool {
+        let is_tame = |figures: &[f64]| figures.iter().all(|figure| figure.abs() < crate::sum::MAX_FIGURE);
+        self.lanes.iter().all(|lane| !matches!(&lane.values, Values::Reals(figures) if !is_tame(figures)))
+    }
+
     /// Removes a lane.
     pub(crate) fn take(&mut self, name: &str) -> Option<Values> {
         self.lanes.iter().position(|lane| lane.name == name).map(|index| self.lanes.remove(index).values)

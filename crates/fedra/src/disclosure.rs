@@ -2,6 +2,9 @@
 
 use std::fmt;
 
+use fedra_core::privacy::{Mechanism, Spending};
+
+use crate::guarantee::Guarantee;
 use crate::job::Job;
 use crate::job::settings::{Data, Format, Task};
 
@@ -11,11 +14,13 @@ pub struct Disclosure {
     columns: Option<Vec<String>>,
     leaves: Vec<String>,
     protection: Vec<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    privacy: Option<Guarantee>,
 }
 
 impl Disclosure {
     /// `features` are those of a file at hand, for a job that does not list its own.
-    pub fn of(job: &Job, features: Option<&[String]>) -> Disclosure {
+    pub fn of(job: &Job, features: Option<&[String]>, spending: Option<&Spending>) -> Disclosure {
         let data = &job.settings.data;
         let features =
             features.map(<[String]>::to_vec).or_else(|| data.features.clone().map(|names| names.0));
@@ -23,20 +28,43 @@ impl Disclosure {
             Some(_) => "Once, unless `model.initial` is a model that Fedra saved",
             None => "Once",
         };
-        let surveyed = survey(data, features.as_deref());
+        let surveyed =
+            if job.plan.privacy.is_some() { declarations(job) } else { survey(data, features.as_deref()) };
         let mut leaves: Vec<_> = surveyed.iter().map(|item| format!("{once}: {item}.")).collect();
         let others = [&data.label, &data.subject, &data.split].into_iter().flatten().cloned();
         let columns = features.map(|features| features.into_iter().chain(others).collect());
-        if job.plan.rounds > 0 {
-            leaves.push(format!(
-                "In each of up to {} rounds: the change that its training made to the model, its number of training \
-                 examples, and its training metrics.",
-                job.plan.rounds
-            ));
+        let update = match job.plan.mechanism() {
+            None => ", its number of training examples, and its training metrics",
+            Some(Mechanism::Central) => ", clipped",
+            Some(Mechanism::Local | Mechanism::Distributed) => ", clipped and with noise",
+            Some(Mechanism::Record) => ", with noise in every step, and its number of people",
+        };
+        let rounds = job.plan.rounds;
+        leaves.extend((rounds > 0).then(|| {
+            format!(
+                "In each of up to {rounds} rounds: the change that its training made to the model{update}."
+            )
+        }));
+        leaves
+            .extend((may_hold_rows_out(data) && job.plan.shares_metrics()).then(|| evaluation(data).into()));
+        Disclosure {
+            columns,
+            leaves,
+            protection: protection(job),
+            privacy: Guarantee::planned(job, spending),
         }
-        leaves.extend(may_hold_rows_out(data).then(|| evaluation(data).into()));
-        Disclosure { columns, leaves, protection: protection(job) }
     }
+}
+
+fn declarations(job: &Job) -> Vec<String> {
+    let privacy = job.plan.privacy.as_ref();
+    let sends_batches =
+        privacy.is_some_and(|it| it.mechanism == Mechanism::Record && it.noise_multiplier.is_some());
+    let items = [
+        (job.settings.data.format == Some(Format::Idx), "the size of its images"),
+        (sends_batches, "how many batches its people fill, unmasked"),
+    ];
+    items.into_iter().filter(|(is_sent, _)| *is_sent).map(|(_, item)| item.into()).collect()
 }
 
 fn survey(data: &Data, features: Option<&[String]>) -> Vec<String> {
@@ -115,6 +143,21 @@ fn evaluation(data: &Data) -> &'static str {
 
 fn protection(job: &Job) -> Vec<String> {
     let data = &job.settings.data;
+    if job.plan.privacy.is_some() {
+        let sums = job.plan.secure.map_or(
+            "The coordinator sees each site's contribution on its own.".into(),
+            |secure| {
+                format!(
+                    "Secure aggregation shows the coordinator only totals over at least {} sites.",
+                    secure.min_clients
+                )
+            },
+        );
+        return vec![
+            sums,
+            "Every site receives each round's model, which the guarantee below covers.".into(),
+        ];
+    }
     let mut items = match job.plan.secure {
         Some(secure) => with_secure_aggregation(data, secure.min_clients),
         None => without_secure_aggregation(data),
@@ -178,6 +221,9 @@ impl fmt::Display for Disclosure {
             writeln!(f, "Columns used: {}.\n", names.join(", "))?;
         }
         let list = |items: &[String]| items.iter().map(|item| format!("\n  - {item}")).collect::<String>();
-        write!(f, "What leaves a site:{}\n\nWho learns what:{}", list(&self.leaves), list(&self.protection))
+        write!(f, "What leaves a site:{}\n\nWho learns what:{}", list(&self.leaves), list(&self.protection))?;
+        self.privacy
+            .iter()
+            .try_for_each(|privacy| write!(f, "\n\nThe guarantee:{}", list(&privacy.paragraphs())))
     }
 }

@@ -223,7 +223,7 @@ impl ExternalRecipe {
 impl Recipe for ExternalRecipe {
     fn prepare(&mut self, _surveyed: Option<&Totals>) -> Result<Preparation, String> {
         let model = self.first.take().ok_or("the run has begun already")?;
-        Ok(Preparation::Begin { model, train_examples: 0, warnings: Vec::new() })
+        Ok(Preparation::Begin { model, train_examples: 0, batches: Default::default(), warnings: Vec::new() })
     }
 
     fn evaluation_form(&mut self, _model: &Model) -> Result<Option<Form>, String> {

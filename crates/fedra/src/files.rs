@@ -29,6 +29,19 @@ pub fn replace(path: &Path, write: impl FnOnce(&Path) -> io::Result<()>) -> Resu
     })
 }
 
+/// Opens a log to append to, and returns its lines. A crash may have left half of one, which is cut off.
+pub fn open_log(path: &Path) -> Result<(File, String)> {
+    let open = || {
+        File::options().append(true).create(true).open(path)?;
+        sync_parent(path)?;
+        let mut bytes = fs::read(path)?;
+        bytes.truncate(bytes.iter().rposition(|&byte| byte == b'\n').map_or(0, |end| end + 1));
+        File::options().write(true).open(path)?.set_len(bytes.len() as u64)?;
+        Ok((File::options().append(true).open(path)?, String::from_utf8_lossy(&bytes).into_owned()))
+    };
+    open().map_err(Error::cannot::<io::Error>("open", path))
+}
+
 /// Makes a rename durable. Windows cannot open a folder, and journals the rename itself.
 fn sync_parent(path: &Path) -> io::Result<()> {
     if cfg!(unix) {

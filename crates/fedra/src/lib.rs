@@ -28,8 +28,10 @@ mod external;
 #[cfg(feature = "coordinator")]
 mod federation;
 mod files;
+mod guarantee;
 mod job;
 mod keys;
+mod ledger;
 mod model_file;
 mod residuals;
 #[cfg(feature = "coordinator")]
@@ -46,6 +48,7 @@ pub use external::{Context, Report, Trainer, TrainerError};
 pub use fedra_core::coordinator::{Rejected, Round};
 pub use fedra_core::metrics::Metrics;
 pub use fedra_core::model::{Dtype, Element, Tensor, Weights};
+pub use guarantee::Guarantee;
 pub use job::Job;
 #[cfg(feature = "coordinator")]
 pub use run::{Baseline, Baselines, Run, SiteScores, Summary};

@@ -1,5 +1,6 @@
 //! The learning algorithms, one to a file. Selection, retries and transport live elsewhere.
 
+pub mod dpsgd;
 pub mod fedavg;
 mod fedopt;
 

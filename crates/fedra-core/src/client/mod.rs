@@ -1,20 +1,23 @@
 //! The client's side of a round: from an instruction and a model to a reply.
 
+mod private;
 mod secure;
 
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use fedra_privacy::Digest;
-use rand::Rng;
+use fedra_privacy::{Digest, SecretRng};
+use rand::SeedableRng;
 
 pub use secure::{Identity, Randomness};
 
+use crate::algorithm::dpsgd::Gradients;
 use crate::form::Form;
 use crate::message::{Answer, Cause, Instruction, Purpose, Rejection, Reply, Task};
 use crate::model::{Flat, Model};
 use crate::plan::Plan;
+use crate::privacy::Account;
 use crate::seed::Stream;
-use crate::stage::{Codec, Encoded};
+use crate::stage::{Codec, Encoded, Guarded};
 use crate::sum::Totals;
 use crate::update::{Update, Values};
 
@@ -26,6 +29,24 @@ pub trait Learner {
     fn train(&mut self, model: &Model, turn: &Turn) -> Result<(Flat, Update), Rejection>;
     /// Scores `model` on held-out data.
     fn evaluate(&mut self, model: &Model, turn: &Turn) -> Result<Update, Rejection>;
+
+    /// For record-level privacy, the number of people that it trains on.
+    fn units(&mut self) -> Result<usize, Rejection> {
+        Err(no_gradients())
+    }
+
+    /// For record-level privacy, lends `train` each person's gradient on a model like this one.
+    fn with_gradients(
+        &mut self,
+        _model: &Model,
+        _train: &mut dyn FnMut(&mut dyn Gradients) -> Result<(), Rejection>,
+    ) -> Result<(), Rejection> {
+        Err(no_gradients())
+    }
+}
+
+fn no_gradients() -> Rejection {
+    Rejection::new(Cause::Refused, "its trainer cannot clip each person's gradient")
 }
 
 /// What a client remembers across rounds and restarts. Its driver keeps it.
@@ -37,6 +58,8 @@ pub trait Memory {
     /// Durably notes the `sum` that the client is about to help unmask. Returns false if it has helped
     /// with another sum for this task, such as one over other survivors, since the two could be subtracted.
     fn claim_sum(&mut self, task: &Task, sum: Digest) -> Result<bool, Rejection>;
+    /// Durably charges one release to `account`, before it leaves. Fails if the client cannot afford it.
+    fn charge(&mut self, task: &Task, account: &Account) -> Result<(), Rejection>;
 }
 
 /// One client's turn in one round.
@@ -117,7 +140,7 @@ impl<'a> Client<'a> {
         if self.plan.secure.is_some() && task.purpose != Purpose::Survey {
             return Err(unmasked());
         }
-        let rounding = &mut self.plan.seed.stream("rounding", &self.name, task.round);
+        let rounding = &mut SecretRng::from_seed(self.plan.seed.derive("rounding", &self.name, task.round));
         let update = self.work(task, means, rounding)?.update;
         match self.plan.secure {
             None => Ok(update),
@@ -132,18 +155,24 @@ impl<'a> Client<'a> {
         &self,
         task: &Task,
         Means { model, learner, memory, cancelled }: Means,
-        rounding: &mut impl Rng,
+        rounding: &mut SecretRng,
     ) -> Result<Encoded, Rejection> {
         let turn = Turn { plan: self.plan, name: &self.name, round: task.round, cancelled };
         let learner = learner.expect("the driver lends a learner to an instruction that needs one");
         let as_it_is = |update| Encoded { update, levels: None, residual: None };
         turn.proceed()?;
         if task.purpose == Purpose::Survey {
-            return learner.survey(&task.brief, &turn).map(as_it_is);
+            let update = learner.survey(&task.brief, &turn)?;
+            let has_numbers = update.examples != 0 || !Form::of(&update).has_only_names();
+            if self.plan.privacy.is_some() && has_numbers {
+                return Err(Rejection::new(Cause::Refused, "a private job has no survey of the data"));
+            }
+            return Ok(as_it_is(update));
         }
         let is_in_job = match task.purpose {
-            Purpose::Calibrate => task.round > 0 && self.plan.secure.is_some(),
-            purpose => task.round > 0 || purpose == Purpose::Evaluate,
+            Purpose::Calibrate => task.round > 0 && self.plan.shares_a_range(),
+            Purpose::Evaluate => self.plan.shares_metrics(),
+            _ => task.round > 0,
         };
         if task.round > self.plan.rounds || !is_in_job {
             return Err(Rejection::new(
@@ -155,17 +184,58 @@ impl<'a> Client<'a> {
         if task.purpose == Purpose::Evaluate {
             return learner.evaluate(model, &turn).map(as_it_is);
         }
-        let (delta, update) = learner.train(model, &turn)?;
+        let Some(privacy) = &self.plan.privacy else {
+            let (delta, update) = learner.train(model, &turn)?;
+            return self.encode((task, model), delta, update, memory, rounding);
+        };
+        let mut noise =
+            self.plan.secret_rng(&format!("noise {} {}", task.purpose, task.release), &self.name, task.round);
+        let (delta, update, account) = private::train(privacy, (task, &turn), model, learner, &mut noise)?;
+        turn.proceed()?;
+        // Even a refusal from here on may depend on the noisy delta, so the charge comes first.
+        account
+            .iter()
+            .filter(|_| task.purpose == Purpose::Train)
+            .try_for_each(|it| memory.charge(task, it))?;
+        let guarded = self
+            .plan
+            .secure
+            .map(|_| Guarded::new((self.plan, task), model.blueprint(), task.cohort_size as usize));
+        let Some(guarded) = guarded.transpose().map_err(|why| Rejection::new(Cause::Refused, why))?.flatten()
+        else {
+            return self.encode((task, model), delta, update, memory, rounding);
+        };
+        self.with_feedback(task, memory, |residual| guarded.encode(delta, update, residual, &mut noise))
+    }
+
+    fn encode(
+        &self,
+        (task, model): (&Task, &Model),
+        delta: Flat,
+        update: Update,
+        memory: &mut dyn Memory,
+        rounding: &mut SecretRng,
+    ) -> Result<Encoded, Rejection> {
         let Some(codec) = Codec::new(self.plan, model.blueprint(), task) else {
-            return Ok(as_it_is(update.with_delta(delta)));
+            return Ok(Encoded { update: update.with_delta(delta), levels: None, residual: None });
         };
 
         // Once a delta is encoded or masked, nobody can tell a NaN in it, or which tensor held it.
         let checked = Form::for_training(model.blueprint()).check(update.with_delta(delta))?;
         let (weight, mut lanes) =
             (self.plan.aggregation.weight(checked.examples), Totals::of(checked.into_update()));
-        let residual = if self.plan.compression.error_feedback { memory.residual()? } else { None };
-        let encoded = codec.encode(lanes.take_delta(), lanes.into_update(), weight, residual, rounding);
+        self.with_feedback(task, memory, |residual| {
+            codec.encode(lanes.take_delta(), lanes.into_update(), weight, residual, rounding)
+        })
+    }
+
+    fn with_feedback(
+        &self,
+        task: &Task,
+        memory: &mut dyn Memory,
+        encode: impl FnOnce(Option<Vec<f32>>) -> Encoded,
+    ) -> Result<Encoded, Rejection> {
+        let encoded = encode(if self.plan.compression.error_feedback { memory.residual()? } else { None });
         encoded.residual.iter().try_for_each(|residual| memory.propose_residual(task.round, residual))?;
         Ok(encoded)
     }

@@ -15,7 +15,8 @@ use crate::message::{Cause, Rejection, Task};
 use crate::metrics;
 use crate::model::Model;
 use crate::plan::Secure;
-use crate::stage::{Codec, Packed, ring};
+use crate::privacy::Mechanism;
+use crate::stage::{Packed, ring};
 use crate::update::{MESSAGE, Update, Values};
 
 /// Who a client is in a secure sum, and what it insists on.
@@ -85,7 +86,10 @@ impl Client<'_> {
         };
         let digest = task.digest(&identity.run, means.model.map(Model::digest));
         let (sum, message) = match (sum, prompt) {
-            (_, Prompt::Advertise(seating)) => self.advertise(secure, identity, digest, seating)?,
+            (_, Prompt::Advertise(seating)) => {
+                let minimum = self.plan.min_inputs(task).max(identity.min_clients);
+                self.advertise(secure, identity, (digest, minimum), seating)?
+            }
             (None, _) => {
                 return Err(Rejection::new(
                     Cause::Restarted,
@@ -120,7 +124,10 @@ impl Client<'_> {
                         let (survivors, shares) = (member.survivors_digest(), member.unmask(signatures)?);
                         // Sums of the same deltas, clipped at different ranges, would give each one away too.
                         let sum = Digest::of([&survivors.0[..], &task.range.to_le_bytes()]);
-                        if !means.memory.claim_sum(task, sum)? {
+                        // An upload with fresh noise of its own was paid for, and may be unmasked like the first.
+                        let is_paid_for = task.purpose.trains()
+                            && self.plan.mechanism().is_some_and(|it| it != Mechanism::Central);
+                        if !is_paid_for && !means.memory.claim_sum(task, sum)? {
                             return Err(Rejection::new(
                                 Cause::Spent,
                                 "it has helped to unmask this task for other survivors",
@@ -142,7 +149,7 @@ impl Client<'_> {
         &self,
         secure: &Secure,
         identity: &Identity,
-        task: Digest,
+        (task, minimum): (Digest, usize),
         seating: &Seating,
     ) -> Result<(Sum, Vec<u8>), Rejection> {
         let graph = secure.rule.graph(seating.size).map_err(refusal)?;
@@ -154,7 +161,6 @@ impl Client<'_> {
                 vec![0; Step::Advertise.message_bytes(graph)],
             ));
         }
-        let minimum = secure.min_clients.max(identity.min_clients);
         let (member, message) =
             Advertised::new(identity.key.clone(), &task, &secure.rule, minimum, seating.clone(), &mut rng)?;
         Ok((Sum { task, graph, member: Member::Advertised(member), rng }, message))
@@ -162,14 +168,12 @@ impl Client<'_> {
 
     fn upload(&self, task: &Task, means: Means, masks: &Masks) -> Result<Update, Rejection> {
         let identity = self.identity.as_ref().expect("the sum has begun");
-        let codec = means.model.and_then(|model| Codec::new(self.plan, model.blueprint(), task));
         let encoded = self.work(task, means, &mut self.secret_rng(identity, "rounding", task.round))?;
         let update = metrics::complete(encoded.update, &task.metrics);
         // Nobody can check the numbers once they are masked.
         let checked = Form::of(&update).check(update)?;
         let weight = self.plan.aggregation.weight(checked.examples);
-        let levels = encoded.levels.zip(codec.and_then(|codec| codec.sum_bits()));
-        Ok(ring::mask(checked.into_update(), levels, weight, masks))
+        Ok(ring::mask(checked.into_update(), encoded.levels, weight, masks))
     }
 
     fn secret_rng(&self, identity: &Identity, purpose: &str, round: u32) -> SecretRng {

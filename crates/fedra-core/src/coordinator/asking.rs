@@ -15,7 +15,7 @@ use crate::message::{Cause, ClientId, Purpose, Task, Ticket};
 use crate::metrics;
 use crate::model::Model;
 use crate::plan::{Cohort, Plan};
-use crate::stage::Codec;
+use crate::stage::{Codec, Guarded};
 
 /// A task before it has a cohort.
 pub(super) struct Request {
@@ -31,17 +31,38 @@ pub(super) struct Request {
 pub(super) struct Attempt {
     request: Request,
     task: Arc<Task>,
-    codec: Option<Arc<Codec>>,
+    pub encoding: Encoding,
     secure: Option<Box<SecureSum>>,
 }
 
+/// How an attempt's deltas travel and are summed.
+pub(super) enum Encoding {
+    Plain,
+    Coded(Arc<Codec>),
+    Guarded(Arc<Guarded>),
+}
+
+impl Encoding {
+    pub fn codec(&self) -> Option<&Codec> {
+        if let Encoding::Coded(codec) = self { Some(codec) } else { None }
+    }
+}
+
 impl Request {
+    /// Whether its cohort is drawn by secret coins. Nothing may then depend on how many they chose.
+    fn is_secret(&self, plan: &Plan) -> bool {
+        self.task.purpose == Purpose::Train && plan.samples_secretly()
+    }
+
     fn is_for_everyone(&self, roster: &Roster) -> bool {
         self.cohort.size(roster.members()) == roster.members()
     }
 
     /// The reports without which the sum is of no use.
     pub fn quorum(&self, plan: &Plan, roster: &Roster) -> usize {
+        if self.is_secret(plan) {
+            return 0;
+        }
         let selected = self.cohort.size(roster.members());
         let quorum = match self.task.purpose {
             // `min_reports` is set with the training cohort in mind, and fewer may evaluate.
@@ -54,13 +75,21 @@ impl Request {
 
 impl Attempt {
     fn form(&self) -> Form {
-        self.codec.as_ref().map_or_else(|| self.request.form.clone(), |codec| codec.form())
+        let form = match &self.encoding {
+            Encoding::Plain => None,
+            Encoding::Coded(codec) => Some(codec.form()),
+            Encoding::Guarded(guarded) => guarded.masked_form().or_else(|| guarded.codec().map(Codec::form)),
+        };
+        form.unwrap_or_else(|| self.request.form.clone())
     }
 }
 
 impl Coordinator {
     /// Puts a task to a cohort, as soon as there is one to draw.
     pub(super) fn ask(&mut self, request: Request, now: Duration) -> Result<Phase, Failure> {
+        if request.task.purpose.trains() && self.is_budget_spent() {
+            return self.end_at_budget();
+        }
         let waits_in_the_call = request.is_for_everyone(&self.roster) && self.plan.secure.is_none();
         let reachable = match request.is_for_everyone(&self.roster) {
             true => self.roster.members() - self.roster.with_presence(Presence::Absent).len(),
@@ -74,7 +103,9 @@ impl Coordinator {
 
     pub(super) fn open(&mut self, request: Request, now: Duration) -> Result<Phase, Failure> {
         let Task { purpose, round, .. } = request.task;
-        let cohort = if request.is_for_everyone(&self.roster) {
+        let cohort = if request.is_secret(&self.plan) {
+            self.draw_secretly(round)
+        } else if request.is_for_everyone(&self.roster) {
             self.roster.everyone()
         } else if purpose == Purpose::Evaluate {
             self.roster.evaluators(&self.plan)
@@ -85,11 +116,15 @@ impl Coordinator {
         if self.plan.secure.is_some() && !request.form.has_only_names() {
             return self.open_securely(request, cohort, now);
         }
-        let attempt = self.attempt(request, cohort.len());
-        let intake = match &attempt.codec {
-            Some(codec) => Intake::Expand(codec.clone()),
-            None if purpose == Purpose::Evaluate && self.plan.evaluation.per_site => Intake::SumAndKeep,
-            None => Intake::Sum,
+        let attempt = self.attempt(request, cohort.len())?;
+        self.charge(&attempt.task);
+        let intake = match &attempt.encoding {
+            Encoding::Coded(codec) => Intake::Expand(codec.clone()),
+            Encoding::Guarded(guarded) => Intake::Guard(guarded.clone()),
+            Encoding::Plain if purpose == Purpose::Evaluate && self.plan.evaluation.per_site => {
+                Intake::SumAndKeep
+            }
+            Encoding::Plain => Intake::Sum,
         };
         let (quorum, form) = (attempt.request.quorum(&self.plan, &self.roster), attempt.form());
         Ok(self.put(attempt, (cohort, quorum), (form, intake), now))
@@ -131,26 +166,45 @@ impl Coordinator {
                 }
             };
         request.task.metrics = self.known_metrics(&request).map_or(Vec::new(), |known| known.clone());
-        let mut attempt = self.attempt(request, members.len());
+        let mut attempt = self.attempt(request, members.len())?;
+        let quorum = quorum.max(self.plan.min_inputs(&attempt.task));
         let task = attempt.task.digest(&run, attempt.request.model.as_deref().map(Model::digest));
         let aggregator = Aggregator::new(&task, self.next_serial(), graph, quorum, peers);
         attempt.secure = Some(Box::new(SecureSum::new(aggregator, members, left_out, has_cryptography)));
         Ok(self.put_step(attempt, now))
     }
 
-    fn attempt(&self, request: Request, cohort_size: usize) -> Attempt {
-        let task = Arc::new(Task {
-            cohort_size: cohort_size as u32,
-            attempt: self.failed_attempts,
-            ..request.task.clone()
-        });
-        let codec = request.model.as_ref().and_then(|model| Codec::new(&self.plan, model.blueprint(), &task));
-        Attempt { request, task, codec: codec.map(Arc::new), secure: None }
+    fn attempt(&self, request: Request, cohort_size: usize) -> Result<Attempt, Failure> {
+        let mut task =
+            Task { cohort_size: cohort_size as u32, attempt: self.failed_attempts, ..request.task.clone() };
+        let spending = self.spending().filter(|_| task.purpose.trains());
+        if let Some(spending) = spending {
+            (task.clip, task.release) = (spending.clip, spending.releases + 1);
+            task.brief = serde_json::to_string(&spending.batches).expect("plain data");
+            if request.is_secret(&self.plan) {
+                task.cohort_size = spending.expected_cohort(&self.plan).round() as u32;
+            }
+        }
+        let mut encoding = Encoding::Plain;
+        if let Some(blueprint) = request.model.as_ref().map(|model| model.blueprint()) {
+            let population = spending.map_or(0, |spending| spending.population);
+            encoding =
+                match Guarded::new((&self.plan, &task), blueprint, population).map_err(Failure::Privacy)? {
+                    Some(guarded) => Encoding::Guarded(guarded.into()),
+                    None => Codec::new(&self.plan, blueprint, &task)
+                        .map_or(encoding, |it| Encoding::Coded(it.into())),
+                };
+        }
+        Ok(Attempt { request, task: task.into(), encoding, secure: None })
     }
 
     fn put_step(&mut self, attempt: Attempt, now: Duration) -> Phase {
         let secure = attempt.secure.as_ref().expect("the sum is secure");
         let (cohort, intake) = (secure.cohort(), secure.intake(&attempt.form()));
+        // Until the upload nothing of the data has left, so a sum that fails before it is free.
+        if secure.prompts.step() == Step::Upload {
+            self.charge(&attempt.task);
+        }
         self.put(attempt, cohort, intake, now)
     }
 
@@ -182,7 +236,7 @@ impl Coordinator {
     ) -> Result<Phase, Failure> {
         let mut got = exchange.close(&mut self.roster);
         if let Some(mut secure) = attempt.secure.take() {
-            // Nothing has been unmasked yet, so starting again is free, and the blip leaves no trace.
+            // Nothing has been unmasked yet, so starting again leaves no trace of the blip in the model.
             let restarted = got.rejections.iter().any(|(_, why)| why.cause == Cause::Restarted);
             if restarted && exchange.of_everyone && self.failed_attempts + 1 < MAX_ATTEMPTS {
                 return self.retry(attempt.request, "a client restarted".into(), &got, now);
@@ -192,7 +246,7 @@ impl Coordinator {
                 Ok(false) if self.learn_metrics(&attempt.request, &secure) => {
                     return self.ask(attempt.request, now);
                 }
-                Ok(false) => secure.unmask(&attempt.form(), attempt.codec.as_deref()),
+                Ok(false) => secure.unmask(&attempt.form(), attempt.encoding.codec()),
                 Err(shortfall) => Err(shortfall),
             };
             got = secure.outcome;
@@ -213,7 +267,7 @@ impl Coordinator {
         match purpose {
             Purpose::Survey => self.prepare(Some((round, &got.totals)), now),
             Purpose::Calibrate => self.calibrate(&got.totals, now),
-            Purpose::Train => self.take_step(round, got, attempt.codec.as_deref(), now),
+            Purpose::Train => self.take_step(round, got, &attempt.encoding, now),
             Purpose::Evaluate => self.assess(Some(got)),
         }
     }
@@ -241,6 +295,9 @@ impl Coordinator {
 
     /// Each client's absence is told once. A sampled cohort loses some as a matter of course.
     fn warn_of_absences(&mut self, attempt: &Attempt, got: &Collected) {
+        if self.plan.hides_participants() && attempt.task.purpose == Purpose::Train {
+            return;
+        }
         let silent = got.silent.iter().filter(|_| attempt.request.is_for_everyone(&self.roster));
         let absent = silent.chain(got.rejections.iter().map(|(client, _)| client));
         if absent.filter(|&&client| self.warned_of_absence.insert(client)).count() > 0 {

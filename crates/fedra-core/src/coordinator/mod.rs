@@ -7,6 +7,7 @@
 mod asking;
 mod exchange;
 mod failure;
+mod private;
 mod progress;
 mod recipe;
 mod roster;
@@ -22,6 +23,7 @@ use asking::{Attempt, Request};
 pub use exchange::Call;
 use exchange::Exchange;
 pub use failure::Failure;
+pub use private::DROWNED_BELOW;
 pub use progress::{Assessment, Checkpoint, Ending, Progress, Rejected, Round};
 pub use recipe::{Preparation, Recipe, Scores};
 pub use roster::{Presence, Roster};
@@ -39,6 +41,13 @@ pub const MAX_ATTEMPTS: u32 = 3;
 pub enum Action {
     /// New instructions stand: show them to the clients.
     Ask,
+    /// Make this charge durable. The instructions that follow must not be shown before it is.
+    Charge {
+        /// Its number, from 1.
+        release: u32,
+        /// The round that it is for.
+        round: u32,
+    },
     /// Tell the user.
     Warn(String),
     /// Store this.
@@ -67,6 +76,8 @@ pub struct Start {
     pub checkpoint: Option<Checkpoint>,
     /// How many times this run's coordinator has started before. It keeps tickets unique.
     pub restarts: u32,
+    /// The releases in the run's ledger, which may be ahead of the checkpoint.
+    pub charged: u32,
     /// The clients' keys, which a job with secure aggregation needs.
     pub membership: Option<Membership>,
 }
@@ -115,7 +126,10 @@ enum Phase {
 
 impl Coordinator {
     /// A coordinator at time zero.
-    pub fn new(plan: Arc<Plan>, roster: Roster, recipe: Box<dyn Recipe>, start: Start) -> Coordinator {
+    pub fn new(plan: Arc<Plan>, roster: Roster, recipe: Box<dyn Recipe>, mut start: Start) -> Coordinator {
+        for spending in start.checkpoint.iter_mut().flat_map(|checkpoint| &mut checkpoint.progress.spending) {
+            spending.releases = spending.releases.max(start.charged);
+        }
         let first_serial = u64::from(start.restarts) << 32 | 1;
         let phase = match &start.checkpoint {
             Some(checkpoint) if checkpoint.progress.ended.is_some() => Phase::BetweenRounds,

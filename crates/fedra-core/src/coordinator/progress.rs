@@ -44,6 +44,9 @@ pub struct Progress {
     pub train_examples: u64,
     /// The range of the next secure sum of deltas, once it is known.
     pub range: Option<f64>,
+    /// What a private run has spent.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub spending: Option<crate::privacy::Spending>,
     /// The evaluation of the kept model.
     pub kept: Option<Assessment>,
     /// Evaluations since the kept model's.
@@ -88,16 +91,22 @@ pub enum Ending {
     Target,
     /// It stopped improving.
     EarlyStopping,
+    /// It spent its privacy budget.
+    Budget,
 }
 
 /// One line of `rounds.jsonl`. The driver fills in the time and the bytes, which only it can see.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
 #[non_exhaustive]
 pub struct Round {
     /// The round, from 1.
     pub round: u32,
     /// Wall time of this round, evaluation included.
     pub seconds: f64,
+    /// Whether the sample was secret. The counts of clients and of bytes then read as zero.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub secret: bool,
     /// The number of clients asked to train.
     pub selected: usize,
     /// The number whose updates were averaged.
@@ -110,6 +119,9 @@ pub struct Round {
     /// In a secure sum, the number of values that lay outside its range and were clipped.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub saturated: Option<u64>,
+    /// Under adaptive clipping, the norm that the next round clips to.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub clip: Option<f64>,
     /// Bytes from all clients to the coordinator.
     pub bytes_up: u64,
     /// Bytes from the coordinator to all clients.

@@ -36,6 +36,8 @@ pub enum Preparation {
         model: Model,
         /// The training examples of all clients, where the survey counted them.
         train_examples: u64,
+        /// Under record-level privacy with a given noise, the batches in an epoch at the various sites.
+        batches: std::collections::BTreeSet<u32>,
         /// What the survey found that the user should know.
         warnings: Vec<String>,
     },

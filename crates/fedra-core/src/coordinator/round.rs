@@ -3,9 +3,10 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::asking::Encoding;
 use super::{
     Action, Assessment, Checkpoint, Commit, Coordinator, Ending, Failure, Phase, Preparation, Progress,
-    Rejected, Request, Round, failure, stopping,
+    Rejected, Request, Round, failure, private, stopping,
 };
 use crate::algorithm::fedavg;
 use crate::form::Form;
@@ -14,6 +15,7 @@ use crate::message::{Cause, ClientId, Purpose, Rejection, Task};
 use crate::metrics;
 use crate::model::Coarse;
 use crate::plan::{Cohort, Effort, Evaluation, Weighting};
+use crate::privacy::Mechanism;
 use crate::stage::{Codec, range};
 use crate::sum::Totals;
 
@@ -35,7 +37,7 @@ impl Coordinator {
                 let task = Task { purpose: Purpose::Survey, round, brief, ..Task::default() };
                 self.ask(Request { task, form, cohort: Cohort::Everyone, model: None }, now)
             }
-            Preparation::Begin { model, train_examples, warnings } => {
+            Preparation::Begin { model, train_examples, batches, warnings } => {
                 self.actions.extend(warnings.into_iter().map(Action::Warn));
                 if self.plan.compression.shrinks_uploads() && Codec::compressible(model.blueprint()) == 0 {
                     self.warn(
@@ -48,7 +50,8 @@ impl Coordinator {
                             .into(),
                     );
                 }
-                let progress = Progress { train_examples, ..Progress::default() };
+                let spending = self.open_spending(&model, batches)?;
+                let progress = Progress { train_examples, spending, ..Progress::default() };
                 self.state =
                     Some(Checkpoint { model: model.into(), moments: Arc::default(), best: None, progress });
                 Ok(self.commit())
@@ -65,7 +68,7 @@ impl Coordinator {
         if self.plan.rounds == 0 {
             return self.evaluate(now);
         }
-        let needs_range = self.plan.secure.is_some() && Codec::compressible(state.model.blueprint()) > 0;
+        let needs_range = self.plan.shares_a_range() && Codec::compressible(state.model.blueprint()) > 0;
         let purpose =
             if needs_range && state.progress.range.is_none() { Purpose::Calibrate } else { Purpose::Train };
         self.train(purpose, now)
@@ -79,7 +82,7 @@ impl Coordinator {
             range: progress.range.unwrap_or(1.0),
             ..Task::default()
         };
-        let task = if self.plan.secure.is_some() { task } else { Task { range: 0.0, ..task } };
+        let task = if self.plan.shares_a_range() { task } else { Task { range: 0.0, ..task } };
         let request = self.request(task, Form::for_training(model.blueprint()), self.plan.cohort, false);
         self.ask(request, now)
     }
@@ -94,19 +97,26 @@ impl Coordinator {
         &mut self,
         round: u32,
         mut got: Collected,
-        codec: Option<&Codec>,
+        encoding: &Encoding,
         now: Duration,
     ) -> Result<Phase, Failure> {
-        self.warn_of_outsized_claims(&got.reports);
         let plan = self.plan.clone();
-        if got.totals.examples == 0 {
+        if plan.hides_participants() {
+            got = Collected { steps: got.steps, ..Collected::default() };
+        }
+        self.warn_of_outsized_claims(&got.reports);
+        if got.totals.examples == 0 && !matches!(encoding, Encoding::Guarded(_)) {
             self.warn(format!("round {round} leaves the model as it was: no client had a training example"));
         } else {
-            let delta = match codec {
-                Some(codec) => codec.decode(&mut got.totals),
-                None => got.totals.take_delta(),
+            let mut delta = match encoding {
+                Encoding::Plain => got.totals.take_delta(),
+                Encoding::Coded(codec) => codec.decode(&mut got.totals),
+                Encoding::Guarded(guarded) => self.release(guarded, std::mem::take(&mut got.steps), round),
             };
             let state = self.state_mut();
+            if plan.privacy.is_some() {
+                private::spare_buffers(&state.model, &mut delta);
+            }
             let model = fedavg::server_step(
                 &plan.aggregation,
                 &state.model,
@@ -118,8 +128,8 @@ impl Coordinator {
             (self.model_version, self.download) = (self.next_serial(), None);
         }
         self.record(round, &got);
-        codec.into_iter().for_each(|codec| self.adapt_range(round, &got, codec));
-        if round.is_multiple_of(plan.evaluation.every) || round == plan.rounds {
+        encoding.codec().into_iter().for_each(|codec| self.adapt_range(round, &got, codec));
+        if round.is_multiple_of(plan.evaluation.every) || self.is_last_round() {
             return self.evaluate(now);
         }
         Ok(self.commit())
@@ -133,8 +143,7 @@ impl Coordinator {
         ));
         self.failed_attempts = 0;
         if task.purpose == Purpose::Evaluate {
-            let (rounds, progress) = (self.plan.rounds, &mut self.state_mut().progress);
-            progress.ended = (task.round >= rounds).then_some(Ending::Rounds);
+            self.end_if_last_round();
             // Without early stopping the latest model is kept, which older scores do not describe.
             if self.plan.evaluation.early_stopping.is_none() {
                 self.state_mut().progress.kept =
@@ -150,7 +159,19 @@ impl Coordinator {
         let why = Rejection::new(Cause::Spent, "the round was skipped");
         got.rejections.extend(unused.into_iter().map(|client| (client, why.clone())));
         self.record(task.round, &got);
-        if task.round == self.plan.rounds { self.evaluate(now) } else { Ok(self.commit()) }
+        if self.is_last_round() { self.evaluate(now) } else { Ok(self.commit()) }
+    }
+
+    fn is_last_round(&self) -> bool {
+        self.state().progress.round >= self.plan.rounds || self.is_budget_spent()
+    }
+
+    fn end_if_last_round(&mut self) {
+        let ending =
+            if self.state().progress.round >= self.plan.rounds { Ending::Rounds } else { Ending::Budget };
+        if self.is_last_round() {
+            self.state_mut().progress.ended.get_or_insert(ending);
+        }
     }
 
     /// Reports the values that a secure sum clipped, and sets the next one's range.
@@ -174,6 +195,7 @@ impl Coordinator {
     fn record(&mut self, round: u32, got: &Collected) {
         let name = |client: ClientId| self.roster.name(client).into_owned();
         let rejected = got.rejections.iter();
+        let is_adaptive = self.plan.privacy.as_ref().is_some_and(|privacy| privacy.clip.is_none());
         let mut record = Round {
             round,
             selected: got.reports.len() + got.rejections.len() + got.silent.len(),
@@ -183,6 +205,8 @@ impl Coordinator {
                 .collect(),
             missing: got.silent.iter().copied().map(name).collect(),
             train_metrics: metrics::means(&got.totals),
+            secret: self.plan.hides_participants(),
+            clip: self.spending().filter(|_| is_adaptive).map(|spending| spending.clip),
             ..Round::default()
         };
         // Under a count of steps, only the clients know how many passes that makes.
@@ -190,10 +214,14 @@ impl Coordinator {
             Effort::Epochs(epochs) => epochs.into(),
             Effort::Steps(_) => record.train_metrics.remove("epochs").unwrap_or(0.0),
         };
+        // A client-level private job counts every client as one example.
+        let counts_examples =
+            matches!(self.plan.mechanism(), None | Some(Mechanism::Record)) || self.plan.is_simulated;
         let progress = &mut self.state_mut().progress;
         progress.round = round;
         progress.epochs += epochs;
-        progress.train_examples = progress.train_examples.max(got.totals.examples);
+        progress.train_examples =
+            progress.train_examples.max(if counts_examples { got.totals.examples } else { 0 });
         for client in record.missing.iter().chain(record.rejected.iter().map(|rejected| &rejected.client)) {
             progress.note_missed(client, round);
         }
@@ -229,12 +257,13 @@ impl Coordinator {
 
     fn evaluate(&mut self, now: Duration) -> Result<Phase, Failure> {
         let (model, round) = (self.state().model.clone(), self.state().progress.round);
-        let Some(form) = self.recipe.evaluation_form(&model).map_err(Failure::Recipe)? else {
+        let form = self.recipe.evaluation_form(&model).map_err(Failure::Recipe)?;
+        let Some(form) = form.filter(|_| self.plan.shares_metrics()) else {
             return self.assess(None);
         };
         // Scores that choose or describe the kept model must be those of the model itself.
         let Evaluation { clients, stop_at, early_stopping, .. } = &self.plan.evaluation;
-        let is_exact = round == self.plan.rounds || !stop_at.is_empty() || early_stopping.is_some();
+        let is_exact = self.is_last_round() || !stop_at.is_empty() || early_stopping.is_some();
         let task = Task { purpose: Purpose::Evaluate, round, ..Task::default() };
         let request = self.request(task, form, Cohort::Count(*clients), is_exact);
         self.ask(request, now)
@@ -271,13 +300,11 @@ impl Coordinator {
         let plan = self.plan.clone();
         let state = self.state_mut();
         stopping::weigh(&plan.evaluation, assessment, state)?;
-        if round >= plan.rounds {
-            state.progress.ended.get_or_insert(Ending::Rounds);
-        }
+        self.end_if_last_round();
         Ok(self.commit())
     }
 
-    fn commit(&mut self) -> Phase {
+    pub(super) fn commit(&mut self) -> Phase {
         let (round, participants) = self.round.take().unzip();
         let (checkpoint, participants) = (self.state().clone(), participants.unwrap_or_default());
         self.actions.push_back(Action::Commit(Box::new(Commit { checkpoint, round, participants })));

@@ -143,12 +143,15 @@ impl SecureSum {
             .map(|(name, (senders, _))| (name.as_str(), *senders == self.outcome.reports.len()))
     }
 
-    /// Removes the masks, and leaves the totals in the outcome.
+    /// Removes the masks, and leaves the totals in the outcome. Levels without a `codec` are a guarded sum.
     pub fn unmask(&mut self, form: &Form, codec: Option<&Codec>) -> Result<(), String> {
         let masks = match self.has_cryptography {
             true => self.prompts.aggregator.unmasking().map_err(|abort| abort.to_string())?,
             false => Masks::default(),
         };
+        if codec.is_none() {
+            self.outcome.steps = ring::unmask_steps(&mut self.sums, form, &masks);
+        }
         let totals =
             ring::unmask(std::mem::take(&mut self.sums), self.outcome.reports.len(), form, codec, &masks);
         self.outcome.totals =

@@ -79,6 +79,13 @@ impl Layout {
         self.tensors().filter(|(spec, _)| !spec.dtype.is_narrow())
     }
 
+    /// Zeroes the integer tensors' part of a delta, where a counter would take up all of a clipping norm.
+    pub(crate) fn clear_counters(&self, delta: &mut super::Flat) {
+        self.wide()
+            .filter(|(spec, _)| !spec.dtype.is_float())
+            .for_each(|(_, range)| delta.wide[range].fill(0.0));
+    }
+
     /// The number of values held in `f32`.
     pub fn narrow_len(&self) -> usize {
         self.narrow_len

@@ -75,6 +75,17 @@ impl Flat {
         Ok(flat)
     }
 
+    /// Both stores as one vector.
+    pub(crate) fn into_vector(mut self) -> Vec<f32> {
+        self.narrow.extend(self.wide.iter().map(|&value| value as f32));
+        self.narrow
+    }
+
+    /// Undoes [`Flat::into_vector`].
+    pub(crate) fn from_vector(layout: &Layout, mut narrow: Vec<f32>) -> Flat {
+        Flat { wide: narrow.drain(layout.narrow_len()..).map(f64::from).collect(), narrow }
+    }
+
     /// Whether there is one number for each value of `layout`.
     pub fn fits(&self, layout: &Layout) -> bool {
         (self.narrow.len(), self.wide.len()) == (layout.narrow_len(), layout.wide_len())

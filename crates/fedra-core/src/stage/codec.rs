@@ -24,7 +24,7 @@ use crate::update::{Lane, Shape, Update, Values};
 pub(super) const SKETCH: &str = "sketch";
 const INDICES: &str = "indices";
 const SCALE: &str = "scale";
-const EXACT: &str = "exact";
+pub(super) const EXACT: &str = "exact";
 
 /// A model of up to this many parameters travels exactly, and no larger one is subsampled below it.
 const SMALL: usize = 256;
@@ -48,8 +48,8 @@ pub struct Codec {
 /// A delta, ready to be sent or masked.
 pub(crate) struct Encoded {
     pub update: Update,
-    /// Under secure aggregation, the weighted parameters' levels.
-    pub levels: Option<Vec<u32>>,
+    /// Under secure aggregation, the weighted parameters' levels, and the width of their sum.
+    pub levels: Option<(Vec<u32>, u8)>,
     /// Under error feedback, what this encoding left out.
     pub residual: Option<Vec<f32>>,
 }
@@ -126,7 +126,8 @@ impl Codec {
 
     /// The lanes after [`Codec::expand`].
     pub(crate) fn expanded_form(&self) -> Form {
-        self.with_exact_lane(Form::default()).with(SKETCH, Shape::Floats(self.sketch.kept))
+        let form = self.with_exact_lane(Form::default());
+        if self.sent == 0 { form } else { form.with(SKETCH, Shape::Floats(self.sketch.kept)) }
     }
 
     /// Adds `delta` to `update`, which has this `weight` in the mean.
@@ -138,19 +139,10 @@ impl Codec {
         residual: Option<Vec<f32>>,
         rng: &mut impl Rng,
     ) -> Encoded {
-        let Flat { narrow, wide } = delta;
-        let exact = self.exact.iter().flat_map(|range| &narrow[range.clone()]).map(|&value| f64::from(value));
-        if self.exact_len() > 0 {
-            update = update.with(EXACT, Values::Doubles(exact.chain(wide).collect()));
-        }
+        let bulk = self.split(delta, &mut update, residual);
         if self.sent == 0 {
             return Encoded { update, levels: None, residual: None };
         }
-        let mut bulk = match self.exact.is_empty() {
-            true => narrow,
-            false => self.bulk.iter().flat_map(|range| &narrow[range.clone()]).copied().collect(),
-        };
-        bulk.iter_mut().zip(residual.iter().flatten()).for_each(|(value, owed)| *value += owed);
         let intended = self.compression.error_feedback.then(|| bulk.clone());
 
         let mut values = self.sketch.apply(bulk);
@@ -195,7 +187,7 @@ impl Codec {
             (Some((levels, saturated)), _) if self.shared.is_some() => (
                 range::report(update, needed * factor)
                     .with(range::SATURATED.0, Values::Counts(vec![saturated])),
-                Some(levels),
+                self.shared.map(|(_, bits)| (levels, bits)),
             ),
             (Some((levels, _)), Some(bits)) => (
                 update
@@ -206,6 +198,47 @@ impl Codec {
             _ => (update.with(SKETCH, Values::Floats(values)), None),
         };
         Encoded { update, levels, residual }
+    }
+
+    /// The lanes of [`Codec::expanded_form`] for `delta`, and under error feedback what the subsample left out.
+    pub(super) fn only_sketch(&self, delta: Flat, residual: Option<Vec<f32>>) -> (Update, Option<Vec<f32>>) {
+        let mut update = Update::new(0);
+        let bulk = self.split(delta, &mut update, residual);
+        if self.sent == 0 {
+            return (update, None);
+        }
+        let mut owed = self.compression.error_feedback.then(|| bulk.clone());
+        let values = self.sketch.apply(bulk);
+        if let Some(owed) = &mut owed {
+            owed.iter_mut().zip(self.sketch.restore(values.clone())).for_each(|(owed, sent)| *owed -= sent);
+        }
+        (update.with(SKETCH, Values::Floats(values)), owed)
+    }
+
+    /// Adds to `update` what travels exactly, and returns the rest with the residual added.
+    fn split(
+        &self,
+        Flat { narrow, wide }: Flat,
+        update: &mut Update,
+        residual: Option<Vec<f32>>,
+    ) -> Vec<f32> {
+        let exact = self.exact.iter().flat_map(|range| &narrow[range.clone()]).map(|&value| f64::from(value));
+        if self.exact_len() > 0 {
+            update
+                .lanes
+                .push(Lane { name: EXACT.into(), values: Values::Doubles(exact.chain(wide).collect()) });
+        }
+        let mut bulk = match self.exact.is_empty() {
+            true => narrow,
+            false => self.bulk.iter().flat_map(|range| &narrow[range.clone()]).copied().collect(),
+        };
+        bulk.iter_mut().zip(residual.iter().flatten()).for_each(|(value, owed)| *value += owed);
+        bulk
+    }
+
+    /// Scaling up makes the subsample unbiased. Feedback sends what was left out later instead.
+    pub(super) fn gain(&self) -> f32 {
+        if self.compression.error_feedback { 1.0 } else { self.sketch.len as f32 / self.sketch.kept as f32 }
     }
 
     /// Undoes what is particular to one client, its scale and its indices, so that updates can be added.
@@ -239,12 +272,7 @@ impl Codec {
     pub fn decode(&self, totals: &mut Totals) -> Flat {
         let mut delta = Flat::zeros(&self.blueprint.layout);
         if let Some(Values::Floats(mut kept)) = totals.take(SKETCH) {
-            // Scaling up makes the subsample unbiased. Feedback sends what was left out later instead.
-            let gain = if self.compression.error_feedback {
-                1.0
-            } else {
-                self.sketch.len as f32 / self.sketch.kept as f32
-            };
+            let gain = self.gain();
             kept.iter_mut().for_each(|value| *value *= gain);
             let (bulk, mut start) = (self.sketch.restore(kept), 0);
             for range in &self.bulk {
@@ -267,11 +295,6 @@ impl Codec {
     /// The values that each client sends for the parameters.
     pub(crate) fn values_sent(&self) -> usize {
         self.sent
-    }
-
-    /// Under secure aggregation, the width of the sum of the cohort's levels.
-    pub(crate) fn sum_bits(&self) -> Option<u8> {
-        self.shared.map(|(_, bits)| bits)
     }
 
     fn own_grid(&self, range: f64) -> Option<Grid> {

@@ -1,11 +1,13 @@
 //! The stages between a client's delta and the coordinator's mean. Each has a half on either side.
 //!
 //! ```text
-//! delta ─► + residual ─► rotate ─► subsample or top-k ─► quantise ─► mask
+//! delta ─► + residual ─► rotate ─► subsample or top-k ─► clip ─► quantise ─► noise ─► mask
 //! ```
 
 mod codec;
+mod guarded;
 mod packed;
+mod private;
 mod quantise;
 pub(crate) mod range;
 pub(crate) mod ring;
@@ -13,4 +15,5 @@ mod sketch;
 
 pub use codec::Codec;
 pub(crate) use codec::Encoded;
+pub use guarded::Guarded;
 pub use packed::Packed;

@@ -61,6 +61,17 @@ pub fn mask(update: Update, levels: Option<(Vec<u32>, u8)>, weight: u64, masks: 
     })
 }
 
+/// Takes a guarded sum out of `sums`, as the signed numbers that it stands for.
+pub fn unmask_steps(sums: &mut RingSums, form: &Form, masks: &Masks) -> Vec<i64> {
+    let (Some(mut levels), Some((_, Shape::Packed { bits, .. }))) =
+        (sums.narrow.remove(SKETCH), form.lanes().find(|(name, _)| *name == SKETCH))
+    else {
+        return Vec::new();
+    };
+    masks.apply_in_parallel(SKETCH, &mut levels);
+    levels.into_iter().map(|level| i64::from((level << (32 - bits)).cast_signed() >> (32 - bits))).collect()
+}
+
 /// The totals of so many `clients`. `None` if they cannot be a sum of honest updates.
 pub fn unmask(
     sums: RingSums,

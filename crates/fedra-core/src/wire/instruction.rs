@@ -33,6 +33,10 @@ struct InstructionMessage {
     prompt: Option<PromptMessage>,
     #[prost(uint32, tag = "14")]
     attempt: u32,
+    #[prost(double, tag = "15")]
+    clip: f64,
+    #[prost(uint32, tag = "16")]
+    release: u32,
 }
 
 #[derive(prost::Oneof)]
@@ -85,8 +89,18 @@ impl Task {
     }
 
     fn message(&self, Ticket(ticket): Ticket, prompt: Option<PromptMessage>) -> InstructionMessage {
-        let Task { purpose, round, model_version, cohort_size, brief, range, metrics, attempt } =
-            self.clone();
+        let Task {
+            purpose,
+            round,
+            model_version,
+            cohort_size,
+            brief,
+            range,
+            metrics,
+            attempt,
+            clip,
+            release,
+        } = self.clone();
         InstructionMessage {
             ticket,
             purpose: purpose.into(),
@@ -97,6 +111,8 @@ impl Task {
             range,
             metrics,
             attempt,
+            clip,
+            release,
             prompt,
         }
     }
@@ -120,6 +136,8 @@ impl Instruction {
             range,
             metrics,
             attempt,
+            clip,
+            release,
             prompt,
         } = Message::decode(bytes)?;
         if !(0.0..=f64::MAX).contains(&range) || metrics.len() > metrics::MAX_PER_UPDATE {
@@ -129,8 +147,18 @@ impl Instruction {
         let prompt = prompt.map(|prompt| {
             read_prompt(prompt, cohort_size).ok_or_else(|| WireError::malformed("its prompt is cut short"))
         });
-        let task =
-            Arc::new(Task { purpose, round, model_version, cohort_size, brief, range, metrics, attempt });
+        let task = Arc::new(Task {
+            purpose,
+            round,
+            model_version,
+            cohort_size,
+            brief,
+            range,
+            metrics,
+            attempt,
+            clip,
+            release,
+        });
         Ok(Instruction { ticket: Ticket(ticket), task, prompt: prompt.transpose()? })
     }
 }

@@ -51,6 +51,8 @@ pub fn plan(rounds: u32) -> Plan {
         },
         patience: Patience { min_clients: None, min_reports: None, round_timeout: TIMEOUT },
         secure: None,
+        privacy: None,
+        is_simulated: false,
         compression: Compression::default(),
     }
 }
@@ -93,6 +95,10 @@ impl Memory for Claims {
         unreachable!("these plans have no error feedback")
     }
 
+    fn charge(&mut self, _: &Task, _: &fedra_core::privacy::Account) -> Result<(), Rejection> {
+        Ok(())
+    }
+
     fn claim_sum(&mut self, task: &Task, survivors: Digest) -> Result<bool, Rejection> {
         Ok(*self.0.entry((task.purpose.into(), task.round)).or_insert(survivors) == survivors)
     }
@@ -119,7 +125,12 @@ pub struct Given {
 
 impl Recipe for Given {
     fn prepare(&mut self, _: Option<&Totals>) -> Result<Preparation, String> {
-        Ok(Preparation::Begin { model: (*self.model).clone(), train_examples: 0, warnings: vec![] })
+        Ok(Preparation::Begin {
+            model: (*self.model).clone(),
+            train_examples: 0,
+            batches: Default::default(),
+            warnings: vec![],
+        })
     }
 
     fn evaluation_form(&mut self, _: &Model) -> Result<Option<Form>, String> {

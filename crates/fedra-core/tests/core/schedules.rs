@@ -176,6 +176,7 @@ impl<'a> World<'a> {
                 break;
             }
             match action {
+                Action::Charge { .. } => unreachable!("these plans are not private"),
                 Action::Commit(commit) => self.commits.push(*commit),
                 Action::Finish(last) => return Some(*last),
                 Action::Fail(_) => self.restart(),
@@ -189,7 +190,7 @@ impl<'a> World<'a> {
         (self.restarts, self.started) = (self.restarts + 1, self.now);
         let checkpoint = self.commits.last().map(|commit| commit.checkpoint.clone());
         self.coordinator =
-            coordinator(self.plan, Start { checkpoint, restarts: self.restarts, membership: None });
+            coordinator(self.plan, Start { checkpoint, restarts: self.restarts, ..Start::default() });
     }
 }
 

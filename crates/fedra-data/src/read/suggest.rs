@@ -31,6 +31,8 @@ const IDENTIFIER_WORDS: [&str; 11] =
 pub struct Suggestion {
     /// The spec. Its categories are only those that `min_count` people share in one file.
     pub spec: TableSpec,
+    /// Round bounds for the numbers and dates, which a private job needs.
+    pub ranges: std::collections::BTreeMap<String, [f64; 2]>,
     /// What was guessed or left out, and why. A note quotes no cell, so it can go into a job file.
     pub notes: Vec<String>,
 }
@@ -68,8 +70,11 @@ pub fn suggest(paths: &[PathBuf], label: &str) -> Result<Suggestion, DataError> 
         .collect();
     sites.iter_mut().for_each(|site| site.typist.keep_rows_with(&label));
 
-    let mut suggestion =
-        Suggestion { spec: TableSpec::new(Task::Binary, &first.columns[&label].name), notes: Vec::new() };
+    let mut suggestion = Suggestion {
+        spec: TableSpec::new(Task::Binary, &first.columns[&label].name),
+        ranges: Default::default(),
+        notes: Vec::new(),
+    };
     let mut columns = suggestion.shared_columns(&files, &label);
     if let Some(subject) = columns.iter().position(|(key, _)| identify_people(&mut sites, key)) {
         let (_, name) = columns.remove(subject);
@@ -97,6 +102,7 @@ pub fn suggest(paths: &[PathBuf], label: &str) -> Result<Suggestion, DataError> 
     let tables =
         paths.iter().map(|path| Table::read(path, &suggestion.spec)).collect::<Result<Vec<_>, _>>()?;
     agree(&tables.iter().collect::<Vec<_>>())?;
+    suggestion.ranges = crate::survey::declared::draft_ranges(&tables).collect();
     Ok(suggestion)
 }
 

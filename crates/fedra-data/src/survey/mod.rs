@@ -1,5 +1,6 @@
 //! How sites agree on an encoding without pooling their rows.
 
+pub mod declared;
 pub mod draft;
 mod fact;
 mod site;

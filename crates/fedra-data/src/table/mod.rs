@@ -89,6 +89,11 @@ impl Table {
         hold_out_by_class(rows, class_of, fractions, rng)
     }
 
+    /// Whether a column decides each row's side of the split, so that no other row has a say in it.
+    pub fn splits_by_column(&self) -> bool {
+        self.parts.is_some() || self.subjects.is_some()
+    }
+
     /// A row's normalised subject, if the spec names a subject column. It must stay at the site.
     pub fn subject(&self, row: u32) -> Option<&str> {
         Some(&self.subjects.as_ref()?.level(row)?.key)
@@ -114,6 +119,11 @@ impl Table {
     /// For each row, a number that stands for its subject, if the spec names a subject column.
     pub fn people(&self) -> Option<Vec<u32>> {
         self.people.clone()
+    }
+
+    /// The features, then the label.
+    pub(crate) fn columns(&self) -> impl Iterator<Item = &Column> {
+        self.features.iter().chain([&self.label])
     }
 
     pub(crate) fn label_levels(&self) -> &[Level] {

@@ -51,6 +51,7 @@ pub struct Accountant {
     sampling_rate: f64,
     steps: u64,
     delta: f64,
+    is_renyi_only: bool,
 }
 
 impl Accountant {
@@ -65,15 +66,23 @@ impl Accountant {
         if !(MIN_DELTA..1.0).contains(&delta) {
             return Err(AccountingError::Delta(delta));
         }
-        Ok(Accountant { sampling_rate: sampling_rate.max(MIN_RATE), steps, delta })
+        Ok(Accountant { sampling_rate: sampling_rate.max(MIN_RATE), steps, delta, is_renyi_only: false })
+    }
+
+    /// For noise that shares only the Gaussian's Rényi bound, as the discrete Gaussian on a coarse grid does.
+    pub fn renyi_only(self) -> Accountant {
+        Accountant { is_renyi_only: true, ..self }
     }
 
     /// The ε of all the steps together, from the distribution of their privacy loss.
     ///
     /// It never exceeds [`epsilon_rdp`](Self::epsilon_rdp), nor the ε without sampling.
     pub fn epsilon(&self, noise_multiplier: f64) -> Result<f64, AccountingError> {
-        let Accountant { sampling_rate: rate, steps, delta } = *self;
+        let Accountant { sampling_rate: rate, steps, delta, is_renyi_only } = *self;
         let renyi = self.epsilon_rdp(noise_multiplier)?;
+        if is_renyi_only {
+            return Ok(renyi);
+        }
         let ceiling = renyi.min(gaussian::epsilon((steps as f64).sqrt() / noise_multiplier, delta));
         if rate == 1.0 {
             return Ok(ceiling);

@@ -65,6 +65,12 @@ pub struct GraphRule {
 }
 
 impl GraphRule {
+    /// The members of a cohort of `size` that may collude with the coordinator.
+    pub fn colluders(&self, size: u32) -> usize {
+        let default = if size > COMPLETE_UP_TO { DEFAULT_CORRUPTION } else { 0.0 };
+        (self.corruption.unwrap_or(default) * f64::from(size)).ceil() as usize
+    }
+
     /// The graph for a cohort of `size`, or why there is no sound one.
     pub fn graph(&self, size: u32) -> Result<Graph, String> {
         if !(2..=1 << 24).contains(&size) {

@@ -17,6 +17,7 @@ pub struct Dataset {
     pub contents: Contents,
     fractions: Fractions,
     split_seed: Seed,
+    is_private: bool,
     /// The first fault that showed only once a round used the data. It may quote cells.
     fault: OnceLock<Error>,
 }
@@ -59,6 +60,7 @@ impl Dataset {
             }
             None => {
                 let ImageFolder { train, test } = ImageFolder::read(path).map_err(data_error)?;
+                super::private::check_classes(job, &train.labels, path)?;
                 Contents::Images { train: Pictures::new(train), test: test.map(Pictures::new) }
             }
         };
@@ -72,6 +74,7 @@ impl Dataset {
             contents,
             fractions: fractions(job, has_own_test_set),
             split_seed,
+            is_private: job.plan.privacy.is_some(),
             fault: OnceLock::new(),
         })
     }
@@ -103,6 +106,10 @@ impl Dataset {
     pub fn hold_out(&self, client: &str, rows: &[u32]) -> Holdout {
         let stream = || self.split_seed.stream("split", client, 0);
         match &self.contents {
+            // Stratifying would let one person's label decide which other people are trained on.
+            _ if self.is_private && !self.table().is_some_and(Table::splits_by_column) => {
+                fedra_data::hold_out_by_class(rows, |_| 0, self.fractions, &mut stream())
+            }
             Contents::Table { table, .. } => {
                 // The client's name is left out, so that a person falls on the same side everywhere.
                 let subject_hash = |subject: &str| {
@@ -230,7 +237,18 @@ impl Share<'_> {
 
     /// Whether its survey sums cover too few people to hide them.
     pub fn exposes_individuals(&self) -> bool {
-        self.dataset.table().is_some_and(|table| table.exposes_individuals(&self.holdout.train))
+        let table = self.dataset.table().filter(|_| !self.dataset.is_private);
+        table.is_some_and(|table| table.exposes_individuals(&self.holdout.train))
+    }
+
+    /// The training rows of each person. Without a `subject`, each row is one.
+    pub fn people(&self) -> Vec<Vec<u32>> {
+        let mut people = std::collections::BTreeMap::<_, Vec<u32>>::new();
+        for &row in &self.holdout.train {
+            let subject = self.dataset.table().and_then(|table| table.subject(row));
+            people.entry(subject.ok_or(row)).or_default().push(row);
+        }
+        people.into_values().collect()
     }
 
     /// The warning about `clients` whose shares [expose individuals](Self::exposes_individuals).

@@ -1,5 +1,6 @@
 //! The client's half of a built-in model.
 
+use fedra_core::algorithm::dpsgd::Gradients;
 use fedra_core::algorithm::fedavg;
 use fedra_core::client::{Learner, Turn};
 use fedra_core::message::{Cause, Rejection};
@@ -11,6 +12,7 @@ use fedra_core::update::Update;
 use fedra_nn::{Examples, Sgd};
 
 use super::dataset::{Share, Subset};
+use super::private::{self, PersonGradients};
 use super::recipe::{TEST, VALIDATION};
 use super::scores::Scorer;
 use super::shape::{Built, Workshop};
@@ -49,6 +51,9 @@ impl BuiltinLearner<'_> {
 
 impl Learner for BuiltinLearner<'_> {
     fn survey(&mut self, brief: &str, _turn: &Turn) -> Result<Update, Rejection> {
+        if self.workshop.job.plan.privacy.is_some() {
+            return Ok(private::declare(&self.workshop.job, &self.share));
+        }
         let question: Question = serde_json::from_str(brief)
             .map_err(|_| Rejection::new(Cause::Refused, "the survey is malformed"))?;
         question.answer(&self.share).map_err(|error| self.fault(error))
@@ -64,6 +69,26 @@ impl Learner for BuiltinLearner<'_> {
 
     fn evaluate(&mut self, model: &Model, _turn: &Turn) -> Result<Update, Rejection> {
         self.score(model).map_err(|error| self.fault(error))
+    }
+
+    fn units(&mut self) -> Result<usize, Rejection> {
+        Ok(self.share.people().len())
+    }
+
+    fn with_gradients(
+        &mut self,
+        model: &Model,
+        train: &mut dyn FnMut(&mut dyn Gradients) -> Result<(), Rejection>,
+    ) -> Result<(), Rejection> {
+        let (built, class_weights) =
+            self.workshop.built(model.blueprint()).map_err(|error| self.fault(error))?;
+        let subset = self.share.train(built).map_err(|error| self.fault(error))?;
+        let people =
+            self.share.people().into_iter().map(|rows| Subset { rows: &rows, ..subset }.usable_rows(built));
+        let examples = Examples { inputs: subset.inputs, targets: subset.targets, class_weights };
+        built.with_engine(model, |engine| {
+            train(&mut PersonGradients { engine, examples, people: people.collect() })
+        })
     }
 }
 

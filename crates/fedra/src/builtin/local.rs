@@ -42,8 +42,9 @@ impl LocalData {
         self.holdout.train.len()
     }
 
-    pub fn warnings(&self, name: &str) -> Vec<String> {
-        [self.dataset.warnings(), self.share().warnings(name)].concat()
+    pub fn warnings(&self, name: &str, cohort: usize) -> Vec<String> {
+        let drowning = super::drowning(&self.workshop, &self.share(), cohort);
+        [self.dataset.warnings(), self.share().warnings(name), Vec::from_iter(drowning)].concat()
     }
 
     pub fn learner(&self) -> BuiltinLearner<'_> {

@@ -1,5 +1,6 @@
 //! The coordinator's half of a built-in model.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use fedra_core::coordinator::{Preparation, Recipe, Scores};
@@ -10,6 +11,7 @@ use fedra_data::TableSpec;
 use rand::RngExt;
 
 use super::dataset::Dataset;
+use super::private;
 use super::scores::Scorer;
 use super::shape::{Built, Workshop};
 use super::survey::{Finding, Question};
@@ -48,6 +50,13 @@ impl BuiltinRecipe {
         });
         let table = table.transpose()?;
         let initial = job.settings.model.initial.as_deref().map(model_file::read).transpose()?;
+        // A coordinator finds undeclared columns now, not once its sites have come.
+        if job.plan.privacy.is_some()
+            && table.is_some()
+            && initial.as_ref().is_none_or(|file| file.description.is_none())
+        {
+            private::declared_input(job, table.as_ref(), BTreeSet::new())?;
+        }
         Ok(BuiltinRecipe { workshop, table, initial, central: None, asked: Question::Describe, scorer: None })
     }
 
@@ -71,9 +80,18 @@ impl BuiltinRecipe {
     }
 
     fn next_step(&mut self, surveyed: Option<&Totals>) -> Result<Preparation> {
+        let (job, is_private) = (&self.workshop.job, self.workshop.job.plan.privacy.is_some());
+        if is_private && surveyed.is_none() && private::needs_declarations(job) {
+            return Ok(Preparation::Survey { brief: String::new(), form: Question::Describe.form() });
+        }
+        let (sizes, batches) = private::read_declarations(surveyed.filter(|_| is_private));
         // A model that Fedra saved brings its own encoding, which its weights depend on.
         if let Some(description) = self.initial.take().and_then(|file| file.description) {
-            return self.begin(&Built::parse(&description)?, 0, Vec::new());
+            return self.begin(&Built::parse(&description)?, (0, batches), Vec::new());
+        }
+        if is_private {
+            let input = private::declared_input(job, self.table.as_ref(), sizes)?;
+            return self.begin(&Built::new(self.workshop.describe(input))?, (0, batches), Vec::new());
         }
         if let Some(totals) = surveyed {
             match self.asked.conclude(totals, self.table.as_ref())? {
@@ -81,7 +99,7 @@ impl BuiltinRecipe {
                 Finding::Agreed(input, warnings) => {
                     return self.begin(
                         &Built::new(self.workshop.describe(input))?,
-                        totals.examples,
+                        (totals.examples, batches),
                         warnings,
                     );
                 }
@@ -91,7 +109,12 @@ impl BuiltinRecipe {
         Ok(Preparation::Survey { brief, form: self.asked.form() })
     }
 
-    fn begin(&self, built: &Built, train_examples: u64, warnings: Vec<String>) -> Result<Preparation> {
+    fn begin(
+        &self,
+        built: &Built,
+        (train_examples, batches): (u64, BTreeSet<u32>),
+        warnings: Vec<String>,
+    ) -> Result<Preparation> {
         self.workshop.built(&built.blueprint)?;
         if let Some(central) = &self.central {
             central.own_test_set(built)?;
@@ -99,6 +122,7 @@ impl BuiltinRecipe {
         Ok(Preparation::Begin {
             model: Self::first_model(&self.workshop.job, built)?,
             train_examples,
+            batches,
             warnings,
         })
     }

@@ -14,7 +14,7 @@ use super::dataset::{Contents, Share};
 use super::shape::{ImageShape, Input};
 use crate::error::{Error, Result};
 
-const FACTS: &str = "facts";
+pub const FACTS: &str = "facts";
 const FIGURES: &str = "figures";
 /// IDX labels are bytes.
 const MAX_IMAGE_CLASSES: usize = 256;
@@ -98,11 +98,15 @@ impl Question {
 
 fn count_images(facts: &BTreeSet<String>) -> Result<Question> {
     let claims: Vec<[usize; 4]> = facts.iter().filter_map(|fact| serde_json::from_str(fact).ok()).collect();
-    let sizes: BTreeSet<_> =
-        claims.iter().map(|&[channels, height, width, _]| [channels, height, width]).collect();
-    let Some(&size) = sizes.first().filter(|_| sizes.len() == 1) else {
-        return Err(Error::new(format!("the sites' images differ in channels, height or width: {sizes:?}")));
-    };
+    let size =
+        only_size(claims.iter().map(|&[channels, height, width, _]| [channels, height, width]).collect())?;
     let classes = claims.iter().map(|claim| claim[3]).max().unwrap_or(0);
     Ok(Question::CountImages { size, classes: classes.clamp(2, MAX_IMAGE_CLASSES) })
+}
+
+pub fn only_size(sizes: BTreeSet<[usize; 3]>) -> Result<[usize; 3]> {
+    let size = sizes.first().copied().filter(|_| sizes.len() == 1);
+    size.ok_or_else(|| {
+        Error::new(format!("the sites' images differ in channels, height or width: {sizes:?}"))
+    })
 }

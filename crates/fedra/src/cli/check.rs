@@ -2,6 +2,7 @@
 
 use std::path::PathBuf;
 
+use fedra_core::privacy::Spending;
 use serde_json::json;
 
 use super::{JobOptions, output};
@@ -33,6 +34,8 @@ struct Findings {
     warnings: Vec<String>,
     #[serde(skip)]
     features: Option<Vec<String>>,
+    #[serde(skip)]
+    spending: Option<Spending>,
 }
 
 #[derive(serde::Serialize)]
@@ -56,7 +59,8 @@ pub fn run(options: Options) -> Result<()> {
         None => inspect(&Sites::load(&job)?, true)?,
     };
     findings.warnings.iter().for_each(output::warn);
-    let disclosure = Disclosure::of(&job, findings.features.as_deref());
+    let spending = findings.spending.clone().or_else(|| job.planned_spending(None));
+    let disclosure = Disclosure::of(&job, findings.features.as_deref(), spending.as_ref());
     if options.json {
         return output::print_json(&json!({ "valid": true, "data": findings, "disclosure": disclosure }));
     }
@@ -82,6 +86,7 @@ fn inspect(sites: &Sites, is_whole_federation: bool) -> Result<Findings> {
     let mut findings = Findings {
         clients: roster.members(),
         parameters: None,
+        spending: None,
         sites: rows.collect(),
         warnings: sites.warnings(),
         features: sites.datasets[0].table().map(fedra_data::Table::feature_names),
@@ -89,6 +94,9 @@ fn inspect(sites: &Sites, is_whole_federation: bool) -> Result<Findings> {
     if is_whole_federation {
         let (first, warnings) = simulate::rehearse(sites)?;
         (findings.parameters, findings.warnings) = (Some(first.model.layout().narrow_len()), warnings);
+        findings.spending = first.progress.spending;
+    } else {
+        sites.recipe()?;
     }
     Ok(findings)
 }

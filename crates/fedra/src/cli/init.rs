@@ -20,21 +20,30 @@ pub struct Options {
     /// The column to predict
     #[arg(long, value_name = "COLUMN")]
     label: String,
+    /// Protect each person with differential privacy
+    #[arg(long)]
+    private: bool,
 }
 
-const TRAINING: &str = r#"[model]
-kind = "linear"  # or "mlp", with hidden = [64]
+const MODEL: &str = "[model]\nkind = \"linear\"  # or \"mlp\", with hidden = [64]\n";
 
-[training]
-rounds = 50
-batch_size = 16
+const RANGES: &str = "# A private job has no survey, so it states bounds, and values outside them are clamped. These were drafted
+# from the files, as were any categories above. Every site will see them: replace them by what is public knowledge.";
+
+const PRIVACY: &str = r#"
+[privacy]
+unit = "record"  # each person, or without `data.subject` each row
+epsilon = 1.0
+delta = 1e-5
 "#;
 
-pub fn run(Options { files, label }: Options) -> Result<()> {
-    let Suggestion { spec, notes } = fedra_data::suggest(&files, &label).map_err(data_error)?;
+pub fn run(Options { files, label, private }: Options) -> Result<()> {
+    let Suggestion { spec, ranges, notes } = fedra_data::suggest(&files, &label).map_err(data_error)?;
     let notes: String =
         notes.iter().map(|note| format!("# - {}\n", fedra_core::message::printable(note))).collect();
     let rate = match spec.task {
+        // Clipping shortens every gradient.
+        _ if private => 0.3,
         Task::Regression => REGRESSION_LEARNING_RATE,
         Task::Binary | Task::Multiclass => LEARNING_RATE,
     };
@@ -49,9 +58,18 @@ pub fn run(Options { files, label }: Options) -> Result<()> {
         }
         _ => "enabled = true  # the coordinator sees only the sum over the sites",
     };
+    let (rounds, batch_size) = if private { (20, 32) } else { (50, 16) };
+    let mut privacy =
+        table("data.ranges", ranges.into_iter().map(|(name, range)| (name, range.to_vec())).collect())
+            + PRIVACY;
+    if !private {
+        let lines = privacy.trim().lines().map(|line| format!("# {line}").trim_end().to_owned() + "\n");
+        privacy = format!("\n# `fedra init --private` switches these on.\n{}", lines.collect::<String>());
+    }
     let text = format!(
         "# Drafted by `fedra init`. Read it through, then run `fedra check` and `fedra simulate` on it.\n\
-         {notes}seed = 1\n\n{}\n{TRAINING}learning_rate = {rate}\n\n[secure_aggregation]\n{secure}\n\n\
+         {notes}seed = 1\n\n{}\n{RANGES}{privacy}\n{MODEL}\n\
+         [training]\nrounds = {rounds}\nbatch_size = {batch_size}\nlearning_rate = {rate}\n\n[secure_aggregation]\n{secure}\n\n\
          # Only simulations read this table. A path may also be relative to this file.\n{}",
         data_tables(&spec),
         table("simulation.sites", sites(&files)?).trim(),

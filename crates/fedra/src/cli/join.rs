@@ -78,7 +78,9 @@ pub fn run(options: Options) -> Result<()> {
 }
 
 fn disclosure(offered: &Offered) -> Disclosure {
-    Disclosure::of(&offered.job, LocalData::features(&offered.job).ok().flatten().as_deref())
+    let (features, spending) =
+        (LocalData::features(&offered.job), offered.job.planned_spending(Some(offered.sites)));
+    Disclosure::of(&offered.job, features.ok().flatten().as_deref(), spending.as_ref())
 }
 
 fn print_job(offered: &Offered, json: bool) -> Result<()> {
@@ -118,10 +120,15 @@ fn print_run(run: &SiteRun, json: bool) -> Result<()> {
             output::metric(&run.own_metrics, name),
         ]);
     }
+    let own = run.own_rounds.map(|rounds| format!(", of which {rounds} used this site's update"));
+    let spent = run
+        .epsilon
+        .map(|epsilon| format!(" It cost this site ε = {}.", crate::guarantee::rounded_up(epsilon)));
     output::print(format!(
-        "The federation finished after {} rounds, of which {} used this site's update.\n{}\n\n{model}",
+        "The federation finished after {} rounds{}.{}\n{}\n\n{model}",
         run.rounds,
-        run.own_rounds,
+        own.unwrap_or_default(),
+        spent.unwrap_or_default(),
         output::table(&rows)
     ))
 }

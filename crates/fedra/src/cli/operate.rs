@@ -9,7 +9,9 @@ use super::output;
 use crate::error::{Error, Result};
 use crate::federation::status::Status;
 use crate::federation::{self, Federation};
+use crate::guarantee::rounded_up;
 use crate::site::Enrolled;
+use crate::site::budget::Budget;
 use crate::verify::Verified;
 use crate::{clock, files};
 
@@ -125,15 +127,25 @@ fn site_status(home: &Path, enrolled: Enrolled, json: bool) -> Result<()> {
     let Enrolled { name, url, authority, fingerprint, certified, .. } = enrolled;
     let journals = files::children(&home.join("runs")).unwrap_or_default();
     let runs: Vec<_> = journals.iter().filter_map(|journal| Verified::read(journal).ok()).collect();
-    let renewed = clock::text(certified);
+    let (renewed, charges) = (clock::text(certified), Budget::statement(home)?);
+    let (epsilon, delta) =
+        charges.iter().fold((0.0, 0.0), |(e, d), charge| (e + charge.epsilon, d + charge.delta));
     if json {
         return output::print_json(&json!({
             "site": name, "fingerprint": fingerprint, "federation": authority, "url": url, "renewed": renewed, "runs": runs,
+            "privacy": { "epsilon": epsilon, "delta": delta, "runs": charges },
         }));
     }
     let mut text = format!(
         "Site {name}, fingerprint {fingerprint}\nof federation {authority}\nat {url}, certified {renewed}"
     );
+    if !charges.is_empty() {
+        text += &format!(
+            "\nSpent on {} private runs: ε = {}, δ = {delta:.1e}",
+            charges.len(),
+            rounded_up(epsilon)
+        );
+    }
     for Verified { run, rounds, finished, head, .. } in runs {
         text += &format!(
             "\n  run {run:.16}: {rounds} rounds{}, head {head}",

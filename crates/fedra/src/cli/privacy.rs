@@ -62,8 +62,7 @@ pub fn run(options: Options) -> Result<()> {
         ""
     };
     output::print(format!(
-        "{table}\nEpsilon is an upper bound for adding or removing one client or record.{sampling}\n\
-         This is only a calculation: jobs do not yet add noise."
+        "{table}\nEpsilon is an upper bound for adding or removing one client or record.{sampling}"
     ))
 }
 

@@ -29,7 +29,7 @@ pub struct Options {
 }
 
 pub fn run(options: Options) -> Result<()> {
-    let job = options.job.read()?;
+    let job = options.job.read()?.simulated();
     let mut progress = Progress::new(&job);
     let mut simulation = Simulation::new(job.clone())
         .threads(options.threads.unwrap_or(0).into())

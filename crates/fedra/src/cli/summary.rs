@@ -19,12 +19,19 @@ pub fn print(run: &Run, job: &Job, json: bool) -> Result<()> {
     doubts(&run.summary, job).iter().for_each(output::warn);
     if json {
         output::tell(format!("The run is in {}", run.folder.display()));
-        return output::print_json(&run.summary);
+        return output::print(run.summary.to_json());
     }
     let summary = &run.summary;
     let model = format!("The model is {}", run.folder.join(model_file::NAME).display());
-    let parts =
-        [Some(effort(summary)), scores(summary, job), sites(summary, job), missed(summary), Some(model)];
+    let privacy = summary.privacy.as_ref().map(|privacy| privacy.paragraphs().join("\n"));
+    let parts = [
+        Some(effort(summary)),
+        scores(summary, job),
+        sites(summary, job),
+        missed(summary),
+        privacy,
+        Some(model),
+    ];
     output::print(parts.into_iter().flatten().collect::<Vec<_>>().join("\n\n"))
 }
 
@@ -77,11 +84,12 @@ fn effort(summary: &Summary) -> String {
         return "Evaluated the model without training it.".into();
     }
     let (up, down) = (HumanBytes(summary.bytes_up), HumanBytes(summary.bytes_down));
-    let mut text = format!(
-        "Trained on {train_examples} examples for {rounds} rounds in {seconds:.1} s ({up} up, {down} down)."
-    );
+    let examples = if *train_examples > 0 { format!(" on {train_examples} examples") } else { String::new() };
+    let bytes = if summary.secret { String::new() } else { format!(" ({up} up, {down} down)") };
+    let mut text = format!("Trained{examples} for {rounds} rounds in {seconds:.1} s{bytes}.");
     match summary.ended {
         Ending::Rounds => {}
+        Ending::Budget => text += "\nThe run stopped because its privacy budget was spent.",
         Ending::Target => text += "\nThe run stopped because it met `stop_at`.",
         Ending::EarlyStopping => text += "\nThe run stopped because it was no longer improving.",
     }
@@ -92,6 +100,12 @@ fn effort(summary: &Summary) -> String {
 }
 
 fn scores(summary: &Summary, job: &Job) -> Option<String> {
+    if summary.metrics.is_empty() && !job.plan.shares_metrics() {
+        return Some("A private job keeps metrics at the sites, each of which sees its own.".into());
+    }
+    if summary.metrics.is_empty() && summary.ended == Ending::Budget {
+        return Some("The last model was not evaluated.".into());
+    }
     if summary.metrics.is_empty() {
         return Some(format!(
             "No test rows were held out, so there are no metrics. {}",
@@ -109,7 +123,8 @@ fn scores(summary: &Summary, job: &Job) -> Option<String> {
     let mut rows = vec![std::iter::once("").chain(names.iter().copied()).map(str::to_owned).collect()];
     rows.push(row("federated".into(), &summary.metrics));
     if let Some(baselines) = &summary.baselines {
-        rows.push(row("pooled".into(), &baselines.pooled.metrics));
+        let pooled = if summary.privacy.is_some() { "pooled, no noise" } else { "pooled" };
+        rows.push(row(pooled.into(), &baselines.pooled.metrics));
         let alone = baselines.alone.iter().take(MAX_SITES);
         rows.extend(alone.map(|(name, baseline)| row(format!("{name} alone"), &baseline.metrics)));
         let more = baselines.alone.len().saturating_sub(MAX_SITES);

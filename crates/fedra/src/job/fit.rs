@@ -1,6 +1,7 @@
 //! Whether a job can be run by the number of clients that there turn out to be.
 
 use fedra_core::plan::Secure;
+use fedra_core::privacy::{Mechanism, Spending};
 
 use super::Job;
 use crate::error::Result;
@@ -21,6 +22,13 @@ impl Job {
                 .error(key, format!("is more than the {most} clients there are"))
                 .help("lower it"));
         }
+        let by_client = self.plan.privacy.as_ref().filter(|privacy| privacy.mechanism != Mechanism::Record);
+        if by_client.is_some_and(|privacy| privacy.delta * clients as f64 >= 1.0) {
+            let problem = format!("would allow one of the {clients} clients to be exposed outright");
+            return Err(self
+                .error("privacy.delta", problem)
+                .help(format!("set it well below {:e}", 1.0 / clients as f32)));
+        }
         let Some(secure) = self.plan.secure else { return Ok(()) };
         if settings.federation.min_clients.is_some_and(|clients| clients < secure.min_clients) {
             let problem = format!("is below the {} clients that a secure sum needs", secure.min_clients);
@@ -34,6 +42,14 @@ impl Job {
         sums.into_iter()
             .filter(|(.., happens)| *happens)
             .try_for_each(|(sum, size, _)| self.check_secure_sum(secure, sum, size))
+    }
+
+    /// The account of a client-level private job, if what is known of the number of `clients` settles it.
+    pub(crate) fn planned_spending(&self, clients: Option<usize>) -> Option<Spending> {
+        let needs_clients =
+            self.plan.samples_secretly() && self.settings.training.clients_per_round.is_some();
+        let clients = clients.or((!needs_clients).then_some(1))?;
+        Spending::new(&self.plan, self.plan.privacy.as_ref()?, clients, Default::default()).ok()
     }
 
     fn check_secure_sum(&self, secure: Secure, sum: &str, size: usize) -> Result<()> {

@@ -14,14 +14,15 @@ use fedra_core::metrics::Metrics;
 use fedra_core::plan::{
     Aggregation, Cohort, Compression, Effort, Evaluation, LocalTraining, Patience, Plan, Secure,
 };
+use fedra_core::privacy::{Mechanism, Privacy};
 use fedra_core::seed::Seed;
 use fedra_privacy::Digest;
 use fedra_privacy::masking::GraphRule;
 
 pub(crate) use rules::{is_site_name, metrics_of};
-use settings::{ModelKind, Settings};
+use settings::{ModelKind, Noise, Settings, Unit};
 use source::Source;
-use values::BatchSize;
+use values::{BatchSize, Clip};
 
 use crate::error::{Error, Result};
 use crate::files;
@@ -59,6 +60,11 @@ impl Job {
         #[cfg(feature = "tables")]
         crate::builtin::check_table_settings(&job)?;
         Ok(job)
+    }
+
+    /// This job as a simulation runs it: its secrets follow the seed.
+    pub(crate) fn simulated(&self) -> Job {
+        Job { plan: Arc::new(Plan { is_simulated: true, ..Plan::clone(&self.plan) }), ..self.clone() }
     }
 
     /// An error about the dotted `key`, which points at its line.
@@ -149,6 +155,21 @@ fn plan(settings: &Settings) -> Plan {
             error_feedback: compression.error_feedback == Some(true),
             download_bits: compression.download_bits,
         },
+        privacy: settings.privacy.as_ref().map(|privacy| Privacy {
+            mechanism: match (privacy.unit, privacy.noise.unwrap_or_default()) {
+                (Unit::Record, _) => Mechanism::Record,
+                (Unit::Client, Noise::Central) => Mechanism::Central,
+                (Unit::Client, Noise::Local) => Mechanism::Local,
+                (Unit::Client, Noise::Distributed) => Mechanism::Distributed,
+            },
+            epsilon: privacy.epsilon,
+            noise_multiplier: privacy.noise_multiplier,
+            delta: privacy.delta,
+            clip: if let Clip::Norm(norm) = privacy.clip { Some(norm) } else { None },
+            shares_metrics: privacy.share_metrics,
+            accounts: Arc::default(),
+        }),
+        is_simulated: false,
         seed: Seed(*seed),
         rounds: training.rounds,
         cohort: (training.clients_per_round.map(Cohort::Count))
@@ -166,7 +187,7 @@ fn plan(settings: &Settings) -> Plan {
             weight_decay: training.weight_decay,
         },
         aggregation: Aggregation {
-            weighting: aggregation.weighting,
+            weighting: aggregation.weighting.unwrap_or_default(),
             max_examples: aggregation.max_examples,
             optimizer: aggregation.optimizer,
             learning_rate: aggregation.learning_rate,

@@ -7,7 +7,7 @@ use fedra_core::algorithm::Optimizer;
 use fedra_core::plan::{EarlyStopping, Weighting};
 use serde::{Deserialize, Serialize};
 
-use super::values::{BatchSize, ClassWeight, Texts, Timeout};
+use super::values::{BatchSize, ClassWeight, Clip, Texts, Timeout};
 
 /// Declares a table that refuses unknown keys and has the given default for each known one.
 macro_rules! table {
@@ -48,6 +48,8 @@ choice!(Task { Binary, Multiclass, Regression });
 choice!(ModelKind { Linear, Mlp, Cnn, External });
 choice!(Algorithm { Fedavg, Fedsgd });
 choice!(Rule { Mean });
+choice!(Unit { Client, Record });
+choice!(Noise { Central, Local, Distributed });
 choice!(PartitionKind { Iid, Shards, Column });
 
 table!(Settings {
@@ -61,6 +63,7 @@ table!(Settings {
     federation: Federation,
     secure_aggregation: SecureAggregation,
     compression: Compression,
+    privacy: Option<Privacy>,
     simulation: Simulation,
 });
 
@@ -80,6 +83,7 @@ table!(Data {
     split: Option<String>,
     split_seed: Option<u64>,
     min_count: Option<u32>,
+    classes: Option<usize>,
     decimal: Option<char>,
     sheet: Option<String>,
     dates: BTreeMap<String, String>,
@@ -120,7 +124,7 @@ table!(Evaluation {
 
 table!(Aggregation {
     rule: Rule,
-    weighting: Weighting,
+    weighting: Option<Weighting>,
     max_examples: Option<u64>,
     optimizer: Optimizer,
     learning_rate: f64 = 1.0,
@@ -148,6 +152,16 @@ table!(Compression {
     top_k: Option<f64>,
     error_feedback: Option<bool>,
     download_bits: Option<u8>,
+});
+
+table!(Privacy {
+    unit: Unit,
+    noise: Option<Noise>,
+    epsilon: Option<f64>,
+    noise_multiplier: Option<f64>,
+    delta: f64 = 1e-5,
+    clip: Clip = Clip::Norm(1.0),
+    share_metrics: bool,
 });
 
 table!(Simulation {
@@ -184,6 +198,8 @@ impl Settings {
             secure_aggregation,
             compression,
             simulation,
+            aggregation,
+            privacy,
             ..
         } = self;
         if training.steps.is_none() {
@@ -200,6 +216,13 @@ impl Settings {
         } else {
             LEARNING_RATE
         });
+        let by_client = privacy.as_mut().filter(|privacy| privacy.unit == Unit::Client);
+        aggregation.weighting.get_or_insert(if by_client.is_some() {
+            Weighting::Uniform
+        } else {
+            Weighting::Examples
+        });
+        by_client.into_iter().for_each(|privacy| _ = privacy.noise.get_or_insert_default());
         evaluation.per_site.get_or_insert(!secure_aggregation.enabled);
         if compression.bits.is_some() || compression.keep.is_some() || compression.top_k.is_some() {
             compression.rotate.get_or_insert(compression.top_k.is_none());
@@ -215,6 +238,8 @@ impl Settings {
         data.task.get_or_insert(if format == Format::Idx { Task::Multiclass } else { Task::Binary });
         if format == Format::Table {
             data.min_count.get_or_insert(5);
+        } else if privacy.is_some() {
+            data.classes.get_or_insert(10);
         }
         if data.split.is_none() {
             data.split_seed.get_or_insert(*seed);

@@ -106,3 +106,30 @@ impl From<Timeout> for String {
         humantime::format_duration(timeout.0).to_string()
     }
 }
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(try_from = "Value", into = "Value")]
+pub enum Clip {
+    Norm(f64),
+    Adaptive,
+}
+
+impl TryFrom<Value> for Clip {
+    type Error = &'static str;
+
+    fn try_from(value: Value) -> Result<Clip, Self::Error> {
+        match value.as_str() {
+            Some("adaptive") => Ok(Clip::Adaptive),
+            _ => value.try_into().map(Clip::Norm).map_err(|_| "expected a number, or \"adaptive\""),
+        }
+    }
+}
+
+impl From<Clip> for Value {
+    fn from(clip: Clip) -> Value {
+        match clip {
+            Clip::Norm(norm) => norm.into(),
+            Clip::Adaptive => "adaptive".into(),
+        }
+    }
+}

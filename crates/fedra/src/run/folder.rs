@@ -7,8 +7,10 @@ use std::path::{Path, PathBuf};
 use fedra_core::coordinator::{Checkpoint, Round, Start};
 
 use super::store::{self, Store};
+use super::summary::without_counts;
 use super::{Baselines, Run, Summary};
 use crate::error::{Error, Result};
+use crate::guarantee::Guarantee;
 use crate::job::Job;
 use crate::{files, model_file};
 
@@ -56,7 +58,7 @@ impl RunFolder {
     pub fn open(path: PathBuf, job_text: &str, identity: &str, resume: bool) -> Result<(RunFolder, Start)> {
         let elsewhere = "choose another --out, or delete that folder";
         if !has_store(&path)
-            && let Some(name) = [model_file::NAME, JOB, ROUNDS, SUMMARY, STATE]
+            && let Some(name) = [model_file::NAME, JOB, ROUNDS, SUMMARY, STATE, crate::ledger::LEDGER]
                 .iter()
                 .find(|name| is_in_use(&path.join(name)))
         {
@@ -97,7 +99,7 @@ impl RunFolder {
         let (rounds, log_path) = (store.rounds()?, path.join(ROUNDS));
         files::write(&log_path, rounds.iter().map(|round| log_line(round) + "\n").collect::<String>())?;
         let log = File::options().append(true).open(&log_path).map_err(Error::cannot("write", &log_path))?;
-        let start = Start { checkpoint: store.checkpoint()?, restarts, membership: None };
+        let start = Start { checkpoint: store.checkpoint()?, restarts, ..Start::default() };
         let warnings = store.get("warnings")?.unwrap_or_default();
         Ok((RunFolder { path, store, log, stored_rounds: rounds.len(), rounds, warnings }, start))
     }
@@ -150,17 +152,15 @@ impl RunFolder {
     }
 
     /// Writes the model, then the summary, whose presence marks the run as finished.
-    pub fn finish(&self, last: &Checkpoint, baselines: Option<Baselines>) -> Result<Run> {
+    pub fn finish(&self, job: &Job, last: &Checkpoint, baselines: Option<Baselines>) -> Result<Run> {
         if let Some(baselines) = &baselines {
             self.store.put("baselines", baselines)?;
         }
         let mut summary = Summary::new(&last.progress, &self.rounds, self.warnings.clone());
+        summary.privacy = Guarantee::spent(job, last.progress.spending.as_ref());
         summary.baselines = self.store.get("baselines")?;
         model_file::write(&self.path.join(model_file::NAME), last.kept_model())?;
-        files::write(
-            &self.path.join(SUMMARY),
-            serde_json::to_string_pretty(&summary).expect("plain data") + "\n",
-        )?;
+        files::write(&self.path.join(SUMMARY), summary.to_json() + "\n")?;
         Ok(Run {
             folder: self.path.clone(),
             summary,
@@ -189,7 +189,12 @@ fn open_store(run: &Path) -> Result<Store> {
 
 /// A round's line in the log, without its line break.
 pub fn log_line(round: &Round) -> String {
-    serde_json::to_string(round).expect("a round is plain data")
+    let line = if round.secret {
+        serde_json::to_string(&without_counts(round))
+    } else {
+        serde_json::to_string(round)
+    };
+    line.expect("a round is plain data")
 }
 
 /// The first line in which two identities differ.

@@ -25,12 +25,20 @@ pub struct Summary {
     pub train_examples: u64,
     /// The held-out examples behind `metrics`.
     pub test_examples: u64,
+    /// Whether the samples were secret. The bytes then read as zero.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub secret: bool,
     /// Bytes from all clients to the coordinator.
+    #[serde(default)]
     pub bytes_up: u64,
     /// Bytes from the coordinator to all clients.
+    #[serde(default)]
     pub bytes_down: u64,
     /// The kept model's metrics, on the clients' test rows together.
     pub metrics: Metrics,
+    /// What differential privacy guarantees for the run, if it had any.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub privacy: Option<crate::Guarantee>,
     /// Its metrics on the validation rows, if there are any.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub validation_metrics: Metrics,
@@ -79,7 +87,23 @@ pub struct Baseline {
     pub own_metrics: Metrics,
 }
 
+/// A round or a summary without the figures that would tell the size of a secret sample. A zero would be false.
+pub(super) fn without_counts(figures: &impl Serialize) -> serde_json::Value {
+    let mut figures = serde_json::to_value(figures).expect("plain data");
+    let counts = ["selected", "reported", "rejected", "bytes_up", "bytes_down"];
+    figures.as_object_mut().into_iter().for_each(|all| all.retain(|key, _| !counts.contains(&key.as_str())));
+    figures
+}
+
 impl Summary {
+    pub(crate) fn to_json(&self) -> String {
+        let json = match self.secret {
+            true => serde_json::to_string_pretty(&without_counts(self)),
+            false => serde_json::to_string_pretty(self),
+        };
+        json.expect("plain data")
+    }
+
     pub(super) fn new(progress: &Progress, rounds: &[Round], warnings: Vec<String>) -> Summary {
         let kept = progress.kept.clone().unwrap_or_default();
         let sites = kept.sites.into_iter();
@@ -100,6 +124,8 @@ impl Summary {
                 .collect(),
             missed: progress.missed.clone(),
             baselines: None,
+            privacy: None,
+            secret: rounds.iter().any(|round| round.secret),
             warnings,
         }
     }

@@ -119,13 +119,15 @@ impl Attendance {
         clients.map(|client| roster.name(client).into_owned()).collect()
     }
 
-    pub fn describe(&self, coordinator: &Coordinator, status: &mut Status) {
+    pub fn describe(&self, coordinator: &Coordinator, is_secret: bool, status: &mut Status) {
         let sites =
             self.clients.iter().filter(|(name, _)| !self.revoked.contains(*name)).map(|(name, &client)| {
                 let state = match coordinator.roster().presence(client) {
                     _ if self.finished.contains(name) => SiteState::Finished,
                     _ if self.declined.contains_key(name) => SiteState::Declined,
-                    Presence::Present if coordinator.call().is_some_and(|call| call.inbox.awaits(client)) => {
+                    Presence::Present
+                        if !is_secret && coordinator.call().is_some_and(|call| call.inbox.awaits(client)) =>
+                    {
                         SiteState::Working
                     }
                     Presence::Present => SiteState::Idle,

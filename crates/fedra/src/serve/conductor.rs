@@ -7,6 +7,7 @@ use std::sync::mpsc::Receiver;
 use std::time::{Duration, Instant};
 
 use fedra_core::coordinator::{Action, Checkpoint, Commit, Coordinator, Failure, Presence};
+use fedra_core::metrics::rounded;
 use fedra_net::server::{Board, Server, SiteEvent};
 
 use super::attendance::Attendance;
@@ -56,6 +57,7 @@ impl Conductor<'_> {
             while let Some(action) = self.coordinator.poll(origin.elapsed()) {
                 match action {
                     Action::Ask => self.server.publish(self.board()),
+                    Action::Charge { release, round } => self.recorder.charge(release, round)?,
                     Action::Warn(warning) => {
                         tracing::warn!("{warning}");
                         self.recorder.folder.note_warning(&warning);
@@ -102,7 +104,7 @@ impl Conductor<'_> {
         let (mut status, rounds) = (before.clone(), self.recorder.folder.rounds());
         (status.rounds_done, status.phase) = (rounds.len() as u32, phase.to_owned());
         status.metrics = rounds.iter().rev().find_map(|round| round.metrics.clone()).unwrap_or_default();
-        self.attendance.describe(&self.coordinator, &mut status);
+        self.attendance.describe(&self.coordinator, self.job.plan.hides_participants(), &mut status);
         if status != before {
             if self.coordinator.is_starting() && status.phase != before.phase {
                 tracing::info!("{phase}");
@@ -146,7 +148,9 @@ impl Conductor<'_> {
         let (time, traffic) = (Instant::now(), self.server.traffic());
         if let Some(round) = &mut commit.round {
             round.seconds = (time - mark.time).as_secs_f64();
-            (round.bytes_up, round.bytes_down) = (traffic.0 - mark.traffic.0, traffic.1 - mark.traffic.1);
+            if !round.secret {
+                (round.bytes_up, round.bytes_down) = (traffic.0 - mark.traffic.0, traffic.1 - mark.traffic.1);
+            }
             mark.traffic = traffic;
         }
         mark.time = time;
@@ -158,11 +162,10 @@ impl Conductor<'_> {
         if let Some(round) = round {
             let (metric, value) =
                 round.metrics.as_ref().and_then(|metrics| self.job.headline(metrics)).unzip();
-            let rounded = |value: f64| (value * 1e4).round() / 1e4;
             let (seconds, value) = (rounded(round.seconds), value.map(rounded));
             tracing::info!(
                 round = round.round,
-                reported = round.reported,
+                reported = (!round.secret).then_some(round.reported),
                 seconds,
                 metric,
                 value,
@@ -175,7 +178,7 @@ impl Conductor<'_> {
     /// Writes the results, and stays until each site has fetched the model or had its chance to.
     fn finish(&mut self, last: Checkpoint) -> Result<Run> {
         self.server.publish(Board::default());
-        let (run, entry) = self.recorder.finish(&last)?;
+        let (run, entry) = self.recorder.finish(self.job, &last)?;
         let path = run.folder.join(model_file::NAME);
         let file = std::fs::read(&path).map_err(Error::cannot("read", &path))?;
         entry.into_iter().for_each(|line| self.server.extend_record(line));

@@ -84,8 +84,7 @@ impl Service {
         let run_path = std::path::absolute(&folder.path).unwrap_or_default();
         *host.status.lock() =
             Status { run: run_path, job: job_hash, rounds: job.plan.rounds, ..Status::default() };
-        let (recorder, record) =
-            Recorder::open(folder, authority.clone(), job_hash, job.plan.compression.download_bits)?;
+        let (recorder, record) = Recorder::open(folder, authority.clone(), job_hash, &job.plan)?;
 
         let address = listener.local_addr().map_or(self.listen.clone(), |address| address.to_string());
         let (run, rounds_done) = (recorder.folder.path.display().to_string(), recorder.folder.rounds().len());
@@ -117,7 +116,7 @@ impl Service {
             job.plan.clone(),
             roster,
             recipe,
-            Start { membership: Some(membership), ..start },
+            Start { membership: Some(membership), charged: recorder.charged, ..start },
         );
         let attendance = Attendance::new(&coordinator, hold, finished);
         Conductor {

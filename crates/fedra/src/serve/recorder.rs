@@ -5,11 +5,14 @@ use std::io::Write;
 use std::sync::Arc;
 
 use fedra_core::coordinator::{Checkpoint, Commit, Roster};
+use fedra_core::plan::Plan;
 use fedra_core::record::{Chain, Event};
 use fedra_net::Authority;
 use fedra_privacy::Digest;
 
 use crate::error::{Error, Result};
+use crate::job::Job;
+use crate::ledger::Ledger;
 use crate::run::{self, RunFolder};
 use crate::verify::RECORD;
 use crate::{Run, files, model_file};
@@ -22,6 +25,16 @@ pub struct Recorder {
     authority: Arc<Authority>,
     chain: Chain,
     file: File,
+    ledger: Option<Ledger>,
+    /// The releases in the ledger when it was opened.
+    pub charged: u32,
+}
+
+/// A line of the coordinator's ledger.
+#[derive(serde::Serialize, serde::Deserialize)]
+struct Charge {
+    release: u32,
+    round: u32,
 }
 
 impl Recorder {
@@ -30,7 +43,7 @@ impl Recorder {
         folder: RunFolder,
         authority: Arc<Authority>,
         job: Digest,
-        download_bits: Option<u8>,
+        plan: &Plan,
     ) -> Result<(Recorder, Vec<String>)> {
         let run = folder.store().get("run")?.unwrap_or_else(|| Digest(fedra_privacy::random_bytes()));
         folder.store().put("run", &run)?;
@@ -42,7 +55,15 @@ impl Recorder {
         }
         files::write(&path, lines.iter().flat_map(|line| [line, "\n"]).collect::<String>())?;
         let file = File::options().append(true).open(&path).map_err(Error::cannot("write", &path))?;
-        Ok((Recorder { folder, run, job, download_bits, authority, chain, file }, lines))
+        let ledger = plan.privacy.as_ref().map(|_| Ledger::open::<Charge>(&folder.path)).transpose()?;
+        let charged =
+            ledger.iter().flat_map(|(_, charges)| charges).map(|charge| charge.release).max().unwrap_or(0);
+        let (ledger, download_bits) = (ledger.map(|(ledger, _)| ledger), plan.compression.download_bits);
+        Ok((Recorder { folder, run, job, download_bits, authority, chain, file, ledger, charged }, lines))
+    }
+
+    pub fn charge(&mut self, release: u32, round: u32) -> Result<()> {
+        self.ledger.as_mut().expect("only a private run is charged").charge(Charge { release, round })
     }
 
     /// Makes a commit durable, with `sites` as those to wait for after a restart. Returns its entry.
@@ -71,8 +92,8 @@ impl Recorder {
     }
 
     /// Writes the results, and the entry that vouches for them unless an earlier start has.
-    pub fn finish(&mut self, last: &Checkpoint) -> Result<(Run, Option<String>)> {
-        let run = self.folder.finish(last, None)?;
+    pub fn finish(&mut self, job: &Job, last: &Checkpoint) -> Result<(Run, Option<String>)> {
+        let run = self.folder.finish(job, last, None)?;
         if self.chain.has_ended() {
             return Ok((run, None));
         }

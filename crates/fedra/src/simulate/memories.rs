@@ -7,6 +7,7 @@ use std::sync::OnceLock;
 
 use fedra_core::client::Memory;
 use fedra_core::message::{ClientId, Rejection, Task};
+use fedra_core::privacy::Account;
 use fedra_privacy::Digest;
 use parking_lot::Mutex;
 
@@ -82,5 +83,10 @@ impl Memory for ClientMemory<'_> {
     /// A simulated client drops out before its upload or not at all, so no task is unmasked twice.
     fn claim_sum(&mut self, _: &Task, _: Digest) -> Result<bool, Rejection> {
         Ok(true)
+    }
+
+    /// The simulated coordinator keeps to the budget, and its clients have no life beyond the run.
+    fn charge(&mut self, _: &Task, _: &Account) -> Result<(), Rejection> {
+        Ok(())
     }
 }

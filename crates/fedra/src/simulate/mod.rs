@@ -48,7 +48,7 @@ impl<'a> Simulation<'a> {
     /// A simulation of `job`, on every core, into a new folder under `runs/`.
     pub fn new(job: Job) -> Simulation<'a> {
         Simulation {
-            job,
+            job: job.simulated(),
             out: None,
             threads: 0,
             baselines: false,
@@ -136,13 +136,16 @@ impl<'a> Simulation<'a> {
         let recipe = sites.recipe()?;
         let (mut folder, start) = self.open_folder(&identity)?;
         sites.warnings().iter().for_each(|warning| self.warn(&mut folder, warning));
-        let last = self.drive(&sites, recipe, &mut folder, start)?;
+        let mut last = self.drive(&sites, recipe, &mut folder, start)?;
+        if self.job.plan.privacy.is_some() {
+            last.progress.train_examples = sites.train_rows();
+        }
         for warning in sites.datasets.iter().flat_map(|dataset| dataset.encoding_warnings()) {
             self.warn(&mut folder, warning);
         }
         let baselines = self.baselines.then(|| baselines::measure(&sites, &last, &self.interrupt));
         let baselines = baselines.transpose().map_err(|error| resumable(error, &folder))?;
-        folder.finish(&last, baselines)
+        folder.finish(&self.job, &last, baselines)
     }
 
     fn run_external(mut self) -> Result<Run> {
@@ -165,7 +168,7 @@ impl<'a> Simulation<'a> {
         job.check_fits(clients)?;
         let (mut folder, start) = self.open_folder(&identity)?;
         let last = self.drive(&population, Box::new(recipe), &mut folder, start)?;
-        folder.finish(&last, None)
+        folder.finish(&job, &last, None)
     }
 
     fn open_folder(&mut self, identity: &str) -> Result<(RunFolder, Start)> {
@@ -225,7 +228,8 @@ impl<'a> Simulation<'a> {
                 Ok(Action::Warn(warning)) => self.warn(folder, &warning),
                 Ok(Action::Finish(last)) => break Ok(*last),
                 Ok(Action::Fail(failure)) => break Err(run::explain(failure, &job)),
-                Ok(Action::Ask) => {}
+                // A round that is lost repeats with the same noise, so the checkpoint's own count is enough.
+                Ok(Action::Ask | Action::Charge { .. }) => {}
                 Err(error) => break Err(resumable(error, folder)),
             }
         };
@@ -271,7 +275,7 @@ pub(crate) fn rehearse(sites: &Sites) -> Result<(Checkpoint, Vec<String>)> {
                 }
                 return Ok((commit.checkpoint, warnings));
             }
-            Action::Ask | Action::Finish(_) => {}
+            Action::Ask | Action::Charge { .. } | Action::Finish(_) => {}
         }
     }
 }

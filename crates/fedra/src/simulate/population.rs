@@ -10,7 +10,7 @@ use fedra_core::message::{ClientId, printable};
 use fedra_data::{Holdout, Partition};
 use rayon::prelude::*;
 
-use crate::builtin::{BuiltinLearner, BuiltinRecipe, Dataset, Share, Workshop, data_error};
+use crate::builtin::{BuiltinLearner, BuiltinRecipe, Dataset, Share, Workshop, data_error, drowning};
 use crate::error::Result;
 use crate::external::{Trainer, TrainerLearner};
 use crate::job::Job;
@@ -72,7 +72,7 @@ impl Sites {
     /// Reads and checks every file.
     pub fn load(job: &Job) -> Result<Sites> {
         let simulation = &job.settings.simulation;
-        let workshop = Arc::new(Workshop::new(job.clone()));
+        let workshop = Arc::new(Workshop::new(job.simulated()));
         let sites = if let Some((path, partition)) =
             simulation.data.as_ref().zip(simulation.partition.as_ref())
         {
@@ -132,7 +132,21 @@ impl Sites {
         warnings.extend(self.divided_subjects());
         warnings.extend(self.exposed_clients());
         warnings.extend(self.repeated_files());
+        warnings.extend(self.drowning());
         warnings
+    }
+
+    /// Judged by the largest of the first clients, which weighs most in the mean.
+    fn drowning(&self) -> Option<String> {
+        let shares = self.roster.clients().take(100).map(|client| self.share(client));
+        let cohort = self.workshop.job.plan.cohort.size(self.roster.members());
+        drowning(&self.workshop, &shares.max_by_key(|share| share.holdout.train.len())?, cohort)
+    }
+
+    /// The training rows of all clients, which a private run does not count.
+    pub fn train_rows(&self) -> u64 {
+        let clients = (0..self.roster.members() as ClientId).into_par_iter();
+        clients.map(|client| self.share(client).holdout.train.len() as u64).sum()
     }
 
     fn exposed_clients(&self) -> Option<String> {

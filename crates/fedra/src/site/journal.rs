@@ -2,7 +2,7 @@
 
 use std::fs::{self, File};
 use std::io::Write;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use fedra_core::message::{Answer, Instruction, Reply};
 use fedra_core::record::{Chain, Event};
@@ -45,7 +45,8 @@ pub struct Journal {
 impl Journal {
     pub fn open(folder: PathBuf, subject: Subject, job: &str, site: &str) -> Result<Journal> {
         fs::create_dir_all(&folder).map_err(Error::cannot("create", &folder))?;
-        let ((record, lines), (sent, _)) = (open_log(&folder.join(RECORD))?, open_log(&folder.join(SENT))?);
+        let ((record, lines), (sent, _)) =
+            (files::open_log(&folder.join(RECORD))?, files::open_log(&folder.join(SENT))?);
         let mut journal = Journal {
             memory: SiteMemory::open(&folder)?,
             site: site.to_owned(),
@@ -123,16 +124,4 @@ impl Journal {
         let written = self.sent.write_all(format!("{entry}\n").as_bytes());
         written.map_err(Error::cannot("write", &self.folder.join(SENT)))
     }
-}
-
-/// Opens a log to append to, and returns its lines. A crash may have left half of one, which is cut off.
-fn open_log(path: &Path) -> Result<(File, String)> {
-    let open = || {
-        File::options().append(true).create(true).open(path)?;
-        let mut bytes = fs::read(path)?;
-        bytes.truncate(bytes.iter().rposition(|&byte| byte == b'\n').map_or(0, |end| end + 1));
-        File::options().write(true).open(path)?.set_len(bytes.len() as u64)?;
-        Ok((File::options().append(true).open(path)?, String::from_utf8_lossy(&bytes).into_owned()))
-    };
-    open().map_err(Error::cannot::<std::io::Error>("open", path))
 }

@@ -1,4 +1,4 @@
-//! What a site must not forget in a crash: the sums that it helped to unmask, and its residual.
+//! What a site must not forget in a crash: the sums that it helped to unmask, its residual, and its charges.
 
 use std::collections::BTreeMap;
 use std::fs;
@@ -6,10 +6,12 @@ use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 
 use fedra_core::client::Memory;
-use fedra_core::message::{Purpose, Rejection, Task};
+use fedra_core::message::{Cause, Purpose, Rejection, Task};
+use fedra_core::privacy::Account;
 use fedra_privacy::Digest;
 use serde::{Deserialize, Serialize};
 
+use super::budget::Budget;
 use crate::error::{Error, Result};
 use crate::files;
 use crate::residuals::{Residuals, storage_fault};
@@ -21,6 +23,8 @@ pub struct SiteMemory {
     claims: Claims,
     residuals: Residuals,
     adopted: Option<u32>,
+    /// `None` unless the run is private.
+    pub budget: Option<Budget>,
     /// The first failure of the site's storage.
     pub fault: OnceLock<Error>,
 }
@@ -43,7 +47,7 @@ impl SiteMemory {
             Err(cause) => return Err(Error::cannot("read", &claims_path)(cause)),
         };
         let residuals = Residuals { folder: folder.join("residuals") };
-        Ok(SiteMemory { claims_path, claims, residuals, adopted: None, fault: OnceLock::new() })
+        Ok(SiteMemory { claims_path, claims, residuals, adopted: None, budget: None, fault: OnceLock::new() })
     }
 
     /// Takes in a committed round, which used this site's update or did not.
@@ -67,6 +71,12 @@ impl Memory for SiteMemory {
         let written =
             self.residuals.prepare(0, round, residual).and_then(|(path, bytes)| files::write(&path, bytes));
         written.map_err(storage_fault(&self.fault))
+    }
+
+    fn charge(&mut self, task: &Task, account: &Account) -> Result<(), Rejection> {
+        let budget = self.budget.as_mut().expect("a private run has a budget");
+        let charged = budget.charge(task, account).map_err(storage_fault(&self.fault))?;
+        charged.map_err(|reason| Rejection::new(Cause::Refused, reason))
     }
 
     fn claim_sum(&mut self, task: &Task, sum: Digest) -> Result<bool, Rejection> {

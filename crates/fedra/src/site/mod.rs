@@ -1,5 +1,6 @@
 //! Taking part in a federation as a site.
 
+pub(crate) mod budget;
 mod home;
 mod journal;
 mod link;
@@ -10,16 +11,19 @@ mod questions;
 mod session;
 mod work;
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
-use fedra_core::client::Client;
+use fedra_core::algorithm::dpsgd;
+use fedra_core::client::{Client, Learner};
+use fedra_core::privacy::{Mechanism, Schedule};
 use fedra_net::Invitation;
 use fedra_net::messages::Farewell;
 use fedra_privacy::Digest;
 
+use budget::Budget;
 pub(crate) use home::{Enrolled, SiteHome};
 use journal::{Journal, Subject};
 use link::Link;
@@ -31,6 +35,7 @@ use work::{Contribution, Obstacle, SiteLearner};
 use crate::error::{Error, Result};
 use crate::external::Trainer;
 use crate::files;
+use crate::guarantee::rounded_up;
 use crate::job::{self, Job};
 
 /// The log of what a site sent. A run folder that has one is a site's.
@@ -66,7 +71,7 @@ pub(crate) struct Offered {
     pub text: String,
     pub hash: Digest,
     run: Digest,
-    sites: usize,
+    pub sites: usize,
 }
 
 impl<'a> Site<'a> {
@@ -108,7 +113,10 @@ impl<'a> Site<'a> {
         loop {
             let offered = self.offer(&link, None)?;
             match self.take_part(&link, &offered, self.out.clone()) {
-                Err(Stop::Superseded) => tracing::warn!("the coordinator has moved on to another run"),
+                // Following it would spend a private job's budget a second time, unasked.
+                Err(Stop::Superseded) if offered.job.plan.privacy.is_none() => {
+                    tracing::warn!("the coordinator has moved on to another run")
+                }
                 outcome => return outcome.map_err(explain),
             }
         }
@@ -126,7 +134,8 @@ impl<'a> Site<'a> {
             &policy,
             &link.enrolled().name,
         );
-        accepted.map(drop).map_err(|obstacle| explain(Stop::Declined(obstacle)))
+        let mut learner = accepted.map_err(|obstacle| explain(Stop::Declined(obstacle)))?;
+        open_budget(&self.home, &offered, &policy, &mut learner, false).map(drop).map_err(explain)
     }
 
     /// Takes part in job after job, each in a new folder inside `out`.
@@ -207,6 +216,7 @@ impl<'a> Site<'a> {
             let subject = Subject { authority, run: *run, job: offered.hash };
             let journal =
                 &mut Journal::open(SiteHome::journal_path(&self.home, *run), subject, &offered.text, &name)?;
+            journal.memory.budget = open_budget(&self.home, offered, &policy, &mut learner, true)?;
             let identity = policy.identity(link.home.key.clone(), job::name_run(*run, offered.hash));
             let (client, learner, interrupt) =
                 (Client::new(&job.plan, name.clone(), Some(identity)), &mut learner, &*self.interrupt);
@@ -251,7 +261,39 @@ fn accept<'a>(
         return Err(Obstacle::Policy(format!("it accepts only the job {wanted}, and this is {hash}")));
     }
     policy.check_job(job, *sites).map_err(Obstacle::Policy)?;
-    SiteLearner::new(contribution, job, policy, name)
+    SiteLearner::new(contribution, job, policy, (name, *sites))
+}
+
+/// The site's budget for a private job, if it can afford all of the job. Only a site that `takes_part` is charged.
+fn open_budget(
+    home: &Path,
+    Offered { job, run, sites, .. }: &Offered,
+    policy: &Policy,
+    learner: &mut SiteLearner,
+    takes_part: bool,
+) -> Result<Option<Budget>, Stop> {
+    let (plan, declined) = (&job.plan, |reason| Stop::Declined(Obstacle::Policy(reason)));
+    let Some(privacy) = &plan.privacy else { return Ok(None) };
+    let account = if privacy.mechanism == Mechanism::Record {
+        let batches = dpsgd::batches(&plan.local, learner.units().map_err(Error::new)?);
+        privacy.account(Schedule::of_site(&plan.local, batches), plan.rounds)
+    } else {
+        plan.client_account(privacy, *sites)
+    };
+    let (account, mut budget) =
+        (account.map_err(declined)?, Budget::open(home, *run, privacy, policy.max_epsilon)?);
+    let epsilon = budget.afford(&account, plan.rounds.min(account.max_releases)).map_err(declined)?;
+    tracing::info!(
+        epsilon = rounded_up(epsilon),
+        noise_multiplier = account.noise_multiplier,
+        "the job's cost here"
+    );
+    if takes_part && privacy.mechanism == Mechanism::Central {
+        // Failed attempts may use the whole of a budget, and without one the job's rounds are all that is known.
+        let releases = if privacy.epsilon.is_some() { account.max_releases } else { plan.rounds };
+        budget.prepay(&account, releases)?.map_err(declined)?;
+    }
+    Ok(Some(budget))
 }
 
 fn explain(stop: Stop) -> Error {

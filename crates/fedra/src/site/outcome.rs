@@ -33,8 +33,11 @@ pub struct SiteRun {
     pub site: String,
     /// The rounds that the federation ran.
     pub rounds: u32,
-    /// Those of them that used this site's update.
-    pub own_rounds: u32,
+    /// Those of them that used this site's update, unless the samples were secret.
+    pub own_rounds: Option<u32>,
+    /// The ε that this site's own ledger charged for the run, if it was private.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub epsilon: Option<f64>,
     /// The held-out examples of all sites that evaluated.
     pub test_examples: u64,
     /// The final model's metrics on them, as the coordinator's record gives them.
@@ -102,7 +105,8 @@ pub fn collect(session: &mut Session, job: &Job, folder: PathBuf) -> Result<Site
         format: FORMAT,
         site,
         rounds,
-        own_rounds: session.journal.rounds_counted,
+        own_rounds: (!job.plan.hides_participants()).then_some(session.journal.rounds_counted),
+        epsilon: session.journal.memory.budget.as_ref().map(super::Budget::spent),
         test_examples,
         metrics,
         own_test_examples,

@@ -5,6 +5,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use fedra_core::client::{Identity, Randomness};
+use fedra_core::privacy::Mechanism;
 use fedra_privacy::{Digest, PublicKey, SigningKey};
 use serde::Deserialize;
 
@@ -27,6 +28,12 @@ pub struct Policy {
     pub min_count: u32,
     share_metrics: Option<bool>,
     require_secure_aggregation: bool,
+    /// The most ε to spend, over all jobs.
+    pub max_epsilon: Option<f64>,
+    /// Whether a job whose coordinator adds the noise may count against that.
+    trust_coordinator: bool,
+    /// The column that identifies a person, which a record-level job must name.
+    subject: Option<String>,
     /// The only sites to take part with, by name.
     peers: Option<BTreeMap<String, PublicKey>>,
 }
@@ -38,11 +45,24 @@ impl Policy {
         if !path.try_exists().map_err(Error::cannot("read", &path))? {
             return Ok(None);
         }
-        Source::read(&path, Vec::new())?.parse().map(Some)
+        let source = Source::read(&path, Vec::new())?;
+        let policy: Policy = source.parse()?;
+        if policy.max_epsilon.is_some_and(|most| !(0.0..=f64::MAX).contains(&most)) {
+            return Err(source
+                .error("max_epsilon", "is out of range")
+                .help("it must be a number of at least 0"));
+        }
+        if policy.trust_coordinator && policy.max_epsilon.is_none() {
+            return Err(source
+                .error("trust_coordinator", "has no effect without `max_epsilon`")
+                .help("remove it"));
+        }
+        Ok(Some(policy))
     }
 
+    /// Metrics carry no noise, so a site with a budget sends them only if its policy says so.
     pub fn shares_metrics(&self) -> bool {
-        self.share_metrics != Some(false)
+        self.share_metrics.unwrap_or(self.max_epsilon.is_none())
     }
 
     /// How the site appears in the secure sums of `run`, and what it insists on in them.
@@ -75,6 +95,7 @@ impl Policy {
                 self.min_clients()
             ));
         }
+        self.check_privacy(job)?;
         let min_count = job.settings.data.min_count;
         if let Some(min_count) = min_count.filter(|&min_count| min_count < self.min_count) {
             return Err(format!(
@@ -86,6 +107,27 @@ impl Policy {
             return Err("its policy has share_metrics = false, and the job asks for nothing else".into());
         }
         self.check_cohort(job.plan.cohort.size(sites).min(job.plan.evaluation.clients))
+    }
+
+    fn check_privacy(&self, job: &Job) -> Result<(), String> {
+        let has_subject =
+            |subject: &&String| job.settings.data.subject.iter().any(|it| it.eq_ignore_ascii_case(subject));
+        let reason = match job.plan.mechanism() {
+            None if self.max_epsilon.is_some() => {
+                "has max_epsilon, and the job has no differential privacy".into()
+            }
+            Some(Mechanism::Central) if self.max_epsilon.is_some() && !self.trust_coordinator => {
+                "has max_epsilon without trust_coordinator, and in this job the coordinator adds the noise"
+                    .into()
+            }
+            Some(Mechanism::Record)
+                if let Some(subject) = self.subject.as_ref().filter(|it| !has_subject(it)) =>
+            {
+                format!("has subject = {subject:?}, and the job does not protect people by that column")
+            }
+            _ => return Ok(()),
+        };
+        Err(format!("its policy {reason}"))
     }
 
     pub fn check_cohort(&self, clients: usize) -> Result<(), String> {

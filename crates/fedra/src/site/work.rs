@@ -2,10 +2,11 @@
 
 use std::path::PathBuf;
 
+use fedra_core::algorithm::dpsgd::Gradients;
 use fedra_core::client::{Learner, Turn};
 use fedra_core::coordinator::Scores;
 use fedra_core::message::{Cause, Rejection};
-use fedra_core::metrics;
+use fedra_core::metrics::{self, rounded};
 use fedra_core::model::{Blueprint, Flat, Model, Role};
 use fedra_core::sum::Totals;
 use fedra_core::update::Update;
@@ -52,7 +53,7 @@ impl<'a> SiteLearner<'a> {
         contribution: &'a mut Contribution,
         job: &'a Job,
         policy: &'a Policy,
-        name: &str,
+        (name, sites): (&str, usize),
     ) -> Result<Self, Obstacle> {
         let worker = match contribution {
             Contribution::Trainer(trainer) if job.is_external() => {
@@ -66,7 +67,9 @@ impl<'a> SiteLearner<'a> {
                     .map_err(Obstacle::Policy)?;
                 let data = LocalData::read(path, job, name).map_err(Obstacle::Data)?;
                 policy.check_rows(data.train_rows()).map_err(Obstacle::Policy)?;
-                data.warnings(name).iter().for_each(|warning| tracing::warn!("{warning}"));
+                data.warnings(name, job.plan.cohort.size(sites))
+                    .iter()
+                    .for_each(|warning| tracing::warn!("{warning}"));
                 Worker::Builtin(Box::new(data))
             }
             _ => {
@@ -74,7 +77,7 @@ impl<'a> SiteLearner<'a> {
                 return Err(Obstacle::Policy(format!("it has no trainer for a model of kind {kind}")));
             }
         };
-        if !policy.shares_metrics() {
+        if !policy.shares_metrics() && job.plan.shares_metrics() {
             tracing::info!("this site's policy withholds its training metrics and its evaluations");
         }
         Ok(SiteLearner { worker, job, policy })
@@ -167,6 +170,19 @@ impl Learner for SiteLearner<'_> {
         ))
     }
 
+    fn units(&mut self) -> Result<usize, Rejection> {
+        self.with_learner(|learner| learner.units())
+    }
+
+    fn with_gradients(
+        &mut self,
+        model: &Model,
+        train: &mut dyn FnMut(&mut dyn Gradients) -> Result<(), Rejection>,
+    ) -> Result<(), Rejection> {
+        self.with_learner(|learner| learner.with_gradients(model, train))
+            .inspect(|()| tracing::info!("trained with noise"))
+    }
+
     fn evaluate(&mut self, model: &Model, turn: &Turn) -> Result<Update, Rejection> {
         let update = self.with_learner(|learner| learner.evaluate(model, turn))?;
         let scores = self.read_scores(model, update.clone());
@@ -182,8 +198,4 @@ impl Learner for SiteLearner<'_> {
         let is_shared = self.policy.shares_metrics() && scores.examples >= self.policy.min_count.into();
         Ok(if is_shared { update } else { metrics::withhold(update) })
     }
-}
-
-fn rounded(value: f64) -> f64 {
-    (value * 1e4).round() / 1e4
 }

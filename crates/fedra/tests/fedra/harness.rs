@@ -29,7 +29,11 @@ impl Desk {
     pub fn with_hospitals() -> Desk {
         let desk = Desk::new();
         let example = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../examples/hospitals");
-        for name in HOSPITALS.map(|name| format!("{name}.csv")).iter().chain([&"job.toml".into()]) {
+        for name in HOSPITALS
+            .map(|name| format!("{name}.csv"))
+            .iter()
+            .chain([&"job.toml".into(), &"private.toml".into()])
+        {
             fs::copy(example.join(name), desk.path(name)).unwrap();
         }
         desk.edit("job.toml", |job| job.replace("enabled = true", "enabled = false"));

@@ -34,7 +34,7 @@ fn the_text_rounds_epsilon_up_and_states_its_assumptions() {
     let desk = Desk::new();
     let text = desk.ok("privacy --sampling-rate 1 --noise-multiplier 2 --steps 100 --delta 1e-3").stdout;
     // The exact value is 27.17602.
-    assert_has(&text, &["27.1761", "adding or removing one", "do not yet add noise"]);
+    assert_has(&text, &["27.1761", "adding or removing one"]);
     assert_has(&desk.ok(&format!("{SAMPLED} --noise-multiplier 1")).stdout, &["stays secret"]);
 }
 

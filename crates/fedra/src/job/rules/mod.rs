@@ -1,5 +1,7 @@
 //! What makes a job sound. A key that would have no effect is a mistake, like one out of range.
 
+mod privacy;
+
 use std::ops::{Bound, RangeBounds};
 
 use serde::Serialize;
@@ -25,6 +27,7 @@ pub fn check(settings: &Settings, source: &Source) -> Result<()> {
     rules.aggregation()?;
     rules.secure_aggregation()?;
     rules.compression()?;
+    rules.privacy()?;
     rules.simulation()
 }
 
@@ -74,7 +77,8 @@ impl Rules<'_> {
                 "must be multiclass for IDX images",
                 "remove it",
             )?;
-            let for_images = ["format", "task", "test_fraction", "validation_fraction", "split_seed"];
+            let for_images =
+                ["format", "task", "test_fraction", "validation_fraction", "split_seed", "classes"];
             return self.only_keys("data", data, &for_images, "IDX images");
         }
         let help = "name the column to predict, or let `fedra init FILE --label COLUMN` write the job";
@@ -209,7 +213,7 @@ impl Rules<'_> {
             "above 0 and below 1e30",
         )?;
         self.at_least_one("aggregation.max_examples", aggregation.max_examples)?;
-        let uniform = aggregation.weighting == fedra_core::plan::Weighting::Uniform;
+        let uniform = aggregation.weighting == Some(fedra_core::plan::Weighting::Uniform);
         self.unused(
             uniform && aggregation.max_examples.is_some(),
             "aggregation.max_examples",

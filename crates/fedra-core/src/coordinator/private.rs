@@ -1,0 +1,116 @@
+//! The coordinator's part in differential privacy: the secret sample, the charge, the noise and the budget.
+
+use std::collections::BTreeSet;
+
+use rand::Rng;
+
+use super::{Action, Assessment, Checkpoint, Coordinator, Ending, Failure, Phase};
+use crate::message::{ClientId, Purpose, Task};
+use crate::model::{Flat, Model, Role};
+use crate::privacy::{Mechanism, Spending};
+use crate::stage::Guarded;
+
+/// Below this ratio of the most that the clients can teach to the noise, little will be learnt.
+pub const DROWNED_BELOW: f64 = 2.0;
+
+impl Coordinator {
+    /// Opens the account of a private run, and refuses now whatever would stop its first round.
+    pub(super) fn open_spending(
+        &mut self,
+        model: &Model,
+        batches: BTreeSet<u32>,
+    ) -> Result<Option<Spending>, Failure> {
+        let plan = self.plan.clone();
+        let Some(privacy) = &plan.privacy else { return Ok(None) };
+        let spending =
+            Spending::new(&plan, privacy, self.roster.members(), batches).map_err(Failure::Privacy)?;
+        let cohort = spending.expected_cohort(&plan);
+        let task = Task { purpose: Purpose::Train, cohort_size: cohort.round() as u32, ..Task::default() };
+        Guarded::new((&plan, &task), model.blueprint(), spending.population).map_err(Failure::Privacy)?;
+        let Some(account) = spending.accounts.first().filter(|_| privacy.mechanism != Mechanism::Record)
+        else {
+            return Ok(Some(spending));
+        };
+
+        let values = (model.layout().narrow_len() + model.layout().wide_len()) as f64;
+        let copies = if privacy.mechanism == Mechanism::Local { 4.0 * cohort } else { 1.0 };
+        let noise = account.noise_multiplier
+            * (copies * values / f64::from(plan.rounds.min(account.max_releases))).sqrt();
+        if cohort < DROWNED_BELOW * noise {
+            self.warn(format!(
+                "the noise will drown the signal: over the whole run it is {:.1} times the most that {cohort:.0} clients a \
+                 round can teach a model of {values} values. Use more clients, a smaller model or a larger epsilon; for \
+                 a few sites, use `unit = \"record\"`",
+                noise / cohort
+            ));
+        }
+        if model.layout().tensors().any(|(spec, _)| spec.role == Role::Buffer) {
+            self.warn(
+                "under privacy, buffers are clipped and noised with the parameters and integer tensors stay as they \
+                 began; running statistics suffer, so prefer GroupNorm or LayerNorm to BatchNorm"
+                    .into(),
+            );
+        }
+        Ok(Some(spending))
+    }
+
+    pub(super) fn spending(&self) -> Option<&Spending> {
+        self.state.as_ref()?.progress.spending.as_ref()
+    }
+
+    pub(super) fn is_budget_spent(&self) -> bool {
+        self.spending().is_some_and(|spending| spending.is_exhausted(&self.plan))
+    }
+
+    /// Every member, each by its own secret coin. One that is away just adds nothing.
+    pub(super) fn draw_secretly(&self, round: u32) -> Vec<ClientId> {
+        let spending = self.spending().expect("a private run has its account");
+        let mut coins = self.plan.secret_rng(&format!("sample {}", spending.releases), "", round);
+        let below = (spending.accounts[0].schedule.sampling_rate * 2f64.powi(64)) as u64;
+        self.roster.everyone().into_iter().filter(|_| coins.next_u64() < below).collect()
+    }
+
+    /// Has the driver charge for `task`, before any client is asked for its update.
+    pub(super) fn charge(&mut self, task: &Task) {
+        let spending = self.state.as_mut().and_then(|state| state.progress.spending.as_mut());
+        if let Some(spending) = spending.filter(|_| task.purpose == Purpose::Train) {
+            spending.releases = task.release;
+            self.actions.push_back(Action::Charge { release: task.release, round: task.round });
+        }
+    }
+
+    /// The noisy mean of a guarded sum.
+    pub(super) fn release(&mut self, guarded: &Guarded, sum: Vec<i64>, round: u32) -> Flat {
+        let spending = self.state.as_mut().and_then(|state| state.progress.spending.as_mut());
+        let spending = spending.expect("a private run has its account");
+        let mut rng = self.plan.secret_rng(&format!("noise {}", spending.releases), "", round);
+        let delta;
+        (delta, spending.clip) = guarded.release(sum, spending.expected_cohort(&self.plan), &mut rng);
+        delta
+    }
+
+    /// Ends a run whose last release went to an attempt that was lost.
+    pub(super) fn end_at_budget(&mut self) -> Result<Phase, Failure> {
+        let Checkpoint { progress, best, .. } = self.state.as_mut().expect("the run has begun");
+        if progress.round == 0 {
+            return Err(Failure::Privacy(
+                "the privacy budget went to failed attempts, and no round is done".into(),
+            ));
+        }
+        progress.ended = Some(Ending::Budget);
+        if best.is_none() && progress.kept.as_ref().is_none_or(|kept| kept.round != progress.round) {
+            progress.kept = Some(Assessment { round: progress.round, ..Assessment::default() });
+        }
+        Ok(self.commit())
+    }
+}
+
+/// Keeps the noise from what it would ruin: counters stay whole and unchanged, and a variance stays positive.
+pub(super) fn spare_buffers(model: &Model, delta: &mut Flat) {
+    model.layout().clear_counters(delta);
+    let variances =
+        model.layout().narrow().filter(|(spec, _)| spec.role == Role::Buffer && spec.name.contains("var"));
+    for index in variances.flat_map(|(_, range)| range).filter(|&index| model.values().narrow[index] > 0.0) {
+        delta.narrow[index] = delta.narrow[index].max(-0.5 * model.values().narrow[index]);
+    }
+}

@@ -1,0 +1,104 @@
+//! What a site has spent of its privacy, over all its runs, and whether it can afford more.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use fedra_core::message::Task;
+use fedra_core::privacy::{Account, Mechanism, Privacy};
+use fedra_privacy::Digest;
+use serde::{Deserialize, Serialize};
+
+use crate::error::Result;
+use crate::guarantee::rounded_up;
+use crate::ledger::Ledger;
+
+/// A job could make its ε look small with a large δ, so a site charges it at a δ no larger than this.
+const MAX_DELTA: f64 = 1e-5;
+
+/// One run's spending so far. The run's latest line in the ledger supersedes its earlier ones.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub struct Charge {
+    pub run: Digest,
+    pub noise: Mechanism,
+    /// The coordinator's number for the latest release.
+    release: u32,
+    /// The releases that were charged.
+    releases: u32,
+    pub epsilon: f64,
+    pub delta: f64,
+}
+
+/// A site's budget during one private run.
+pub struct Budget {
+    ledger: Ledger,
+    max_epsilon: Option<f64>,
+    /// By other runs. The guarantees of different runs add up.
+    spent_before: f64,
+    this_run: Charge,
+}
+
+impl Budget {
+    pub fn open(home: &Path, run: Digest, privacy: &Privacy, max_epsilon: Option<f64>) -> Result<Budget> {
+        let (ledger, charges) = Ledger::open(home)?;
+        let mut runs = by_run(charges);
+        let (noise, delta) = (privacy.mechanism, privacy.delta.min(MAX_DELTA));
+        let fresh = Charge { run, noise, release: 0, releases: 0, epsilon: 0.0, delta };
+        let this_run = runs.remove(&run.0).unwrap_or(fresh);
+        let spent_before = runs.values().fold(0.0, |spent, charge| spent + charge.epsilon);
+        Ok(Budget { ledger, max_epsilon, spent_before, this_run })
+    }
+
+    /// The latest charge of each run of the site in `home`.
+    pub fn statement(home: &Path) -> Result<Vec<Charge>> {
+        Ok(by_run(Ledger::read(home)?).into_values().collect())
+    }
+
+    /// The ε of this run so far.
+    pub fn spent(&self) -> f64 {
+        self.this_run.epsilon
+    }
+
+    /// The ε of so many `releases`, or why the site cannot afford them.
+    pub fn afford(&self, account: &Account, releases: u32) -> Result<f64, String> {
+        let epsilon = account.epsilon(releases, self.this_run.delta);
+        match self.max_epsilon {
+            Some(most) if self.spent_before + epsilon > most => Err(format!(
+                "its policy has max_epsilon = {most}; earlier jobs spent {}, and this one needs {} at δ = {:e}",
+                rounded_up(self.spent_before),
+                rounded_up(epsilon),
+                self.this_run.delta
+            )),
+            _ => Ok(epsilon),
+        }
+    }
+
+    /// Charges one more release, or gives the reason to refuse it.
+    pub fn charge(&mut self, task: &Task, account: &Account) -> Result<Result<(), String>> {
+        // So the coordinator's ledger has an entry for each of this site's, and its ε is never the smaller.
+        if task.release <= self.this_run.release {
+            return Ok(Err("it has been charged for this attempt already".into()));
+        }
+        if self.this_run.releases >= account.max_releases {
+            return Ok(Err("it has spent the job's privacy budget".into()));
+        }
+        self.record(account, task.release, self.this_run.releases + 1)
+    }
+
+    /// Charges a whole run at once. Under central noise a site does not see the releases, and each one counts.
+    pub fn prepay(&mut self, account: &Account, releases: u32) -> Result<Result<(), String>> {
+        if self.this_run.releases >= releases { Ok(Ok(())) } else { self.record(account, 0, releases) }
+    }
+
+    fn record(&mut self, account: &Account, release: u32, releases: u32) -> Result<Result<(), String>> {
+        let epsilon = match self.afford(account, releases) {
+            Ok(epsilon) => epsilon,
+            Err(reason) => return Ok(Err(reason)),
+        };
+        self.this_run = Charge { release, releases, epsilon, ..self.this_run };
+        self.ledger.charge(self.this_run).map(Ok)
+    }
+}
+
+fn by_run(charges: Vec<Charge>) -> BTreeMap<[u8; 32], Charge> {
+    charges.into_iter().map(|charge| (charge.run.0, charge)).collect()
+}

@@ -7,6 +7,7 @@ use fedra_privacy::accountant::{Accountant, AccountingError};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
+use crate::algorithm::dpsgd;
 use crate::plan::{Cohort, Effort, LocalTraining, Plan};
 
 /// Where an adaptive clipping norm begins. It moves by up to a tenth in a round.
@@ -99,10 +100,18 @@ impl Account {
 
 impl Privacy {
     /// The noise and the limit that this job gives to `schedule`, or why it cannot be run.
-    pub fn account(&self, schedule: Schedule, rounds: u32) -> Result<Account, String> {
+    fn account(&self, schedule: Schedule, rounds: u32) -> Result<Account, String> {
         let mut accounts = self.accounts.lock();
         let key = (schedule.sampling_rate.to_bits(), schedule.steps);
         accounts.entry(key).or_insert_with(|| self.open_account(schedule, rounds)).clone()
+    }
+
+    /// The account of DP-SGD at a site of so many `people`.
+    pub fn site_account(&self, plan: &Plan, people: usize) -> Result<Account, String> {
+        if self.delta * people as f64 >= 1.0 {
+            return Err("`privacy.delta` is not below one over the people at the site, so one could be exposed outright".into());
+        }
+        self.account(Schedule::of_site(&plan.local, dpsgd::batches(&plan.local, people)), plan.rounds)
     }
 
     fn open_account(&self, schedule: Schedule, rounds: u32) -> Result<Account, String> {
@@ -112,10 +121,10 @@ impl Privacy {
             let noise_multiplier = accountant.calibrate(self.epsilon.unwrap_or(0.0)).map_err(unsound)?;
             return Ok(Account { schedule, noise_multiplier, max_releases: rounds });
         };
-        // Failed attempts are charged too. Even without a budget there must be an end to those.
-        let account = Account { schedule, noise_multiplier, max_releases: 2 * rounds + 10 };
+        // Failed attempts are charged too, so without a budget the rounds are the limit that a site agreed to.
+        let account = Account { schedule, noise_multiplier, max_releases: rounds };
         let Some(budget) = self.epsilon else { return Ok(account) };
-        let (mut affordable, mut too_many) = (0, account.max_releases + 1);
+        let (mut affordable, mut too_many) = (0, 2 * rounds + 10);
         while affordable + 1 < too_many {
             let releases = u32::midpoint(affordable, too_many);
             *if account.epsilon(releases, self.delta) <= budget { &mut affordable } else { &mut too_many } =
@@ -183,7 +192,7 @@ pub struct Spending {
     pub releases: u32,
     /// The clipping norm of the next round.
     pub clip: f64,
-    /// The clients at the start. It fixes the sampling rate and the divisor of the noisy sum.
+    /// The clients at the start. It fixes the sampling rate.
     pub population: usize,
     /// Under record-level privacy with a given noise, the batches in an epoch at the various sites.
     pub batches: BTreeSet<u32>,
@@ -224,11 +233,11 @@ impl Spending {
         spent.reduce(f64::max).or(privacy.epsilon).unwrap_or(f64::MAX)
     }
 
-    /// What the noisy sum is divided by. It must not depend on who answered.
-    pub fn expected_cohort(&self, plan: &Plan) -> f64 {
+    /// What the noisy sum is divided by. It must not depend on who was drawn or who answered.
+    pub fn expected_cohort(&self, plan: &Plan, members: usize) -> f64 {
         match self.accounts.first().filter(|_| plan.samples_secretly()) {
-            Some(account) => account.schedule.sampling_rate * self.population as f64,
-            None => plan.cohort.size(self.population) as f64,
+            Some(account) => account.schedule.sampling_rate * members.max(1) as f64,
+            None => plan.cohort.size(members).max(1) as f64,
         }
     }
 }

@@ -86,11 +86,11 @@ fn statement(job: &Job, privacy: &Privacy, epsilon: Option<f64>) -> String {
                 "each person, with all the rows of one `{}` at one site",
                 fedra_core::message::printable(subject)
             ),
-            "Using or not using one person's training rows",
+            "Whether or not training learns from one person's rows",
         ),
-        (Mechanism::Record, None) => ("each row".into(), "Using or not using one training row"),
+        (Mechanism::Record, None) => ("each row".into(), "Whether or not training learns from one row"),
         (Mechanism::Local, _) => ("each client's whole data".into(), "Any change to one client's data"),
-        _ => ("each client's whole data".into(), "Using or not using one client's data"),
+        _ => ("each client's whole data".into(), "Whether or not training learns from one client's data"),
     };
     let delta = privacy.delta;
     let Some(epsilon) = epsilon else {
@@ -125,14 +125,15 @@ fn trust(job: &Job, privacy: &Privacy) -> String {
         }
         (Mechanism::Central, None) if job.plan.samples_secretly() => {
             "The coordinator must be trusted: it sees each update, adds the noise, and keeps secret whom it drew for \
-             each round. Someone who watches the network could see that too."
+             each round. The guarantee is weaker against anyone who can tell that from the network or from how long \
+             rounds take."
                 .into()
         }
         (Mechanism::Central, None) => "The coordinator must be trusted: it sees each update, and adds the noise.".into(),
         (Mechanism::Distributed, _) => {
             "Each client adds a share of the noise, and the coordinator sees only a sum with enough shares in it. The \
              other clients must be real and add theirs: one of them may be curious or collude, or the share that \
-             `secure_aggregation.corruption` allows for. Above 100 clients in a round, the coordinator must also follow \
+             `secure_aggregation.corruption` allows for. Above 100 clients in a round, or with `neighbours` set, the coordinator must also follow \
              the protocol."
                 .into()
         }
@@ -151,7 +152,7 @@ fn unprotected(job: &Job, privacy: &Privacy) -> Vec<String> {
             privacy.shares_metrics,
             "the held-out rows, whose metrics are sent without noise and may choose the model",
         ),
-        (is_record, "how many people each site trains on"),
+        (is_record, "how many people each site trains on, which one person's presence in its file changes"),
         (
             is_record && data.subject.is_none(),
             "a person's several rows together, unless `data.subject` names them",

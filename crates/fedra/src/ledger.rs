@@ -8,7 +8,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use crate::error::{Error, Result};
-use crate::{clock, files};
+use crate::files;
 
 pub const LEDGER: &str = "ledger.jsonl";
 const FORMAT: u32 = 1;
@@ -22,7 +22,6 @@ pub struct Ledger {
 #[derive(Serialize, Deserialize)]
 struct Line<T> {
     format: u32,
-    time: String,
     #[serde(flatten)]
     charge: T,
 }
@@ -47,7 +46,7 @@ impl Ledger {
     }
 
     pub fn charge(&mut self, charge: impl Serialize) -> Result<()> {
-        let line = Line { format: FORMAT, time: clock::text(clock::now()), charge };
+        let line = Line { format: FORMAT, charge };
         let line = serde_json::to_string(&line).expect("a charge is plain data") + "\n";
         let written = self.file.write_all(line.as_bytes()).and_then(|()| self.file.sync_data());
         written.map_err(Error::cannot("write", &self.path))

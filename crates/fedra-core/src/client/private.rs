@@ -7,7 +7,7 @@ use super::{Learner, Turn};
 use crate::algorithm::dpsgd;
 use crate::message::{Cause, Purpose, Rejection, Task};
 use crate::model::{Flat, Model};
-use crate::privacy::{Account, Mechanism, Privacy, Schedule};
+use crate::privacy::{Account, Mechanism, Privacy};
 use crate::update::Update;
 
 /// A delta, the update that goes with it, and the account to charge if the client enforces the guarantee itself.
@@ -69,7 +69,7 @@ fn train_by_record(
     if privacy.noise_multiplier.is_some() && !is_accounted() {
         return Err(refusal("the run's ε was worked out without this site, which came too late for that"));
     }
-    let account = privacy.account(Schedule::of_site(&plan.local, batches), plan.rounds).map_err(refusal)?;
+    let account = privacy.site_account(plan, units).map_err(refusal)?;
     let session = dpsgd::Session {
         local: &plan.local,
         round: task.round,

@@ -182,7 +182,7 @@ impl Coordinator {
             (task.clip, task.release) = (spending.clip, spending.releases + 1);
             task.brief = serde_json::to_string(&spending.batches).expect("plain data");
             if request.is_secret(&self.plan) {
-                task.cohort_size = spending.expected_cohort(&self.plan).round() as u32;
+                task.cohort_size = spending.expected_cohort(&self.plan, self.roster.members()).round() as u32;
             }
         }
         let mut encoding = Encoding::Plain;

@@ -24,7 +24,7 @@ impl Coordinator {
         let Some(privacy) = &plan.privacy else { return Ok(None) };
         let spending =
             Spending::new(&plan, privacy, self.roster.members(), batches).map_err(Failure::Privacy)?;
-        let cohort = spending.expected_cohort(&plan);
+        let cohort = spending.expected_cohort(&plan, spending.population);
         let task = Task { purpose: Purpose::Train, cohort_size: cohort.round() as u32, ..Task::default() };
         Guarded::new((&plan, &task), model.blueprint(), spending.population).map_err(Failure::Privacy)?;
         let Some(account) = spending.accounts.first().filter(|_| privacy.mechanism != Mechanism::Record)
@@ -85,7 +85,8 @@ impl Coordinator {
         let spending = spending.expect("a private run has its account");
         let mut rng = self.plan.secret_rng(&format!("noise {}", spending.releases), "", round);
         let delta;
-        (delta, spending.clip) = guarded.release(sum, spending.expected_cohort(&self.plan), &mut rng);
+        (delta, spending.clip) =
+            guarded.release(sum, spending.expected_cohort(&self.plan, self.roster.members()), &mut rng);
         delta
     }
 

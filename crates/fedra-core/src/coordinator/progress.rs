@@ -104,7 +104,7 @@ pub struct Round {
     pub round: u32,
     /// Wall time of this round, evaluation included.
     pub seconds: f64,
-    /// Whether the sample was secret. The counts of clients and of bytes then read as zero.
+    /// Whether the sample was secret. The time and the counts of clients and bytes then read as zero.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub secret: bool,
     /// The number of clients asked to train.

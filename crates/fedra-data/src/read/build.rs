@@ -21,6 +21,16 @@ const PARTS: [&str; 3] = ["train", "validation", "test"];
 impl Table {
     /// Reads delimited text (plain or gzipped), an xlsx workbook or a Parquet file.
     pub fn read(path: &Path, spec: &TableSpec) -> Result<Self, DataError> {
+        Self::read_rows(path, spec, false)
+    }
+
+    /// Like [`read`](Self::read), but rows without a label stay, with NaN for a target. Their number would
+    /// otherwise let a job count the rows with any value that it calls missing.
+    pub fn read_every_row(path: &Path, spec: &TableSpec) -> Result<Self, DataError> {
+        Self::read_rows(path, spec, true)
+    }
+
+    fn read_rows(path: &Path, spec: &TableSpec, keeps_unlabelled: bool) -> Result<Self, DataError> {
         spec.validate()?;
         let listed = spec.feature_names();
         let roles = keys(spec.roles().map(|(_, name)| name));
@@ -33,7 +43,7 @@ impl Table {
             raw.columns.keys().filter(|key| !roles.contains(*key)).map(|key| (&**key, None)).collect();
         let build = || {
             let name_warnings = check_names(&raw, spec, &roles)?;
-            let mut table = Self::labelled(path, spec, &raw, &features)?;
+            let mut table = Self::labelled(path, spec, &raw, &features, keeps_unlabelled)?;
             table.warn(name_warnings.into_iter().chain(table.category_warnings()).collect::<Vec<_>>());
             Ok(table)
         };
@@ -46,13 +56,18 @@ impl Table {
         spec: &TableSpec,
         raw: &RawTable,
         features: &[(&str, Option<Kind>)],
+        keeps_unlabelled: bool,
     ) -> Result<Self, DataError> {
         let label = column_key(&spec.label);
         let declarations = spec.declarations();
         let mut typist = Typist::new(raw, spec, &declarations);
         typist.keep_rows_with(&label);
+        let labelled = typist.lines().len();
+        if keeps_unlabelled {
+            typist = Typist::new(raw, spec, &declarations);
+        }
         let lines = typist.lines();
-        if lines.is_empty() {
+        if labelled == 0 {
             return Err(match raw.lines.len() {
                 0 => DataError::new("has no rows under its header"),
                 _ => DataError::new("no row has a label").in_column(&spec.label),
@@ -78,7 +93,7 @@ impl Table {
             subjects: None,
             parts: None,
             partition_by: spec.partition_by.iter().map(categories).collect::<Result<_, _>>()?,
-            unlabelled: raw.lines.len() - lines.len(),
+            unlabelled: raw.lines.len() - labelled,
             lines,
             warnings: Vec::new(),
         };

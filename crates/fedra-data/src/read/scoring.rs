@@ -61,7 +61,7 @@ pub fn read_for_evaluation(path: &Path, encoding: &Encoding) -> Result<Encoded, 
     let encode = || {
         let features: Vec<_> =
             encoding.features.iter().map(|f| (f.name.as_str(), Some(kind_to_read(f)))).collect();
-        let table = Table::labelled(path, &spec, &raw, &features)?;
+        let table = Table::labelled(path, &spec, &raw, &features, false)?;
         let (inputs, strays) = encoding.inputs(&table.features, table.rows())?;
         let mut warnings: Vec<String> = table.warnings.iter().cloned().chain(unseen(path, &strays)).collect();
         warnings.extend(misfit::empty(path, encoding, &table.features));

@@ -37,7 +37,8 @@ impl Table {
                 encoding.target,
                 self.rows(),
             ));
-            let target = |row| encoding.target.apply(self.label.values.number(row));
+            let target =
+                |row| self.label.values.number(row).map_or(f32::NAN, |it| encoding.target.apply(Some(it)));
             return Ok((0..self.rows() as u32).map(target).collect());
         };
         let lookup = encoding.class_lookup();
@@ -57,7 +58,7 @@ impl Table {
         Ok(labels
             .codes
             .iter()
-            .map(|&code| classes[code as usize].map_or(f32::NAN, |class| class as f32))
+            .map(|&code| classes.get(code as usize).copied().flatten().map_or(f32::NAN, |class| class as f32))
             .collect())
     }
 

@@ -145,7 +145,7 @@ impl Table {
             let side = binary.as_ref().map(|rule| u32::from(rule.is_positive(&classes.levels[code].key)));
             ranks[code] = side.unwrap_or(rank as u32);
         }
-        classes.codes.iter().map(|&code| ranks[code as usize]).collect()
+        classes.codes.iter().map(|&code| ranks.get(code as usize).copied().unwrap_or(0)).collect()
     }
 
     /// Fails unless every label value belongs to a class.

@@ -3,6 +3,7 @@
 use std::path::Path;
 use std::sync::OnceLock;
 
+use fedra_core::privacy::Mechanism;
 use fedra_core::seed::Seed;
 use fedra_data::{Encoded, Fractions, Holdout, ImageFolder, Images, Table};
 use fedra_nn::Inputs;
@@ -55,7 +56,12 @@ impl Dataset {
     pub fn read(path: &Path, job: &Job) -> Result<Dataset> {
         let contents = match table_spec(job) {
             Some(spec) => {
-                let table = Box::new(Table::read(path, &spec).map_err(data_error)?);
+                let read = if job.plan.mechanism() == Some(Mechanism::Record) {
+                    Table::read_every_row
+                } else {
+                    Table::read
+                };
+                let table = Box::new(read(path, &spec).map_err(data_error)?);
                 Contents::Table { table, encoded: OnceLock::new() }
             }
             None => {

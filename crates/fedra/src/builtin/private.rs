@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use fedra_core::algorithm::dpsgd::{self, Gradients};
 use fedra_core::coordinator::DROWNED_BELOW;
-use fedra_core::privacy::{Mechanism, Schedule};
+use fedra_core::privacy::Mechanism;
 use fedra_core::sum::Totals;
 use fedra_core::update::{Update, Values};
 use fedra_data::{Encoding, TableSpec};
@@ -88,8 +88,8 @@ pub fn drowning(workshop: &Workshop, share: &Share, sites: usize) -> Option<Stri
     let table = super::table_spec(job).zip(share.dataset.table().map(fedra_data::Table::feature_names));
     let input = declared_input(job, table.as_ref(), image_size(share).into_iter().collect()).ok()?;
     let values = Built::new(workshop.describe(input)).ok()?.blueprint.layout.narrow_len();
-    let schedule = Schedule::of_site(&job.plan.local, dpsgd::batches(&job.plan.local, people));
-    let account = privacy.account(schedule, job.plan.rounds).ok()?;
+    let account = privacy.site_account(&job.plan, people).ok()?;
+    let schedule = account.schedule;
     let sums = schedule.steps as f64 * f64::from(job.plan.rounds.min(account.max_releases)) * sites as f64;
     let ratio =
         account.noise_multiplier * (values as f64 / sums).sqrt() / (people as f64 * schedule.sampling_rate);

@@ -128,8 +128,7 @@ fn site_status(home: &Path, enrolled: Enrolled, json: bool) -> Result<()> {
     let journals = files::children(&home.join("runs")).unwrap_or_default();
     let runs: Vec<_> = journals.iter().filter_map(|journal| Verified::read(journal).ok()).collect();
     let (renewed, charges) = (clock::text(certified), Budget::statement(home)?);
-    let (epsilon, delta) =
-        charges.iter().fold((0.0, 0.0), |(e, d), charge| (e + charge.epsilon, d + charge.delta));
+    let (epsilon, delta) = crate::site::budget::total(&charges);
     if json {
         return output::print_json(&json!({
             "site": name, "fingerprint": fingerprint, "federation": authority, "url": url, "renewed": renewed, "runs": runs,
@@ -141,7 +140,7 @@ fn site_status(home: &Path, enrolled: Enrolled, json: bool) -> Result<()> {
     );
     if !charges.is_empty() {
         text += &format!(
-            "\nSpent on {} private runs: ε = {}, δ = {delta:.1e}",
+            "\nSpent on {} private run(s): ε = {}, δ = {delta:.1e}",
             charges.len(),
             rounded_up(epsilon)
         );

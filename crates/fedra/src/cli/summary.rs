@@ -85,8 +85,9 @@ fn effort(summary: &Summary) -> String {
     }
     let (up, down) = (HumanBytes(summary.bytes_up), HumanBytes(summary.bytes_down));
     let examples = if *train_examples > 0 { format!(" on {train_examples} examples") } else { String::new() };
-    let bytes = if summary.secret { String::new() } else { format!(" ({up} up, {down} down)") };
-    let mut text = format!("Trained{examples} for {rounds} rounds in {seconds:.1} s{bytes}.");
+    let bytes =
+        if summary.secret { String::new() } else { format!(" in {seconds:.1} s ({up} up, {down} down)") };
+    let mut text = format!("Trained{examples} for {rounds} rounds{bytes}.");
     match summary.ended {
         Ending::Rounds => {}
         Ending::Budget => text += "\nThe run stopped because its privacy budget was spent.",

@@ -20,12 +20,13 @@ pub struct Summary {
     pub kept_round: u32,
     pub(crate) ended: Ending,
     /// The wall time of all rounds.
+    #[serde(default)]
     pub seconds: f64,
     /// The training examples of all clients.
     pub train_examples: u64,
     /// The held-out examples behind `metrics`.
     pub test_examples: u64,
-    /// Whether the samples were secret. The bytes then read as zero.
+    /// Whether the samples were secret. The time and the bytes then read as zero.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub secret: bool,
     /// Bytes from all clients to the coordinator.
@@ -90,7 +91,7 @@ pub struct Baseline {
 /// A round or a summary without the figures that would tell the size of a secret sample. A zero would be false.
 pub(super) fn without_counts(figures: &impl Serialize) -> serde_json::Value {
     let mut figures = serde_json::to_value(figures).expect("plain data");
-    let counts = ["selected", "reported", "rejected", "bytes_up", "bytes_down"];
+    let counts = ["seconds", "selected", "reported", "rejected", "bytes_up", "bytes_down"];
     figures.as_object_mut().into_iter().for_each(|all| all.retain(|key, _| !counts.contains(&key.as_str())));
     figures
 }

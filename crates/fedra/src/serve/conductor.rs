@@ -147,8 +147,8 @@ impl Conductor<'_> {
     fn commit(&mut self, mut commit: Commit, mark: &mut Mark) -> Result<()> {
         let (time, traffic) = (Instant::now(), self.server.traffic());
         if let Some(round) = &mut commit.round {
-            round.seconds = (time - mark.time).as_secs_f64();
             if !round.secret {
+                round.seconds = (time - mark.time).as_secs_f64();
                 (round.bytes_up, round.bytes_down) = (traffic.0 - mark.traffic.0, traffic.1 - mark.traffic.1);
             }
             mark.traffic = traffic;
@@ -162,7 +162,7 @@ impl Conductor<'_> {
         if let Some(round) = round {
             let (metric, value) =
                 round.metrics.as_ref().and_then(|metrics| self.job.headline(metrics)).unzip();
-            let (seconds, value) = (rounded(round.seconds), value.map(rounded));
+            let (seconds, value) = ((!round.secret).then(|| rounded(round.seconds)), value.map(rounded));
             tracing::info!(
                 round = round.round,
                 reported = (!round.secret).then_some(round.reported),

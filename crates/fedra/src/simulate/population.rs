@@ -7,6 +7,7 @@ use std::sync::Arc;
 use fedra_core::client::Learner;
 use fedra_core::coordinator::{Presence, Recipe, Roster};
 use fedra_core::message::{ClientId, printable};
+use fedra_core::privacy::Mechanism;
 use fedra_data::{Holdout, Partition};
 use rayon::prelude::*;
 
@@ -94,6 +95,12 @@ impl Sites {
             let roster = Roster::named(simulation.sites.keys().cloned(), Presence::Present);
             Sites { workshop, datasets, roster, rows, is_partitioned: false }
         };
+        let by_record = job.plan.privacy.as_ref().filter(|privacy| privacy.mechanism == Mechanism::Record);
+        if let Some((privacy, share)) = by_record.zip(sites.large_share()) {
+            privacy
+                .site_account(&job.plan, share.people().len())
+                .map_err(|why| job.error("privacy", format!("does not suit the data: {why}")))?;
+        }
         Ok(sites)
     }
 
@@ -136,11 +143,21 @@ impl Sites {
         warnings
     }
 
-    /// Judged by the largest of the first clients, which weighs most in the mean.
+    /// The largest of the first clients' shares, which weighs most in the mean.
+    fn large_share(&self) -> Option<Share<'_>> {
+        self.roster
+            .clients()
+            .take(100)
+            .map(|client| self.share(client))
+            .max_by_key(|share| share.holdout.train.len())
+    }
+
     fn drowning(&self) -> Option<String> {
-        let shares = self.roster.clients().take(100).map(|client| self.share(client));
-        let cohort = self.workshop.job.plan.cohort.size(self.roster.members());
-        drowning(&self.workshop, &shares.max_by_key(|share| share.holdout.train.len())?, cohort)
+        drowning(
+            &self.workshop,
+            &self.large_share()?,
+            self.workshop.job.plan.cohort.size(self.roster.members()),
+        )
     }
 
     /// The training rows of all clients, which a private run does not count.

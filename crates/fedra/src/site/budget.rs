@@ -8,6 +8,7 @@ use fedra_core::privacy::{Account, Mechanism, Privacy};
 use fedra_privacy::Digest;
 use serde::{Deserialize, Serialize};
 
+use super::policy::Policy;
 use crate::error::Result;
 use crate::guarantee::rounded_up;
 use crate::ledger::Ledger;
@@ -26,26 +27,31 @@ pub struct Charge {
     releases: u32,
     pub epsilon: f64,
     pub delta: f64,
+    /// What each release was charged as.
+    account: Option<Account>,
+    /// Seconds since 1970.
+    time: i64,
 }
 
 /// A site's budget during one private run.
 pub struct Budget {
     ledger: Ledger,
-    max_epsilon: Option<f64>,
+    /// The most ε and δ, for life.
+    limits: Option<(f64, f64)>,
     /// By other runs. The guarantees of different runs add up.
-    spent_before: f64,
+    spent_before: (f64, f64),
     this_run: Charge,
 }
 
 impl Budget {
-    pub fn open(home: &Path, run: Digest, privacy: &Privacy, max_epsilon: Option<f64>) -> Result<Budget> {
+    pub fn open(home: &Path, run: Digest, privacy: &Privacy, policy: &Policy) -> Result<Budget> {
         let (ledger, charges) = Ledger::open(home)?;
         let mut runs = by_run(charges);
         let (noise, delta) = (privacy.mechanism, privacy.delta.min(MAX_DELTA));
-        let fresh = Charge { run, noise, release: 0, releases: 0, epsilon: 0.0, delta };
+        let fresh =
+            Charge { run, noise, release: 0, releases: 0, epsilon: 0.0, delta, account: None, time: 0 };
         let this_run = runs.remove(&run.0).unwrap_or(fresh);
-        let spent_before = runs.values().fold(0.0, |spent, charge| spent + charge.epsilon);
-        Ok(Budget { ledger, max_epsilon, spent_before, this_run })
+        Ok(Budget { ledger, limits: policy.privacy_limits(), spent_before: total(runs.values()), this_run })
     }
 
     /// The latest charge of each run of the site in `home`.
@@ -61,12 +67,20 @@ impl Budget {
     /// The ε of so many `releases`, or why the site cannot afford them.
     pub fn afford(&self, account: &Account, releases: u32) -> Result<f64, String> {
         let epsilon = account.epsilon(releases, self.this_run.delta);
-        match self.max_epsilon {
-            Some(most) if self.spent_before + epsilon > most => Err(format!(
+        let (earlier_epsilon, earlier_delta) = self.spent_before;
+        match self.limits {
+            // The releases so far would be priced anew, and might come out cheaper than they were.
+            _ if self.this_run.account.is_some_and(|earlier| earlier != *account) => {
+                Err("its file has changed size in the middle of this private run".into())
+            }
+            Some((most, _)) if earlier_epsilon + epsilon > most => Err(format!(
                 "its policy has max_epsilon = {most}; earlier jobs spent {}, and this one needs {} at δ = {:e}",
-                rounded_up(self.spent_before),
+                rounded_up(earlier_epsilon),
                 rounded_up(epsilon),
                 self.this_run.delta
+            )),
+            Some((_, most)) if earlier_delta + self.this_run.delta > most * (1.0 + 1e-9) => Err(format!(
+                "its policy has max_delta = {most:e}, and earlier jobs spent {earlier_delta:.1e}"
             )),
             _ => Ok(epsilon),
         }
@@ -85,8 +99,8 @@ impl Budget {
     }
 
     /// Charges a whole run at once. Under central noise a site does not see the releases, and each one counts.
-    pub fn prepay(&mut self, account: &Account, releases: u32) -> Result<Result<(), String>> {
-        if self.this_run.releases >= releases { Ok(Ok(())) } else { self.record(account, 0, releases) }
+    pub fn prepay(&mut self, account: &Account) -> Result<Result<(), String>> {
+        if self.this_run.releases > 0 { Ok(Ok(())) } else { self.record(account, 0, account.max_releases) }
     }
 
     fn record(&mut self, account: &Account, release: u32, releases: u32) -> Result<Result<(), String>> {
@@ -94,11 +108,23 @@ impl Budget {
             Ok(epsilon) => epsilon,
             Err(reason) => return Ok(Err(reason)),
         };
-        self.this_run = Charge { release, releases, epsilon, ..self.this_run };
+        self.this_run = Charge {
+            release,
+            releases,
+            epsilon,
+            account: Some(*account),
+            time: crate::clock::now(),
+            ..self.this_run
+        };
         self.ledger.charge(self.this_run).map(Ok)
     }
 }
 
 fn by_run(charges: Vec<Charge>) -> BTreeMap<[u8; 32], Charge> {
     charges.into_iter().map(|charge| (charge.run.0, charge)).collect()
+}
+
+/// The ε and δ of these runs together.
+pub fn total<'a>(runs: impl IntoIterator<Item = &'a Charge>) -> (f64, f64) {
+    runs.into_iter().fold((0.0, 0.0), |(epsilon, delta), run| (epsilon + run.epsilon, delta + run.delta))
 }

@@ -16,9 +16,8 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
-use fedra_core::algorithm::dpsgd;
 use fedra_core::client::{Client, Learner};
-use fedra_core::privacy::{Mechanism, Schedule};
+use fedra_core::privacy::Mechanism;
 use fedra_net::Invitation;
 use fedra_net::messages::Farewell;
 use fedra_privacy::Digest;
@@ -152,6 +151,12 @@ impl<'a> Site<'a> {
             match self.take_part(&link, &offered, out) {
                 Ok(run) => on_run(run)?,
                 Err(Stop::Error(error)) => return Err(error),
+                // Whether a file fits a job is an answer without noise, so a site with a budget gives only one.
+                Err(Stop::Declined(Obstacle::Data(error)))
+                    if Policy::read(&self.home)?.is_some_and(|it| it.max_epsilon.is_some()) =>
+                {
+                    return Err(error);
+                }
                 Err(stop) => {
                     // The operator may resume a run that failed.
                     last_run.take_if(|_| matches!(stop, Stop::RunFailed(_)));
@@ -275,13 +280,12 @@ fn open_budget(
     let (plan, declined) = (&job.plan, |reason| Stop::Declined(Obstacle::Policy(reason)));
     let Some(privacy) = &plan.privacy else { return Ok(None) };
     let account = if privacy.mechanism == Mechanism::Record {
-        let batches = dpsgd::batches(&plan.local, learner.units().map_err(Error::new)?);
-        privacy.account(Schedule::of_site(&plan.local, batches), plan.rounds)
+        privacy.site_account(plan, learner.units().map_err(Error::new)?)
     } else {
-        plan.client_account(privacy, *sites)
+        // The fewer the clients that a run starts with, the likelier each is to be drawn.
+        plan.client_account(privacy, plan.patience.min_clients.unwrap_or(*sites).min(*sites))
     };
-    let (account, mut budget) =
-        (account.map_err(declined)?, Budget::open(home, *run, privacy, policy.max_epsilon)?);
+    let (account, mut budget) = (account.map_err(declined)?, Budget::open(home, *run, privacy, policy)?);
     let epsilon = budget.afford(&account, plan.rounds.min(account.max_releases)).map_err(declined)?;
     tracing::info!(
         epsilon = rounded_up(epsilon),
@@ -289,9 +293,7 @@ fn open_budget(
         "the job's cost here"
     );
     if takes_part && privacy.mechanism == Mechanism::Central {
-        // Failed attempts may use the whole of a budget, and without one the job's rounds are all that is known.
-        let releases = if privacy.epsilon.is_some() { account.max_releases } else { plan.rounds };
-        budget.prepay(&account, releases)?.map_err(declined)?;
+        budget.prepay(&account)?.map_err(declined)?;
     }
     Ok(Some(budget))
 }

@@ -30,7 +30,9 @@ pub struct Policy {
     require_secure_aggregation: bool,
     /// The most ε to spend, over all jobs.
     pub max_epsilon: Option<f64>,
-    /// Whether a job whose coordinator adds the noise may count against that.
+    /// The most δ. An ε can be near zero while a rare step gives a person away, so this limits the number of jobs.
+    max_delta: Option<f64>,
+    /// Whether noise that the site cannot vouch for may count against that budget.
     trust_coordinator: bool,
     /// The column that identifies a person, which a record-level job must name.
     subject: Option<String>,
@@ -52,12 +54,24 @@ impl Policy {
                 .error("max_epsilon", "is out of range")
                 .help("it must be a number of at least 0"));
         }
-        if policy.trust_coordinator && policy.max_epsilon.is_none() {
+        if policy.max_delta.is_some_and(|most| !(0.0..1.0).contains(&most)) {
             return Err(source
-                .error("trust_coordinator", "has no effect without `max_epsilon`")
-                .help("remove it"));
+                .error("max_delta", "is out of range")
+                .help("it must be at least 0 and below 1"));
+        }
+        let dependents =
+            [("trust_coordinator", policy.trust_coordinator), ("max_delta", policy.max_delta.is_some())];
+        if let Some((key, _)) =
+            dependents.into_iter().find(|(_, is_set)| *is_set && policy.max_epsilon.is_none())
+        {
+            return Err(source.error(key, "has no effect without `max_epsilon`").help("remove it"));
         }
         Ok(Some(policy))
+    }
+
+    /// The most ε and δ to spend, if the site has a budget.
+    pub fn privacy_limits(&self) -> Option<(f64, f64)> {
+        self.max_epsilon.map(|epsilon| (epsilon, self.max_delta.unwrap_or(1e-4)))
     }
 
     /// Metrics carry no noise, so a site with a budget sends them only if its policy says so.
@@ -120,8 +134,10 @@ impl Policy {
                 "has max_epsilon without trust_coordinator, and in this job the coordinator adds the noise"
                     .into()
             }
-            Some(Mechanism::Record)
-                if let Some(subject) = self.subject.as_ref().filter(|it| !has_subject(it)) =>
+            Some(Mechanism::Distributed) if self.max_epsilon.is_some() && !self.trust_coordinator && self.peers.is_none() => {
+                "has max_epsilon without peers or trust_coordinator, and in this job other sites add most of the noise".into()
+            }
+            Some(Mechanism::Record) if let Some(subject) = self.subject.as_ref().filter(|it| !has_subject(it)) =>
             {
                 format!("has subject = {subject:?}, and the job does not protect people by that column")
             }

@@ -6,6 +6,7 @@ mod deployed;
 mod harness;
 mod jobs;
 mod learning;
+mod noise;
 mod privacy;
 mod runs;
 mod secure;

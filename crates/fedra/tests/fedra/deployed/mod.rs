@@ -3,6 +3,7 @@
 mod faults;
 mod peers;
 mod policy;
+mod privacy;
 mod record;
 mod running;
 mod secure;

@@ -1,0 +1,211 @@
+use fedra::{Context, Report, TrainerError};
+use serde_json::Value;
+
+use super::*;
+use crate::trainers::weights;
+
+const DISTRIBUTED: &str = "--set privacy={noise='distributed',noise_multiplier=3} --set model.kind=mlp \
+                           --set compression={bits=12,keep=0.5}";
+
+fn private_hospitals() -> Consortium {
+    let consortium = Consortium::of_hospitals();
+    consortium.desk.write("job.toml", consortium.desk.read("private.toml"));
+    consortium
+}
+
+fn lines(desk: &Desk, path: &str) -> Vec<Value> {
+    let text = std::fs::read_to_string(desk.path(path)).unwrap_or_default();
+    text.lines().filter_map(|line| serde_json::from_str(line).ok()).collect()
+}
+
+/// The training uploads in a site's own log of its only run.
+fn uploads(desk: &Desk, site: &str) -> usize {
+    let Some(journal) = std::fs::read_dir(desk.path(site).join("runs")).ok().and_then(|mut runs| runs.next())
+    else {
+        return 0;
+    };
+    let sent = lines(desk, journal.unwrap().path().join("sent.jsonl").to_str().unwrap());
+    let is_upload = |line: &&Value| line["step"] == "upload" || line["step"].is_null();
+    sent.iter()
+        .filter(is_upload)
+        .filter(|line| line["purpose"] == "training" && line["declined"].is_null())
+        .count()
+}
+
+/// Every upload has its line in the site's ledger, and each of those its line in the coordinator's.
+fn assert_ledgers_cover_releases(desk: &Desk, run: &str) -> usize {
+    let charged: Vec<Value> =
+        lines(desk, &format!("{run}/ledger.jsonl")).iter().map(|it| it["release"].clone()).collect();
+    assert_eq!(charged, (1..=charged.len()).map(Value::from).collect::<Vec<_>>());
+    let summary = desk.json(&format!("{run}/summary.json"));
+    assert!(summary["privacy"]["releases"] == charged.len() && charged.len() >= desk.rounds(run).len());
+    for site in HOSPITALS {
+        let own = lines(desk, &format!("{site}/ledger.jsonl"));
+        assert!(
+            own.len() >= uploads(desk, site) && own.iter().all(|line| charged.contains(&line["release"]))
+        );
+        assert!(number(&own.last().unwrap()["epsilon"]) <= number(&summary["privacy"]["epsilon"]));
+    }
+    charged.len()
+}
+
+#[test]
+fn private_hospitals_learn_and_two_deployments_of_one_seed_differ() {
+    let consortium = private_hospitals();
+    let desk = &consortium.desk;
+    assert_has(&consortium.complete("one", ""), &["keeps metrics at the sites", "ε = 1 and δ = 1e-5"]);
+    assert_eq!(assert_ledgers_cover_releases(desk, "one"), 20);
+    assert!(number(&desk.json("one-cleveland/summary.json")["own_metrics"]["auc"]) > 0.75);
+    assert_eq!(desk.json("one/summary.json")["metrics"], serde_json::json!({}));
+    desk.ok("verify one --home hungary");
+
+    let open = "--set training.rounds=1 --set secure_aggregation=";
+    let jobs = [
+        open.to_owned(),
+        format!("{open} --set privacy.unit=client"),
+        format!("{open} --set privacy={{noise='local',epsilon=1}}"),
+        format!("--set training.rounds=1 {DISTRIBUTED}"),
+    ];
+    for (index, job) in jobs.iter().enumerate() {
+        let [a, b] = ["a", "b"].map(|run| format!("{run}{index}"));
+        [&a, &b].into_iter().for_each(|run| _ = consortium.complete(run, job));
+        assert!(desk.model(&a) != desk.model(&b), "{job}");
+    }
+}
+
+#[test]
+fn noise_masks_and_compression_outlast_a_lost_site_and_a_killed_coordinator() {
+    let consortium = private_hospitals();
+    let job =
+        format!("{DISTRIBUTED} --set training={{rounds=8,epochs=100}} --set federation.round_timeout=3s");
+    let (desk, charges) = (&consortium.desk, || lines(&consortium.desk, "run/ledger.jsonl").len());
+    let unbroken = desk.simulate("unbroken", &job);
+    let (serve, mut sites) = (consortium.serve("run", &job), consortium.join_all("run"));
+    // A charge opens the upload step, in which the sites are busy training.
+    eventually(|| charges() >= 2);
+    drop(sites.pop());
+    eventually(|| charges() >= 5);
+    drop(serve);
+    sites.into_iter().chain([consortium.serve("run", &job)]).for_each(|process| _ = process.succeeds());
+
+    assert_eq!(assert_ledgers_cover_releases(desk, "run"), 8);
+    let summary = desk.json("run/summary.json");
+    assert!(summary["rounds"] == 7 && summary["missed"]["switzerland"].is_array());
+    assert!(number(&summary["privacy"]["epsilon"]) >= number(&unbroken["privacy"]["epsilon"]));
+}
+
+#[test]
+fn kills_at_any_moment_never_rewind_a_ledger_or_pass_the_budget() {
+    use rand::RngExt;
+    let (consortium, mut random) = (private_hospitals(), random(3));
+    let job = "--set privacy={noise='local',epsilon=3} --set secure_aggregation= --set training.rounds=150";
+    let (desk, charges) = (&consortium.desk, || lines(&consortium.desk, "run/ledger.jsonl").len());
+    let (mut serve, mut sites) = (consortium.serve("run", job), consortium.join_all("run"));
+    for kill in 0..12 {
+        let before = charges();
+        eventually(|| charges() > before + 1 || charges() > 120);
+        if charges() > 120 {
+            break;
+        }
+        std::thread::sleep(std::time::Duration::from_micros(random.random_range(0..8000)));
+        if kill % 3 == 2 {
+            drop(sites.pop());
+            sites.push(consortium.join("switzerland", "--out run-switzerland"));
+        } else {
+            drop(serve);
+            serve = consortium.serve("run", job);
+        }
+    }
+    sites.into_iter().chain([serve]).for_each(|process| _ = process.succeeds());
+    assert_eq!(assert_ledgers_cover_releases(desk, "run"), 150);
+    let summary = desk.json("run/summary.json");
+    assert!(summary["ended"] == "budget" && number(&summary["privacy"]["epsilon"]) <= 3.0, "{summary}");
+}
+
+#[test]
+fn a_site_keeps_to_its_lifetime_budget_whatever_the_coordinator_says() {
+    let consortium = private_hospitals();
+    let (desk, short) = (&consortium.desk, "--set training.rounds=2");
+    desk.write("hungary/policy.toml", "max_epsilon = 1.5");
+    consortium.complete("first", short);
+    assert_has(&desk.ok("status --home hungary").stdout, &["Spent on 1 private run", "ε = 1"]);
+    let declines = [
+        ("", "earlier jobs spent 1"),
+        ("--set privacy=", "no differential privacy"),
+        ("--set privacy.epsilon=0.45 --set privacy.delta=0.01", "at δ = 1e-5"),
+        ("--set privacy={epsilon=0.1}", "the coordinator adds the noise"),
+        ("--set privacy={epsilon=0.1,noise='distributed'}", "other sites add most"),
+        ("--set privacy.epsilon=0.1", "max_delta"),
+    ];
+    desk.write("hungary/policy.toml", "max_epsilon = 1.5\nmax_delta = 1.5e-5");
+    for (index, (job, reason)) in declines.into_iter().enumerate() {
+        let serve = consortium.serve(&format!("declined-{index}"), &format!("{short} {job}"));
+        assert_has(&consortium.join("hungary", "").exits(1), &["declined the job", reason]);
+        serve.wait_for(reason);
+    }
+
+    desk.write("hungary/policy.toml", "max_epsilon = 1.5");
+    // The sites' own ledgers now say that the job's releases are used up, though the coordinator's does not.
+    let job = "--set privacy.epsilon=0.5 --set training.rounds=60";
+    let (serve, sites) = (consortium.serve("second", job), consortium.join_all("second"));
+    consortium.wait_for_round("second", 2);
+    drop((serve, sites));
+    let run = lines(desk, "hungary/ledger.jsonl").pop().unwrap();
+    for site in HOSPITALS {
+        let spent = serde_json::json!({ "format": 1, "time": 0, "run": run["run"], "noise": "record", "release": 1,
+                                        "releases": 60, "epsilon": 0.5, "delta": 1e-5 });
+        desk.edit(&format!("{site}/ledger.jsonl"), |ledger| format!("{ledger}{spent}\n{{\"torn"));
+    }
+    let _sites = consortium.join_all("second");
+    assert_has(&consortium.serve("second", job).exits(1), &["has spent the job's privacy budget"]);
+
+    desk.edit("hungary/ledger.jsonl", |ledger| ledger.replacen("epsilon", "eps", 1));
+    desk.fails("status --home hungary", &["line 1 of", "ledger.jsonl"]);
+}
+
+/// Reports figures that nothing else in a run could produce.
+struct Sentinels;
+
+impl Trainer for Sentinels {
+    fn fit(&mut self, _: &mut Weights, _: &Context) -> Result<Report, TrainerError> {
+        Ok(Report::new(7_654_321).metric("sentinel", 0.918_273_645))
+    }
+
+    fn evaluate(&mut self, _: &Weights, _: &Context) -> Result<Report, TrainerError> {
+        Ok(Report::new(7_654_321).metric("sentinel", 0.918_273_645))
+    }
+}
+
+fn all_bytes(path: &std::path::Path) -> Vec<u8> {
+    let Ok(children) = std::fs::read_dir(path) else { return std::fs::read(path).unwrap() };
+    children.flat_map(|child| all_bytes(&child.unwrap().path())).collect()
+}
+
+#[test]
+fn no_count_metric_or_sample_leaves_by_a_side_door() {
+    let names = ["alder", "birch", "cedar", "damson"];
+    let private = "privacy.epsilon = 1\ntraining.fraction = 0.5\n";
+    for (settings, is_private) in [(private, true), ("", false)] {
+        let consortium =
+            Consortium::external(&names, weights(&[0.0; 3]), &format!("{settings}training.rounds = 8"));
+        let (desk, serve) = (&consortium.desk, consortium.serve("run", ""));
+        std::thread::scope(|scope| {
+            names.iter().for_each(|name| _ = scope.spawn(|| consortium.join_with(name, Sentinels).unwrap()))
+        });
+        let log = serve.succeeds();
+        // A site logs every value of a short lane as it goes on the wire.
+        let sent: String = names.iter().map(|name| desk.read(&format!("run-{name}/sent.jsonl"))).collect();
+        let stored = String::from_utf8_lossy(&all_bytes(&desk.path("run"))).into_owned();
+        for text in [&sent, &stored, &log] {
+            assert_eq!(text.contains("sentinel") || text.contains("7654321"), !is_private, "{text}");
+        }
+        let shared = ["rounds.jsonl", "record.jsonl", "summary.json"]
+            .map(|name| desk.read(&format!("run/{name}")))
+            .concat();
+        for word in ["alder", "\"selected", "\"reported", "bytes_up"] {
+            assert_eq!(shared.contains(word), !is_private, "{word}");
+        }
+        assert_eq!(log.contains("reported="), !is_private);
+        desk.ok("verify run --home alder");
+    }
+}

@@ -6,7 +6,6 @@ use std::sync::Arc;
 use crate::message::{Cause, Rejection, printable};
 use crate::metrics;
 use crate::model::{Blueprint, TensorSpec};
-use crate::stage::Packed;
 use crate::sum::{self, Real};
 use crate::update::{DELTA, Lane, Shape, Update, Values, WIDE_DELTA};
 
@@ -19,8 +18,8 @@ const MAX_COUNT: u64 = 1 << 40;
 #[derive(Clone, Debug, Default)]
 pub struct Form {
     lanes: Vec<(String, Shape)>,
-    /// The shape of a metric's lane, if metrics are admitted.
-    metric_shape: Option<Shape>,
+    /// If metrics are admitted, what becomes of the shape of their lanes.
+    metric_shape: Option<fn(Shape) -> Shape>,
     /// Names the tensor when a delta is refused.
     blueprint: Option<Arc<Blueprint>>,
 }
@@ -65,21 +64,23 @@ impl Form {
     /// The same lanes in other shapes.
     pub(crate) fn reshaped(&self, reshape: fn(Shape) -> Shape) -> Form {
         let lanes = self.lanes().map(|(name, shape)| (name.to_owned(), reshape(shape))).collect();
-        Form { lanes, metric_shape: self.metric_shape.map(reshape), blueprint: None }
+        Form { lanes, metric_shape: self.metric_shape.and(Some(reshape)), blueprint: None }
+    }
+
+    /// The form of what is left of an update once its vectors are folded.
+    pub(crate) fn without_vectors(&self) -> Form {
+        let mut form = self.clone();
+        form.lanes.retain(|(_, shape)| !matches!(shape, Shape::Floats(_) | Shape::Doubles(_)));
+        form
     }
 
     pub(crate) fn takes_metrics(&self) -> bool {
         self.metric_shape.is_some()
     }
 
-    /// The bytes that metrics may add after a reply's head.
-    pub(crate) fn packed_metric_bytes(&self) -> u64 {
-        match self.metric_shape {
-            Some(Shape::Packed { bits, len }) => {
-                Packed::byte_len(bits, len as u64) * metrics::MAX_PER_UPDATE as u64
-            }
-            _ => 0,
-        }
+    /// The shape that the most metrics would have as one lane, if any are admitted.
+    pub(crate) fn most_metrics(&self) -> Option<Shape> {
+        self.metric_shape.map(|reshape| reshape(Shape::Reals(metrics::MAX_FIGURES)))
     }
 
     /// Whether nothing in it can be added up.
@@ -95,7 +96,7 @@ impl Form {
 
     /// Also admits metrics under names of the trainer's choosing.
     pub fn with_metrics(mut self) -> Form {
-        self.metric_shape = Some(metrics::LANE_SHAPE);
+        self.metric_shape = Some(std::convert::identity);
         self
     }
 
@@ -110,6 +111,11 @@ impl Form {
             .ok_or_else(|| Rejection::invalid(format!("it claims {} examples", update.examples)))?;
         if update.lanes.len() > self.lanes.len() + metrics::MAX_PER_UPDATE {
             return Err(Rejection::invalid(format!("it has over {} metrics", metrics::MAX_PER_UPDATE)));
+        }
+        if update.lanes.iter().filter_map(|lane| metrics::figures_in(&lane.name)).sum::<usize>()
+            > metrics::MAX_FIGURES
+        {
+            return Err(Rejection::invalid(format!("its metrics have over {} values", metrics::MAX_FIGURES)));
         }
         for (name, _) in &self.lanes {
             if update.lanes.iter().all(|lane| lane.name != *name) {
@@ -130,7 +136,9 @@ impl Form {
     fn check_lane(&self, Lane { name, values }: &Lane) -> Result<f64, Rejection> {
         let expected = match self.lanes().find(|(required, _)| required == name) {
             Some((_, shape)) => shape,
-            None if let Some(shape) = self.metric_shape.filter(|_| metrics::is_metric_lane(name)) => shape,
+            None if let Some((reshape, figures)) = self.metric_shape.zip(metrics::figures_in(name)) => {
+                reshape(Shape::Reals(figures))
+            }
             None => return Err(Rejection::invalid(format!("its `{}` was not asked for", printable(name)))),
         };
         if values.shape() != expected {

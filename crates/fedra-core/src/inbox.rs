@@ -9,6 +9,7 @@ use parking_lot::{Mutex, RwLock};
 
 use crate::form::{Checked, Form};
 use crate::message::{Answer, ClientId, Rejection, Reply, Ticket};
+use crate::model::Flat;
 use crate::plan::Aggregation;
 use crate::stage::{Codec, Guarded};
 use crate::sum::{RingSums, Sum, Totals};
@@ -42,6 +43,8 @@ pub enum Intake {
     Keep,
     /// Undoes its compression as far as is needed to add it.
     Expand(Arc<Codec>),
+    /// Keeps its delta apart, decompressed if there is a codec, and adds up the rest.
+    Apart(Option<Arc<Codec>>),
     /// Clips it too, and adds it as whole numbers.
     Guard(Arc<Guarded>),
 }
@@ -79,6 +82,8 @@ pub struct Report {
     pub examples: u64,
     /// Its own lanes, where the inbox was told to keep them.
     pub alone: Option<Totals>,
+    /// Its delta, where the inbox was told to keep that apart.
+    pub delta: Option<Flat>,
 }
 
 /// What a closed inbox held. The lists are in the order of the roster.
@@ -98,6 +103,14 @@ pub struct Collected {
     pub silent: Vec<ClientId>,
 }
 
+impl Collected {
+    /// The deltas that were kept apart, with their examples. One made from no examples has no say.
+    pub(crate) fn take_deltas(&mut self) -> impl Iterator<Item = (Flat, u64)> {
+        let reports = self.reports.iter_mut().filter(|report| report.examples > 0);
+        reports.filter_map(|report| Some((report.delta.take()?, report.examples)))
+    }
+}
+
 impl Inbox {
     /// Opens an inbox for updates of `form`.
     pub fn new(
@@ -110,7 +123,7 @@ impl Inbox {
         cohort.sort_unstable();
         let sum = match &intake {
             Intake::Expand(codec) => Sum::new(&codec.expanded_form()),
-            Intake::Guard(_) => Sum::new(&Form::default()),
+            Intake::Guard(_) | Intake::Apart(_) => Sum::new(&Form::default()),
             _ => Sum::new(&form),
         };
         let pile =
@@ -193,6 +206,15 @@ impl Inbox {
     }
 
     fn take(&self, client: ClientId, reply: Reply) -> Result<Checked, Refusal> {
+        self.take_by(client, reply, |update, pile| self.fold(client, update, pile))
+    }
+
+    fn take_by(
+        &self,
+        client: ClientId,
+        reply: Reply,
+        fold: impl FnOnce(Update, &Pile) -> Result<Checked, Rejection>,
+    ) -> Result<Checked, Refusal> {
         let open = self.open.read();
         let pile = open.as_ref().filter(|_| reply.ticket == self.ticket).ok_or(Refusal::Late)?;
         let seat = self.cohort.binary_search(&client).map_err(|_| Refusal::NotAsked)?;
@@ -200,7 +222,7 @@ impl Inbox {
             return Err(Refusal::Repeated);
         }
         let outcome = match reply.answer {
-            Answer::Update(update) => self.fold(client, update, pile),
+            Answer::Update(update) => fold(update, pile),
             Answer::Declined(rejection) => Err(rejection),
         };
         Ok(outcome.inspect_err(|rejection| pile.rejections.lock().push((client, rejection.clone())))?)
@@ -213,6 +235,7 @@ impl Inbox {
         let codec = match &self.intake {
             Intake::Expand(codec) => Some(&**codec),
             Intake::Guard(guarded) => guarded.codec(),
+            Intake::Apart(codec) => codec.as_deref(),
             _ => None,
         };
         if let Some(codec) = codec {
@@ -226,12 +249,47 @@ impl Inbox {
             sum.resize(steps.len(), 0);
             sum.iter_mut().zip(steps).for_each(|(sum, steps)| *sum += steps);
         }
+        let mut delta = None;
+        if let Intake::Apart(_) = self.intake {
+            let mut lanes = Totals::of(update.into_update());
+            delta = Some(codec.map(|codec| codec.decode(&mut lanes)).unwrap_or_else(|| lanes.take_delta()));
+            let rest = lanes.into_update();
+            update = Form::of(&rest).check(rest)?;
+        }
         if !matches!(self.intake, Intake::Keep) {
             pile.sum.add(&update, self.aggregation.weight(update.examples));
         }
-        pile.reports.lock().push(Report { client, examples: update.examples, alone });
+        Ok(self.accept(pile, Report { client, examples: update.examples, alone, delta }, update))
+    }
+
+    fn accept(&self, pile: &Pile, report: Report, update: Checked) -> Checked {
+        pile.reports.lock().push(report);
         self.accepted.fetch_add(1, Ordering::AcqRel);
-        Ok(update)
+        update
+    }
+
+    /// Whether updates are added just as they come, so that a [`Partial`](crate::partial::Partial) can add some.
+    pub fn takes_partial_sums(&self) -> bool {
+        matches!(self.intake, Intake::Sum)
+    }
+
+    /// Adds a partial sum. `None` if the bytes are not one of this form, and the inbox is then of no further use.
+    pub fn merge(&self, partial: &[u8]) -> Option<()> {
+        self.open.read().as_ref()?.sum.import_vectors(partial)
+    }
+
+    /// Delivers what a partial sum left of a reply.
+    pub fn deliver_folded(&self, client: ClientId, reply: Reply) -> Result<(), Refusal> {
+        let rest = |update, pile: &Pile| {
+            let update = self.form.without_vectors().check(update)?;
+            pile.sum.add_rest(&update, self.aggregation.weight(update.examples));
+            Ok(self.accept(
+                pile,
+                Report { client, examples: update.examples, alone: None, delta: None },
+                update,
+            ))
+        };
+        self.take_by(client, reply, rest).map(drop)
     }
 
     /// Waits for deliveries under way, then refuses all others.

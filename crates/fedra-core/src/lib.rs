@@ -14,6 +14,7 @@ pub mod inbox;
 pub mod message;
 pub mod metrics;
 pub mod model;
+pub mod partial;
 pub mod plan;
 pub mod privacy;
 pub mod record;

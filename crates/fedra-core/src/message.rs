@@ -63,7 +63,9 @@ pub struct Task {
     pub brief: String,
     /// In a secure sum of deltas, the magnitude up to which weighted values are represented.
     pub range: f64,
-    /// In a secure sum, the metrics that every client must send, as zero if it has none.
+    /// TOML that a trainer gets on top of the job's `[config]`.
+    pub config: String,
+    /// In a secure sum, the lanes of the metrics that every client must send, as zero if it has none.
     pub metrics: Vec<String>,
     /// Under privacy, the clipping norm. A client heeds it only if the job's is adaptive.
     pub clip: f64,

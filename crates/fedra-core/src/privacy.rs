@@ -29,8 +29,11 @@ pub struct Privacy {
     /// Whether clients send their held-out metrics, which the guarantee does not cover.
     pub shares_metrics: bool,
     /// Calibrating takes a while, and every client of one size asks the same.
-    pub accounts: Arc<Mutex<HashMap<(u64, u64), Result<Account, String>>>>,
+    pub accounts: Arc<Mutex<Accounts>>,
 }
+
+/// By the bits of the sampling rate, and the steps.
+type Accounts = HashMap<(u64, u64), Result<Account, String>>;
 
 /// What is protected, and who adds the noise.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

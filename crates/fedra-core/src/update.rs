@@ -45,6 +45,15 @@ impl Update {
         self.lanes.iter().position(|lane| lane.name == name).map(|index| self.lanes.remove(index).values)
     }
 
+    /// Undoes [`Update::with_delta`].
+    pub fn take_delta(&mut self) -> Flat {
+        let narrow = if let Some(Values::Floats(narrow)) = self.take(DELTA) { narrow } else { Vec::new() };
+        Flat {
+            narrow,
+            wide: if let Some(Values::Doubles(wide)) = self.take(WIDE_DELTA) { wide } else { Vec::new() },
+        }
+    }
+
     /// Adds a lane for each store of `delta` that holds values.
     pub fn with_delta(mut self, delta: Flat) -> Update {
         if !delta.narrow.is_empty() {

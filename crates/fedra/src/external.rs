@@ -1,5 +1,7 @@
 //! Bring your own model: the [`Trainer`] trait, and its place on the round path.
 
+use std::collections::BTreeMap;
+
 use fedra_core::client::{Learner, Turn};
 use fedra_core::coordinator::{Preparation, Recipe, Scores};
 use fedra_core::form::Form;
@@ -72,12 +74,13 @@ impl<T: Trainer + ?Sized> Trainer for &mut T {
 pub struct Report {
     examples: usize,
     metrics: Metrics,
+    sums: BTreeMap<String, (Vec<usize>, Vec<f64>)>,
 }
 
 impl Report {
     /// Work on this many examples, which is its weight in the average.
     pub fn new(examples: usize) -> Report {
-        Report { examples, metrics: Metrics::new() }
+        Report { examples, metrics: Metrics::new(), sums: BTreeMap::new() }
     }
 
     /// Adds a metric, to be averaged over the clients by their examples.
@@ -86,13 +89,23 @@ impl Report {
         self
     }
 
+    /// Adds an array of this shape, to be added up over the clients. Its values are reported as `name[0,1]`.
+    pub fn sum(mut self, name: impl Into<String>, shape: &[usize], values: &[f64]) -> Report {
+        self.sums.insert(name.into(), (shape.to_vec(), values.to_vec()));
+        self
+    }
+
     fn into_update(self) -> Update {
-        metrics::attach(
-            Update::new(self.examples),
-            self.metrics.iter().map(|(name, &value)| (&**name, value)),
-        )
+        let means = self.metrics.iter().map(|(name, &value)| (&**name, value));
+        let update = metrics::attach(Update::new(self.examples), means);
+        self.sums.into_iter().fold(update, |update, (name, (shape, values))| {
+            metrics::attach_sum(update, &name, &shape, values)
+        })
     }
 }
+
+/// Sets a trainer's tensors apart from the rest of a client's state.
+const OWN_STATE: &str = "trainer/";
 
 /// What a [`Trainer`] is told about its turn.
 pub struct Context<'a> {
@@ -127,9 +140,27 @@ impl Context<'_> {
         self.read("training", table)
     }
 
-    /// The job's `[config]` table, as any type that serde can read from it.
+    /// The job's `[config]` table with what the coordinator adds in this round, as any type that serde can read from it.
     pub fn config<T: DeserializeOwned>(&self) -> Result<T> {
-        self.read("config", self.job.settings.config.clone())
+        let mut config = self.job.settings.config.clone();
+        config.extend(self.turn.config.parse::<toml::Table>().map_err(Error::new)?);
+        self.read("config", config)
+    }
+
+    /// What this client [kept](Self::keep_state) in the last committed round that used its update.
+    pub fn state(&self) -> Weights {
+        let state = self.turn.state.borrow();
+        state
+            .iter()
+            .filter_map(|(name, tensor)| Some((name.strip_prefix(OWN_STATE)?.to_owned(), tensor.clone())))
+            .collect()
+    }
+
+    /// From `fit`, keeps these tensors for this client across rounds and restarts. They are never sent.
+    pub fn keep_state(&self, tensors: Weights) {
+        let mut state = self.turn.state.borrow_mut();
+        state.retain(|name, _| !name.starts_with(OWN_STATE));
+        state.extend(tensors.into_iter().map(|(name, tensor)| (format!("{OWN_STATE}{name}"), tensor)));
     }
 
     /// Whether the work has been called off, so that a long turn can end early.
@@ -236,5 +267,5 @@ impl Recipe for ExternalRecipe {
 }
 
 pub(crate) fn read_scores(totals: &Totals) -> Scores {
-    Scores { metrics: metrics::means(totals), examples: totals.examples, validation: Metrics::new() }
+    Scores { metrics: metrics::read(totals), examples: totals.examples, ..Scores::default() }
 }

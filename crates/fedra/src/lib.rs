@@ -23,6 +23,9 @@ mod clock;
 #[cfg(feature = "coordinator")]
 mod database;
 mod disclosure;
+#[cfg(feature = "coordinator")]
+#[doc(hidden)]
+pub mod embed;
 mod error;
 mod external;
 #[cfg(feature = "coordinator")]
@@ -33,7 +36,6 @@ mod job;
 mod keys;
 mod ledger;
 mod model_file;
-mod residuals;
 #[cfg(feature = "coordinator")]
 mod run;
 #[cfg(feature = "coordinator")]
@@ -41,6 +43,7 @@ mod serve;
 #[cfg(feature = "coordinator")]
 mod simulate;
 mod site;
+mod states;
 mod verify;
 
 pub use error::Error;

@@ -45,11 +45,21 @@ pub struct ModelFile {
 }
 
 pub fn write(path: &Path, model: &Model) -> Result<()> {
-    let description = serde_json::from_str(&model.blueprint().description).ok();
-    let metadata =
-        serde_json::to_string(&Metadata { format: FORMAT, model: description }).expect("plain data");
-    let weights = model.to_weights();
-    let views = weights.iter().map(|(name, tensor)| {
+    write_tensors(path, views(&model.to_weights()), Some(metadata(&model.blueprint().description)))
+}
+
+/// The bytes of a file of these tensors, without a description.
+pub fn to_bytes(weights: &Weights) -> Vec<u8> {
+    safetensors::serialize(views(weights), Some(metadata(""))).expect("tensors fit their shapes")
+}
+
+fn metadata(description: &str) -> HashMap<String, String> {
+    let metadata = Metadata { format: FORMAT, model: serde_json::from_str(description).ok() };
+    HashMap::from([(METADATA_KEY.to_owned(), serde_json::to_string(&metadata).expect("plain data"))])
+}
+
+fn views(weights: &Weights) -> impl Iterator<Item = (&String, TensorView<'_>)> {
+    weights.iter().map(|(name, tensor)| {
         let (_, stored) =
             DTYPES.iter().find(|(dtype, _)| *dtype == tensor.dtype()).expect("every type is listed");
         (
@@ -57,8 +67,7 @@ pub fn write(path: &Path, model: &Model) -> Result<()> {
             TensorView::new(*stored, tensor.shape().to_vec(), tensor.bytes())
                 .expect("a tensor fits its shape"),
         )
-    });
-    write_tensors(path, views, Some(HashMap::from([(METADATA_KEY.to_owned(), metadata)])))
+    })
 }
 
 pub fn write_tensors<'a>(
@@ -75,11 +84,15 @@ pub fn write_tensors<'a>(
 }
 
 pub fn read(path: &Path) -> Result<ModelFile> {
-    let bytes = std::fs::read(path).map_err(Error::cannot("read", path))?;
+    from_bytes(&std::fs::read(path).map_err(Error::cannot("read", path))?, path)
+}
+
+/// Errors name the `path`.
+pub fn from_bytes(bytes: &[u8], path: &Path) -> Result<ModelFile> {
     let damaged = |cause: &dyn std::fmt::Display| {
         Error::new(format!("{} is not a model that Fedra can read: {cause}", path.display()))
     };
-    let (_, header) = SafeTensors::read_metadata(&bytes).map_err(|cause| damaged(&cause))?;
+    let (_, header) = SafeTensors::read_metadata(bytes).map_err(|cause| damaged(&cause))?;
     let mut description = None;
     if let Some(text) = header.metadata().as_ref().and_then(|all| all.get(METADATA_KEY)) {
         let metadata: Metadata = serde_json::from_str(text).map_err(|cause| damaged(&cause))?;
@@ -89,7 +102,7 @@ pub fn read(path: &Path) -> Result<ModelFile> {
         description = metadata.model.map(|raw| raw.get().to_owned());
     }
     let mut weights = Weights::new();
-    for (name, view) in SafeTensors::deserialize(&bytes).map_err(|cause| damaged(&cause))?.iter() {
+    for (name, view) in SafeTensors::deserialize(bytes).map_err(|cause| damaged(&cause))?.iter() {
         let known = DTYPES.iter().find(|(_, stored)| *stored == view.dtype());
         let (dtype, _) =
             known.ok_or_else(|| damaged(&format!("tensor `{name}` has type {}", view.dtype())))?;

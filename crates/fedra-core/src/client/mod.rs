@@ -3,6 +3,7 @@
 mod private;
 mod secure;
 
+use std::cell::RefCell;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use fedra_privacy::{Digest, SecretRng};
@@ -13,12 +14,11 @@ pub use secure::{Identity, Randomness};
 use crate::algorithm::dpsgd::Gradients;
 use crate::form::Form;
 use crate::message::{Answer, Cause, Instruction, Purpose, Rejection, Reply, Task};
-use crate::model::{Flat, Model};
+use crate::model::{Flat, Model, Tensor, Weights};
 use crate::plan::Plan;
 use crate::privacy::Account;
 use crate::seed::Stream;
-use crate::stage::{Codec, Encoded, Guarded};
-use crate::sum::Totals;
+use crate::stage::{Codec, Encoded};
 use crate::update::{Update, Values};
 
 /// A client's data, and the code that learns from it.
@@ -46,15 +46,22 @@ pub trait Learner {
 }
 
 fn no_gradients() -> Rejection {
-    Rejection::new(Cause::Refused, "its trainer cannot clip each person's gradient")
+    refusal("its trainer cannot clip each person's gradient")
 }
+
+/// What a client carries from round to round: a residual, or a trainer's own tensors.
+pub type State = Weights;
+
+/// What compression has left out so far.
+const RESIDUAL: &str = "residual";
 
 /// What a client remembers across rounds and restarts. Its driver keeps it.
 pub trait Memory {
-    /// What compression left out, as of the last committed round that used this client's update.
-    fn residual(&mut self) -> Result<Option<Vec<f32>>, Rejection>;
-    /// Keeps what it left out in `round`. That becomes the residual only if the round uses the update.
-    fn propose_residual(&mut self, round: u32, residual: &[f32]) -> Result<(), Rejection>;
+    /// Its state as of the last committed round that used its update. To evaluate a round in which it has just
+    /// trained, it is the state that it proposed there.
+    fn state(&mut self, task: &Task) -> Result<State, Rejection>;
+    /// Keeps the state that `round` left. That counts only if the round is committed with this client's update.
+    fn propose(&mut self, round: u32, state: &State) -> Result<(), Rejection>;
     /// Durably notes the `sum` that the client is about to help unmask. Returns false if it has helped
     /// with another sum for this task, such as one over other survivors, since the two could be subtracted.
     fn claim_sum(&mut self, task: &Task, sum: Digest) -> Result<bool, Rejection>;
@@ -71,6 +78,10 @@ pub struct Turn<'a> {
     pub name: &'a str,
     /// The round, from 1.
     pub round: u32,
+    /// TOML that a trainer gets on top of the job's `[config]`.
+    pub config: &'a str,
+    /// The client's state, which training may change.
+    pub state: &'a RefCell<State>,
     /// Set once the work is called off.
     pub cancelled: &'a AtomicBool,
 }
@@ -151,23 +162,26 @@ impl<'a> Client<'a> {
         }
     }
 
-    fn work(
-        &self,
-        task: &Task,
-        Means { model, learner, memory, cancelled }: Means,
-        rounding: &mut SecretRng,
-    ) -> Result<Encoded, Rejection> {
-        let turn = Turn { plan: self.plan, name: &self.name, round: task.round, cancelled };
+    fn work(&self, task: &Task, means: Means, rounding: &mut SecretRng) -> Result<Encoded, Rejection> {
+        let Means { model, learner, memory, cancelled } = means;
+        let state = &RefCell::new(memory.state(task)?);
+        let turn = Turn {
+            plan: self.plan,
+            name: &self.name,
+            round: task.round,
+            config: &task.config,
+            state,
+            cancelled,
+        };
         let learner = learner.expect("the driver lends a learner to an instruction that needs one");
-        let as_it_is = |update| Encoded { update, levels: None, residual: None };
         turn.proceed()?;
         if task.purpose == Purpose::Survey {
             let update = learner.survey(&task.brief, &turn)?;
             let has_numbers = update.examples != 0 || !Form::of(&update).has_only_names();
             if self.plan.privacy.is_some() && has_numbers {
-                return Err(Rejection::new(Cause::Refused, "a private job has no survey of the data"));
+                return Err(refusal("a private job has no survey of the data"));
             }
-            return Ok(as_it_is(update));
+            return Ok(update.into());
         }
         let is_in_job = match task.purpose {
             Purpose::Calibrate => task.round > 0 && self.plan.shares_a_range(),
@@ -175,68 +189,54 @@ impl<'a> Client<'a> {
             _ => task.round > 0,
         };
         if task.round > self.plan.rounds || !is_in_job {
-            return Err(Rejection::new(
-                Cause::Refused,
-                format!("the job has no {} in round {}", task.purpose, task.round),
-            ));
+            return Err(refusal(format!("the job has no {} in round {}", task.purpose, task.round)));
         }
-        let model = model.ok_or_else(|| Rejection::new(Cause::Refused, "the task came without a model"))?;
+        let model = model.ok_or_else(|| refusal("the task came without a model"))?;
         if task.purpose == Purpose::Evaluate {
-            return learner.evaluate(model, &turn).map(as_it_is);
+            return learner.evaluate(model, &turn).map(Encoded::from);
         }
-        let Some(privacy) = &self.plan.privacy else {
-            let (delta, update) = learner.train(model, &turn)?;
-            return self.encode((task, model), delta, update, memory, rounding);
-        };
-        let mut noise =
-            self.plan.secret_rng(&format!("noise {} {}", task.purpose, task.release), &self.name, task.round);
-        let (delta, update, account) = private::train(privacy, (task, &turn), model, learner, &mut noise)?;
-        turn.proceed()?;
-        // Even a refusal from here on may depend on the noisy delta, so the charge comes first.
-        account
-            .iter()
-            .filter(|_| task.purpose == Purpose::Train)
-            .try_for_each(|it| memory.charge(task, it))?;
-        let guarded = self
-            .plan
-            .secure
-            .map(|_| Guarded::new((self.plan, task), model.blueprint(), task.cohort_size as usize));
-        let Some(guarded) = guarded.transpose().map_err(|why| Rejection::new(Cause::Refused, why))?.flatten()
-        else {
-            return self.encode((task, model), delta, update, memory, rounding);
-        };
-        self.with_feedback(task, memory, |residual| guarded.encode(delta, update, residual, &mut noise))
-    }
 
-    fn encode(
-        &self,
-        (task, model): (&Task, &Model),
-        delta: Flat,
-        update: Update,
-        memory: &mut dyn Memory,
-        rounding: &mut SecretRng,
-    ) -> Result<Encoded, Rejection> {
-        let Some(codec) = Codec::new(self.plan, model.blueprint(), task) else {
-            return Ok(Encoded { update: update.with_delta(delta), levels: None, residual: None });
+        let had_state = !state.borrow().is_empty();
+        let residual =
+            state.borrow_mut().remove(RESIDUAL).and_then(|owed| owed.values().map(<[f32]>::to_vec));
+        let mut encoded = match &self.plan.privacy {
+            Some(privacy) => {
+                private::contribute(privacy, (task, &turn), model, (learner, memory), residual, rounding)?
+            }
+            None => encode((task, &turn), model, learner.train(model, &turn)?, residual, rounding)?,
         };
-
-        // Once a delta is encoded or masked, nobody can tell a NaN in it, or which tensor held it.
-        let checked = Form::for_training(model.blueprint()).check(update.with_delta(delta))?;
-        let (weight, mut lanes) =
-            (self.plan.aggregation.weight(checked.examples), Totals::of(checked.into_update()));
-        self.with_feedback(task, memory, |residual| {
-            codec.encode(lanes.take_delta(), lanes.into_update(), weight, residual, rounding)
-        })
-    }
-
-    fn with_feedback(
-        &self,
-        task: &Task,
-        memory: &mut dyn Memory,
-        encode: impl FnOnce(Option<Vec<f32>>) -> Encoded,
-    ) -> Result<Encoded, Rejection> {
-        let encoded = encode(if self.plan.compression.error_feedback { memory.residual()? } else { None });
-        encoded.residual.iter().try_for_each(|residual| memory.propose_residual(task.round, residual))?;
+        let mut state = state.borrow_mut();
+        state
+            .extend(encoded.residual.take().map(|owed| (RESIDUAL.into(), Tensor::new(&[owed.len()], &owed))));
+        if task.purpose == Purpose::Train && (had_state || !state.is_empty()) {
+            if self.plan.samples_secretly() {
+                return Err(refusal(
+                    "it keeps state between rounds, which would give away when a secret sample drew it",
+                ));
+            }
+            memory.propose(task.round, &state)?;
+        }
         Ok(encoded)
     }
+}
+
+/// Compresses a delta, or readies it for masking, as far as the job has either.
+fn encode(
+    (task, Turn { plan, .. }): (&Task, &Turn),
+    model: &Model,
+    (delta, update): (Flat, Update),
+    residual: Option<Vec<f32>>,
+    rounding: &mut SecretRng,
+) -> Result<Encoded, Rejection> {
+    let Some(codec) = Codec::new(plan, model.blueprint(), task) else {
+        return Ok(update.with_delta(delta).into());
+    };
+    // Once a delta is encoded or masked, nobody can tell a NaN in it, or which tensor held it.
+    let checked = Form::for_training(model.blueprint()).check(update.with_delta(delta))?;
+    let (weight, mut update) = (plan.aggregation.weight(checked.examples), checked.into_update());
+    Ok(codec.encode(update.take_delta(), update, weight, residual, rounding))
+}
+
+fn refusal(reason: impl AsRef<str>) -> Rejection {
+    Rejection::new(Cause::Refused, reason)
 }

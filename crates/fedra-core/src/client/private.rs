@@ -3,17 +3,41 @@
 use fedra_privacy::SecretRng;
 use fedra_privacy::clipping::{self, FineGrid};
 
-use super::{Learner, Turn};
+use super::{Learner, Memory, Turn, refusal};
 use crate::algorithm::dpsgd;
 use crate::message::{Cause, Purpose, Rejection, Task};
 use crate::model::{Flat, Model};
 use crate::privacy::{Account, Mechanism, Privacy};
+use crate::stage::{Encoded, Guarded};
 use crate::update::Update;
 
 /// A delta, the update that goes with it, and the account to charge if the client enforces the guarantee itself.
-pub(super) type Trained = (Flat, Update, Option<Account>);
+type Trained = (Flat, Update, Option<Account>);
 
-pub(super) fn train(
+pub(super) fn contribute(
+    privacy: &Privacy,
+    (task, turn): (&Task, &Turn),
+    model: &Model,
+    (learner, memory): (&mut dyn Learner, &mut dyn Memory),
+    residual: Option<Vec<f32>>,
+    rounding: &mut SecretRng,
+) -> Result<Encoded, Rejection> {
+    let plan = turn.plan;
+    let mut noise =
+        plan.secret_rng(&format!("noise {} {}", task.purpose, task.release), turn.name, task.round);
+    let (delta, update, account) = train(privacy, (task, turn), model, learner, &mut noise)?;
+    turn.proceed()?;
+    // Even a refusal from here on may depend on the noisy delta, so the charge comes first.
+    account.iter().filter(|_| task.purpose == Purpose::Train).try_for_each(|it| memory.charge(task, it))?;
+    let guarded =
+        plan.secure.map(|_| Guarded::new((plan, task), model.blueprint(), task.cohort_size as usize));
+    match guarded.transpose().map_err(refusal)?.flatten() {
+        Some(guarded) => Ok(guarded.encode(delta, update, residual, &mut noise)),
+        None => super::encode((task, turn), model, (delta, update), residual, rounding),
+    }
+}
+
+fn train(
     privacy: &Privacy,
     (task, turn): (&Task, &Turn),
     model: &Model,
@@ -97,8 +121,4 @@ impl dpsgd::Gradients for NoData {
     fn gradient(&mut self, _: usize, gradient: &mut [f32]) {
         gradient.fill(0.0);
     }
-}
-
-fn refusal(reason: impl AsRef<str>) -> Rejection {
-    Rejection::new(Cause::Refused, reason)
 }

@@ -9,7 +9,7 @@ use fedra_privacy::masking::{
 use fedra_privacy::{Digest, PublicKey, SecretRng, SigningKey};
 use rand::SeedableRng;
 
-use super::{Client, Means};
+use super::{Client, Means, refusal};
 use crate::form::Form;
 use crate::message::{Cause, Rejection, Task};
 use crate::metrics;
@@ -66,10 +66,6 @@ impl From<Abort> for Rejection {
     fn from(abort: Abort) -> Rejection {
         refusal(format!("it gave up the secure sum: {abort}"))
     }
-}
-
-fn refusal(reason: impl AsRef<str>) -> Rejection {
-    Rejection::new(Cause::Refused, reason)
 }
 
 impl Client<'_> {

@@ -40,6 +40,8 @@ pub(super) enum Encoding {
     Plain,
     Coded(Arc<Codec>),
     Guarded(Arc<Guarded>),
+    /// Not summed, because the rule needs each one.
+    Apart(Option<Arc<Codec>>),
 }
 
 impl Encoding {
@@ -78,6 +80,7 @@ impl Attempt {
         let form = match &self.encoding {
             Encoding::Plain => None,
             Encoding::Coded(codec) => Some(codec.form()),
+            Encoding::Apart(codec) => codec.as_ref().map(|codec| codec.form()),
             Encoding::Guarded(guarded) => guarded.masked_form().or_else(|| guarded.codec().map(Codec::form)),
         };
         form.unwrap_or_else(|| self.request.form.clone())
@@ -121,6 +124,7 @@ impl Coordinator {
         let intake = match &attempt.encoding {
             Encoding::Coded(codec) => Intake::Expand(codec.clone()),
             Encoding::Guarded(guarded) => Intake::Guard(guarded.clone()),
+            Encoding::Apart(codec) => Intake::Apart(codec.clone()),
             Encoding::Plain if purpose == Purpose::Evaluate && self.plan.evaluation.per_site => {
                 Intake::SumAndKeep
             }
@@ -191,6 +195,9 @@ impl Coordinator {
             encoding =
                 match Guarded::new((&self.plan, &task), blueprint, population).map_err(Failure::Privacy)? {
                     Some(guarded) => Encoding::Guarded(guarded.into()),
+                    None if task.purpose.trains() && self.hooks.aggregate.is_some() => {
+                        Encoding::Apart(Codec::new(&self.plan, blueprint, &task).map(Arc::new))
+                    }
                     None => Codec::new(&self.plan, blueprint, &task)
                         .map_or(encoding, |it| Encoding::Coded(it.into())),
                 };
@@ -320,9 +327,7 @@ impl Coordinator {
     fn learn_metrics(&mut self, request: &Request, secure: &SecureSum) -> bool {
         let Some(known) = self.known_metrics(request) else { return false };
         let mut lost_one = false;
-        for (name, is_whole) in
-            secure.lanes().filter_map(|(lane, is_whole)| Some((metrics::name_of(lane)?, is_whole)))
-        {
+        for (name, is_whole) in secure.lanes().filter(|(lane, _)| metrics::figures_in(lane).is_some()) {
             if known.len() < metrics::MAX_PER_UPDATE && !known.iter().any(|other| other == name) {
                 known.push(name.to_owned());
                 lost_one |= !is_whole;

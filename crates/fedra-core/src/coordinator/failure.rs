@@ -17,6 +17,9 @@ pub enum Failure {
     TooFewReports { purpose: Purpose, round: u32, attempts: u32, reason: String },
     #[error("the stopping rule watches `{metric}`, but the evaluation gave [{}]", .known.join(", "))]
     NoSuchMetric { metric: String, known: Vec<String> },
+    /// The user's own code on the coordinator failed.
+    #[error("{0}")]
+    Hook(String),
     /// The job's privacy cannot be given.
     #[error("{0}")]
     Privacy(String),

@@ -7,6 +7,7 @@
 mod asking;
 mod exchange;
 mod failure;
+mod hooks;
 mod private;
 mod progress;
 mod recipe;
@@ -23,6 +24,7 @@ use asking::{Attempt, Request};
 pub use exchange::Call;
 use exchange::Exchange;
 pub use failure::Failure;
+pub use hooks::Hooks;
 pub use private::DROWNED_BELOW;
 pub use progress::{Assessment, Checkpoint, Ending, Progress, Rejected, Round};
 pub use recipe::{Preparation, Recipe, Scores};
@@ -80,6 +82,8 @@ pub struct Start {
     pub charged: u32,
     /// The clients' keys, which a job with secure aggregation needs.
     pub membership: Option<Membership>,
+    /// The user's own code.
+    pub hooks: Hooks,
 }
 
 /// The coordinator of one run.
@@ -88,6 +92,10 @@ pub struct Coordinator {
     roster: Roster,
     recipe: Box<dyn Recipe>,
     membership: Option<Membership>,
+    hooks: Hooks,
+    /// What the `configure` hook gave for the latest round.
+    config: Option<(u32, String)>,
+    is_told_to_stop: bool,
     phase: Phase,
     /// `None` until the survey is done. It runs ahead of the last commit during a round.
     state: Option<Checkpoint>,
@@ -141,6 +149,9 @@ impl Coordinator {
             roster,
             recipe,
             membership: start.membership,
+            hooks: start.hooks,
+            config: None,
+            is_told_to_stop: false,
             download: None,
             metrics: Default::default(),
             phase,
@@ -165,6 +176,11 @@ impl Coordinator {
             }
         }
         self.actions.pop_front()
+    }
+
+    /// Ends the run with the round that was last committed.
+    pub fn stop(&mut self) {
+        self.is_told_to_stop = true;
     }
 
     /// When to poll again if nothing else happens.

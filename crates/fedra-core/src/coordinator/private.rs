@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use rand::Rng;
 
-use super::{Action, Assessment, Checkpoint, Coordinator, Ending, Failure, Phase};
+use super::{Action, Coordinator, Ending, Failure, Phase};
 use crate::message::{ClientId, Purpose, Task};
 use crate::model::{Flat, Model, Role};
 use crate::privacy::{Mechanism, Spending};
@@ -92,17 +92,12 @@ impl Coordinator {
 
     /// Ends a run whose last release went to an attempt that was lost.
     pub(super) fn end_at_budget(&mut self) -> Result<Phase, Failure> {
-        let Checkpoint { progress, best, .. } = self.state.as_mut().expect("the run has begun");
-        if progress.round == 0 {
+        if self.state.as_ref().is_some_and(|state| state.progress.round == 0) {
             return Err(Failure::Privacy(
                 "the privacy budget went to failed attempts, and no round is done".into(),
             ));
         }
-        progress.ended = Some(Ending::Budget);
-        if best.is_none() && progress.kept.as_ref().is_none_or(|kept| kept.round != progress.round) {
-            progress.kept = Some(Assessment { round: progress.round, ..Assessment::default() });
-        }
-        Ok(self.commit())
+        Ok(self.end_between_rounds(Ending::Budget))
     }
 }
 

@@ -93,6 +93,8 @@ pub enum Ending {
     EarlyStopping,
     /// It spent its privacy budget.
     Budget,
+    /// The program that ran it said so.
+    Stopped,
 }
 
 /// One line of `rounds.jsonl`. The driver fills in the time and the bytes, which only it can see.
@@ -133,6 +135,9 @@ pub struct Round {
     /// The metrics on the test rows, if this round was evaluated.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub metrics: Option<Metrics>,
+    /// The metrics from the coordinator's own `evaluate` hook, if this round was evaluated.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub central_metrics: Option<Metrics>,
     /// The metrics on the validation rows, if there are any and this round was evaluated.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub validation_metrics: Option<Metrics>,

@@ -52,12 +52,16 @@ pub struct Scores {
     pub examples: u64,
     /// On the validation rows; empty if there are none.
     pub validation: Metrics,
+    /// From the coordinator's own hook.
+    #[serde(default, skip_serializing_if = "Metrics::is_empty")]
+    pub central: Metrics,
 }
 
 impl Scores {
     /// Without the metrics that a client's false sums made NaN or infinite, which JSON cannot store.
     pub(super) fn finite(mut self) -> Scores {
         self.metrics.retain(|_, value| value.is_finite());
+        self.central.retain(|_, value| value.is_finite());
         self.validation.retain(|_, value| value.is_finite());
         self
     }

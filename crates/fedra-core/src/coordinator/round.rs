@@ -65,6 +65,9 @@ impl Coordinator {
             self.actions.push_back(Action::Finish(Box::new(state.clone())));
             return Ok(Phase::Over);
         }
+        if self.is_told_to_stop {
+            return Ok(self.end_between_rounds(Ending::Stopped));
+        }
         if self.plan.rounds == 0 {
             return self.evaluate(now);
         }
@@ -83,7 +86,7 @@ impl Coordinator {
             ..Task::default()
         };
         let task = if self.plan.shares_a_range() { task } else { Task { range: 0.0, ..task } };
-        let request = self.request(task, Form::for_training(model.blueprint()), self.plan.cohort, false);
+        let request = self.request(task, Form::for_training(model.blueprint()), self.plan.cohort, false)?;
         self.ask(request, now)
     }
 
@@ -109,6 +112,7 @@ impl Coordinator {
             self.warn(format!("round {round} leaves the model as it was: no client had a training example"));
         } else {
             let mut delta = match encoding {
+                Encoding::Apart(_) => self.hooks.aggregate(&self.state().model.clone(), &mut got)?,
                 Encoding::Plain => got.totals.take_delta(),
                 Encoding::Coded(codec) => codec.decode(&mut got.totals),
                 Encoding::Guarded(guarded) => self.release(guarded, std::mem::take(&mut got.steps), round),
@@ -162,6 +166,16 @@ impl Coordinator {
         if self.is_last_round() { self.evaluate(now) } else { Ok(self.commit()) }
     }
 
+    pub(super) fn end_between_rounds(&mut self, ending: Ending) -> Phase {
+        let Checkpoint { progress, best, .. } = self.state_mut();
+        progress.ended = Some(ending);
+        // The latest model is kept, which older scores do not describe.
+        if best.is_none() && progress.kept.as_ref().is_none_or(|kept| kept.round != progress.round) {
+            progress.kept = Some(Assessment { round: progress.round, ..Assessment::default() });
+        }
+        self.commit()
+    }
+
     fn is_last_round(&self) -> bool {
         self.state().progress.round >= self.plan.rounds || self.is_budget_spent()
     }
@@ -204,7 +218,7 @@ impl Coordinator {
                 .map(|(id, why)| Rejected { client: name(*id), reason: why.reason.clone() })
                 .collect(),
             missing: got.silent.iter().copied().map(name).collect(),
-            train_metrics: metrics::means(&got.totals),
+            train_metrics: metrics::read(&got.totals),
             secret: self.plan.hides_participants(),
             clip: self.spending().filter(|_| is_adaptive).map(|spending| spending.clip),
             ..Round::default()
@@ -265,7 +279,7 @@ impl Coordinator {
         let Evaluation { clients, stop_at, early_stopping, .. } = &self.plan.evaluation;
         let is_exact = self.is_last_round() || !stop_at.is_empty() || early_stopping.is_some();
         let task = Task { purpose: Purpose::Evaluate, round, ..Task::default() };
-        let request = self.request(task, form, Cohort::Count(*clients), is_exact);
+        let request = self.request(task, form, Cohort::Count(*clients), is_exact)?;
         self.ask(request, now)
     }
 
@@ -283,9 +297,11 @@ impl Coordinator {
                 evidence: format!("the test {metric} is not a finite number"),
             });
         }
+        scores.central = self.hooks.evaluate(&self.state().model.clone())?;
         let scores = scores.finite();
         if let Some((record, _)) = &mut self.round {
             record.metrics = Some(scores.metrics.clone()).filter(|metrics| !metrics.is_empty());
+            record.central_metrics = Some(scores.central.clone()).filter(|metrics| !metrics.is_empty());
             record.validation_metrics = Some(scores.validation.clone()).filter(|metrics| !metrics.is_empty());
             record.rejected.extend(got.rejections.iter().map(|(client, why)| Rejected {
                 client: self.roster.name(*client).into_owned(),
@@ -304,7 +320,7 @@ impl Coordinator {
         Ok(self.commit())
     }
 
-    pub(super) fn commit(&mut self) -> Phase {
+    fn commit(&mut self) -> Phase {
         let (round, participants) = self.round.take().unzip();
         let (checkpoint, participants) = (self.state().clone(), participants.unwrap_or_default());
         self.actions.push_back(Action::Commit(Box::new(Commit { checkpoint, round, participants })));
@@ -312,14 +328,21 @@ impl Coordinator {
     }
 
     /// A request about the latest model: the exact one, or else the one for download.
-    fn request(&mut self, task: Task, form: Form, cohort: Cohort, is_exact: bool) -> Request {
+    fn request(
+        &mut self,
+        task: Task,
+        form: Form,
+        cohort: Cohort,
+        is_exact: bool,
+    ) -> Result<Request, Failure> {
         let (exact, bits) =
             (self.state().model.clone(), self.plan.compression.download_bits.filter(|_| !is_exact));
         if bits.is_some() && self.download.is_none() {
             self.download = Some((self.next_serial(), exact.for_download(bits)));
         }
         let (model_version, model) = bits.and(self.download.clone()).unwrap_or((self.model_version, exact));
-        Request { task: Task { model_version, ..task }, form, cohort, model: Some(model) }
+        let task = Task { model_version, config: self.configure(task.round)?, ..task };
+        Ok(Request { task, form, cohort, model: Some(model) })
     }
 
     fn state(&self) -> &Checkpoint {

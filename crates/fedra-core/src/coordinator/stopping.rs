@@ -39,9 +39,9 @@ pub(super) fn weigh(
 /// Stopping looks at validation rows where there are any, so that the test rows stay a fair test.
 fn watched(scores: &Scores, metric: &str) -> Result<f64, Failure> {
     let metrics = if scores.validation.is_empty() { &scores.metrics } else { &scores.validation };
-    metrics.get(metric).copied().ok_or_else(|| Failure::NoSuchMetric {
+    metrics.get(metric).or(scores.central.get(metric)).copied().ok_or_else(|| Failure::NoSuchMetric {
         metric: metric.to_owned(),
-        known: metrics.keys().cloned().collect(),
+        known: metrics.keys().chain(scores.central.keys()).cloned().collect(),
     })
 }
 

@@ -54,6 +54,12 @@ pub(crate) struct Encoded {
     pub residual: Option<Vec<f32>>,
 }
 
+impl From<Update> for Encoded {
+    fn from(update: Update) -> Encoded {
+        Encoded { update, levels: None, residual: None }
+    }
+}
+
 impl Codec {
     /// The codec for a task that trains, unless its deltas travel as they are.
     pub fn new(plan: &Plan, blueprint: &Arc<Blueprint>, task: &Task) -> Option<Codec> {

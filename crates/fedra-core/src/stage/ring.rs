@@ -7,7 +7,6 @@ use fedra_privacy::masking::Masks;
 use super::codec::{Codec, SKETCH};
 use super::packed::Packed;
 use crate::form::{Form, MAX_EXAMPLES};
-use crate::metrics;
 use crate::sum::figure::{self, LIMBS};
 use crate::sum::{RingSums, Totals};
 use crate::update::{Lane, Shape, Update, Values};
@@ -91,22 +90,19 @@ pub fn unmask(
     let mut totals = Update::new(examples as usize);
     for (name, (_, words)) in wide {
         let limbs: &[i64] = bytemuck::cast_slice(&words);
-        let values = match form
-            .lanes()
-            .find(|(lane, _)| *lane == name)
-            .map_or(metrics::LANE_SHAPE, |(_, shape)| shape)
-        {
-            Shape::Counts(_) => Values::Counts(words),
-            Shape::Doubles(_) => {
-                let means = limbs.chunks(DELTA_LIMBS.len()).map(|limbs| {
-                    let mut all = [0; LIMBS];
-                    all[DELTA_LIMBS].copy_from_slice(limbs);
-                    figure::join(&all) / weight.max(1) as f64
-                });
-                Values::Doubles(means.collect())
-            }
-            _ => Values::Reals(limbs.chunks(LIMBS).map(figure::join).collect()),
-        };
+        let values =
+            match form.lanes().find(|(lane, _)| *lane == name).map_or(Shape::Reals(0), |(_, shape)| shape) {
+                Shape::Counts(_) => Values::Counts(words),
+                Shape::Doubles(_) => {
+                    let means = limbs.chunks(DELTA_LIMBS.len()).map(|limbs| {
+                        let mut all = [0; LIMBS];
+                        all[DELTA_LIMBS].copy_from_slice(limbs);
+                        figure::join(&all) / weight.max(1) as f64
+                    });
+                    Values::Doubles(means.collect())
+                }
+                _ => Values::Reals(limbs.chunks(LIMBS).map(figure::join).collect()),
+            };
         totals = totals.with(name, values);
     }
     for (name, mut levels) in narrow {

@@ -87,13 +87,39 @@ impl FixedSum {
         }
     }
 
+    /// Appends the sum to `bytes`: for each block its bound, its two lengths and its integers.
+    pub fn export(self, bytes: &mut Vec<u8>) {
+        for index in 0..self.len.div_ceil(BLOCK) {
+            let Block { low, bound, high } = self.take_block(index);
+            bytes.extend(bytemuck::bytes_of(&[bound, low.len() as u64, high.len() as u64]));
+            bytes.extend_from_slice(bytemuck::cast_slice(&low));
+            bytes.extend_from_slice(bytemuck::cast_slice(&high));
+        }
+    }
+
+    /// Adds a sum of the same length from the start of `bytes`, and moves past it.
+    pub fn import(&self, bytes: &mut &[u8]) -> Option<()> {
+        for block in &self.replicas[0] {
+            let [bound, low, high]: [u64; 3] = bytemuck::pod_read_unaligned(bytes.split_off(..24)?);
+            let low = bytemuck::pod_collect_to_vec(bytes.split_off(..8 * low as usize)?);
+            let high = bytemuck::pod_collect_to_vec(bytes.split_off(..16 * high as usize)?);
+            let mut block = block.lock();
+            *block = std::mem::take(&mut *block).merge(Block { low, bound, high });
+        }
+        Some(())
+    }
+
+    fn take_block(&self, index: usize) -> Block {
+        let blocks = self.replicas.iter().map(|blocks| std::mem::take(&mut *blocks[index].lock()));
+        blocks.reduce(Block::merge).unwrap_or_default()
+    }
+
     /// The sum divided by `weight`.
     pub fn mean<T: Real>(self, weight: u64) -> Vec<T> {
         let divisor = weight as f64 * STEPS_PER_UNIT;
         let mut mean = vec![T::default(); self.len];
         mean.par_chunks_mut(BLOCK).enumerate().for_each(|(index, mean)| {
-            let blocks = self.replicas.iter().map(|blocks| std::mem::take(&mut *blocks[index].lock()));
-            let mut total = blocks.reduce(Block::merge).unwrap_or_default();
+            let mut total = self.take_block(index);
             if total.high.is_empty() {
                 mean.iter_mut()
                     .zip(total.low)

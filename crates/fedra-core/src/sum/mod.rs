@@ -53,6 +53,22 @@ impl Sum {
 
     /// Folds in an update that was checked against this sum's form.
     pub fn add(&self, update: &Checked, weight: u64) {
+        self.add_vectors(update, weight);
+        self.add_rest(update, weight);
+    }
+
+    /// The vectors alone, as bytes for [`Sum::import_vectors`].
+    pub(crate) fn export_vectors(self) -> Vec<u8> {
+        let mut bytes = Vec::new();
+        self.vectors.into_iter().for_each(|(.., sum)| sum.export(&mut bytes));
+        bytes
+    }
+
+    pub(crate) fn import_vectors(&self, mut bytes: &[u8]) -> Option<()> {
+        self.vectors.iter().try_for_each(|(.., sum)| sum.import(&mut bytes)).filter(|()| bytes.is_empty())
+    }
+
+    pub(crate) fn add_vectors(&self, update: &Checked, weight: u64) {
         for (name, _, sum) in &self.vectors {
             match update.lanes.iter().find(|(lane, _)| lane.name == *name) {
                 Some((Lane { values: Values::Floats(values), .. }, peak)) => sum.add(values, weight, *peak),
@@ -60,6 +76,9 @@ impl Sum {
                 _ => unreachable!("the form requires this lane"),
             }
         }
+    }
+
+    pub(crate) fn add_rest(&self, update: &Checked, weight: u64) {
         let mut tally = self.tally.lock();
         tally.examples += update.examples;
         tally.weight += weight;

@@ -37,6 +37,8 @@ struct InstructionMessage {
     clip: f64,
     #[prost(uint32, tag = "16")]
     release: u32,
+    #[prost(string, tag = "17")]
+    config: String,
 }
 
 #[derive(prost::Oneof)]
@@ -100,6 +102,7 @@ impl Task {
             attempt,
             clip,
             release,
+            config,
         } = self.clone();
         InstructionMessage {
             ticket,
@@ -113,6 +116,7 @@ impl Task {
             attempt,
             clip,
             release,
+            config,
             prompt,
         }
     }
@@ -138,6 +142,7 @@ impl Instruction {
             attempt,
             clip,
             release,
+            config,
             prompt,
         } = Message::decode(bytes)?;
         if !(0.0..=f64::MAX).contains(&range) || metrics.len() > metrics::MAX_PER_UPDATE {
@@ -158,6 +163,7 @@ impl Instruction {
             attempt,
             clip,
             release,
+            config,
         });
         Ok(Instruction { ticket: Ticket(ticket), task, prompt: prompt.transpose()? })
     }

@@ -10,7 +10,7 @@ use crate::update::{Lane, Shape, Update, Values};
 
 /// The most lanes in a reply. Forms allow far fewer; this bounds the work before one is consulted.
 const MAX_LANES: usize = 256;
-/// Room in every head for the lanes' names and a trainer's own metrics.
+/// Room in every head for the lanes' names.
 const SPARE_HEAD_BYTES: u64 = 64 << 10;
 const MAX_NAMES_BYTES: u64 = 4 << 20;
 
@@ -97,8 +97,8 @@ pub struct Allowance {
 impl Allowance {
     /// Room for any reply of this form.
     pub fn of(form: &Form) -> Allowance {
-        let mut allowance = Allowance { head: SPARE_HEAD_BYTES, bulk: form.packed_metric_bytes() };
-        for (_, shape) in form.lanes() {
+        let mut allowance = Allowance { head: SPARE_HEAD_BYTES, bulk: 0 };
+        for shape in form.lanes().map(|(_, shape)| shape).chain(form.most_metrics()) {
             match shape {
                 Shape::Floats(len) => allowance.bulk += 4 * len as u64,
                 Shape::Doubles(len) => allowance.bulk += 8 * len as u64,

@@ -87,12 +87,12 @@ pub fn membership() -> Option<Membership> {
 pub struct Claims(HashMap<(i32, u32), Digest>);
 
 impl Memory for Claims {
-    fn residual(&mut self) -> Result<Option<Vec<f32>>, Rejection> {
-        unreachable!("these plans have no error feedback")
+    fn state(&mut self, _: &Task) -> Result<Weights, Rejection> {
+        Ok(Weights::new())
     }
 
-    fn propose_residual(&mut self, _: u32, _: &[f32]) -> Result<(), Rejection> {
-        unreachable!("these plans have no error feedback")
+    fn propose(&mut self, _: u32, _: &Weights) -> Result<(), Rejection> {
+        unreachable!("these clients keep no state")
     }
 
     fn charge(&mut self, _: &Task, _: &fedra_core::privacy::Account) -> Result<(), Rejection> {
@@ -138,6 +138,6 @@ impl Recipe for Given {
     }
 
     fn read_scores(&self, totals: &Totals) -> Scores {
-        Scores { metrics: metrics::means(totals), examples: totals.examples, ..Scores::default() }
+        Scores { metrics: metrics::read(totals), examples: totals.examples, ..Scores::default() }
     }
 }

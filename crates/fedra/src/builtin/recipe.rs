@@ -150,7 +150,7 @@ impl Recipe for BuiltinRecipe {
     fn read_scores(&self, totals: &Totals) -> Scores {
         let Some(scorer) = self.scorer else { return Scores::default() };
         let (metrics, examples) = scorer.read(totals, TEST);
-        Scores { metrics, examples, validation: scorer.read(totals, VALIDATION).0 }
+        Scores { metrics, examples, validation: scorer.read(totals, VALIDATION).0, ..Scores::default() }
     }
 
     fn score_centrally(&self, model: &Model) -> Option<Scores> {

@@ -34,6 +34,8 @@ pub struct Options {
 pub fn run(Options { job, home, out, listen, dashboard, log, json }: Options) -> Result<()> {
     let job = job.read()?;
     log.start();
-    let run = Service { job: job.clone(), home, out, listen, dashboard }.run(&*interrupt_flag()?)?;
+    let service =
+        Service { job: job.clone(), initial: None, hooks: Default::default(), home, out, listen, dashboard };
+    let run = service.run(&*interrupt_flag()?, &mut |_| true)?;
     summary::print(&run, &job, json)
 }

@@ -89,7 +89,7 @@ fn effort(summary: &Summary) -> String {
         if summary.secret { String::new() } else { format!(" in {seconds:.1} s ({up} up, {down} down)") };
     let mut text = format!("Trained{examples} for {rounds} rounds{bytes}.");
     match summary.ended {
-        Ending::Rounds => {}
+        Ending::Rounds | Ending::Stopped => {}
         Ending::Budget => text += "\nThe run stopped because its privacy budget was spent.",
         Ending::Target => text += "\nThe run stopped because it met `stop_at`.",
         Ending::EarlyStopping => text += "\nThe run stopped because it was no longer improving.",

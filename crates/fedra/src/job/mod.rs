@@ -51,7 +51,7 @@ impl Job {
         Job::new(Source::read(path, overrides)?, path.parent().unwrap_or(path))
     }
 
-    fn new(source: Source, folder: &Path) -> Result<Job> {
+    pub(crate) fn new(source: Source, folder: &Path) -> Result<Job> {
         let mut settings: Settings = source.parse()?;
         settings.fill_defaults();
         rules::check(&settings, &source)?;

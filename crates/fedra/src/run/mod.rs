@@ -66,7 +66,7 @@ pub(crate) fn explain(failure: Failure, job: &Job) -> Error {
             "mend the clients named, or lower `federation.min_reports`; the rounds so far are kept".into()
         }
         Failure::NoSuchMetric { .. } => "watch another metric, or hold out rows of every class".into(),
-        Failure::Recipe(_) | Failure::Privacy(_) => return Error::new(failure),
+        Failure::Recipe(_) | Failure::Privacy(_) | Failure::Hook(_) => return Error::new(failure),
     };
     Error::new(failure).help(help)
 }

@@ -40,6 +40,9 @@ pub struct Summary {
     /// What differential privacy guarantees for the run, if it had any.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub privacy: Option<crate::Guarantee>,
+    /// Its metrics from the coordinator's own `evaluate` hook, if there is one.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub central_metrics: Metrics,
     /// Its metrics on the validation rows, if there are any.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub validation_metrics: Metrics,
@@ -119,6 +122,7 @@ impl Summary {
             bytes_up: rounds.iter().map(|round| round.bytes_up).sum(),
             bytes_down: rounds.iter().map(|round| round.bytes_down).sum(),
             metrics: kept.scores.metrics,
+            central_metrics: kept.scores.central,
             validation_metrics: kept.scores.validation,
             sites: sites
                 .map(|(name, s)| (name, SiteScores { test_examples: s.examples, metrics: s.metrics }))

@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc::Receiver;
 use std::time::{Duration, Instant};
 
-use fedra_core::coordinator::{Action, Checkpoint, Commit, Coordinator, Failure, Presence};
+use fedra_core::coordinator::{Action, Checkpoint, Commit, Coordinator, Failure, Presence, Round};
 use fedra_core::metrics::rounded;
 use fedra_net::server::{Board, Server, SiteEvent};
 
@@ -47,7 +47,7 @@ struct Mark {
 }
 
 impl Conductor<'_> {
-    pub fn run(mut self) -> Result<Run> {
+    pub fn run(mut self, on_round: &mut dyn FnMut(&Round) -> bool) -> Result<Run> {
         let (origin, mut next_tick) = (Instant::now(), Instant::now());
         let mut mark = Mark { time: origin, traffic: (0, 0) };
         loop {
@@ -62,7 +62,19 @@ impl Conductor<'_> {
                         tracing::warn!("{warning}");
                         self.recorder.folder.note_warning(&warning);
                     }
-                    Action::Commit(commit) => self.commit(*commit, &mut mark)?,
+                    Action::Commit(commit) => {
+                        let has_round = commit.round.is_some();
+                        self.commit(*commit, &mut mark)?;
+                        if self
+                            .recorder
+                            .folder
+                            .rounds()
+                            .last()
+                            .is_some_and(|round| has_round && !on_round(round))
+                        {
+                            self.coordinator.stop();
+                        }
+                    }
                     Action::Finish(last) => return self.finish(*last),
                     Action::Fail(failure) => return Err(self.fail(failure)),
                 }

@@ -11,7 +11,8 @@ use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
-use fedra_core::coordinator::{Coordinator, Membership, Presence, Recipe, Roster, Start};
+use fedra_core::coordinator::{Coordinator, Hooks, Membership, Presence, Recipe, Roster, Round, Start};
+use fedra_core::model::{Model, Weights};
 use fedra_net::server::{Server, Setup};
 use fedra_privacy::Digest;
 
@@ -35,6 +36,9 @@ const MIN_HOLD: Duration = Duration::from_millis(500);
 /// A job to serve, and where.
 pub struct Service {
     pub job: Job,
+    /// An external model's first weights, in place of the job's `model.initial`.
+    pub initial: Option<Weights>,
+    pub hooks: Hooks,
     pub home: PathBuf,
     pub out: Option<PathBuf>,
     pub listen: String,
@@ -43,11 +47,17 @@ pub struct Service {
 
 impl Service {
     /// Coordinates the job from wherever it stands, until the sites have the final model.
-    pub fn run(self, interrupt: &AtomicBool) -> Result<Run> {
-        let job = &self.job;
-        let recipe: Box<dyn Recipe> = match job.is_external() {
-            true => Box::new(ExternalRecipe::new(job, None)?),
-            false => Box::new(BuiltinRecipe::new(Arc::new(Workshop::new(job.clone())), None)?),
+    /// `on_round` returns whether the run goes on.
+    pub fn run(mut self, interrupt: &AtomicBool, on_round: &mut dyn FnMut(&Round) -> bool) -> Result<Run> {
+        let (initial, hooks, job) = (self.initial.take(), std::mem::take(&mut self.hooks), &self.job);
+        let (recipe, first): (Box<dyn Recipe>, _) = if job.is_external() {
+            let recipe = ExternalRecipe::new(job, initial)?;
+            let first = recipe.first_model().map(Model::digest).unwrap_or_default();
+            (Box::new(recipe), format!("weights = \"sha256:{first}\"\n"))
+        } else if initial.is_some() {
+            return Err(job.error("model.kind", "is a built-in model, so it takes no weights"));
+        } else {
+            (Box::new(BuiltinRecipe::new(Arc::new(Workshop::new(job.clone())), None)?), String::new())
         };
         let federation = Federation::open(&self.home)?;
         let _lock = federation::lock(&self.home)?;
@@ -59,7 +69,7 @@ impl Service {
 
         let text = job.for_sites()?;
         let job_hash = Digest::of([text.as_bytes()]);
-        let identity = format!("{text}federation = \"{}\"\n", authority.key().public());
+        let identity = format!("{text}{first}federation = \"{}\"\n", authority.key().public());
         let (listener, dashboard) = self.bind()?;
         let path = match self.out.clone() {
             Some(path) => Some(path),
@@ -116,7 +126,7 @@ impl Service {
             job.plan.clone(),
             roster,
             recipe,
-            Start { membership: Some(membership), charged: recorder.charged, ..start },
+            Start { membership: Some(membership), charged: recorder.charged, hooks, ..start },
         );
         let attendance = Attendance::new(&coordinator, hold, finished);
         Conductor {
@@ -130,7 +140,7 @@ impl Service {
             events,
             interrupt,
         }
-        .run()
+        .run(on_round)
     }
 
     fn bind(&self) -> Result<(TcpListener, Option<TcpListener>)> {

@@ -5,18 +5,18 @@ use std::fs::{self, File};
 use std::path::PathBuf;
 use std::sync::OnceLock;
 
-use fedra_core::client::Memory;
-use fedra_core::message::{ClientId, Rejection, Task};
+use fedra_core::client::{Memory, State};
+use fedra_core::message::{ClientId, Purpose, Rejection, Task};
 use fedra_core::privacy::Account;
 use fedra_privacy::Digest;
 use parking_lot::Mutex;
 
 use crate::error::{Error, Result};
-use crate::residuals::{Residuals, storage_fault};
+use crate::states::{States, storage_fault};
 
 pub struct Memories {
-    files: Residuals,
-    /// For each client, the round whose residual it has adopted. Checkpoints store this.
+    files: States,
+    /// For each client, the round whose state it has adopted. Checkpoints store this.
     pub adopted: BTreeMap<ClientId, u32>,
     proposed: Mutex<BTreeMap<ClientId, u32>>,
     unsynced: Vec<PathBuf>,
@@ -31,7 +31,7 @@ pub struct ClientMemory<'a>(pub &'a Memories, pub ClientId);
 impl Memories {
     pub fn new(folder: PathBuf, adopted: BTreeMap<ClientId, u32>) -> Memories {
         let (proposed, unsynced, obsolete, fault) = Default::default();
-        Memories { files: Residuals { folder }, adopted, proposed, unsynced, obsolete, fault }
+        Memories { files: States { folder }, adopted, proposed, unsynced, obsolete, fault }
     }
 
     /// Adopts the proposals of a committed round's participants, who are in ascending order.
@@ -46,7 +46,7 @@ impl Memories {
         }
     }
 
-    /// Makes the adopted residuals durable, lets `commit` store which they are, and deletes the rest.
+    /// Makes the adopted states durable, lets `commit` store which they are, and deletes the rest.
     pub fn store(&mut self, commit: impl FnOnce(&BTreeMap<ClientId, u32>) -> Result<()>) -> Result<()> {
         self.obsolete.sort();
         for path in self.unsynced.drain(..).filter(|path| self.obsolete.binary_search(path).is_err()) {
@@ -63,19 +63,17 @@ impl Memories {
 }
 
 impl Memory for ClientMemory<'_> {
-    fn residual(&mut self) -> Result<Option<Vec<f32>>, Rejection> {
+    fn state(&mut self, task: &Task) -> Result<State, Rejection> {
         let &mut ClientMemory(all, client) = self;
-        all.adopted
-            .get(&client)
-            .map(|&round| all.files.read(client, round))
-            .transpose()
-            .map_err(storage_fault(&all.fault))
+        let proposed = (task.purpose == Purpose::Evaluate).then(|| all.proposed.lock().get(&client).copied());
+        let round = proposed.flatten().or(all.adopted.get(&client).copied());
+        all.files.read(client, round).map_err(storage_fault(&all.fault))
     }
 
-    fn propose_residual(&mut self, round: u32, residual: &[f32]) -> Result<(), Rejection> {
+    fn propose(&mut self, round: u32, state: &State) -> Result<(), Rejection> {
         let &mut ClientMemory(all, client) = self;
         all.proposed.lock().insert(client, round);
-        (all.files.prepare(client, round, residual))
+        (all.files.prepare(client, round, state))
             .and_then(|(path, bytes)| fs::write(&path, bytes).map_err(Error::cannot("write", &path)))
             .map_err(storage_fault(&all.fault))
     }

@@ -2,21 +2,26 @@
 
 mod baselines;
 mod driver;
+mod executor;
 mod memories;
 mod population;
+mod worker;
 
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::time::{Duration, Instant};
 
-use fedra_core::coordinator::{Action, Checkpoint, Commit, Recipe, Roster, Round, Start};
+use fedra_core::coordinator::{Action, Checkpoint, Commit, Hooks, Recipe, Roster, Round, Start};
 use fedra_core::model::{Model, Weights};
 
 use driver::Driver;
+use executor::Crew;
+pub use executor::Executor;
 use memories::Memories;
 pub(crate) use population::{Population, Sites};
-use population::{TrainerFactory, Trainers};
+use population::{Remote, TrainerFactory, Trainers};
+pub use worker::Worker;
 
 use crate::error::{Error, Result};
 use crate::external::{ExternalRecipe, Trainer};
@@ -25,22 +30,25 @@ use crate::run::{self, Run, RunFolder};
 
 /// The most work that a crash can cost, unless storing a checkpoint takes over a twentieth of it.
 const CHECKPOINT_INTERVAL: Duration = Duration::from_secs(2);
-/// The folder of the clients' residuals, and the fact that says which are current.
-const RESIDUALS: &str = "residuals";
+/// The folder of the clients' states, and the fact that says which are current.
+const CLIENT_STATES: &str = "clients";
 const MAX_THREADS: usize = 1024;
 
 /// A job to run on this machine, with every client simulated.
 #[must_use]
 pub struct Simulation<'a> {
     job: Job,
-    out: Option<PathBuf>,
+    pub(crate) out: Option<PathBuf>,
     threads: usize,
     baselines: bool,
     resume: bool,
-    initial: Option<Weights>,
+    pub(crate) initial: Option<Weights>,
+    pub(crate) hooks: Hooks,
+    pub(crate) executor: Option<(usize, Box<dyn Executor>)>,
     trainers: Option<(usize, TrainerFactory<'a>)>,
     interrupt: Arc<AtomicBool>,
-    on_round: Box<dyn FnMut(&Round) + Send + 'a>,
+    /// Returns whether the run goes on.
+    pub(crate) on_round: Box<dyn FnMut(&Round) -> bool + Send + 'a>,
     on_warning: Box<dyn FnMut(&str) + Send + 'a>,
 }
 
@@ -56,7 +64,9 @@ impl<'a> Simulation<'a> {
             initial: None,
             trainers: None,
             interrupt: Arc::default(),
-            on_round: Box::new(|_| {}),
+            hooks: Hooks::default(),
+            executor: None,
+            on_round: Box::new(|_| true),
             on_warning: Box::new(|_| {}),
         }
     }
@@ -101,8 +111,12 @@ impl<'a> Simulation<'a> {
     }
 
     /// Called after each round.
-    pub fn on_round(self, callback: impl FnMut(&Round) + Send + 'a) -> Self {
-        Simulation { on_round: Box::new(callback), ..self }
+    pub fn on_round(self, mut callback: impl FnMut(&Round) + Send + 'a) -> Self {
+        let on_round = move |round: &Round| {
+            callback(round);
+            true
+        };
+        Simulation { on_round: Box::new(on_round), ..self }
     }
 
     /// Called with each warning as it arises. The summary keeps them too.
@@ -124,7 +138,7 @@ impl<'a> Simulation<'a> {
     }
 
     fn run_builtin(mut self) -> Result<Run> {
-        if self.trainers.is_some() || self.initial.is_some() {
+        if self.trainers.is_some() || self.executor.is_some() || self.initial.is_some() {
             let error =
                 self.job.error("model.kind", "is a built-in model, so it takes no trainers or weights");
             return Err(error.help("set it to \"external\""));
@@ -149,10 +163,12 @@ impl<'a> Simulation<'a> {
     }
 
     fn run_external(mut self) -> Result<Run> {
-        let Some((clients @ 1.., make)) = self.trainers.take() else {
+        let (trainers, executor) = (self.trainers.take(), self.executor.take());
+        let Some(clients @ 1..) = trainers.as_ref().map(|it| it.0).or(executor.as_ref().map(|it| it.0))
+        else {
             let error =
                 self.job.error("model.kind", "is external, so the job needs clients with their own trainer");
-            return Err(error.help("run it from a program, with `Simulation::trainers`"));
+            return Err(error.help("run it from a program that gives it clients: `fedra.simulate` in Python, or `Simulation::trainers` in Rust"));
         };
         if self.baselines {
             return Err(Error::new(
@@ -163,11 +179,21 @@ impl<'a> Simulation<'a> {
         let recipe = ExternalRecipe::new(&job, self.initial.take())?;
         let first = recipe.first_model().map(Model::digest).unwrap_or_default();
         let identity = format!("{}clients = {clients}\nweights = \"sha256:{first}\"\n", job.identity()?);
-        let population =
-            Trainers { job: &job, roster: Roster::numbered(clients), make: &|client| make(client) };
         job.check_fits(clients)?;
-        let (mut folder, start) = self.open_folder(&identity)?;
-        let last = self.drive(&population, Box::new(recipe), &mut folder, start)?;
+        let ((mut folder, start), roster) = (self.open_folder(&identity)?, Roster::numbered(clients));
+        let last = if let Some((_, executor)) = executor {
+            let workers = executor.start(&job.for_sites()?).map_err(Error::new)?.max(1);
+            self.drive(
+                &Remote { roster, crew: Crew { executor, workers } },
+                Box::new(recipe),
+                &mut folder,
+                start,
+            )?
+        } else {
+            let (_, make) = trainers.expect("there are trainers where there is no executor");
+            let population = Trainers { job: &job, roster, make: &|client| make(client) };
+            self.drive(&population, Box::new(recipe), &mut folder, start)?
+        };
         folder.finish(&job, &last, None)
     }
 
@@ -202,9 +228,10 @@ impl<'a> Simulation<'a> {
         }
         let (job, interrupt) = (self.job.clone(), self.interrupt.clone());
         let memories = Memories::new(
-            folder.state_path().join(RESIDUALS),
-            folder.store().get(RESIDUALS)?.unwrap_or_default(),
+            folder.state_path().join(CLIENT_STATES),
+            folder.store().get(CLIENT_STATES)?.unwrap_or_default(),
         );
+        let start = Start { hooks: std::mem::take(&mut self.hooks), ..start };
         let mut driver = Driver::new((&job, population), recipe, start, memories, &interrupt);
         let (mut round_began, mut store_at) = (Instant::now(), Instant::now() + CHECKPOINT_INTERVAL);
         let mut unstored = None;
@@ -216,7 +243,9 @@ impl<'a> Simulation<'a> {
                     if let Some(mut round) = round {
                         round.seconds = (now - round_began).as_secs_f64();
                         folder.log(round)?;
-                        (self.on_round)(folder.rounds().last().expect("it was just logged"));
+                        if !(self.on_round)(folder.rounds().last().expect("it was just logged")) {
+                            driver.stop();
+                        }
                     }
                     unstored = Some(checkpoint);
                     if let Some(checkpoint) = unstored.take_if(|_| now >= store_at) {
@@ -234,7 +263,7 @@ impl<'a> Simulation<'a> {
             }
         };
         unstored.iter().try_for_each(|checkpoint| store(checkpoint, folder, &mut driver))?;
-        outcome.inspect(|_| _ = std::fs::remove_dir_all(folder.state_path().join(RESIDUALS)))
+        outcome.inspect(|_| _ = std::fs::remove_dir_all(folder.state_path().join(CLIENT_STATES)))
     }
 
     fn warn(&mut self, folder: &mut RunFolder, warning: &str) {
@@ -244,7 +273,9 @@ impl<'a> Simulation<'a> {
 }
 
 fn store(checkpoint: &Checkpoint, folder: &mut RunFolder, driver: &mut Driver) -> Result<()> {
-    driver.memories().store(|adopted| folder.commit(checkpoint, None, |store| store.put(RESIDUALS, adopted)))
+    driver
+        .memories()
+        .store(|adopted| folder.commit(checkpoint, None, |store| store.put(CLIENT_STATES, adopted)))
 }
 
 fn resumable(error: Error, folder: &RunFolder) -> Error {

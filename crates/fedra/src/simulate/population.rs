@@ -11,6 +11,7 @@ use fedra_core::privacy::Mechanism;
 use fedra_data::{Holdout, Partition};
 use rayon::prelude::*;
 
+use super::executor::Crew;
 use crate::builtin::{BuiltinLearner, BuiltinRecipe, Dataset, Share, Workshop, data_error, drowning};
 use crate::error::Result;
 use crate::external::{Trainer, TrainerLearner};
@@ -29,6 +30,11 @@ pub trait Population: Sync {
     fn roster(&self) -> &Roster;
 
     fn learner(&self, client: ClientId) -> Box<dyn Learner + '_>;
+
+    /// The workers that train in place of [`Population::learner`], if there are any.
+    fn crew(&self) -> Option<&Crew> {
+        None
+    }
 
     /// Fails if a round has found that some data cannot be used.
     fn check(&self) -> Result<()> {
@@ -50,6 +56,26 @@ impl Population for Trainers<'_> {
 
     fn learner(&self, client: ClientId) -> Box<dyn Learner + '_> {
         Box::new(TrainerLearner { job: self.job, trainer: (self.make)(client as usize) })
+    }
+}
+
+/// Clients whose trainers run on an executor's workers.
+pub struct Remote {
+    pub roster: Roster,
+    pub crew: Crew,
+}
+
+impl Population for Remote {
+    fn roster(&self) -> &Roster {
+        &self.roster
+    }
+
+    fn learner(&self, _: ClientId) -> Box<dyn Learner + '_> {
+        unreachable!("the crew trains these clients")
+    }
+
+    fn crew(&self) -> Option<&Crew> {
+        Some(&self.crew)
     }
 }
 

@@ -1,11 +1,11 @@
-//! What a site must not forget in a crash: the sums that it helped to unmask, its residual, and its charges.
+//! What a site must not forget in a crash: the sums that it helped to unmask, its state, and its charges.
 
 use std::collections::BTreeMap;
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 
-use fedra_core::client::Memory;
+use fedra_core::client::{Memory, State};
 use fedra_core::message::{Cause, Purpose, Rejection, Task};
 use fedra_core::privacy::Account;
 use fedra_privacy::Digest;
@@ -14,14 +14,14 @@ use serde::{Deserialize, Serialize};
 use super::budget::Budget;
 use crate::error::{Error, Result};
 use crate::files;
-use crate::residuals::{Residuals, storage_fault};
+use crate::states::{States, storage_fault};
 
 const FORMAT: u32 = 1;
 
 pub struct SiteMemory {
     claims_path: PathBuf,
     claims: Claims,
-    residuals: Residuals,
+    states: States,
     adopted: Option<u32>,
     /// `None` unless the run is private.
     pub budget: Option<Budget>,
@@ -46,30 +46,35 @@ impl SiteMemory {
             }
             Err(cause) => return Err(Error::cannot("read", &claims_path)(cause)),
         };
-        let residuals = Residuals { folder: folder.join("residuals") };
-        Ok(SiteMemory { claims_path, claims, residuals, adopted: None, budget: None, fault: OnceLock::new() })
+        let states = States { folder: folder.join("states") };
+        Ok(SiteMemory { claims_path, claims, states, adopted: None, budget: None, fault: OnceLock::new() })
+    }
+
+    /// The state that the run has left.
+    pub fn last_state(&self) -> Result<State> {
+        self.states.read(0, self.adopted)
     }
 
     /// Takes in a committed round, which used this site's update or did not.
     pub fn settle(&mut self, round: u32, is_counted: bool) {
-        if self.residuals.path(0, round).exists() {
+        if self.states.path(0, round).exists() {
             let superseded = if is_counted { self.adopted.replace(round) } else { Some(round) };
-            superseded.into_iter().for_each(|round| _ = fs::remove_file(self.residuals.path(0, round)));
+            superseded.into_iter().for_each(|round| _ = fs::remove_file(self.states.path(0, round)));
         }
     }
 }
 
 impl Memory for SiteMemory {
-    fn residual(&mut self) -> Result<Option<Vec<f32>>, Rejection> {
-        self.adopted
-            .map(|round| self.residuals.read(0, round))
-            .transpose()
+    fn state(&mut self, task: &Task) -> Result<State, Rejection> {
+        let has_trained = task.purpose == Purpose::Evaluate && self.states.path(0, task.round).exists();
+        self.states
+            .read(0, if has_trained { Some(task.round) } else { self.adopted })
             .map_err(storage_fault(&self.fault))
     }
 
-    fn propose_residual(&mut self, round: u32, residual: &[f32]) -> Result<(), Rejection> {
+    fn propose(&mut self, round: u32, state: &State) -> Result<(), Rejection> {
         let written =
-            self.residuals.prepare(0, round, residual).and_then(|(path, bytes)| files::write(&path, bytes));
+            self.states.prepare(0, round, state).and_then(|(path, bytes)| files::write(&path, bytes));
         written.map_err(storage_fault(&self.fault))
     }
 

@@ -92,7 +92,8 @@ pub fn collect(session: &mut Session, job: &Job, folder: PathBuf) -> Result<Site
     saved.map_err(|trouble| session.stop(trouble))??;
 
     let (site, rounds) = (session.link.enrolled().name, session.journal.chain.rounds());
-    let turn = Turn { plan: &job.plan, name: &site, round: rounds, cancelled: interrupt };
+    let state = &session.journal.memory.last_state()?.into();
+    let turn = Turn { plan: &job.plan, name: &site, round: rounds, config: "", state, cancelled: interrupt };
     let own = session.learner.score(model_file::read(&path)?, &turn).unwrap_or_else(|error| {
         tracing::warn!("the final model was not scored here: {error}");
         Default::default()

@@ -158,7 +158,7 @@ impl Learner for SiteLearner<'_> {
         })?;
         let examples = update.examples.max(0) as usize;
         self.policy.check_rows(examples).map_err(|reason| Rejection::new(Cause::Refused, reason))?;
-        let loss = metrics::means(&Totals::of(update.clone())).get("loss").map(|&loss| rounded(loss));
+        let loss = metrics::read(&Totals::of(update.clone())).get("loss").map(|&loss| rounded(loss));
         tracing::info!(round = turn.round, examples, loss, "trained");
         Ok((
             delta,

@@ -132,7 +132,7 @@ fn a_site_keeps_to_its_lifetime_budget_whatever_the_coordinator_says() {
     let declines = [
         ("", "earlier jobs spent 1"),
         ("--set privacy=", "no differential privacy"),
-        ("--set privacy.epsilon=0.45 --set privacy.delta=0.01", "at δ = 1e-5"),
+        ("--set privacy.epsilon=0.45 --set privacy.delta=0.004", "at δ = 1e-5"),
         ("--set privacy={epsilon=0.1}", "the coordinator adds the noise"),
         ("--set privacy={epsilon=0.1,noise='distributed'}", "other sites add most"),
         ("--set privacy.epsilon=0.1", "max_delta"),

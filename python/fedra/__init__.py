@@ -1,0 +1,25 @@
+"""Federated learning: many parties train one model while their data stays where it is."""
+
+from . import _native
+from ._arrays import Weights
+from ._client import Client, Context, Metrics, Sum
+from ._coordinator import serve, simulate
+from ._native import Error
+from ._results import Run
+from ._site import Task, connect, join
+
+__version__ = _native.VERSION
+__all__ = [
+    "Client",
+    "Context",
+    "Error",
+    "Metrics",
+    "Run",
+    "Sum",
+    "Task",
+    "Weights",
+    "connect",
+    "join",
+    "serve",
+    "simulate",
+]

@@ -1,0 +1,116 @@
+"""What a client is given, and the checks on what it returns."""
+
+import json
+import numbers
+import traceback
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any, Protocol, SupportsFloat, TypeAlias
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from ._arrays import Packed, Weights, pack, unpack
+from ._native import Error
+
+RawContext: TypeAlias = tuple[int, str, int, float, str, Packed]
+Answer: TypeAlias = tuple[Packed, int, list[tuple[str, float]], list[tuple[str, Any, list[float]]], Packed]
+
+NO_EVALUATION: Answer = ([], 0, [], [], [])
+_MAX_EXAMPLES = 10**10
+_RETURNS = {"fit": ("weights", "examples", "metrics"), "evaluate": ("examples", "metrics")}
+
+
+@dataclass(frozen=True)
+class Sum:
+    """Marks a metric, a number or an array, to be added up over the clients instead of averaged."""
+
+    value: ArrayLike
+
+
+Metrics: TypeAlias = Mapping[str, SupportsFloat | Sum]
+
+
+@dataclass
+class Context:
+    """What a client is told about its turn."""
+
+    round: int
+    """From 1."""
+    name: str
+    seed: int
+    """This client's own in this round, and the same if the round is repeated."""
+    learning_rate: float
+    """This round's, with the decay applied."""
+    training: dict[str, Any]
+    """The job's `[training]` table, with its defaults."""
+    config: dict[str, Any]
+    """The job's `[config]` table, with what the `configure` hook adds."""
+    state: Weights
+    """Arrays that `fit` may change, kept for this client across rounds and restarts. They are never sent."""
+
+
+class Client(Protocol):
+    """Any object with `fit`. It may also have `evaluate(weights, context)`, which returns `(examples, metrics)`."""
+
+    def fit(self, weights: Weights, context: Context, /) -> tuple[Weights, int, Metrics]: ...
+
+
+class Raised(Error):
+    """A client's own code raised `__cause__`."""
+
+    def __init__(self, name: str, cause: Exception) -> None:
+        super().__init__(f"{type(cause).__name__}: {cause}")
+        self.report = f"{name} raised:\n{''.join(traceback.format_exception(cause)).rstrip()}"
+
+
+def read_context(raw: RawContext) -> Context:
+    number, name, seed, learning_rate, tables, state = raw
+    training, config = json.loads(tables)
+    return Context(number, name, seed, learning_rate, training, config, unpack(state))
+
+
+def take_turn(make: Callable[[], Client], kind: str, weights: Packed, raw: RawContext) -> Answer:
+    try:
+        client = make()
+        if not hasattr(client, kind) and kind == "evaluate":
+            return NO_EVALUATION
+        context = read_context(raw)
+        returned = getattr(client, kind)(unpack(weights), context)
+    except Exception as cause:
+        raise Raised(raw[1], cause) from cause
+    return read_answer(kind, returned, context)
+
+
+def read_answer(kind: str, returned: object, context: Context) -> Answer:
+    parts = _RETURNS[kind]
+    if not isinstance(returned, tuple | list) or len(returned) != len(parts):
+        got = f"{len(returned)} values" if isinstance(returned, tuple | list) else type(returned).__name__
+        raise Error(f"`{kind}` must return ({', '.join(parts)}), not {got}")
+    *weights, examples, metrics = returned
+    if not isinstance(examples, numbers.Integral) or isinstance(examples, bool):
+        raise Error(f"its examples must be a whole number, not {type(examples).__name__}")
+    if not 0 <= int(examples) <= _MAX_EXAMPLES:
+        raise Error(f"it claims {examples} examples")
+    means, sums = read_metrics(metrics)
+    if kind == "evaluate":
+        return [], int(examples), means, sums, []
+    return pack(weights[0], "its weights"), int(examples), means, sums, pack(context.state, "its state")
+
+
+def read_metrics(metrics: object) -> tuple[list[tuple[str, float]], list[tuple[str, Any, list[float]]]]:
+    if not isinstance(metrics, Mapping):
+        raise Error(f"its metrics must be a dict, not {type(metrics).__name__}")
+    means, sums = [], []
+    for name, value in metrics.items():
+        if not (isinstance(name, str) and 0 < len(name.encode()) <= 64 and name.isprintable()):
+            raise Error(f"a metric is named {name!r}, and names must be text of 1 to 64 bytes")
+        try:
+            if isinstance(value, Sum):
+                array = np.asarray(value.value, dtype=float)
+                sums.append((name, array.shape, array.ravel().tolist()))
+            else:
+                means.append((name, value.__float__()))
+        except (AttributeError, TypeError, ValueError, RuntimeError):
+            raise Error(f"metric `{name}` must be a number, or an array of numbers in `fedra.Sum`") from None
+    return means, sums

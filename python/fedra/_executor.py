@@ -1,0 +1,78 @@
+"""Where a simulation's clients run. This is the simplest place: the calling thread."""
+
+import functools
+import logging
+from collections.abc import Callable
+from typing import TypeAlias
+
+from . import _native
+from ._arrays import Packed
+from ._client import Answer, Client, Raised, RawContext, take_turn
+
+Factory: TypeAlias = Callable[[int], Client]
+Outcome: TypeAlias = tuple[bytes, list[str]]
+
+_MAX_TRACEBACKS = 5
+
+log = logging.getLogger("fedra")
+
+
+class Worker:
+    """Makes each client of an order when its turn comes, and lets it go afterwards."""
+
+    def __init__(self, job: str, factory: Factory) -> None:
+        self._native = _native.Worker(job)
+        self._factory = factory
+        self.latest_exception: BaseException | None = None
+
+    def work(self, model: bytes, order: bytes) -> Outcome:
+        """What came of the order, and the tracebacks of its first few failures."""
+        reports: list[str] = []
+
+        def turn(index: int, kind: str, weights: Packed, context: RawContext) -> Answer:
+            try:
+                return take_turn(functools.partial(self._factory, index), kind, weights, context)
+            except Raised as raised:
+                self.latest_exception = raised.__cause__
+                if len(reports) < _MAX_TRACEBACKS:
+                    reports.append(raised.report)
+                raise
+
+        return self._native.work(model, order, turn), reports
+
+
+class Executor:
+    def __init__(self, factory: Factory) -> None:
+        self.factory = factory
+        self.latest_report: str | None = None
+        self._logged: set[str] = set()
+        self._worker: Worker | None = None
+
+    def start(self, job: str) -> int:
+        """Readies the workers for this job, and says how many there are."""
+        self._worker = Worker(job, self.factory)
+        return 1
+
+    def work(self, model: bytes, orders: list[bytes]) -> list[Outcome | None]:
+        """What came of each order, or `None` where its worker was lost."""
+        assert self._worker
+        return [self._worker.work(model, order) for order in orders]
+
+    def close(self) -> None:
+        """Stops the workers, whatever they are doing."""
+
+    def run(self, model: bytes, orders: list[bytes]) -> list[bytes | None]:
+        outcomes = self.work(model, orders)
+        for report in (report for outcome in outcomes if outcome for report in outcome[1]):
+            self.latest_report = report
+            # A bug that every client shares is shown once.
+            trace = report.partition("\n")[2]
+            if trace not in self._logged and len(self._logged) < _MAX_TRACEBACKS:
+                self._logged.add(trace)
+                log.warning("%s", report)
+        return [outcome[0] if outcome else None for outcome in outcomes]
+
+    @property
+    def latest_exception(self) -> BaseException | None:
+        """The last exception that a client raised, if that was in this process."""
+        return self._worker.latest_exception if self._worker else None

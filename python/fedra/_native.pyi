@@ -1,0 +1,26 @@
+from collections.abc import Callable
+from pathlib import Path
+
+from ._arrays import Packed
+from ._client import Answer, RawContext
+from ._coordinator import _Settings
+
+_Turn = Callable[[int, str, Packed, RawContext], Answer]
+_Clients = tuple[int, Callable[[str], int], Callable[[bytes, list[bytes]], list[bytes | None]]]
+_Finished = tuple[Path, str, list[str], Packed]
+
+VERSION: str
+
+class Error(Exception): ...
+
+class Interrupt:
+    def set(self) -> None: ...
+
+class Worker:
+    def __init__(self, job: str) -> None: ...
+    def work(self, model: bytes, order: bytes, turn: _Turn) -> bytes: ...
+
+def command(arguments: list[str]) -> int: ...
+def simulate(settings: _Settings, clients: _Clients | None, resume: bool, interrupt: Interrupt) -> _Finished: ...
+def serve(settings: _Settings, home: Path, listen: str, interrupt: Interrupt) -> _Finished: ...
+def join(site: tuple[str | None, Path, Path | None], turn: _Turn, interrupt: Interrupt) -> tuple[Path, str, Packed]: ...

@@ -1,0 +1,135 @@
+//! A Python client as a trainer: at a simulation's worker, or at a site.
+
+use std::cell::OnceCell;
+use std::path::PathBuf;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use fedra::{Context, Report, Site, Trainer, TrainerError, Weights, embed};
+use pyo3::exceptions::PyException;
+use pyo3::prelude::*;
+use pyo3::types::PyBytes;
+use serde_json::Value;
+
+use crate::arrays::{Incoming, Outgoing, from_python, to_python};
+use crate::{Interrupt, error, message};
+
+/// A client's weights, examples, mean metrics, summed metrics and state.
+type Answer = (Incoming, usize, Vec<(String, f64)>, Vec<(String, Vec<usize>, Vec<f64>)>, Incoming);
+
+/// What the turns of one order share.
+#[derive(Default)]
+struct Shared {
+    /// The `[training]` and `[config]` tables, as JSON.
+    tables: OnceCell<String>,
+    /// An exception that is no client's failure, such as Ctrl-C.
+    escaped: OnceCell<PyErr>,
+    cancelled: AtomicBool,
+}
+
+struct PyTrainer<'a> {
+    /// Called with the client's index, the kind of task, the weights and the context.
+    turn: &'a Py<PyAny>,
+    index: usize,
+    shared: Option<&'a Shared>,
+}
+
+impl PyTrainer<'_> {
+    fn take_turn(
+        &self,
+        kind: &str,
+        weights: &Weights,
+        context: &Context,
+    ) -> Result<(Weights, Report), TrainerError> {
+        let alone = Shared::default();
+        let shared = self.shared.unwrap_or(&alone);
+        if shared.escaped.get().is_some() {
+            return Err("interrupted".into());
+        }
+        if shared.tables.get().is_none() {
+            let _ =
+                shared.tables.set(Value::from([context.training::<Value>()?, context.config()?]).to_string());
+        }
+        let (trained, examples, means, sums, state): Answer = Python::attach(|py| {
+            let (seed, state) = (context.seed() >> 33, to_python(py, &context.state()));
+            let context =
+                (context.round(), context.name(), seed, context.learning_rate(), shared.tables.get(), state);
+            let answer = self.turn.call1(py, (self.index, kind, to_python(py, weights), context));
+            answer.and_then(|answer| answer.extract(py)).map_err(|exception| {
+                if !exception.is_instance_of::<PyException>(py) {
+                    shared.cancelled.store(true, Ordering::Relaxed);
+                    let _ = shared.escaped.set(exception.clone_ref(py));
+                }
+                message(py, exception)
+            })
+        })?;
+        context.keep_state(
+            from_python(state, &Weights::new()).map_err(|problem| format!("in its state, {problem}"))?,
+        );
+        let report =
+            means.into_iter().fold(Report::new(examples), |report, (name, value)| report.metric(name, value));
+        let report =
+            sums.into_iter().fold(report, |report, (name, shape, values)| report.sum(name, &shape, &values));
+        Ok((from_python(trained, weights)?, report))
+    }
+}
+
+impl Trainer for PyTrainer<'_> {
+    fn fit(&mut self, weights: &mut Weights, context: &Context) -> Result<Report, TrainerError> {
+        let report;
+        (*weights, report) = self.take_turn("fit", weights, context)?;
+        Ok(report)
+    }
+
+    fn evaluate(&mut self, weights: &Weights, context: &Context) -> Result<Report, TrainerError> {
+        Ok(self.take_turn("evaluate", weights, context)?.1)
+    }
+}
+
+/// Carries out a simulation's orders.
+#[pyclass(frozen)]
+pub struct Worker(embed::Worker);
+
+#[pymethods]
+impl Worker {
+    #[new]
+    fn new(job: &str) -> PyResult<Worker> {
+        embed::Worker::new(job).map(Worker).map_err(error)
+    }
+
+    fn work<'py>(
+        &self,
+        py: Python<'py>,
+        model: &[u8],
+        order: &[u8],
+        turn: Py<PyAny>,
+    ) -> PyResult<Bound<'py, PyBytes>> {
+        let outcome = py.detach(|| {
+            let shared = Shared::default();
+            let make = |index| PyTrainer { turn: &turn, index, shared: Some(&shared) };
+            let outcome = self.0.work((model, order), &shared.cancelled, make).map_err(error);
+            shared.escaped.into_inner().map_or(outcome, Err)
+        });
+        Ok(PyBytes::new(py, &outcome?))
+    }
+}
+
+/// Takes part in a run. Returns the site's folder, its summary as JSON, and the final weights.
+#[pyfunction]
+pub fn join(
+    py: Python,
+    site: (Option<String>, PathBuf, Option<PathBuf>),
+    turn: Py<PyAny>,
+    interrupt: &Interrupt,
+) -> PyResult<(PathBuf, String, Outgoing)> {
+    crate::log::start();
+    let (invitation, home, out) = site;
+    let joined = py.detach(|| {
+        let site = Site::with_trainer(home, PyTrainer { turn: &turn, index: 0, shared: None });
+        let site = out.into_iter().fold(invitation.into_iter().fold(site, Site::invitation), Site::out);
+        let run = site.interrupt(interrupt.0.clone()).join()?;
+        embed::final_weights(&run.folder).map(|weights| (run, weights))
+    });
+    let (run, weights) = joined.map_err(error)?;
+    let summary = serde_json::to_string(&run).map_err(error)?;
+    Ok((run.folder, summary, to_python(py, &weights)))
+}

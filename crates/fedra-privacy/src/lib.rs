@@ -3,6 +3,7 @@
 //! This crate is internal to Fedra and makes no promise of stability; depend on `fedra` instead.
 
 pub mod accountant;
+pub mod canary;
 pub mod clipping;
 mod digest;
 mod identity;

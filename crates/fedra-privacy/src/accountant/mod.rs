@@ -7,7 +7,7 @@
 mod composition;
 mod gaussian;
 mod loss;
-mod numeric;
+pub(crate) mod numeric;
 mod renyi;
 
 use loss::{Direction, Step};

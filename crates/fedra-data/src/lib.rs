@@ -11,6 +11,7 @@
 #![cfg_attr(not(feature = "tables"), allow(dead_code))]
 
 mod cell;
+mod decode;
 mod encoding;
 mod error;
 mod holdout;

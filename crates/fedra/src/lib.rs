@@ -14,6 +14,8 @@
 // A build for a device leaves out the callers of much that is internal.
 #![cfg_attr(not(feature = "cli"), allow(unused))]
 
+#[cfg(feature = "cli")]
+mod audit;
 #[cfg(feature = "tables")]
 mod builtin;
 #[cfg(feature = "cli")]

@@ -19,7 +19,7 @@ pub use predictor::{Prediction, Predictions, Predictor};
 pub use private::drowning;
 pub use recipe::BuiltinRecipe;
 pub use scores::Scorer;
-pub use shape::Workshop;
+pub use shape::{Built, Input, Workshop};
 
 use crate::error::{Error, Result};
 use crate::job::Job;

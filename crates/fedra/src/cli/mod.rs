@@ -1,5 +1,6 @@
 //! The `fedra` command. It is public only so that the binary can call it.
 
+mod audit;
 mod check;
 mod init;
 mod join;
@@ -84,6 +85,9 @@ enum Command {
         after_help = "Example:\n  fedra privacy --sampling-rate 0.01 --noise-multiplier 1 --steps 1000 --delta 1e-5"
     )]
     Privacy(privacy::Options),
+    /// Attack a simulation of the job, and show what its updates and its model give away
+    #[command(after_help = "Example:\n  fedra audit job.toml --out audit")]
+    Audit(audit::Options),
 }
 
 #[derive(Args)]
@@ -124,6 +128,7 @@ pub fn run(arguments: impl IntoIterator<Item = OsString>) -> u8 {
         Command::Status(options) => operate::status(options),
         Command::Verify(options) => verify::run(options),
         Command::Privacy(options) => privacy::run(options),
+        Command::Audit(options) => audit::run(options),
     };
     let Err(error) = outcome else { return 0 };
     output::tell(if error.is_interruption() { format!("{error}") } else { format!("error: {error}") });

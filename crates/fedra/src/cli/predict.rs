@@ -101,7 +101,7 @@ fn as_json(predictions: &Predictions, keep: &[String]) -> Vec<serde_json::Value>
 }
 
 /// Text that a spreadsheet would run as a formula gets the apostrophe that keeps it text.
-fn inert(cell: &str) -> Cow<'_, str> {
+pub fn inert(cell: &str) -> Cow<'_, str> {
     let is_formula = cell.trim_start().starts_with(['=', '+', '-', '@']) && cell.parse::<f64>().is_err();
     if is_formula { format!("'{cell}").into() } else { cell.into() }
 }

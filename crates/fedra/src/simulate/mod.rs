@@ -13,8 +13,8 @@ use std::time::{Duration, Instant};
 use fedra_core::coordinator::{Action, Checkpoint, Commit, Recipe, Roster, Round, Start};
 use fedra_core::model::{Model, Weights};
 
-use driver::Driver;
-use memories::Memories;
+pub(crate) use driver::Driver;
+pub(crate) use memories::Memories;
 pub(crate) use population::{Population, Sites};
 use population::{TrainerFactory, Trainers};
 

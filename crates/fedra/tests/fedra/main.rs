@@ -1,5 +1,6 @@
 //! Fedra as its users meet it: the command and the Rust API.
 
+mod audit;
 mod commands;
 mod compression;
 mod deployed;

@@ -1,0 +1,68 @@
+//! `fedra audit`.
+
+mod exhibits;
+mod report;
+
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use super::{JobOptions, interrupt_flag, output};
+use crate::audit::Audit;
+use crate::error::{Error, Result};
+use crate::files;
+
+const FINDINGS: &str = "audit.json";
+
+#[derive(clap::Args)]
+pub struct Options {
+    #[command(flatten)]
+    job: JobOptions,
+    /// The audit's folder, which will hold real records [default: a new one under runs/]
+    #[arg(long, value_name = "DIR")]
+    out: Option<PathBuf>,
+    /// The most time for each attack, and for training the job
+    #[arg(long, value_name = "N", default_value_t = 20, value_parser = clap::value_parser!(u32).range(1..))]
+    seconds: u32,
+    /// Print the findings as JSON
+    #[arg(long)]
+    json: bool,
+}
+
+pub fn run(options: Options) -> Result<()> {
+    let job = options.job.read()?;
+    options.out.as_deref().map_or(Ok(()), check_vacant)?;
+    let limit = Duration::from_secs(options.seconds.into());
+    let audit = Audit::of(&job, limit, &*interrupt_flag()?, |stage| output::tell(stage))?;
+    audit.warnings.iter().for_each(output::warn);
+
+    let folder = match options.out {
+        Some(folder) => folder,
+        None => files::fresh_run_folder(&format!("{}-audit", job.short_name()))?,
+    };
+    check_vacant(&folder)?;
+    std::fs::create_dir_all(&folder).map_err(Error::cannot("create", &folder))?;
+    let exhibits = exhibits::write(&audit, &folder)?;
+    files::write(
+        &folder.join(FINDINGS),
+        serde_json::to_string_pretty(&audit).expect("findings are plain data"),
+    )?;
+    if let Some(path) = &exhibits {
+        output::warn(format!("{} holds real records: guard it as you do the data", path.display()));
+    }
+    if options.json {
+        output::print_json(&audit)?;
+    } else {
+        output::print(report::describe(&audit, &job, exhibits.as_deref(), &folder.join(FINDINGS)))?;
+    }
+    audit.canaries.measured().map_or(Ok(()), |canaries| canaries.check())
+}
+
+fn check_vacant(folder: &Path) -> Result<()> {
+    if folder.is_file() {
+        return Err(Error::new(format!("--out {} is a file, not a folder", folder.display())));
+    }
+    let names = [FINDINGS, exhibits::PICTURE, exhibits::TABLE];
+    let Some(name) = names.iter().find(|name| folder.join(name).exists()) else { return Ok(()) };
+    let error = Error::new(format!("an audit in {} would overwrite its {name}", folder.display()));
+    Err(error.help("choose another --out, or delete that folder"))
+}

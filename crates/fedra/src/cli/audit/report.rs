@@ -1,0 +1,162 @@
+//! An audit's findings in words.
+
+use std::path::Path;
+
+use fedra_core::privacy::Mechanism;
+
+use crate::audit::{Attack, Audit, CANDIDATES, Canaries, Inversion, Membership, Outcome, Target};
+use crate::builtin::Input;
+use crate::cli::output;
+use crate::job::Job;
+use crate::job::settings::ModelKind;
+
+pub fn name(target: Target) -> &'static str {
+    match target {
+        Target::OneExample => "one example",
+        Target::Client => "one client",
+        Target::Aggregate => "aggregate",
+        Target::Protected => "protected",
+    }
+}
+
+pub fn describe(audit: &Audit, job: &Job, exhibits: Option<&Path>, findings: &Path) -> String {
+    let mut files = vec![format!("Figures: {}", findings.display())];
+    files.extend(exhibits.map(|path| match audit.input {
+        Input::Images(_) => format!(
+            "Picture: {} (for each line of the table, originals above reconstructions)",
+            path.display()
+        ),
+        Input::Encoding(_) => format!("Rows: {} (each original above its reconstruction)", path.display()),
+    }));
+    let sections = [
+        inversion(&audit.inversion, job),
+        format!(
+            "Membership: does the trained model remember its records?\n{}",
+            told(&audit.membership, membership)
+        ),
+        format!("Canaries: does the claimed ε hold?\n{}", told(&audit.canaries, canaries)),
+        "An attack that succeeds shows a leak. One that fails proves nothing: a stronger one may succeed."
+            .into(),
+        files.join("\n"),
+    ];
+    sections.join("\n\n")
+}
+
+fn told<T>(outcome: &Outcome<T>, describe: impl Fn(&T) -> String) -> String {
+    match outcome {
+        Outcome::Measured(result) => describe(result),
+        Outcome::Skipped { skipped } => format!("  Not tested: {skipped}"),
+    }
+}
+
+fn inversion(attacks: &[Attack], job: &Job) -> String {
+    let mut rows = vec![
+        ["update", "clients", "examples", "likeness", "decoys", "picked", "p", "verdict"]
+            .map(String::from)
+            .to_vec(),
+    ];
+    let mut notes = vec![
+        "Likeness is 1 for an exact copy. Picked is how often the reconstruction singled out the true record"
+            .into(),
+        format!(
+            "among {CANDIDATES} of its class; chance is 1 in {CANDIDATES}. Decoys is the likeness of the others."
+        ),
+    ];
+    for Attack { target, outcome } in attacks {
+        match outcome {
+            Outcome::Measured(result) => rows.push(row(*target, result)),
+            Outcome::Skipped { skipped } => {
+                notes.push(format!("The {} update was not tested: {skipped}.", name(*target)))
+            }
+        }
+    }
+    notes.extend(job.plan.mechanism().map(|mechanism| {
+        let seen = match mechanism {
+            Mechanism::Central => "the noisy sum gives it to one who knows all other updates",
+            Mechanism::Distributed => "the noisy secure sum gives it to one who knows all other updates",
+            Mechanism::Local | Mechanism::Record => "it leaves the client, with the client's own noise",
+        };
+        format!("Protected is the one example's update as {seen}.")
+    }));
+    notes.push(
+        match (job.plan.mechanism(), job.plan.secure.is_some()) {
+            (None, false) => "In this job the coordinator sees each client's update.",
+            (None, true) => "In this job the coordinator sees only the aggregate.",
+            (Some(Mechanism::Central), false) => {
+                "In this job the coordinator sees each client's update without noise."
+            }
+            (Some(Mechanism::Central), true) => {
+                "In this job the coordinator sees the aggregate without noise."
+            }
+            (Some(_), _) => "In this job nobody outside a client sees the unprotected updates.",
+        }
+        .into(),
+    );
+    if job.settings.model.kind == ModelKind::Cnn {
+        notes.push(
+            "The attack on a CNN is weak against more than one example, since it tries few images.".into(),
+        );
+    }
+    let table = output::table(&rows);
+    format!(
+        "Inversion: can records be rebuilt from a first-round update?\n{table}\n\n  {}",
+        notes.join("\n  ")
+    )
+}
+
+fn row(target: Target, result: &Inversion) -> Vec<String> {
+    let verdict = match result {
+        Inversion { likeness: 0.9.., .. } if result.beats_chance || result.examples == 1 => "recovered",
+        Inversion { beats_chance: true, .. } => "better than chance",
+        Inversion { trials: ..CANDIDATES, .. } => "too few trials to tell",
+        _ => "no better than chance",
+    };
+    vec![
+        name(target).into(),
+        result.clients.to_string(),
+        result.examples.to_string(),
+        format!("{:.2}", result.likeness),
+        result.decoy_likeness.map_or("-".into(), |likeness| format!("{likeness:.2}")),
+        format!("{}/{}", result.picked, result.trials),
+        if result.p_value < 0.001 { "<0.001".into() } else { format!("{:.3}", result.p_value) },
+        verdict.into(),
+    ]
+}
+
+fn membership(result: &Membership) -> String {
+    let Membership { rounds, members, non_members, auc, interval: [low, high], .. } = result;
+    let meaning = match result.beats_chance {
+        true => "That is better than chance: the model gives away something of who was in its data.",
+        false if *high < 0.5 => {
+            "That is below chance: the held-out records are easier, which can hide memorisation."
+        }
+        false => "That is no better than chance, which is 50%.",
+    };
+    let cut = match result.finished {
+        true => "",
+        false => {
+            "\n  Time ran out before the job's last round, and memorisation grows with training: raise --seconds."
+        }
+    };
+    format!(
+        "  AUC {auc:.3} (95% interval {low:.3} to {high:.3}) after round {rounds}, on {members} training and \
+         {non_members} held-out records.\n  Shown one of each, an attacker who goes by the loss picks the training \
+         record {:.0}% of the time.\n  {meaning}{cut}",
+        auc * 100.0
+    )
+}
+
+fn canaries(result: &Canaries) -> String {
+    let Canaries { unit, canaries, rounds, guesses, right, lower_bound, claimed_epsilon, delta, .. } = result;
+    let meaning = match result.check() {
+        Ok(()) => {
+            "The claim is not refuted. The bound is usually far below the true ε, so only gross faults show."
+        }
+        Err(_) => "THE CLAIM IS REFUTED.",
+    };
+    format!(
+        "  Measured ε ≥ {lower_bound:.3} with 95% confidence; claimed ε = {claimed_epsilon:.3} at δ = {delta:e}, \
+         after round {rounds}.\n  {right} of {guesses} guesses were right, about which of {canaries} planted {unit}s \
+         took part.\n  {meaning}"
+    )
+}

@@ -103,7 +103,7 @@ impl Account {
 
 impl Privacy {
     /// The noise and the limit that this job gives to `schedule`, or why it cannot be run.
-    fn account(&self, schedule: Schedule, rounds: u32) -> Result<Account, String> {
+    pub fn account(&self, schedule: Schedule, rounds: u32) -> Result<Account, String> {
         let mut accounts = self.accounts.lock();
         let key = (schedule.sampling_rate.to_bits(), schedule.steps);
         accounts.entry(key).or_insert_with(|| self.open_account(schedule, rounds)).clone()

@@ -15,10 +15,10 @@ use std::time::{Duration, Instant};
 use fedra_core::coordinator::{Action, Checkpoint, Commit, Hooks, Recipe, Roster, Round, Start};
 use fedra_core::model::{Model, Weights};
 
-use driver::Driver;
+pub(crate) use driver::Driver;
 use executor::Crew;
 pub use executor::Executor;
-use memories::Memories;
+pub(crate) use memories::Memories;
 pub(crate) use population::{Population, Sites};
 use population::{Remote, TrainerFactory, Trainers};
 pub use worker::Worker;

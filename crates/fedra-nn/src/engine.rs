@@ -23,6 +23,7 @@ pub struct Engine {
     // These two are allocated on first use: plain SGD on small batches needs neither.
     gradient: Option<Aligned>,
     velocity: Option<Aligned>,
+    offset: Option<Aligned>,
 }
 
 impl Engine {
@@ -35,7 +36,15 @@ impl Engine {
     pub fn with_instruction_set(network: &Network, set: InstructionSet) -> Engine {
         let stack = Stack::new(set, network);
         let parameters = Aligned::zeros(stack.size());
-        Engine { network: network.clone(), set, stack, parameters, gradient: None, velocity: None }
+        Engine {
+            network: network.clone(),
+            set,
+            stack,
+            parameters,
+            gradient: None,
+            velocity: None,
+            offset: None,
+        }
     }
 
     /// The network that the engine was built for.
@@ -43,12 +52,18 @@ impl Engine {
         &self.network
     }
 
-    /// Replaces the parameters and resets the momentum.
+    /// Replaces the parameters and resets the momentum and the offset.
     pub fn load(&mut self, parameters: &[f32]) {
         self.stack.import(parameters, &mut self.parameters);
         if let Some(velocity) = &mut self.velocity {
             velocity.fill(0.0);
         }
+        self.offset = None;
+    }
+
+    /// Adds `offset` to the gradient of every step from now on.
+    pub fn offset_gradients(&mut self, offset: &[f32]) {
+        self.stack.import(offset, self.offset.insert(Aligned::zeros(self.parameters.len())));
     }
 
     /// Takes one step on the mean loss of `rows`, however many, and returns their summed loss before it.
@@ -58,7 +73,7 @@ impl Engine {
         if rows.is_empty() {
             return 0.0;
         }
-        if sgd.is_plain() && rows.len() <= CHUNK_ROWS {
+        if sgd.is_plain() && self.offset.is_none() && rows.len() <= CHUNK_ROWS {
             // Adding the scaled gradient straight to the parameters touches only those that change.
             let scale = -sgd.learning_rate / rows.len() as f32;
             let loss = self.stack.differentiate(&self.parameters, examples, rows, scale);
@@ -68,6 +83,12 @@ impl Engine {
         let size = self.parameters.len();
         let gradient = self.gradient.get_or_insert_with(|| Aligned::zeros(size));
         let loss = mean_gradient(&mut self.stack, &self.parameters, examples, rows, gradient);
+        if let Some(offset) = &self.offset {
+            self.set.vectorise(
+                #[inline(always)]
+                || gradient.iter_mut().zip(offset.iter()).for_each(|(gradient, offset)| *gradient += offset),
+            );
+        }
         let velocity =
             (sgd.momentum != 0.0).then(|| &mut **self.velocity.get_or_insert_with(|| Aligned::zeros(size)));
         sgd.apply(self.set, &mut self.parameters, gradient, velocity);

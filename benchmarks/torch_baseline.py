@@ -58,10 +58,25 @@ def step_by_hand(tensors: list[Tensor], images: Tensor, one_hot: Tensor) -> None
         tensors[index + 1] += layer_push.sum(0)
 
 
+def step_by_autograd(network: nn.Module, images: Tensor, targets: Tensor) -> None:
+    parameters: list[Tensor] = list(network.parameters())
+    gradients = torch.autograd.grad(nn.functional.cross_entropy(network(images), targets), parameters)
+    with torch.no_grad():
+        torch._foreach_add_(parameters, gradients, alpha=-RATE)
+
+
+def score(network: nn.Module, folder: Path, kind: str) -> float:
+    images, labels = load(folder, "t10k")
+    with torch.no_grad():
+        chunks = images.split(100 if kind == "cnn" else 1000)
+        return float((torch.cat([network(chunk).argmax(1) for chunk in chunks]) == labels).float().mean())
+
+
 class Worker:
     """Trains its half of each cohort, and adds the resulting models into `total`."""
 
-    def __init__(self, folder: Path, workload: str, shared: nn.Sequential) -> None:
+    def __init__(self, folder: Path, workload: str, shared: nn.Sequential, autograd: bool) -> None:
+        self.autograd = autograd or workload == "cnn"
         self.folder, self.workload = folder, WORKLOADS[workload]
         self.start = [parameter.data for parameter in shared.parameters()]
         self.total = [torch.zeros_like(tensor).share_memory_() for tensor in self.start]
@@ -70,18 +85,16 @@ class Worker:
     def train(self, clients: list[int]) -> None:
         images, labels = load(self.folder, "train")
         size = len(labels) // self.workload.clients
-        parameters = list(self.network.parameters())
-        tensors, identity = [parameter.data for parameter in parameters], torch.eye(10)
+        tensors, identity = [parameter.data for parameter in self.network.parameters()], torch.eye(10)
         torch._foreach_zero_(self.total)
         for client in clients:
             torch._foreach_copy_(tensors, self.start)
             rows = torch.randperm(size) + client * size
-            for batch, one_hot in zip(images[rows].split(BATCH), identity[labels[rows]].split(BATCH), strict=True):
-                if self.workload.kind == "cnn":
-                    loss = nn.functional.cross_entropy(self.network(batch), one_hot)
-                    torch._foreach_add_(tensors, torch.autograd.grad(loss, parameters), alpha=-RATE)
+            for batch, classes in zip(images[rows].split(BATCH), labels[rows].split(BATCH), strict=True):
+                if self.autograd:
+                    step_by_autograd(self.network, batch, classes)
                 else:
-                    step_by_hand(tensors, batch, one_hot)
+                    step_by_hand(tensors, batch, identity[classes])
             torch._foreach_add_(self.total, tensors)
 
 
@@ -89,13 +102,14 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
     parser.add_argument("workload", choices=WORKLOADS)
+    parser.add_argument("--autograd", action="store_true", help="use autograd for dense networks too")
     arguments = parser.parse_args()
     workload = WORKLOADS[arguments.workload]
     torch.set_num_threads(1)  # A thread pool would not survive the fork.
     load(arguments.folder, "train")
-    images, labels = load(arguments.folder, "t10k")
+    load(arguments.folder, "t10k")
     model = build(workload.kind).share_memory()
-    here, there = (Worker(arguments.folder, arguments.workload, model) for _ in range(2))
+    here, there = (Worker(arguments.folder, arguments.workload, model, arguments.autograd) for _ in range(2))
     near_end, far_end = multiprocessing.Pipe()
 
     def serve() -> None:
@@ -115,9 +129,7 @@ def main() -> None:
         for tensor, one, other in zip(here.start, here.total, there.total, strict=True):
             tensor.copy_((one + other) / workload.cohort)
         torch.set_num_threads(2)
-        with torch.no_grad():
-            chunks = images.split(100 if workload.kind == "cnn" else 1000)
-            accuracy = float((torch.cat([model(chunk).argmax(1) for chunk in chunks]) == labels).float().mean())
+        accuracy = score(model, arguments.folder, workload.kind)
         seconds.append(time.perf_counter() - began)
     print(json.dumps({"seconds": seconds, "accuracy": accuracy}))
 

@@ -76,9 +76,12 @@ def take_turn(make: Callable[[], Client], kind: str, weights: Packed, raw: RawCo
         if not hasattr(client, kind) and kind == "evaluate":
             return NO_EVALUATION
         context = read_context(raw)
-        returned = getattr(client, kind)(unpack(weights), context)
+        is_able = context.training["algorithm"] != "fedprox" or "fedprox" in getattr(client, "algorithms", ())
+        returned = getattr(client, kind)(unpack(weights), context) if is_able else None
     except Exception as cause:
         raise Raised(raw[1], cause) from cause
+    if not is_able:
+        raise Error('it does not add the proximal term; a client that does says `algorithms = ("fedprox",)`')
     return read_answer(kind, returned, context)
 
 

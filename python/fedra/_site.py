@@ -2,7 +2,7 @@
 
 import functools
 import os
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Collection, Generator
 from pathlib import Path
 from typing import Any, Literal, TypeAlias
 
@@ -71,13 +71,20 @@ def join(invitation: str | None, client: Client, *, home: StrPath, out: StrPath 
     return Run(Path(folder), read_record(summary), [], unpack(weights))
 
 
-def connect(invitation: str | None = None, *, home: StrPath, out: StrPath | None = None) -> Generator[Task, None, None]:
-    """Like `join`, but gives the tasks to a loop of your own. Leaving the loop leaves the run."""
+def connect(
+    invitation: str | None = None, *, home: StrPath, out: StrPath | None = None, algorithms: Collection[str] = ()
+) -> Generator[Task, None, None]:
+    """Like `join`, but gives the tasks to a loop of your own. Leaving the loop leaves the run.
+
+    `algorithms` are those that need the trainer's help and that the loop implements: so far `"fedprox"`.
+    """
     relay: Relay[_Finished] = Relay()
     with relay.running(_joining(relay, invitation, home, out, lambda *_: NO_EVALUATION)) as requests:
         for request in requests:
             _, kind, weights, context = request.arguments
             task = Task(kind, unpack(weights), read_context(context))
+            if task.context.training["algorithm"] == "fedprox" and "fedprox" not in algorithms:
+                raise Error('the job needs a proximal term; if the loop adds it, pass `algorithms=["fedprox"]`')
             yield task
             if task._answer is None and kind == "fit":
                 raise Error("a `fit` task needs `task.reply(weights, examples, metrics)` before the next one")

@@ -83,6 +83,11 @@ impl Trainer for PyTrainer<'_> {
     fn evaluate(&mut self, weights: &Weights, context: &Context) -> Result<Report, TrainerError> {
         Ok(self.take_turn("evaluate", weights, context)?.1)
     }
+
+    /// The client does not exist until its turn, so Python asks it then.
+    fn implements(&self, _algorithm: &str) -> bool {
+        true
+    }
 }
 
 /// Carries out a simulation's orders.

@@ -26,6 +26,8 @@ fn main() {
         Reply { ticket: Ticket(1), answer: Answer::Update(update) }.to_bytes()
     });
     let aggregation = Aggregation {
+        rule: fedra_core::algorithm::Rule::Mean,
+        max_norm: None,
         weighting: Weighting::Examples,
         max_examples: None,
         optimizer: Optimizer::Sgd,

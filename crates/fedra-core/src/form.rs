@@ -7,7 +7,7 @@ use crate::message::{Cause, Rejection, printable};
 use crate::metrics;
 use crate::model::{Blueprint, TensorSpec};
 use crate::sum::{self, Real};
-use crate::update::{DELTA, Lane, Shape, Update, Values, WIDE_DELTA};
+use crate::update::{DELTA, Lane, SHARED, Shape, Update, Values, WIDE_DELTA};
 
 /// The most examples that one client may claim.
 pub const MAX_EXAMPLES: u64 = 10_000_000_000;
@@ -92,6 +92,11 @@ impl Form {
     pub fn with(mut self, name: impl Into<String>, shape: Shape) -> Form {
         self.lanes.push((name.into(), shape));
         self
+    }
+
+    /// The same lanes a second time, for scores of the shared model.
+    pub(crate) fn with_shared_copy(self) -> Form {
+        self.lanes.clone().into_iter().fold(self, |form, (name, shape)| form.with(name + SHARED, shape))
     }
 
     /// Also admits metrics under names of the trainer's choosing.

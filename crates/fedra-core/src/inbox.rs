@@ -11,7 +11,7 @@ use crate::form::{Checked, Form};
 use crate::message::{Answer, ClientId, Rejection, Reply, Ticket};
 use crate::model::Flat;
 use crate::plan::Aggregation;
-use crate::stage::{Codec, Guarded};
+use crate::stage::{Codec, Decoding, Guarded, Signature};
 use crate::sum::{RingSums, Sum, Totals};
 use crate::update::{Update, Values};
 use crate::wire;
@@ -43,8 +43,8 @@ pub enum Intake {
     Keep,
     /// Undoes its compression as far as is needed to add it.
     Expand(Arc<Codec>),
-    /// Keeps its delta apart, decompressed if there is a codec, and adds up the rest.
-    Apart(Option<Arc<Codec>>),
+    /// Turns it into a whole delta, which it then adds or keeps apart.
+    Decode(Arc<Decoding>),
     /// Clips it too, and adds it as whole numbers.
     Guard(Arc<Guarded>),
 }
@@ -84,6 +84,8 @@ pub struct Report {
     pub alone: Option<Totals>,
     /// Its delta, where the inbox was told to keep that apart.
     pub delta: Option<Flat>,
+    /// Its delta's direction, where the inbox was told to note that.
+    pub signature: Option<Signature>,
 }
 
 /// What a closed inbox held. The lists are in the order of the roster.
@@ -123,7 +125,8 @@ impl Inbox {
         cohort.sort_unstable();
         let sum = match &intake {
             Intake::Expand(codec) => Sum::new(&codec.expanded_form()),
-            Intake::Guard(_) | Intake::Apart(_) => Sum::new(&Form::default()),
+            Intake::Decode(decoding) if !decoding.keeps => Sum::new(&decoding.form),
+            Intake::Guard(_) | Intake::Decode(_) => Sum::new(&Form::default()),
             _ => Sum::new(&form),
         };
         let pile =
@@ -235,7 +238,7 @@ impl Inbox {
         let codec = match &self.intake {
             Intake::Expand(codec) => Some(&**codec),
             Intake::Guard(guarded) => guarded.codec(),
-            Intake::Apart(codec) => codec.as_deref(),
+            Intake::Decode(decoding) => decoding.codec.as_ref(),
             _ => None,
         };
         if let Some(codec) = codec {
@@ -249,17 +252,19 @@ impl Inbox {
             sum.resize(steps.len(), 0);
             sum.iter_mut().zip(steps).for_each(|(sum, steps)| *sum += steps);
         }
-        let mut delta = None;
-        if let Intake::Apart(_) = self.intake {
-            let mut lanes = Totals::of(update.into_update());
-            delta = Some(codec.map(|codec| codec.decode(&mut lanes)).unwrap_or_else(|| lanes.take_delta()));
-            let rest = lanes.into_update();
-            update = Form::of(&rest).check(rest)?;
+        let (mut delta, mut signature) = (None, None);
+        if let Intake::Decode(decoding) = &self.intake {
+            let (decoded, rest) = decoding.decode(update.into_update());
+            signature = decoding.sign(&decoded);
+            (update, delta) = match decoding.keeps {
+                true => (Form::of(&rest).check(rest)?, Some(decoded)),
+                false => (decoding.form.check(rest.with_delta(decoded))?, None),
+            };
         }
         if !matches!(self.intake, Intake::Keep) {
             pile.sum.add(&update, self.aggregation.weight(update.examples));
         }
-        Ok(self.accept(pile, Report { client, examples: update.examples, alone, delta }, update))
+        Ok(self.accept(pile, Report { client, examples: update.examples, alone, delta, signature }, update))
     }
 
     fn accept(&self, pile: &Pile, report: Report, update: Checked) -> Checked {
@@ -285,7 +290,7 @@ impl Inbox {
             pile.sum.add_rest(&update, self.aggregation.weight(update.examples));
             Ok(self.accept(
                 pile,
-                Report { client, examples: update.examples, alone: None, delta: None },
+                Report { client, examples: update.examples, alone: None, delta: None, signature: None },
                 update,
             ))
         };

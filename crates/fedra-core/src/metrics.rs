@@ -12,12 +12,15 @@ pub type Metrics = BTreeMap<String, f64>;
 const MEAN: &str = "mean/";
 /// The lane `sum/SHAPE/NAME` holds an array's values. With the shape in the name, unlike arrays are never added.
 const SUM: &str = "sum/";
-const MAX_NAME_BYTES: usize = 64;
+/// Sums that the round itself needs, each times the client's weight: a delta's squared norm, and FedNova's steps.
+pub(crate) const SQUARED_NORM: &str = "@norm";
+pub(crate) const EFFORT: &str = "@effort";
+const MAX_NAME_BYTES: usize = 64 + crate::update::SHARED.len();
 const MAX_DIMENSIONS: usize = 4;
-/// The most metrics in one update.
-pub(crate) const MAX_PER_UPDATE: usize = 64;
+/// The most metrics in one update: a trainer's on its own and on the shared model, and the round's.
+pub(crate) const MAX_PER_UPDATE: usize = 2 * 64 + 2;
 /// The most figures in all of them together.
-pub(crate) const MAX_FIGURES: usize = 1 << 14;
+pub(crate) const MAX_FIGURES: usize = (1 << 14) + 2;
 
 /// Adds a lane for each metric. A client without examples has no say in any.
 pub fn attach<'a>(update: Update, metrics: impl IntoIterator<Item = (&'a str, f64)>) -> Update {
@@ -64,13 +67,22 @@ pub fn read(totals: &Totals) -> Metrics {
             && examples >= 1.0
         {
             metrics.insert(name.to_owned(), sum / examples);
-        } else if let Some((shape, name)) = parse_sum(lane) {
+        } else if let Some((shape, name)) =
+            parse_sum(lane).filter(|(_, name)| ![SQUARED_NORM, EFFORT].contains(name))
+        {
             metrics.extend(
                 figures.iter().enumerate().map(|(at, &figure)| (element_name(name, &shape, at), figure)),
             );
         }
     }
     metrics
+}
+
+impl Totals {
+    /// The weighted mean of one of the round's own sums, if clients sent it.
+    pub(crate) fn weighted_mean(&self, name: &str) -> Option<f64> {
+        Some(self.reals(&format!("{SUM}/{name}")).first()? / self.weight.max(1) as f64)
+    }
 }
 
 /// The number of figures in the lane of this name, if it is a metric's.

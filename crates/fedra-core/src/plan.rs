@@ -8,7 +8,8 @@ use fedra_privacy::masking::GraphRule;
 use rand::SeedableRng;
 use serde::{Deserialize, Serialize};
 
-use crate::algorithm::Optimizer;
+use crate::algorithm::{Algorithm, Optimizer, Rule};
+use crate::client::Personal;
 use crate::message::Task;
 use crate::privacy::{Mechanism, Privacy};
 use crate::seed::Seed;
@@ -22,6 +23,10 @@ pub struct Plan {
     pub rounds: u32,
     /// Who trains in a round.
     pub cohort: Cohort,
+    /// Whether cohorts are picked to cover the population, and not evenly at random.
+    pub is_diverse: bool,
+    /// How each client makes the model its own.
+    pub personal: Personal,
     /// What a client does with its turn.
     pub local: LocalTraining,
     /// How updates become the next model.
@@ -130,6 +135,8 @@ impl Cohort {
 /// A client's stochastic gradient descent.
 #[derive(Clone, Debug)]
 pub struct LocalTraining {
+    /// What it does beyond plain SGD.
+    pub algorithm: Algorithm,
     /// How long it lasts.
     pub effort: Effort,
     /// Rows per step; `None` is all of them.
@@ -163,6 +170,10 @@ pub enum Effort {
 /// How updates become the next model.
 #[derive(Clone, Copy, Debug)]
 pub struct Aggregation {
+    /// How deltas become one.
+    pub rule: Rule,
+    /// Longer deltas are first scaled down to this norm.
+    pub max_norm: Option<f64>,
     /// What an update's weight follows.
     pub weighting: Weighting,
     /// The most examples that one client is credited with.

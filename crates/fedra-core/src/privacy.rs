@@ -146,13 +146,14 @@ impl Privacy {
 impl Plan {
     /// Whether each client is drawn by a secret coin, which the accountant then credits.
     ///
-    /// The members of a secure sum know each other, and it aborts when they are few. What error feedback carries
-    /// over ties one round to the last that drew the client. Neither case gets the credit.
+    /// The members of a secure sum know each other, and it aborts when they are few. A residual or a personal
+    /// tensor ties one round to the last that drew the client. Neither case gets the credit.
     pub fn samples_secretly(&self) -> bool {
         self.mechanism() == Some(Mechanism::Central)
             && !matches!(self.cohort, Cohort::Everyone | Cohort::Fraction(1.0))
             && self.secure.is_none()
             && !self.compression.error_feedback
+            && self.personal.tensors.is_empty()
     }
 
     /// Whether who took part in a round, and how many did, must stay out of all that the run leaves behind.

@@ -10,6 +10,10 @@ pub const DELTA: &str = "delta";
 /// The lane with the delta of the f64 and integer tensors.
 pub const WIDE_DELTA: &str = "delta-wide";
 
+/// The lane with the change of SCAFFOLD's control.
+pub const CONTROL: &str = "control";
+/// Ends the name of a lane that scores the shared model, where clients have models of their own.
+pub const SHARED: &str = "@shared";
 /// The lane with a message of the masking protocol.
 pub const MESSAGE: &str = "message";
 

@@ -34,7 +34,7 @@ impl Disclosure {
         let others = [&data.label, &data.subject, &data.split].into_iter().flatten().cloned();
         let columns = features.map(|features| features.into_iter().chain(others).collect());
         let update = match job.plan.mechanism() {
-            None => ", its number of training examples, and its training metrics",
+            None => ", the size of that change, its number of training examples, and its training metrics",
             Some(Mechanism::Central) => ", clipped",
             Some(Mechanism::Local | Mechanism::Distributed) => ", clipped and with noise",
             Some(Mechanism::Record) => ", with noise in every step, and its number of people",
@@ -45,6 +45,10 @@ impl Disclosure {
                 "In each of up to {rounds} rounds: the change that its training made to the model{update}."
             )
         }));
+        leaves.extend(
+            (job.plan.local.algorithm == fedra_core::algorithm::Algorithm::Scaffold)
+                .then(|| "With each change: how its mean gradient has moved.".into()),
+        );
         leaves
             .extend((may_hold_rows_out(data) && job.plan.shares_metrics()).then(|| evaluation(data).into()));
         Disclosure {

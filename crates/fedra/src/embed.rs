@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
+use fedra_core::algorithm::{Algorithm, Rule};
 pub use fedra_core::coordinator::Hooks;
 pub use fedra_core::model::tensor_from_bytes;
 use fedra_core::privacy::Mechanism;
@@ -69,9 +70,9 @@ pub fn serve(options: Options, home: PathBuf, listen: String) -> Result<Run> {
     Service { job, initial, hooks, home, out, listen, dashboard: None }.run(&interrupt, &mut *on_round)
 }
 
-/// The weights that a site ended with.
+/// The weights that a site ended with: its personal ones, if it has any.
 pub fn final_weights(folder: &Path) -> Result<Weights> {
-    Ok(crate::model_file::read(&folder.join(crate::model_file::NAME))?.weights)
+    Ok(crate::model_file::read(&crate::model_file::to_use(folder))?.weights)
 }
 
 /// A round as its line in `rounds.jsonl` has it.
@@ -89,6 +90,12 @@ impl Options {
         let plan = &self.job.plan;
         let (key, problem) = match plan.mechanism() {
             _ if self.hooks.aggregate.is_none() => return Ok(()),
+            _ if plan.aggregation.rule != Rule::Mean => {
+                ("aggregation.rule", "would be replaced by `aggregate`")
+            }
+            _ if matches!(plan.local.algorithm, Algorithm::Scaffold | Algorithm::FedNova) => {
+                ("training.algorithm", "needs the mean, not `aggregate`")
+            }
             _ if plan.secure.is_some() => {
                 ("secure_aggregation", "hides the single updates that `aggregate` needs")
             }

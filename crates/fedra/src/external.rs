@@ -2,12 +2,14 @@
 
 use std::collections::BTreeMap;
 
+use fedra_core::algorithm::Algorithm;
 use fedra_core::client::{Learner, Turn};
 use fedra_core::coordinator::{Preparation, Recipe, Scores};
 use fedra_core::form::Form;
 use fedra_core::message::{Cause, Rejection};
 use fedra_core::metrics::{self, Metrics};
 use fedra_core::model::{Flat, Model, Role, Weights};
+use fedra_core::plan::Effort;
 use fedra_core::sum::Totals;
 use fedra_core::update::Update;
 use rand::Rng;
@@ -57,6 +59,12 @@ pub trait Trainer {
     fn evaluate(&mut self, _weights: &Weights, _context: &Context) -> Result<Report, TrainerError> {
         Ok(Report::new(0))
     }
+
+    /// Whether `fit` does its part of an algorithm that needs its help. So far that is `"fedprox"`, for which it
+    /// adds the proximal term of the job's `proximal_mu`. Without that, such a job is refused.
+    fn implements(&self, _algorithm: &str) -> bool {
+        false
+    }
 }
 
 impl<T: Trainer + ?Sized> Trainer for &mut T {
@@ -66,6 +74,10 @@ impl<T: Trainer + ?Sized> Trainer for &mut T {
 
     fn evaluate(&mut self, weights: &Weights, context: &Context) -> Result<Report, TrainerError> {
         (**self).evaluate(weights, context)
+    }
+
+    fn implements(&self, algorithm: &str) -> bool {
+        (**self).implements(algorithm)
     }
 }
 
@@ -136,8 +148,15 @@ impl Context<'_> {
 
     /// The job's `[training]` table, defaults filled in, as any type that serde can read from it.
     pub fn training<T: DeserializeOwned>(&self) -> Result<T> {
-        let table = toml::Table::try_from(&self.job.settings.training).expect("settings came from TOML");
-        self.read("training", table)
+        let (mut training, local) = (self.job.settings.training.clone(), &self.turn.plan.local);
+        // A turn that tunes the model for this client has an effort of its own, and no proximal term.
+        if let Effort::Epochs(epochs) = local.effort {
+            (training.epochs, training.steps) = (Some(epochs), None);
+        }
+        if local.algorithm != self.job.plan.local.algorithm {
+            (training.algorithm, training.proximal_mu) = Default::default();
+        }
+        self.read("training", toml::Table::try_from(training).expect("settings came from TOML"))
     }
 
     /// The job's `[config]` table with what the coordinator adds in this round, as any type that serde can read from it.
@@ -185,6 +204,12 @@ impl Learner for TrainerLearner<'_> {
     }
 
     fn train(&mut self, model: &Model, turn: &Turn) -> Result<(Flat, Update), Rejection> {
+        if matches!(turn.plan.local.algorithm, Algorithm::FedProx(_)) && !self.trainer.implements("fedprox") {
+            return Err(Rejection::new(
+                Cause::Refused,
+                "its trainer does not implement fedprox's proximal term",
+            ));
+        }
         let mut weights = model.to_weights();
         let report = self.trainer.fit(&mut weights, &Context { job: self.job, turn }).map_err(failed)?;
         // A trainer that saw the cancellation may have returned half its work.

@@ -1,7 +1,7 @@
 //! `model.safetensors`: the weights as PyTorch names them, with Fedra's description as metadata.
 
 use std::collections::HashMap;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use fedra_core::model::{Dtype, Model, Weights, tensor_from_bytes};
 use safetensors::tensor::TensorView;
@@ -13,6 +13,8 @@ use crate::error::{Error, Result};
 use crate::files;
 
 pub const NAME: &str = "model.safetensors";
+/// In a site's folder, the model with the site's own tensors and tuning.
+pub const PERSONAL: &str = "personal.safetensors";
 const FORMAT: u32 = 1;
 /// The only metadata key, because the library writes several in an order that varies.
 const METADATA_KEY: &str = "fedra";
@@ -33,6 +35,8 @@ const DTYPES: [(Dtype, Stored); 10] = [
 #[derive(Serialize, Deserialize)]
 struct Metadata<'a> {
     format: u32,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    lacks_personal: bool,
     #[serde(borrow)]
     model: Option<&'a RawValue>,
 }
@@ -42,19 +46,30 @@ pub struct ModelFile {
     pub weights: Weights,
     /// The description of a built-in model, if the file has one.
     pub description: Option<String>,
+    /// Whether some tensors are untrained, because each client kept its own.
+    pub lacks_personal: bool,
 }
 
-pub fn write(path: &Path, model: &Model) -> Result<()> {
-    write_tensors(path, views(&model.to_weights()), Some(metadata(&model.blueprint().description)))
+/// The model in `folder` to predict with.
+pub fn to_use(folder: &Path) -> PathBuf {
+    Some(folder.join(PERSONAL)).filter(|personal| personal.exists()).unwrap_or_else(|| folder.join(NAME))
+}
+
+pub fn write(path: &Path, model: &Model, lacks_personal: bool) -> Result<()> {
+    write_tensors(
+        path,
+        views(&model.to_weights()),
+        Some(metadata(&model.blueprint().description, lacks_personal)),
+    )
 }
 
 /// The bytes of a file of these tensors, without a description.
 pub fn to_bytes(weights: &Weights) -> Vec<u8> {
-    safetensors::serialize(views(weights), Some(metadata(""))).expect("tensors fit their shapes")
+    safetensors::serialize(views(weights), Some(metadata("", false))).expect("tensors fit their shapes")
 }
 
-fn metadata(description: &str) -> HashMap<String, String> {
-    let metadata = Metadata { format: FORMAT, model: serde_json::from_str(description).ok() };
+fn metadata(description: &str, lacks_personal: bool) -> HashMap<String, String> {
+    let metadata = Metadata { format: FORMAT, lacks_personal, model: serde_json::from_str(description).ok() };
     HashMap::from([(METADATA_KEY.to_owned(), serde_json::to_string(&metadata).expect("plain data"))])
 }
 
@@ -93,12 +108,13 @@ pub fn from_bytes(bytes: &[u8], path: &Path) -> Result<ModelFile> {
         Error::new(format!("{} is not a model that Fedra can read: {cause}", path.display()))
     };
     let (_, header) = SafeTensors::read_metadata(bytes).map_err(|cause| damaged(&cause))?;
-    let mut description = None;
+    let (mut description, mut lacks_personal) = (None, false);
     if let Some(text) = header.metadata().as_ref().and_then(|all| all.get(METADATA_KEY)) {
         let metadata: Metadata = serde_json::from_str(text).map_err(|cause| damaged(&cause))?;
         if metadata.format > FORMAT {
             return Err(damaged(&format!("it has format {}", metadata.format)).help("upgrade Fedra"));
         }
+        lacks_personal = metadata.lacks_personal;
         description = metadata.model.map(|raw| raw.get().to_owned());
     }
     let mut weights = Weights::new();
@@ -108,5 +124,5 @@ pub fn from_bytes(bytes: &[u8], path: &Path) -> Result<ModelFile> {
             known.ok_or_else(|| damaged(&format!("tensor `{name}` has type {}", view.dtype())))?;
         weights.insert(name.to_owned(), tensor_from_bytes(*dtype, view.shape(), view.data()));
     }
-    Ok(ModelFile { weights, description })
+    Ok(ModelFile { weights, description, lacks_personal })
 }

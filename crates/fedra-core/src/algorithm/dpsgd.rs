@@ -7,6 +7,7 @@ use fedra_privacy::SecretRng;
 use fedra_privacy::clipping::FineGrid;
 use rand::Rng;
 
+use super::{Algorithm, fedprox};
 use crate::plan::LocalTraining;
 use crate::privacy::Schedule;
 
@@ -51,6 +52,9 @@ pub fn train<E>(
     let (rate, momentum, decay) =
         (local.learning_rate_in(round) as f32, local.momentum as f32, local.weight_decay as f32);
     let len = parameters.len();
+    // FedProx's pull involves no data, so it goes on top of the noisy gradient.
+    let mu = if let Algorithm::FedProx(mu) = local.algorithm { mu } else { 0.0 };
+    let (pull, offsets) = fedprox::proximal_term(mu, parameters);
     let (mut gradient, mut velocity, mut sum) = (vec![0.0; len], vec![0.0; len], vec![0; len]);
     for _ in 0..Schedule::of_site(local, batches).steps {
         model.load(parameters);
@@ -63,8 +67,10 @@ pub fn train<E>(
             }
         }
         let noisy = grid.release(&mut sum, clip, rng);
-        for ((parameter, velocity), noisy) in parameters.iter_mut().zip(&mut velocity).zip(noisy) {
-            *velocity = momentum * *velocity + noisy / expected_batch + decay * *parameter;
+        for (((parameter, velocity), noisy), offset) in
+            parameters.iter_mut().zip(&mut velocity).zip(noisy).zip(&offsets)
+        {
+            *velocity = momentum * *velocity + noisy / expected_batch + (decay + pull) * *parameter + offset;
             *parameter -= rate * *velocity;
         }
         proceed()?;

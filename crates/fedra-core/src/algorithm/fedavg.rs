@@ -19,10 +19,7 @@ pub fn client_steps<E>(
         return Ok(());
     }
     let batch_size = local.batch_size.unwrap_or(rows.len());
-    let mut steps_left = match local.effort {
-        Effort::Epochs(epochs) => epochs as usize * rows.len().div_ceil(batch_size),
-        Effort::Steps(steps) => steps as usize,
-    };
+    let mut steps_left = steps(local, rows.len());
     let mut rows = rows.to_vec();
     while steps_left > 0 {
         rows.shuffle(shuffle);
@@ -32,6 +29,15 @@ pub fn client_steps<E>(
         }
     }
     Ok(())
+}
+
+/// The steps that a client with so many `rows` takes in a round.
+pub fn steps(local: &LocalTraining, rows: usize) -> usize {
+    match local.effort {
+        _ if rows == 0 => 0,
+        Effort::Epochs(epochs) => epochs as usize * rows.div_ceil(local.batch_size.unwrap_or(rows)),
+        Effort::Steps(steps) => steps as usize,
+    }
 }
 
 /// The coordinator's half: moves the model along the clients' mean delta.

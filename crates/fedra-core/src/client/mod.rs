@@ -1,7 +1,9 @@
 //! The client's side of a round: from an instruction and a model to a reply.
 
+mod personal;
 mod private;
 mod secure;
+mod update;
 
 use std::cell::RefCell;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -9,6 +11,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use fedra_privacy::{Digest, SecretRng};
 use rand::SeedableRng;
 
+pub use personal::{Personal, Personalised};
 pub use secure::{Identity, Randomness};
 
 use crate::algorithm::dpsgd::Gradients;
@@ -18,7 +21,7 @@ use crate::model::{Flat, Model, Tensor, Weights};
 use crate::plan::Plan;
 use crate::privacy::Account;
 use crate::seed::Stream;
-use crate::stage::{Codec, Encoded};
+use crate::stage::Encoded;
 use crate::update::{Update, Values};
 
 /// A client's data, and the code that learns from it.
@@ -29,6 +32,11 @@ pub trait Learner {
     fn train(&mut self, model: &Model, turn: &Turn) -> Result<(Flat, Update), Rejection>;
     /// Scores `model` on held-out data.
     fn evaluate(&mut self, model: &Model, turn: &Turn) -> Result<Update, Rejection>;
+
+    /// Whether it only repeats what was worked out elsewhere, personalisation included.
+    fn is_replay(&self) -> bool {
+        false
+    }
 
     /// For record-level privacy, the number of people that it trains on.
     fn units(&mut self) -> Result<usize, Rejection> {
@@ -82,11 +90,24 @@ pub struct Turn<'a> {
     pub config: &'a str,
     /// The client's state, which training may change.
     pub state: &'a RefCell<State>,
+    /// Under SCAFFOLD, what to add to every gradient.
+    pub correction: Option<&'a [f32]>,
     /// Set once the work is called off.
     pub cancelled: &'a AtomicBool,
 }
 
-impl Turn<'_> {
+impl<'a> Turn<'a> {
+    /// The turn of the client of this `name` at `task`.
+    pub fn new(
+        plan: &'a Plan,
+        name: &'a str,
+        task: &'a Task,
+        state: &'a RefCell<State>,
+        cancelled: &'a AtomicBool,
+    ) -> Turn<'a> {
+        Turn { plan, name, round: task.round, config: &task.config, state, correction: None, cancelled }
+    }
+
     /// This turn's own randomness, which repeats if the turn does.
     pub fn stream(&self, purpose: &str) -> Stream {
         self.plan.seed.stream(purpose, self.name, self.round)
@@ -165,15 +186,9 @@ impl<'a> Client<'a> {
     fn work(&self, task: &Task, means: Means, rounding: &mut SecretRng) -> Result<Encoded, Rejection> {
         let Means { model, learner, memory, cancelled } = means;
         let state = &RefCell::new(memory.state(task)?);
-        let turn = Turn {
-            plan: self.plan,
-            name: &self.name,
-            round: task.round,
-            config: &task.config,
-            state,
-            cancelled,
-        };
-        let learner = learner.expect("the driver lends a learner to an instruction that needs one");
+        let turn = Turn::new(self.plan, &self.name, task, state, cancelled);
+        let learner =
+            &mut Personalised(learner.expect("the driver lends a learner to an instruction that needs one"));
         turn.proceed()?;
         if task.purpose == Purpose::Survey {
             let update = learner.survey(&task.brief, &turn)?;
@@ -203,7 +218,7 @@ impl<'a> Client<'a> {
             Some(privacy) => {
                 private::contribute(privacy, (task, &turn), model, (learner, memory), residual, rounding)?
             }
-            None => encode((task, &turn), model, learner.train(model, &turn)?, residual, rounding)?,
+            None => update::contribute((task, &turn), model, learner, residual, rounding)?,
         };
         let mut state = state.borrow_mut();
         state
@@ -218,23 +233,6 @@ impl<'a> Client<'a> {
         }
         Ok(encoded)
     }
-}
-
-/// Compresses a delta, or readies it for masking, as far as the job has either.
-fn encode(
-    (task, Turn { plan, .. }): (&Task, &Turn),
-    model: &Model,
-    (delta, update): (Flat, Update),
-    residual: Option<Vec<f32>>,
-    rounding: &mut SecretRng,
-) -> Result<Encoded, Rejection> {
-    let Some(codec) = Codec::new(plan, model.blueprint(), task) else {
-        return Ok(update.with_delta(delta).into());
-    };
-    // Once a delta is encoded or masked, nobody can tell a NaN in it, or which tensor held it.
-    let checked = Form::for_training(model.blueprint()).check(update.with_delta(delta))?;
-    let (weight, mut update) = (plan.aggregation.weight(checked.examples), checked.into_update());
-    Ok(codec.encode(update.take_delta(), update, weight, residual, rounding))
 }
 
 fn refusal(reason: impl AsRef<str>) -> Rejection {

@@ -33,7 +33,7 @@ pub(super) fn contribute(
         plan.secure.map(|_| Guarded::new((plan, task), model.blueprint(), task.cohort_size as usize));
     match guarded.transpose().map_err(refusal)?.flatten() {
         Some(guarded) => Ok(guarded.encode(delta, update, residual, &mut noise)),
-        None => super::encode((task, turn), model, (delta, update), residual, rounding),
+        None => super::update::encode((task, turn), model, (delta, update), residual, rounding),
     }
 }
 

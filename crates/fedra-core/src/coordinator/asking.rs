@@ -9,13 +9,15 @@ use rand::seq::SliceRandom;
 use super::exchange::{Call, Exchange};
 use super::secure::{self, SecureSum};
 use super::{Action, Coordinator, Failure, MAX_ATTEMPTS, Phase, Presence, Roster, failure};
+use crate::algorithm::Algorithm;
 use crate::form::Form;
 use crate::inbox::{Collected, Inbox, Intake};
 use crate::message::{Cause, ClientId, Purpose, Task, Ticket};
 use crate::metrics;
 use crate::model::Model;
 use crate::plan::{Cohort, Plan};
-use crate::stage::{Codec, Guarded};
+use crate::stage::{Codec, Decoding, Guarded};
+use crate::update::{CONTROL, Shape};
 
 /// A task before it has a cohort.
 pub(super) struct Request {
@@ -32,6 +34,8 @@ pub(super) struct Attempt {
     request: Request,
     task: Arc<Task>,
     pub encoding: Encoding,
+    /// The lane of SCAFFOLD's control, if the task has one.
+    control: Option<Shape>,
     secure: Option<Box<SecureSum>>,
 }
 
@@ -40,8 +44,7 @@ pub(super) enum Encoding {
     Plain,
     Coded(Arc<Codec>),
     Guarded(Arc<Guarded>),
-    /// Not summed, because the rule needs each one.
-    Apart(Option<Arc<Codec>>),
+    Decoded(Arc<Decoding>),
 }
 
 impl Encoding {
@@ -69,6 +72,7 @@ impl Request {
         let quorum = match self.task.purpose {
             // `min_reports` is set with the training cohort in mind, and fewer may evaluate.
             Purpose::Evaluate => plan.patience.quorum(selected).min(selected).max(1),
+            Purpose::Train => plan.patience.quorum(selected).max(plan.aggregation.rule.min_deltas()),
             _ => plan.patience.quorum(selected),
         };
         quorum.max(plan.secure.map_or(0, |secure| secure.min_clients))
@@ -80,10 +84,11 @@ impl Attempt {
         let form = match &self.encoding {
             Encoding::Plain => None,
             Encoding::Coded(codec) => Some(codec.form()),
-            Encoding::Apart(codec) => codec.as_ref().map(|codec| codec.form()),
+            Encoding::Decoded(decoding) => decoding.codec.as_ref().map(Codec::form),
             Encoding::Guarded(guarded) => guarded.masked_form().or_else(|| guarded.codec().map(Codec::form)),
         };
-        form.unwrap_or_else(|| self.request.form.clone())
+        let form = form.unwrap_or_else(|| self.request.form.clone());
+        self.control.into_iter().fold(form, |form, shape| form.with(CONTROL, shape))
     }
 }
 
@@ -114,7 +119,11 @@ impl Coordinator {
             self.roster.evaluators(&self.plan)
         } else {
             let mut stream = self.plan.seed.stream("cohort", &self.failed_attempts.to_string(), round);
-            self.roster.sample(request.cohort.size(self.roster.members()), &mut stream)
+            let count = request.cohort.size(self.roster.members());
+            match self.state.as_ref().and_then(|state| state.progress.acquaintance.as_ref()) {
+                Some(acquaintance) => acquaintance.draw(count, &self.roster, &mut stream),
+                None => self.roster.sample(count, &mut stream),
+            }
         };
         if self.plan.secure.is_some() && !request.form.has_only_names() {
             return self.open_securely(request, cohort, now);
@@ -124,7 +133,7 @@ impl Coordinator {
         let intake = match &attempt.encoding {
             Encoding::Coded(codec) => Intake::Expand(codec.clone()),
             Encoding::Guarded(guarded) => Intake::Guard(guarded.clone()),
-            Encoding::Apart(codec) => Intake::Apart(codec.clone()),
+            Encoding::Decoded(decoding) => Intake::Decode(decoding.clone()),
             Encoding::Plain if purpose == Purpose::Evaluate && self.plan.evaluation.per_site => {
                 Intake::SumAndKeep
             }
@@ -189,20 +198,31 @@ impl Coordinator {
                 task.cohort_size = spending.expected_cohort(&self.plan, self.roster.members()).round() as u32;
             }
         }
-        let mut encoding = Encoding::Plain;
-        if let Some(blueprint) = request.model.as_ref().map(|model| model.blueprint()) {
-            let population = spending.map_or(0, |spending| spending.population);
-            encoding =
-                match Guarded::new((&self.plan, &task), blueprint, population).map_err(Failure::Privacy)? {
-                    Some(guarded) => Encoding::Guarded(guarded.into()),
-                    None if task.purpose.trains() && self.hooks.aggregate.is_some() => {
-                        Encoding::Apart(Codec::new(&self.plan, blueprint, &task).map(Arc::new))
-                    }
-                    None => Codec::new(&self.plan, blueprint, &task)
-                        .map_or(encoding, |it| Encoding::Coded(it.into())),
-                };
+        let (plan, mut encoding, mut control) = (&*self.plan, Encoding::Plain, None);
+        if let Some(blueprint) =
+            request.model.as_ref().filter(|_| task.purpose.trains()).map(|model| model.blueprint())
+        {
+            let shape = if plan.secure.is_some() { Shape::Doubles } else { Shape::Floats };
+            let has_control = plan.local.algorithm == Algorithm::Scaffold && task.purpose == Purpose::Train;
+            control = has_control.then(|| shape(blueprint.layout.narrow_len()));
+            let guarded =
+                Guarded::new((plan, &task), blueprint, spending.map_or(0, |spending| spending.population));
+            let (keeps, signs) = (self.keeps_deltas(), plan.is_diverse && plan.secure.is_none());
+            let (codec, max_norm) = (Codec::new(plan, blueprint, &task), plan.aggregation.max_norm);
+            encoding = match guarded.map_err(Failure::Privacy)? {
+                Some(guarded) => Encoding::Guarded(guarded.into()),
+                None if keeps || signs || max_norm.is_some() => {
+                    let form = control
+                        .into_iter()
+                        .fold(request.form.clone(), |form, shape| form.with(CONTROL, shape));
+                    Encoding::Decoded(
+                        Decoding { blueprint: blueprint.clone(), codec, form, max_norm, keeps, signs }.into(),
+                    )
+                }
+                None => codec.map_or(encoding, |codec| Encoding::Coded(codec.into())),
+            };
         }
-        Ok(Attempt { request, task: task.into(), encoding, secure: None })
+        Ok(Attempt { request, task: task.into(), encoding, control, secure: None })
     }
 
     fn put_step(&mut self, attempt: Attempt, now: Duration) -> Phase {

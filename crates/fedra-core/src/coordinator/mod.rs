@@ -5,6 +5,7 @@
 //! closed, so lost and repeated messages need no other handling.
 
 mod asking;
+mod diverse;
 mod exchange;
 mod failure;
 mod hooks;
@@ -14,6 +15,7 @@ mod recipe;
 mod roster;
 mod round;
 mod secure;
+mod step;
 mod stopping;
 
 use std::collections::{HashSet, VecDeque};

@@ -47,6 +47,9 @@ pub struct Progress {
     /// What a private run has spent.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub spending: Option<crate::privacy::Spending>,
+    /// What diverse sampling knows of the clients.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub acquaintance: Option<Arc<super::diverse::Acquaintance>>,
     /// The evaluation of the kept model.
     pub kept: Option<Assessment>,
     /// Evaluations since the kept model's.
@@ -121,6 +124,9 @@ pub struct Round {
     /// In a secure sum, the number of values that lay outside its range and were clipped.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub saturated: Option<u64>,
+    /// The root mean square distance of the clients' deltas from the round's own.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub drift: Option<f64>,
     /// Under adaptive clipping, the norm that the next round clips to.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub clip: Option<f64>,
@@ -135,6 +141,9 @@ pub struct Round {
     /// The metrics on the test rows, if this round was evaluated.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub metrics: Option<Metrics>,
+    /// Where `metrics` are those of each client's own model, the shared model's.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub shared_metrics: Option<Metrics>,
     /// The metrics from the coordinator's own `evaluate` hook, if this round was evaluated.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub central_metrics: Option<Metrics>,

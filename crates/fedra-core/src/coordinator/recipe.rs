@@ -52,6 +52,9 @@ pub struct Scores {
     pub examples: u64,
     /// On the validation rows; empty if there are none.
     pub validation: Metrics,
+    /// Where the others are of each client's own model, the shared model's on the test rows.
+    #[serde(default, skip_serializing_if = "Metrics::is_empty")]
+    pub shared: Metrics,
     /// From the coordinator's own hook.
     #[serde(default, skip_serializing_if = "Metrics::is_empty")]
     pub central: Metrics,
@@ -61,6 +64,7 @@ impl Scores {
     /// Without the metrics that a client's false sums made NaN or infinite, which JSON cannot store.
     pub(super) fn finite(mut self) -> Scores {
         self.metrics.retain(|_, value| value.is_finite());
+        self.shared.retain(|_, value| value.is_finite());
         self.central.retain(|_, value| value.is_finite());
         self.validation.retain(|_, value| value.is_finite());
         self

@@ -6,9 +6,8 @@ use std::time::Duration;
 use super::asking::Encoding;
 use super::{
     Action, Assessment, Checkpoint, Commit, Coordinator, Ending, Failure, Phase, Preparation, Progress,
-    Rejected, Request, Round, failure, private, stopping,
+    Rejected, Request, Round, Scores, failure, stopping,
 };
-use crate::algorithm::fedavg;
 use crate::form::Form;
 use crate::inbox::{Collected, Report};
 use crate::message::{Cause, ClientId, Purpose, Rejection, Task};
@@ -50,8 +49,10 @@ impl Coordinator {
                             .into(),
                     );
                 }
+                self.check_model(&model)?;
+                let acquaintance = self.plan.is_diverse.then(Arc::default);
                 let spending = self.open_spending(&model, batches)?;
-                let progress = Progress { train_examples, spending, ..Progress::default() };
+                let progress = Progress { train_examples, spending, acquaintance, ..Progress::default() };
                 self.state =
                     Some(Checkpoint { model: model.into(), moments: Arc::default(), best: None, progress });
                 Ok(self.commit())
@@ -108,30 +109,14 @@ impl Coordinator {
             got = Collected { steps: got.steps, ..Collected::default() };
         }
         self.warn_of_outsized_claims(&got.reports);
+        let mut drift = None;
         if got.totals.examples == 0 && !matches!(encoding, Encoding::Guarded(_)) {
             self.warn(format!("round {round} leaves the model as it was: no client had a training example"));
         } else {
-            let mut delta = match encoding {
-                Encoding::Apart(_) => self.hooks.aggregate(&self.state().model.clone(), &mut got)?,
-                Encoding::Plain => got.totals.take_delta(),
-                Encoding::Coded(codec) => codec.decode(&mut got.totals),
-                Encoding::Guarded(guarded) => self.release(guarded, std::mem::take(&mut got.steps), round),
-            };
-            let state = self.state_mut();
-            if plan.privacy.is_some() {
-                private::spare_buffers(&state.model, &mut delta);
-            }
-            let model = fedavg::server_step(
-                &plan.aggregation,
-                &state.model,
-                delta,
-                Arc::make_mut(&mut state.moments),
-            );
-            state.model =
-                model.map_err(|error| Failure::Diverged { round, evidence: error.to_string() })?.into();
-            (self.model_version, self.download) = (self.next_serial(), None);
+            drift = self.move_model(round, &mut got, encoding)?;
         }
         self.record(round, &got);
+        self.round.iter_mut().for_each(|(record, _)| record.drift = drift);
         encoding.codec().into_iter().for_each(|codec| self.adapt_range(round, &got, codec));
         if round.is_multiple_of(plan.evaluation.every) || self.is_last_round() {
             return self.evaluate(now);
@@ -231,7 +216,8 @@ impl Coordinator {
         // A client-level private job counts every client as one example.
         let counts_examples =
             matches!(self.plan.mechanism(), None | Some(Mechanism::Record)) || self.plan.is_simulated;
-        let progress = &mut self.state_mut().progress;
+        let progress = &mut self.state.as_mut().expect("rounds begin after the first model").progress;
+        progress.acquaintance.iter_mut().for_each(|it| Arc::make_mut(it).note(round, got, &self.roster));
         progress.round = round;
         progress.epochs += epochs;
         progress.train_examples =
@@ -275,6 +261,7 @@ impl Coordinator {
         let Some(form) = form.filter(|_| self.plan.shares_metrics()) else {
             return self.assess(None);
         };
+        let form = if self.plan.personal.is_on() { form.with_shared_copy() } else { form };
         // Scores that choose or describe the kept model must be those of the model itself.
         let Evaluation { clients, stop_at, early_stopping, .. } = &self.plan.evaluation;
         let is_exact = self.is_last_round() || !stop_at.is_empty() || early_stopping.is_some();
@@ -285,8 +272,10 @@ impl Coordinator {
 
     /// Reads an evaluation, applies the stopping rules, and commits the round.
     pub(super) fn assess(&mut self, got: Option<Collected>) -> Result<Phase, Failure> {
-        let got = got.unwrap_or_default();
-        let mut scores = self.recipe.read_scores(&got.totals);
+        let mut got = got.unwrap_or_default();
+        let shared = self.recipe.read_scores(&got.totals.take_shared()).metrics;
+        got.reports.iter_mut().flat_map(|report| &mut report.alone).for_each(|alone| _ = alone.take_shared());
+        let mut scores = Scores { shared, ..self.recipe.read_scores(&got.totals) };
         if let Some(central) = self.recipe.score_centrally(&self.state().model) {
             (scores.metrics, scores.examples) = (central.metrics, central.examples);
         }
@@ -301,6 +290,7 @@ impl Coordinator {
         let scores = scores.finite();
         if let Some((record, _)) = &mut self.round {
             record.metrics = Some(scores.metrics.clone()).filter(|metrics| !metrics.is_empty());
+            record.shared_metrics = Some(scores.shared.clone()).filter(|metrics| !metrics.is_empty());
             record.central_metrics = Some(scores.central.clone()).filter(|metrics| !metrics.is_empty());
             record.validation_metrics = Some(scores.validation.clone()).filter(|metrics| !metrics.is_empty());
             record.rejected.extend(got.rejections.iter().map(|(client, why)| Rejected {
@@ -345,11 +335,11 @@ impl Coordinator {
         Ok(Request { task, form, cohort, model: Some(model) })
     }
 
-    fn state(&self) -> &Checkpoint {
+    pub(super) fn state(&self) -> &Checkpoint {
         self.state.as_ref().expect("rounds begin after the first model")
     }
 
-    fn state_mut(&mut self) -> &mut Checkpoint {
+    pub(super) fn state_mut(&mut self) -> &mut Checkpoint {
         self.state.as_mut().expect("rounds begin after the first model")
     }
 }

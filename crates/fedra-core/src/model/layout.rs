@@ -86,6 +86,19 @@ impl Layout {
             .for_each(|(_, range)| delta.wide[range].fill(0.0));
     }
 
+    /// The squared distance over the parameters between two deltas, or from one to zero.
+    pub(crate) fn squared_distance(&self, one: &super::Flat, other: Option<&super::Flat>) -> f64 {
+        let parameters = self.tensors().filter(|(spec, _)| spec.role == Role::Parameter);
+        let squares = parameters.map(|(spec, at)| match (spec.dtype.is_narrow(), other) {
+            (true, None) => fedra_privacy::clipping::norm(&one.narrow[at]).powi(2),
+            (true, Some(other)) => crate::sum::squared_distance(&one.narrow[at.clone()], &other.narrow[at]),
+            (false, _) => {
+                at.map(|at| (one.wide[at] - other.map_or(0.0, |other| other.wide[at])).powi(2)).sum()
+            }
+        });
+        squares.sum()
+    }
+
     /// The number of values held in `f32`.
     pub fn narrow_len(&self) -> usize {
         self.narrow_len

@@ -75,6 +75,12 @@ impl Flat {
         Ok(flat)
     }
 
+    /// Multiplies every value.
+    pub fn scale(&mut self, factor: f64) {
+        self.narrow.iter_mut().for_each(|value| *value *= factor as f32);
+        self.wide.iter_mut().for_each(|value| *value *= factor);
+    }
+
     /// Both stores as one vector.
     pub(crate) fn into_vector(mut self) -> Vec<f32> {
         self.narrow.extend(self.wide.iter().map(|&value| value as f32));
@@ -106,6 +112,8 @@ pub struct Blueprint {
 pub struct Model {
     blueprint: Arc<Blueprint>,
     values: Flat,
+    /// SCAFFOLD's control, which clients fetch with the values. It is empty without that algorithm.
+    pub control: Vec<f32>,
     /// The form in which it travels, if it was rounded for download.
     pub(crate) coarse: Option<Coarse>,
     pub(crate) digest: OnceLock<Digest>,
@@ -131,7 +139,7 @@ impl Model {
         if let Some((spec, _)) = narrow.or(wide) {
             return Err(ModelError::new(&spec.name, "holds NaN or infinity"));
         }
-        Ok(Model { blueprint, values, coarse: None, digest: OnceLock::new() })
+        Ok(Model { blueprint, values, control: Vec::new(), coarse: None, digest: OnceLock::new() })
     }
 
     /// A model of a user's own tensors, in the order of their names.

@@ -5,6 +5,7 @@
 //! ```
 
 mod codec;
+mod decoding;
 mod guarded;
 mod packed;
 mod private;
@@ -15,5 +16,6 @@ mod sketch;
 
 pub use codec::Codec;
 pub(crate) use codec::Encoded;
+pub use decoding::{Decoding, Signature};
 pub use guarded::Guarded;
 pub use packed::Packed;

@@ -109,5 +109,7 @@ pub fn unmask(
         masks.apply_in_parallel(&name, &mut levels);
         totals = totals.with(name, Values::Floats(codec?.mean_of_levels(&levels, clients, weight)?));
     }
-    Some(Totals::of(totals))
+    let mut totals = Totals::of(totals);
+    totals.weight = weight;
+    Some(totals)
 }

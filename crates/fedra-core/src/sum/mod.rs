@@ -1,5 +1,6 @@
 //! Exact sums of updates, folded on arrival. Memory follows the model, not the cohort.
 
+mod distance;
 pub(crate) mod figure;
 mod fixed;
 
@@ -7,13 +8,14 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use parking_lot::Mutex;
 
+pub(crate) use distance::squared_distance;
 pub(crate) use figure::MAX_FIGURE;
 use fixed::FixedSum;
 pub(crate) use fixed::{MAX_DELTA, Real};
 
 use crate::form::{Checked, Form};
 use crate::model::Flat;
-use crate::update::{DELTA, Lane, Shape, Update, Values, WIDE_DELTA};
+use crate::update::{DELTA, Lane, SHARED, Shape, Update, Values, WIDE_DELTA};
 
 /// The running sum of one task's updates. Any number of threads may add at once.
 pub struct Sum {
@@ -98,7 +100,7 @@ impl Sum {
             .chain(tally.counts.into_iter().map(|(name, counts)| (name, Values::Counts(counts))))
             .chain(tally.limbs.into_iter().map(|(name, limbs)| (name, Values::Reals(joined(limbs)))))
             .chain(tally.names.into_iter().map(|(name, names)| (name, Values::Names(names))));
-        (Totals { examples: tally.examples, lanes: lanes.collect() }, tally.rings)
+        (Totals { examples: tally.examples, weight: tally.weight, lanes: lanes.collect() }, tally.rings)
     }
 }
 
@@ -136,6 +138,8 @@ impl Tally {
 pub struct Totals {
     /// The examples behind them.
     pub examples: u64,
+    /// The sum of their weights.
+    pub(crate) weight: u64,
     lanes: BTreeMap<String, Values>,
 }
 
@@ -143,7 +147,15 @@ impl Totals {
     /// One update on its own.
     pub fn of(update: Update) -> Totals {
         let lanes = update.lanes.into_iter().map(|lane| (lane.name, lane.values)).collect();
-        Totals { examples: update.examples.max(0) as u64, lanes }
+        Totals { examples: update.examples.max(0) as u64, weight: 0, lanes }
+    }
+
+    /// Takes out the lanes that score the shared model, under their usual names.
+    pub(crate) fn take_shared(&mut self) -> Totals {
+        let shared = self.lanes.extract_if(.., |name, _| name.ends_with(SHARED));
+        let lanes =
+            shared.map(|(name, values)| (name[..name.len() - SHARED.len()].to_owned(), values)).collect();
+        Totals { lanes, ..*self }
     }
 
     pub(crate) fn into_update(self) -> Update {

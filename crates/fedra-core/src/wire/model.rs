@@ -18,6 +18,9 @@ struct ModelHead {
     /// The width of a rounded model's levels, or zero.
     #[prost(uint32, tag = "2")]
     bits: u32,
+    /// Whether SCAFFOLD's control follows the values.
+    #[prost(bool, tag = "3")]
+    has_control: bool,
 }
 
 impl Framed for Model {
@@ -25,6 +28,7 @@ impl Framed for Model {
         let blueprint = serde_json::to_string(self.blueprint()).expect("a blueprint is plain data");
         write_head(&ModelHead {
             blueprint,
+            has_control: !self.control.is_empty(),
             bits: self.coarse.as_ref().map_or(0, |coarse| coarse.levels.bits().into()),
         })
     }
@@ -32,7 +36,9 @@ impl Framed for Model {
     fn bulk(&self) -> Vec<&[u8]> {
         let wide = bytemuck::cast_slice(&self.values().wide);
         match &self.coarse {
-            None => vec![bytemuck::cast_slice(&self.values().narrow), wide],
+            None => {
+                vec![bytemuck::cast_slice(&self.values().narrow), wide, bytemuck::cast_slice(&self.control)]
+            }
             Some(Coarse { floats, levels }) => vec![bytemuck::cast_slice(floats), wide, levels.bytes()],
         }
     }
@@ -49,7 +55,7 @@ impl Model {
         from: &mut impl Read,
         admit: impl FnOnce(&Blueprint) -> Result<(), String>,
     ) -> Result<Model, WireError> {
-        let ModelHead { blueprint, bits } = read_head(from, MAX_MESSAGE_BYTES)?;
+        let ModelHead { blueprint, bits, has_control } = read_head(from, MAX_MESSAGE_BYTES)?;
         let blueprint: Arc<Blueprint> = serde_json::from_str(&blueprint).map_err(WireError::malformed)?;
         admit(&blueprint).map_err(WireError::malformed)?;
         let layout = &blueprint.layout;
@@ -57,7 +63,13 @@ impl Model {
         let (floats, wide) =
             (read_values(from, floats as u64)?, read_values(from, layout.wide_len() as u64)?);
         let model = match bits {
-            0 => Model::new(blueprint, Flat { narrow: floats, wide }),
+            0 => {
+                let control = read_values(from, if has_control { floats.len() as u64 } else { 0 })?;
+                Model::new(blueprint, Flat { narrow: floats, wide }).map(|mut model| {
+                    model.control = control;
+                    model
+                })
+            }
             _ => {
                 Coarse { floats, levels: read_packed(from, bits, levels as u64)? }.into_model(blueprint, wide)
             }

@@ -2,7 +2,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use fedra_core::algorithm::Optimizer;
+use fedra_core::algorithm::{Algorithm, Optimizer, Rule};
 use fedra_core::client::{Client, Identity, Memory, Randomness};
 use fedra_core::coordinator::{Membership, Preparation, Recipe, Scores};
 use fedra_core::form::Form;
@@ -18,6 +18,8 @@ use proptest::test_runner::{Config, RngSeed};
 
 pub const TIMEOUT: Duration = Duration::from_secs(60);
 pub const MEAN: Aggregation = Aggregation {
+    rule: Rule::Mean,
+    max_norm: None,
     weighting: Weighting::Examples,
     max_examples: None,
     optimizer: Optimizer::Sgd,
@@ -33,7 +35,10 @@ pub fn plan(rounds: u32) -> Plan {
         seed: Seed(1),
         rounds,
         cohort: Cohort::Everyone,
+        is_diverse: false,
+        personal: Default::default(),
         local: LocalTraining {
+            algorithm: Algorithm::FedAvg,
             effort: Effort::Epochs(1),
             batch_size: None,
             learning_rate: 0.1,

@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::path::PathBuf;
 
-use rand::Rng;
+use rand::{Rng, RngExt};
 
 use crate::cell::Kind;
 use crate::cell::text::natural_order;
@@ -114,6 +114,27 @@ impl Table {
     /// For each row, a key that sorts rows by label.
     pub fn strata(&self) -> Vec<u32> {
         self.strata.clone()
+    }
+
+    /// Each row's place along a random direction through the features.
+    pub fn project(&self, rng: &mut impl Rng) -> Vec<f32> {
+        let mut scores = vec![0.0; self.rows()];
+        for column in &self.features {
+            let levels = column.values.categories().map_or(0, |categories| categories.levels.len());
+            let places: Vec<f64> = (0..levels).map(|_| rng.random()).collect();
+            let value = |row: u32| match column.values.categories() {
+                Some(categories) => places.get(categories.codes[row as usize] as usize).copied(),
+                None => column.values.number(row),
+            };
+            let values = || (0..self.rows() as u32).filter_map(value);
+            let mean = values().sum::<f64>() / values().count().max(1) as f64;
+            let spread = values().map(|value| (value - mean).powi(2)).sum::<f64>().sqrt();
+            let weight = rng.random_range(-1.0..1.0) / spread.max(f64::MIN_POSITIVE.sqrt());
+            for (score, row) in scores.iter_mut().zip(0..) {
+                *score += value(row).map_or(0.0, |value| (value - mean) * weight) as f32;
+            }
+        }
+        scores
     }
 
     /// For each row, a number that stands for its subject, if the spec names a subject column.

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use fedra_core::client::Turn;
 use fedra_core::coordinator::{Action, Commit, Recipe, Start};
-use fedra_core::message::{ClientId, Rejection};
+use fedra_core::message::{ClientId, Rejection, Task};
 use fedra_core::model::Model;
 use fedra_core::seed::Stream;
 
@@ -63,16 +63,10 @@ impl Lab<'_> {
         stop: &AtomicBool,
     ) -> Result<Vec<f32>, Rejection> {
         let name = self.sites.roster().name(client);
-        let turn = Turn {
-            plan: &self.job.plan,
-            name: &name,
-            round: 1,
-            config: "",
-            state: &Default::default(),
-            cancelled: stop,
-        };
+        let (task, state) = (Task { round: 1, ..Task::default() }, Default::default());
+        let turn = Turn::new(&self.job.plan, &name, &task, &state, stop);
         turn.proceed()?;
-        let session = (&turn.plan.local, turn.round, turn.stream("shuffle"));
+        let session = (&turn.plan.local, turn.round, turn.stream("shuffle"), None);
         let (delta, _) =
             train_round(self.built, self.class_weights, self.model, rows, session, || turn.proceed())?;
         Ok(delta.narrow)

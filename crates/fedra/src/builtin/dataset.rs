@@ -4,9 +4,10 @@ use std::path::Path;
 use std::sync::OnceLock;
 
 use fedra_core::privacy::Mechanism;
-use fedra_core::seed::Seed;
+use fedra_core::seed::{Seed, Stream};
 use fedra_data::{Encoded, Fractions, Holdout, ImageFolder, Images, Table};
 use fedra_nn::Inputs;
+use rand::RngExt;
 
 use super::shape::{Built, Input};
 use super::{data_error, fractions, table_spec};
@@ -19,6 +20,8 @@ pub struct Dataset {
     fractions: Fractions,
     split_seed: Seed,
     is_private: bool,
+    /// The targets as a hostile client has them.
+    flipped: OnceLock<Vec<f32>>,
     /// The first fault that showed only once a round used the data. It may quote cells.
     fault: OnceLock<Error>,
 }
@@ -50,6 +53,8 @@ pub struct Share<'a> {
     pub holdout: std::borrow::Cow<'a, Holdout>,
     /// Whether the folder's own test set is this client's, rather than the simulator's.
     pub owns_test_set: bool,
+    /// Whether it trains on wrong labels: the classes in reverse, or a number mirrored about the mean.
+    pub flips_labels: bool,
 }
 
 impl Dataset {
@@ -67,6 +72,9 @@ impl Dataset {
             None => {
                 let ImageFolder { train, test } = ImageFolder::read(path).map_err(data_error)?;
                 super::private::check_classes(job, &train.labels, path)?;
+                // A simulated client's own model is scored on rows like its own, which the folder's test set is not.
+                let test = test
+                    .filter(|_| !(job.plan.personal.is_on() && job.settings.simulation.partition.is_some()));
                 Contents::Images { train: Pictures::new(train), test: test.map(Pictures::new) }
             }
         };
@@ -80,6 +88,7 @@ impl Dataset {
             contents,
             fractions: fractions(job, has_own_test_set),
             split_seed,
+            flipped: OnceLock::new(),
             is_private: job.plan.privacy.is_some(),
             fault: OnceLock::new(),
         })
@@ -105,6 +114,22 @@ impl Dataset {
         match &self.contents {
             Contents::Table { table, .. } => table.strata(),
             Contents::Images { train, .. } => train.images.labels.iter().map(|&label| label.into()).collect(),
+        }
+    }
+
+    /// Each row's place along a random direction through its features.
+    pub fn project(&self, stream: &mut Stream) -> Vec<f32> {
+        match &self.contents {
+            Contents::Table { table, .. } => table.project(stream),
+            Contents::Images { train, .. } => {
+                let direction: Vec<f32> = (0..train.size().iter().product())
+                    .map(|_: usize| stream.random_range(-1.0..1.0))
+                    .collect();
+                let along = |image: &[u8]| {
+                    image.iter().zip(&direction).map(|(&pixel, weight)| f32::from(pixel) * weight).sum()
+                };
+                train.images.pixels.chunks(direction.len().max(1)).map(along).collect()
+            }
         }
     }
 
@@ -266,7 +291,15 @@ impl Share<'_> {
     }
 
     pub fn train(&self, built: &Built) -> Result<Subset<'_>> {
-        self.dataset.subset(built, &self.holdout.train)
+        let subset = self.dataset.subset(built, &self.holdout.train)?;
+        let mirror = match built.objective {
+            _ if !self.flips_labels => return Ok(subset),
+            fedra_nn::Objective::Binary => 1.0,
+            fedra_nn::Objective::Multiclass { classes } => classes as f32 - 1.0,
+            fedra_nn::Objective::Regression => 0.0,
+        };
+        let flipped = || subset.targets.iter().map(|target| mirror - target).collect();
+        Ok(Subset { targets: self.dataset.flipped.get_or_init(flipped), ..subset })
     }
 
     pub fn validation(&self, built: &Built) -> Result<Subset<'_>> {

@@ -1,7 +1,7 @@
 //! The client's half of a built-in model.
 
 use fedra_core::algorithm::dpsgd::Gradients;
-use fedra_core::algorithm::fedavg;
+use fedra_core::algorithm::{Algorithm, fedavg, fedprox};
 use fedra_core::client::{Learner, Turn};
 use fedra_core::message::{Cause, Rejection};
 use fedra_core::metrics;
@@ -63,7 +63,7 @@ impl Learner for BuiltinLearner<'_> {
         let (built, class_weights) =
             self.workshop.built(model.blueprint()).map_err(|error| self.fault(error))?;
         let subset = self.share.train(built).map_err(|error| self.fault(error))?;
-        let session = (&turn.plan.local, turn.round, turn.stream("shuffle"));
+        let session = (&turn.plan.local, turn.round, turn.stream("shuffle"), turn.correction);
         train_round(built, class_weights, model, subset, session, || turn.proceed())
     }
 
@@ -92,24 +92,32 @@ impl Learner for BuiltinLearner<'_> {
     }
 }
 
-/// One round of local training from `model`, under these settings, in this round, with this shuffle.
+/// One round of local training from `model`, under these settings, in this round, with this shuffle, and with
+/// this correction of each gradient.
 pub fn train_round(
     built: &Built,
     class_weights: Option<&[f32]>,
     model: &Model,
     subset: Subset,
-    (local, round, mut shuffle): (&LocalTraining, u32, Stream),
+    (local, round, mut shuffle, correction): (&LocalTraining, u32, Stream, Option<&[f32]>),
     proceed: impl Fn() -> Result<(), Rejection>,
 ) -> Result<(Flat, Update), Rejection> {
     let rows = subset.usable_rows(built);
     let examples = Examples { inputs: subset.inputs, targets: subset.targets, class_weights };
+    let proximal = match local.algorithm {
+        Algorithm::FedProx(mu) if mu > 0.0 => Some(fedprox::proximal_term(mu, &model.values().narrow)),
+        _ => None,
+    };
     let sgd = Sgd {
         learning_rate: local.learning_rate_in(round) as f32,
         momentum: local.momentum as f32,
-        weight_decay: local.weight_decay as f32,
+        weight_decay: local.weight_decay as f32 + proximal.as_ref().map_or(0.0, |(pull, _)| *pull),
     };
     let (mut loss, mut seen) = (0.0, 0.0);
     let narrow = built.with_engine(model, |engine| {
+        if let Some(offset) = correction.or(proximal.as_ref().map(|(_, offset)| &offset[..])) {
+            engine.offset_gradients(offset);
+        }
         fedavg::client_steps(local, &rows, &mut shuffle, |batch| {
             loss += engine.step(examples, batch, sgd);
             seen += batch.len() as f64;

@@ -71,6 +71,11 @@ impl LocalData {
     }
 
     fn share(&self) -> Share<'_> {
-        Share { dataset: &self.dataset, holdout: Cow::Borrowed(&self.holdout), owns_test_set: true }
+        Share {
+            dataset: &self.dataset,
+            holdout: Cow::Borrowed(&self.holdout),
+            owns_test_set: true,
+            flips_labels: false,
+        }
     }
 }

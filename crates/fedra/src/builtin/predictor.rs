@@ -41,7 +41,7 @@ pub struct Predictions {
 impl Predictor {
     /// Opens a run folder's model, or a model file.
     pub fn open(run: &Path) -> Result<Predictor> {
-        let path = if run.is_dir() { run.join(model_file::NAME) } else { run.to_owned() };
+        let path = if run.is_dir() { model_file::to_use(run) } else { run.to_owned() };
         if !path.exists() {
             let error = Error::new(format!("there is no model at {}", path.display()));
             return Err(
@@ -55,6 +55,11 @@ impl Predictor {
             );
         }
         let file = model_file::read(&path)?;
+        if file.lacks_personal {
+            let error =
+                Error::new(format!("{} is untrained in the tensors that each client kept", path.display()));
+            return Err(error.help("use a site's own run folder, which has its personal model"));
+        }
         let description = file.description.ok_or_else(|| {
             Error::new(format!("{} is not one of Fedra's built-in models", path.display()))
                 .help("load the weights into the code that trained them")

@@ -102,7 +102,7 @@ fn announce(offered: &Offered, log: &LogOptions) -> Result<()> {
 }
 
 fn print_run(run: &SiteRun, json: bool) -> Result<()> {
-    let model = format!("The model is {}", run.folder.join(model_file::NAME).display());
+    let model = format!("The model is {}", model_file::to_use(&run.folder).display());
     if json {
         tracing::info!("{model}");
         return output::print_json(run);

@@ -122,7 +122,8 @@ fn scores(summary: &Summary, job: &Job) -> Option<String> {
             .collect::<Vec<_>>()
     };
     let mut rows = vec![std::iter::once("").chain(names.iter().copied()).map(str::to_owned).collect()];
-    rows.push(row("federated".into(), &summary.metrics));
+    rows.push(row(if job.plan.personal.is_on() { "personal" } else { "federated" }.into(), &summary.metrics));
+    rows.extend(job.plan.personal.is_on().then(|| row("shared".into(), &summary.shared_metrics)));
     if let Some(baselines) = &summary.baselines {
         let pooled = if summary.privacy.is_some() { "pooled, no noise" } else { "pooled" };
         rows.push(row(pooled.into(), &baselines.pooled.metrics));
@@ -149,8 +150,15 @@ fn scores(summary: &Summary, job: &Job) -> Option<String> {
 }
 
 fn sites(summary: &Summary, job: &Job) -> Option<String> {
-    let (metric, _) =
-        job.headline(&summary.metrics).filter(|_| (2..=MAX_SITES).contains(&summary.sites.len()))?;
+    let (metric, _) = job.headline(&summary.metrics).filter(|_| summary.sites.len() > 1)?;
+    if summary.sites.len() > MAX_SITES {
+        let [lowest, low, median, high, highest] = summary.spread.get(metric)?;
+        return Some(format!(
+            "Over {} clients, the {metric} runs from {lowest:.4} to {highest:.4}. Its median is {median:.4}, and half lie \
+             between {low:.4} and {high:.4}.",
+            summary.sites.len()
+        ));
+    }
     let mut rows = vec![vec![String::new(), "examples".into(), "federated".into()]];
     rows[0].extend(summary.baselines.as_ref().map(|_| "alone".into()));
     for (name, site) in &summary.sites {

@@ -6,6 +6,9 @@ use fedra_core::privacy::{Mechanism, Spending};
 use super::Job;
 use crate::error::Result;
 
+const MAX_KRUM_COHORT: usize = 3000;
+const MAX_DIVERSE_CLIENTS: usize = 10_000;
+
 impl Job {
     /// Refuses counts that so many `clients` cannot meet.
     pub(crate) fn check_fits(&self, clients: usize) -> Result<()> {
@@ -21,6 +24,22 @@ impl Job {
             return Err(self
                 .error(key, format!("is more than the {most} clients there are"))
                 .help("lower it"));
+        }
+        let needed = self.plan.aggregation.rule.min_deltas();
+        if needed > cohort || (needed > 0 && cohort > MAX_KRUM_COHORT) {
+            let problem = format!(
+                "needs from {needed} to {MAX_KRUM_COHORT} clients in a round, and there are {cohort}"
+            );
+            return Err(self
+                .error("aggregation.rule", problem)
+                .help("Krum needs 2 × `byzantine` + 3, and compares every pair"));
+        }
+        if self.plan.is_diverse && clients > MAX_DIVERSE_CLIENTS {
+            let problem =
+                format!("is diverse, which keeps notes on each of at most {MAX_DIVERSE_CLIENTS} clients");
+            return Err(self
+                .error("federation.sampling", problem)
+                .help("remove it; large even samples are diverse too"));
         }
         let by_client = self.plan.privacy.as_ref().filter(|privacy| privacy.mechanism != Mechanism::Record);
         if by_client.is_some_and(|privacy| privacy.delta * clients as f64 >= 1.0) {

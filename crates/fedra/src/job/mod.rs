@@ -1,6 +1,7 @@
 //! The job file: read once into validated settings and a plan.
 
 mod fit;
+mod plan;
 mod rules;
 pub(crate) mod settings;
 pub(crate) mod source;
@@ -11,18 +12,13 @@ use std::path::Path;
 use std::sync::Arc;
 
 use fedra_core::metrics::Metrics;
-use fedra_core::plan::{
-    Aggregation, Cohort, Compression, Effort, Evaluation, LocalTraining, Patience, Plan, Secure,
-};
-use fedra_core::privacy::{Mechanism, Privacy};
-use fedra_core::seed::Seed;
+use fedra_core::plan::Plan;
 use fedra_privacy::Digest;
-use fedra_privacy::masking::GraphRule;
 
+use plan::plan;
 pub(crate) use rules::{is_site_name, metrics_of};
-use settings::{ModelKind, Noise, Settings, Unit};
+use settings::{ModelKind, Settings};
 use source::Source;
-use values::{BatchSize, Clip};
 
 use crate::error::{Error, Result};
 use crate::files;
@@ -135,74 +131,5 @@ impl std::str::FromStr for Job {
     /// Reads a job from its text. Its paths are relative to the current folder.
     fn from_str(text: &str) -> Result<Job> {
         Job::new(Source { name: "job".into(), text: text.into(), overrides: Vec::new() }, Path::new(""))
-    }
-}
-
-fn plan(settings: &Settings) -> Plan {
-    let Settings { seed, training, aggregation, evaluation, federation, compression, .. } = settings;
-    let settings::SecureAggregation { enabled, allow_two_sites, corruption, dropout, neighbours, threshold } =
-        settings.secure_aggregation;
-    Plan {
-        secure: enabled.then_some(Secure {
-            rule: GraphRule { neighbours, threshold, corruption, dropout },
-            min_clients: if allow_two_sites == Some(true) { 2 } else { 3 },
-        }),
-        compression: Compression {
-            bits: compression.bits,
-            keep: compression.keep,
-            rotate: compression.rotate == Some(true),
-            top_k: compression.top_k,
-            error_feedback: compression.error_feedback == Some(true),
-            download_bits: compression.download_bits,
-        },
-        privacy: settings.privacy.as_ref().map(|privacy| Privacy {
-            mechanism: match (privacy.unit, privacy.noise.unwrap_or_default()) {
-                (Unit::Record, _) => Mechanism::Record,
-                (Unit::Client, Noise::Central) => Mechanism::Central,
-                (Unit::Client, Noise::Local) => Mechanism::Local,
-                (Unit::Client, Noise::Distributed) => Mechanism::Distributed,
-            },
-            epsilon: privacy.epsilon,
-            noise_multiplier: privacy.noise_multiplier,
-            delta: privacy.delta,
-            clip: if let Clip::Norm(norm) = privacy.clip { Some(norm) } else { None },
-            shares_metrics: privacy.share_metrics,
-            accounts: Arc::default(),
-        }),
-        is_simulated: false,
-        seed: Seed(*seed),
-        rounds: training.rounds,
-        cohort: (training.clients_per_round.map(Cohort::Count))
-            .or(training.fraction.map(Cohort::Fraction))
-            .unwrap_or(Cohort::Everyone),
-        local: LocalTraining {
-            effort: training.steps.map_or(Effort::Epochs(training.epochs.unwrap_or(1)), Effort::Steps),
-            batch_size: match training.batch_size {
-                Some(BatchSize::Rows(rows)) => Some(rows as usize),
-                _ => None,
-            },
-            learning_rate: training.learning_rate.unwrap_or_default(),
-            learning_rate_decay: training.learning_rate_decay,
-            momentum: training.momentum,
-            weight_decay: training.weight_decay,
-        },
-        aggregation: Aggregation {
-            weighting: aggregation.weighting.unwrap_or_default(),
-            max_examples: aggregation.max_examples,
-            optimizer: aggregation.optimizer,
-            learning_rate: aggregation.learning_rate,
-        },
-        evaluation: Evaluation {
-            every: evaluation.every,
-            clients: evaluation.clients,
-            per_site: evaluation.per_site == Some(true),
-            stop_at: evaluation.stop_at.clone(),
-            early_stopping: evaluation.early_stopping.clone(),
-        },
-        patience: Patience {
-            min_clients: federation.min_clients,
-            min_reports: federation.min_reports,
-            round_timeout: federation.round_timeout.0,
-        },
     }
 }

@@ -46,11 +46,13 @@ macro_rules! choice {
 choice!(Format { Table, Idx });
 choice!(Task { Binary, Multiclass, Regression });
 choice!(ModelKind { Linear, Mlp, Cnn, External });
-choice!(Algorithm { Fedavg, Fedsgd });
-choice!(Rule { Mean });
+choice!(Algorithm { Fedavg, Fedsgd, Fedprox, Scaffold, Fednova });
+choice!(Rule { Mean, Median, TrimmedMean, Krum, MultiKrum });
+choice!(Sampling { Uniform, Diverse });
+choice!(AttackKind { SignFlip, LabelFlip, Noise, LittleIsEnough });
 choice!(Unit { Client, Record });
 choice!(Noise { Central, Local, Distributed });
-choice!(PartitionKind { Iid, Shards, Column });
+choice!(PartitionKind { Iid, Shards, Dirichlet, Quantity, Feature, Column });
 
 table!(Settings {
     seed: u64,
@@ -96,6 +98,7 @@ table!(Model {
     kind: ModelKind,
     hidden: Option<Vec<usize>>,
     initial: Option<PathBuf>,
+    personal: Texts,
     buffers: Texts,
 });
 
@@ -112,6 +115,8 @@ table!(Training {
     momentum: f64,
     weight_decay: f64,
     class_weight: Option<ClassWeight>,
+    proximal_mu: Option<f64>,
+    finetune_epochs: Option<u32>,
 });
 
 table!(Evaluation {
@@ -124,6 +129,9 @@ table!(Evaluation {
 
 table!(Aggregation {
     rule: Rule,
+    trim: Option<f64>,
+    byzantine: Option<usize>,
+    max_norm: Option<f64>,
     weighting: Option<Weighting>,
     max_examples: Option<u64>,
     optimizer: Optimizer,
@@ -134,6 +142,7 @@ table!(Federation {
     min_clients: Option<usize>,
     min_reports: Option<usize>,
     round_timeout: Timeout = Timeout(std::time::Duration::from_secs(600)),
+    sampling: Sampling,
 });
 
 table!(SecureAggregation {
@@ -168,17 +177,28 @@ table!(Simulation {
     data: Option<PathBuf>,
     partition: Option<Partition>,
     dropout: Option<f64>,
+    attack: Option<Attack>,
     cryptography: Option<bool>,
     sites: BTreeMap<String, PathBuf>,
 });
+
+table!(Attack { kind: AttackKind, fraction: f64 = 0.2, scale: f64 = 1.0 });
 
 table!(Partition {
     kind: PartitionKind,
     clients: Option<usize>,
     examples: Option<usize>,
     per_client: Option<usize>,
+    alpha: Option<f64>,
     by: Texts,
 });
+
+impl Data {
+    /// Whether a built-in model reads rows that each have a label.
+    pub fn has_labels(&self) -> bool {
+        matches!(self.format, Some(Format::Table | Format::Idx))
+    }
+}
 
 impl Settings {
     /// Every path that the job names.
@@ -207,8 +227,16 @@ impl Settings {
         }
         training.batch_size.get_or_insert(match training.algorithm {
             Algorithm::Fedsgd => BatchSize::Full,
-            Algorithm::Fedavg => BatchSize::Rows(32),
+            _ => BatchSize::Rows(32),
         });
+        if training.algorithm == Algorithm::Fedprox {
+            training.proximal_mu.get_or_insert(0.01);
+        }
+        match aggregation.rule {
+            Rule::TrimmedMean => _ = aggregation.trim.get_or_insert(0.2),
+            Rule::Krum | Rule::MultiKrum => _ = aggregation.byzantine.get_or_insert(1),
+            Rule::Mean | Rule::Median => {}
+        }
         // A full batch is steady, and takes too few steps to learn at the gentler rate.
         let is_touchy = data.task == Some(Task::Regression) && training.batch_size != Some(BatchSize::Full);
         training.learning_rate.get_or_insert(if is_touchy {
@@ -217,11 +245,10 @@ impl Settings {
             LEARNING_RATE
         });
         let by_client = privacy.as_mut().filter(|privacy| privacy.unit == Unit::Client);
-        aggregation.weighting.get_or_insert(if by_client.is_some() {
-            Weighting::Uniform
-        } else {
-            Weighting::Examples
-        });
+        let is_even = by_client.is_some()
+            || aggregation.rule != Rule::Mean
+            || training.algorithm == Algorithm::Scaffold;
+        aggregation.weighting.get_or_insert(if is_even { Weighting::Uniform } else { Weighting::Examples });
         by_client.into_iter().for_each(|privacy| _ = privacy.noise.get_or_insert_default());
         evaluation.per_site.get_or_insert(!secure_aggregation.enabled);
         if compression.bits.is_some() || compression.keep.is_some() || compression.top_k.is_some() {
@@ -248,8 +275,12 @@ impl Settings {
                 data.test_fraction.get_or_insert(DEFAULT_TEST_FRACTION);
             }
         }
-        if let Some(partition) = simulation.partition.as_mut().filter(|p| p.kind == PartitionKind::Shards) {
-            partition.per_client.get_or_insert(2);
+        if let Some(partition) = &mut simulation.partition {
+            match partition.kind {
+                PartitionKind::Shards => _ = partition.per_client.get_or_insert(2),
+                PartitionKind::Dirichlet | PartitionKind::Quantity => _ = partition.alpha.get_or_insert(0.5),
+                _ => {}
+            }
         }
     }
 

@@ -159,7 +159,11 @@ impl RunFolder {
         let mut summary = Summary::new(&last.progress, &self.rounds, self.warnings.clone());
         summary.privacy = Guarantee::spent(job, last.progress.spending.as_ref());
         summary.baselines = self.store.get("baselines")?;
-        model_file::write(&self.path.join(model_file::NAME), last.kept_model())?;
+        model_file::write(
+            &self.path.join(model_file::NAME),
+            last.kept_model(),
+            !job.plan.personal.tensors.is_empty(),
+        )?;
         files::write(&self.path.join(SUMMARY), summary.to_json() + "\n")?;
         Ok(Run {
             folder: self.path.clone(),

@@ -107,7 +107,9 @@ impl Store {
         let serial = self.get::<Head>("head")?.map_or(0, |head| head.serial + 1);
         let path = self.tensors_path(serial);
         let best = state.best.as_ref().map(|best| ("best", best.values()));
+        let control = Flat { narrow: state.model.control.clone(), wide: Vec::new() };
         let flats = [
+            ("control", &control),
             ("model", state.model.values()),
             ("first", &state.moments.first),
             ("second", &state.moments.second),
@@ -155,13 +157,13 @@ impl Store {
                 wide: bytemuck::pod_collect_to_vec(bytes_of(format!("{name}.wide"))?),
             })
         };
-        let model = |name| {
-            Model::new(blueprint.clone(), flat(name)?).map(Arc::new).map_err(Error::cannot("read", &path))
-        };
+        let model = |name| Model::new(blueprint.clone(), flat(name)?).map_err(Error::cannot("read", &path));
+        let mut latest = model("model")?;
+        latest.control = flat("control")?.narrow;
         Ok(Some(Checkpoint {
-            model: model("model")?,
+            model: latest.into(),
             moments: Arc::new(Moments { first: flat("first")?, second: flat("second")? }),
-            best: has_best.then(|| model("best")).transpose()?,
+            best: has_best.then(|| model("best")).transpose()?.map(Arc::new),
             progress,
         }))
     }

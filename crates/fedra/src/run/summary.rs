@@ -40,6 +40,12 @@ pub struct Summary {
     /// What differential privacy guarantees for the run, if it had any.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub privacy: Option<crate::Guarantee>,
+    /// Where `metrics` are those of each client's own model, the shared model's.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub shared_metrics: Metrics,
+    /// Each metric's lowest value among `sites`, its three quartiles and its highest.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub spread: BTreeMap<String, [f64; 5]>,
     /// Its metrics from the coordinator's own `evaluate` hook, if there is one.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub central_metrics: Metrics,
@@ -110,7 +116,14 @@ impl Summary {
 
     pub(super) fn new(progress: &Progress, rounds: &[Round], warnings: Vec<String>) -> Summary {
         let kept = progress.kept.clone().unwrap_or_default();
-        let sites = kept.sites.into_iter();
+        let spread = kept.scores.metrics.keys().filter_map(|metric| {
+            let mut values: Vec<f64> =
+                kept.sites.values().filter_map(|site| site.metrics.get(metric).copied()).collect();
+            values.sort_by(f64::total_cmp);
+            let quartile = |quarter: usize| values[((values.len() - 1) * quarter + 2) / 4];
+            (values.len() > 1).then(|| (metric.clone(), std::array::from_fn(quartile)))
+        });
+        let (spread, sites) = (spread.collect(), kept.sites.into_iter());
         Summary {
             format: FORMAT,
             rounds: progress.round,
@@ -122,6 +135,8 @@ impl Summary {
             bytes_up: rounds.iter().map(|round| round.bytes_up).sum(),
             bytes_down: rounds.iter().map(|round| round.bytes_down).sum(),
             metrics: kept.scores.metrics,
+            spread,
+            shared_metrics: kept.scores.shared,
             central_metrics: kept.scores.central,
             validation_metrics: kept.scores.validation,
             sites: sites

@@ -3,6 +3,7 @@
 
 use std::sync::atomic::{AtomicBool, Ordering};
 
+use fedra_core::algorithm::Algorithm;
 use fedra_core::coordinator::Checkpoint;
 use fedra_core::message::{Cause, Rejection};
 use fedra_core::model::Model;
@@ -29,7 +30,7 @@ pub fn measure(sites: &Sites, last: &Checkpoint, interrupt: &AtomicBool) -> Resu
     };
     let train = |name: &str, rows: Subset, local: &LocalTraining| {
         (1..=rounds).try_fold(first.clone(), |model, round| {
-            let session = (local, round, job.plan.seed.stream("shuffle", name, round));
+            let session = (local, round, job.plan.seed.stream("shuffle", name, round), None);
             model.moved_by(train_round(built, class_weights, &model, rows, session, proceed).ok()?.0).ok()
         })
     };
@@ -49,7 +50,9 @@ pub fn measure(sites: &Sites, last: &Checkpoint, interrupt: &AtomicBool) -> Resu
         }
     };
 
-    let mut pooled_training = job.plan.local.clone();
+    // Without a federation there is no drift to hold back.
+    let plain = LocalTraining { algorithm: Algorithm::FedAvg, ..job.plan.local.clone() };
+    let mut pooled_training = plain.clone();
     if let Effort::Steps(steps) = &mut pooled_training.effort
         && pooled_training.batch_size.is_some()
     {
@@ -65,7 +68,7 @@ pub fn measure(sites: &Sites, last: &Checkpoint, interrupt: &AtomicBool) -> Resu
         let clients = (0..shares.len()).into_par_iter().step_by(shares.len().div_ceil(MAX_ALONE));
         let baselines = clients.map(|client| {
             let name = roster.name(client as u32).into_owned();
-            let model = train(&name, train_rows[client], &job.plan.local);
+            let model = train(&name, train_rows[client], &plain);
             (
                 name,
                 Baseline {

@@ -14,6 +14,7 @@ use fedra_privacy::{Digest, SigningKey};
 use rand::RngExt;
 use rayon::prelude::*;
 
+use super::attack::Attack;
 use super::executor::{Crew, Played};
 use super::memories::{ClientMemory, Memories};
 use super::population::Population;
@@ -37,6 +38,7 @@ struct Stage<'a> {
     population: &'a dyn Population,
     interrupt: &'a AtomicBool,
     memories: Memories,
+    attack: Option<Attack>,
     bytes_up: AtomicU64,
     bytes_down: AtomicU64,
 }
@@ -58,7 +60,8 @@ impl<'a> Driver<'a> {
         let start = Start { membership: Some(membership), ..start };
         let coordinator = Coordinator::new(job.plan.clone(), population.roster().clone(), recipe, start);
         let (bytes_up, bytes_down, engaged, holders) = Default::default();
-        let stage = Stage { job, population, interrupt, memories, bytes_up, bytes_down };
+        let attack = Attack::of(job, population.roster().members());
+        let stage = Stage { job, population, interrupt, memories, attack, bytes_up, bytes_down };
         Driver { coordinator, stage, now: Duration::ZERO, engaged, holders }
     }
 
@@ -110,6 +113,10 @@ impl<'a> Driver<'a> {
                 call.inbox.cohort().iter().filter(|&&client| self.holders.1.insert(client)).count();
             *self.stage.bytes_down.get_mut() += fetching as u64 * model.wire_len();
         }
+        let is_training = call.task.purpose.trains() && call.step().is_none_or(|step| step == Step::Upload);
+        if let Some(attack) = self.stage.attack.as_mut().filter(|_| is_training) {
+            attack.collude(call, self.stage.population, (self.stage.job, self.stage.interrupt));
+        }
         let (stage, mut engaged) = (&self.stage, std::mem::take(&mut self.engaged));
         let crew = stage.population.crew().filter(|_| call.step().is_none_or(|step| step == Step::Upload));
         let Some(crew) = crew else {
@@ -117,7 +124,12 @@ impl<'a> Driver<'a> {
             // Small jobs keep every core busy when clients differ in size.
             let played = cohort.into_par_iter().with_max_len(16).filter_map(|(id, client)| {
                 let instruction = stage.invite(call, id)?;
-                let mut learner = instruction.needs_learner().then(|| stage.population.learner(id));
+                let mut learner = instruction.needs_learner().then(|| match &stage.attack {
+                    Some(attack) if is_training && attack.flips_labels(id) => {
+                        stage.population.mislabelled(id)
+                    }
+                    _ => stage.population.learner(id),
+                });
                 stage.play(
                     call,
                     (id, client),
@@ -129,7 +141,7 @@ impl<'a> Driver<'a> {
             return Ok(());
         };
 
-        let is_plain = call.step().is_none() && stage.job.plan.privacy.is_none();
+        let is_plain = call.step().is_none() && stage.job.plan.privacy.is_none() && stage.attack.is_none();
         let folds = is_plain && call.task.purpose.trains() && call.inbox.takes_partial_sums();
         let invited: Vec<_> =
             call.inbox.cohort().iter().copied().filter(|&id| stage.invite(call, id).is_some()).collect();
@@ -187,6 +199,12 @@ impl<'a> Stage<'a> {
         let mut client = client.unwrap_or_else(|| {
             let identity = call.step().map(|_| self.identity(&name));
             Client::new(&self.job.plan, name.into_owned(), identity)
+        });
+        let attack = self.attack.as_ref().filter(|attack| call.task.purpose.trains() && attack.includes(id));
+        let mut attacker = None;
+        let learner = learner.map(|honest| match attack {
+            Some(attack) => attacker.insert(attack.corrupt(honest)) as &mut dyn Learner,
+            None => honest as _,
         });
         let means = Means {
             model: call.model.as_deref(),

@@ -139,4 +139,8 @@ impl Learner for Played {
     fn evaluate(&mut self, _: &Model, _: &Turn) -> Result<Update, Rejection> {
         self.take()
     }
+
+    fn is_replay(&self) -> bool {
+        true
+    }
 }

@@ -1,8 +1,10 @@
 //! Running a whole federation on this machine.
 
+mod attack;
 mod baselines;
 mod driver;
 mod executor;
+pub(crate) mod label_mix;
 mod memories;
 mod population;
 mod worker;
@@ -157,6 +159,7 @@ impl<'a> Simulation<'a> {
         for warning in sites.datasets.iter().flat_map(|dataset| dataset.encoding_warnings()) {
             self.warn(&mut folder, warning);
         }
+        label_mix::write(&sites, &last.model, &folder.path)?;
         let baselines = self.baselines.then(|| baselines::measure(&sites, &last, &self.interrupt));
         let baselines = baselines.transpose().map_err(|error| resumable(error, &folder))?;
         folder.finish(&self.job, &last, baselines)

@@ -31,6 +31,11 @@ pub trait Population: Sync {
 
     fn learner(&self, client: ClientId) -> Box<dyn Learner + '_>;
 
+    /// The learner of a client that trains on wrong labels, where that can be arranged.
+    fn mislabelled(&self, client: ClientId) -> Box<dyn Learner + '_> {
+        self.learner(client)
+    }
+
     /// The workers that train in place of [`Population::learner`], if there are any.
     fn crew(&self) -> Option<&Crew> {
         None
@@ -138,7 +143,7 @@ impl Sites {
                 Cow::Owned(dataset.hold_out(&self.roster.name(client), &partition.rows(client as usize)))
             }
         };
-        Share { dataset, holdout, owns_test_set: !self.is_partitioned }
+        Share { dataset, holdout, owns_test_set: !self.is_partitioned, flips_labels: false }
     }
 
     /// The folder whose own test set belongs to no client.
@@ -259,6 +264,13 @@ impl Population for Sites {
         Box::new(BuiltinLearner { workshop: &self.workshop, share: self.share(client) })
     }
 
+    fn mislabelled(&self, client: ClientId) -> Box<dyn Learner + '_> {
+        Box::new(BuiltinLearner {
+            workshop: &self.workshop,
+            share: Share { flips_labels: true, ..self.share(client) },
+        })
+    }
+
     fn check(&self) -> Result<()> {
         self.datasets.iter().try_for_each(|dataset| dataset.check())
     }
@@ -277,6 +289,17 @@ fn divide(dataset: &Dataset, how: &settings::Partition, job: &Job) -> Result<(Ro
             people.as_deref(),
             clients,
             how.per_client.unwrap_or(0),
+            &mut stream,
+        ),
+        PartitionKind::Dirichlet | PartitionKind::Quantity => {
+            let strata =
+                if how.kind == PartitionKind::Dirichlet { dataset.strata() } else { vec![0; dataset.rows()] };
+            Partition::dirichlet(&strata, people.as_deref(), (clients, how.alpha.unwrap_or(0.0)), &mut stream)
+        }
+        PartitionKind::Feature => Partition::by_score(
+            (&dataset.strata(), &dataset.project(&mut stream)),
+            people.as_deref(),
+            clients,
             &mut stream,
         ),
         PartitionKind::Column => {

@@ -3,7 +3,7 @@
 use std::cell::RefCell;
 use std::sync::atomic::AtomicBool;
 
-use fedra_core::client::{Client, Learner, Means, Memory, State, Turn};
+use fedra_core::client::{Client, Learner, Means, Memory, Personalised, State, Turn};
 use fedra_core::coordinator::Roster;
 use fedra_core::form::Form;
 use fedra_core::message::{Answer, Instruction, Rejection, Reply, Task};
@@ -91,14 +91,8 @@ impl Worker {
                 Client::new(plan, name, None).respond(&instruction, means)
             } else {
                 let (task, state) = (&*instruction.task, RefCell::new(memory.state));
-                let turn = Turn {
-                    plan,
-                    name: &name,
-                    round: task.round,
-                    config: &task.config,
-                    state: &state,
-                    cancelled,
-                };
+                let (turn, mut learner) =
+                    (Turn::new(plan, &name, task, &state, cancelled), Personalised(&mut learner));
                 let update = match task.purpose.trains() {
                     true => learner.train(&model, &turn).map(|(delta, update)| update.with_delta(delta)),
                     false => learner.evaluate(&model, &turn),

@@ -5,6 +5,7 @@ use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
 use fedra_core::client::Turn;
+use fedra_core::message::Task;
 use fedra_core::metrics::Metrics;
 use fedra_core::record::Event;
 use fedra_privacy::Digest;
@@ -50,8 +51,10 @@ pub struct SiteRun {
 
 /// Fails if writing this run's results to `folder` would overwrite anything else.
 pub fn check_vacant(folder: &Path, run: Digest) -> Result<()> {
-    let is_taken =
-        JOURNAL_FILES.iter().chain(&[SUMMARY, model_file::NAME]).any(|name| folder.join(name).exists());
+    let is_taken = JOURNAL_FILES
+        .iter()
+        .chain(&[SUMMARY, model_file::NAME, model_file::PERSONAL])
+        .any(|name| folder.join(name).exists());
     let is_ours =
         || !folder.join("state").exists() && Verified::read(folder).is_ok_and(|record| record.run == run);
     if is_taken && !is_ours() {
@@ -93,8 +96,13 @@ pub fn collect(session: &mut Session, job: &Job, folder: PathBuf) -> Result<Site
 
     let (site, rounds) = (session.link.enrolled().name, session.journal.chain.rounds());
     let state = &session.journal.memory.last_state()?.into();
-    let turn = Turn { plan: &job.plan, name: &site, round: rounds, config: "", state, cancelled: interrupt };
-    let own = session.learner.score(model_file::read(&path)?, &turn).unwrap_or_else(|error| {
+    let task = Task { round: rounds, ..Task::default() };
+    let turn = Turn::new(&job.plan, &site, &task, state, interrupt);
+    let model = session.learner.own_model(model_file::read(&path)?, &turn)?;
+    if job.plan.personal.is_on() {
+        model_file::write(&folder.join(model_file::PERSONAL), &model, false)?;
+    }
+    let own = session.learner.score(&model, &turn).unwrap_or_else(|error| {
         tracing::warn!("the final model was not scored here: {error}");
         Default::default()
     });

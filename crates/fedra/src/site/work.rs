@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use fedra_core::algorithm::dpsgd::Gradients;
-use fedra_core::client::{Learner, Turn};
+use fedra_core::client::{Learner, Personalised, Turn};
 use fedra_core::coordinator::Scores;
 use fedra_core::message::{Cause, Rejection};
 use fedra_core::metrics::{self, rounded};
@@ -101,8 +101,8 @@ impl<'a> SiteLearner<'a> {
         }
     }
 
-    /// How the final model does on this site's held-out rows. Nothing is sent.
-    pub fn score(&mut self, file: ModelFile, turn: &Turn) -> Result<Scores> {
+    /// The final model in `file`, as this site uses it.
+    pub fn own_model(&mut self, file: ModelFile, turn: &Turn) -> Result<Model> {
         let model = match &self.worker {
             #[cfg(feature = "tables")]
             Worker::Builtin(data) => data.model_of(&file)?,
@@ -111,8 +111,19 @@ impl<'a> SiteLearner<'a> {
             }
         };
         drop(file);
-        let update = self.with_learner(|learner| learner.evaluate(&model, turn)).map_err(Error::new)?;
-        Ok(self.read_scores(&model, update))
+        if !turn.plan.personal.is_on() {
+            return Ok(model);
+        }
+        let own = self.with_learner(|learner| Personalised(learner).own_model(&model, turn));
+        own.map_err(|why| {
+            Error::new(format!("the final model is saved, but could not be made personal: {why}"))
+        })
+    }
+
+    /// How `model` does on this site's held-out rows. Nothing is sent.
+    pub fn score(&mut self, model: &Model, turn: &Turn) -> Result<Scores> {
+        let update = self.with_learner(|learner| learner.evaluate(model, turn)).map_err(Error::new)?;
+        Ok(self.read_scores(model, update))
     }
 
     fn read_scores(&self, model: &Model, update: Update) -> Scores {

@@ -1,5 +1,6 @@
 //! What makes a job sound. A key that would have no effect is a mistake, like one out of range.
 
+mod learning;
 mod privacy;
 
 use std::ops::{Bound, RangeBounds};
@@ -28,6 +29,7 @@ pub fn check(settings: &Settings, source: &Source) -> Result<()> {
     rules.secure_aggregation()?;
     rules.compression()?;
     rules.privacy()?;
+    rules.learning()?;
     rules.simulation()
 }
 
@@ -352,6 +354,14 @@ impl Rules<'_> {
         let stray_examples = partition.examples.is_some() && partition.kind != PartitionKind::Iid;
         let stray_shards = partition.per_client.is_some() && partition.kind != PartitionKind::Shards;
         self.unused(stray_examples, "simulation.partition.examples", &kind)?;
+        let has_alpha = matches!(partition.kind, PartitionKind::Dirichlet | PartitionKind::Quantity);
+        self.unused(partition.alpha.is_some() && !has_alpha, "simulation.partition.alpha", &kind)?;
+        self.within(
+            "simulation.partition.alpha",
+            partition.alpha.unwrap_or(1.0),
+            1e-12..=1e12,
+            "from 1e-12 to 1e12",
+        )?;
         self.unused(stray_shards, "simulation.partition.per_client", &kind)?;
         self.unused(!partition.by.0.is_empty() && !by_column, "simulation.partition.by", &kind)?;
         self.unused(partition.clients.is_some() && by_column, "simulation.partition.clients", &kind)?;

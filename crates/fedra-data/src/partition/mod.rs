@@ -1,5 +1,7 @@
 //! Deals the rows of one data set to simulated clients.
 
+mod skew;
+
 use std::borrow::Cow;
 
 use rand::rngs::ChaCha8Rng;

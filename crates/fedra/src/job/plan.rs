@@ -1,0 +1,103 @@
+//! A job's checked settings, reduced to what a round needs.
+
+use std::sync::Arc;
+
+use fedra_core::algorithm::{Algorithm, Rule};
+use fedra_core::client::Personal;
+use fedra_core::plan::{
+    Aggregation, Cohort, Compression, Effort, Evaluation, LocalTraining, Patience, Plan, Secure,
+};
+use fedra_core::privacy::{Mechanism, Privacy};
+use fedra_core::seed::Seed;
+use fedra_privacy::masking::GraphRule;
+
+use super::settings::{self, Noise, Settings, Unit};
+use super::values::{BatchSize, Clip};
+
+pub fn plan(settings: &Settings) -> Plan {
+    let Settings { seed, training, aggregation, evaluation, federation, compression, .. } = settings;
+    let settings::SecureAggregation { enabled, allow_two_sites, corruption, dropout, neighbours, threshold } =
+        settings.secure_aggregation;
+    Plan {
+        secure: enabled.then_some(Secure {
+            rule: GraphRule { neighbours, threshold, corruption, dropout },
+            min_clients: if allow_two_sites == Some(true) { 2 } else { 3 },
+        }),
+        compression: Compression {
+            bits: compression.bits,
+            keep: compression.keep,
+            rotate: compression.rotate == Some(true),
+            top_k: compression.top_k,
+            error_feedback: compression.error_feedback == Some(true),
+            download_bits: compression.download_bits,
+        },
+        privacy: settings.privacy.as_ref().map(|privacy| Privacy {
+            mechanism: match (privacy.unit, privacy.noise.unwrap_or_default()) {
+                (Unit::Record, _) => Mechanism::Record,
+                (Unit::Client, Noise::Central) => Mechanism::Central,
+                (Unit::Client, Noise::Local) => Mechanism::Local,
+                (Unit::Client, Noise::Distributed) => Mechanism::Distributed,
+            },
+            epsilon: privacy.epsilon,
+            noise_multiplier: privacy.noise_multiplier,
+            delta: privacy.delta,
+            clip: if let Clip::Norm(norm) = privacy.clip { Some(norm) } else { None },
+            shares_metrics: privacy.share_metrics,
+            accounts: Arc::default(),
+        }),
+        is_simulated: false,
+        seed: Seed(*seed),
+        rounds: training.rounds,
+        cohort: (training.clients_per_round.map(Cohort::Count))
+            .or(training.fraction.map(Cohort::Fraction))
+            .unwrap_or(Cohort::Everyone),
+        is_diverse: federation.sampling == settings::Sampling::Diverse,
+        personal: Personal {
+            tensors: settings.model.personal.0.clone(),
+            finetune_epochs: training.finetune_epochs,
+        },
+        local: LocalTraining {
+            algorithm: match training.algorithm {
+                settings::Algorithm::Fedavg | settings::Algorithm::Fedsgd => Algorithm::FedAvg,
+                settings::Algorithm::Fedprox => Algorithm::FedProx(training.proximal_mu.unwrap_or_default()),
+                settings::Algorithm::Scaffold => Algorithm::Scaffold,
+                settings::Algorithm::Fednova => Algorithm::FedNova,
+            },
+            effort: training.steps.map_or(Effort::Epochs(training.epochs.unwrap_or(1)), Effort::Steps),
+            batch_size: match training.batch_size {
+                Some(BatchSize::Rows(rows)) => Some(rows as usize),
+                _ => None,
+            },
+            learning_rate: training.learning_rate.unwrap_or_default(),
+            learning_rate_decay: training.learning_rate_decay,
+            momentum: training.momentum,
+            weight_decay: training.weight_decay,
+        },
+        aggregation: Aggregation {
+            rule: match aggregation.rule {
+                settings::Rule::Mean => Rule::Mean,
+                settings::Rule::Median => Rule::Median,
+                settings::Rule::TrimmedMean => Rule::TrimmedMean(aggregation.trim.unwrap_or_default()),
+                settings::Rule::Krum => Rule::Krum(aggregation.byzantine.unwrap_or_default()),
+                settings::Rule::MultiKrum => Rule::MultiKrum(aggregation.byzantine.unwrap_or_default()),
+            },
+            max_norm: aggregation.max_norm,
+            weighting: aggregation.weighting.unwrap_or_default(),
+            max_examples: aggregation.max_examples,
+            optimizer: aggregation.optimizer,
+            learning_rate: aggregation.learning_rate,
+        },
+        evaluation: Evaluation {
+            every: evaluation.every,
+            clients: evaluation.clients,
+            per_site: evaluation.per_site == Some(true),
+            stop_at: evaluation.stop_at.clone(),
+            early_stopping: evaluation.early_stopping.clone(),
+        },
+        patience: Patience {
+            min_clients: federation.min_clients,
+            min_reports: federation.min_reports,
+            round_timeout: federation.round_timeout.0,
+        },
+    }
+}

@@ -157,7 +157,10 @@ impl Form {
                 Err(Rejection::invalid(format!("its `{name}` holds a count above {MAX_COUNT}")))
             }
             Values::Reals(figures) if !figures.iter().all(|figure| figure.abs() < sum::MAX_FIGURE) => {
-                Err(Rejection::new(Cause::Diverged, format!("its `{name}` is NaN, infinite or above 1e60")))
+                Err(Rejection::new(
+                    Cause::Diverged,
+                    format!("its `{}` is NaN, infinite or above 1e60", metrics::name_of(name)),
+                ))
             }
             _ => Ok(0.0),
         }

@@ -98,6 +98,11 @@ pub(crate) fn figures_in(lane: &str) -> Option<usize> {
     (is_named && figures <= MAX_FIGURES).then_some(figures)
 }
 
+/// The name that a trainer gave to the metric in this lane.
+pub(crate) fn name_of(lane: &str) -> &str {
+    lane.strip_prefix(MEAN).or(parse_sum(lane).map(|(_, name)| name)).unwrap_or(lane)
+}
+
 fn parse_sum(lane: &str) -> Option<(Vec<usize>, &str)> {
     let (shape, name) = lane.strip_prefix(SUM)?.split_once('/')?;
     let shape: Vec<usize> = shape.split_terminator('x').map(str::parse).collect::<Result<_, _>>().ok()?;

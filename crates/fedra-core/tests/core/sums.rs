@@ -117,3 +117,11 @@ fn no_reply_counts_twice_or_out_of_turn() {
     assert_eq!(deliver(1, TICKET), Err(Refusal::Late));
     assert_eq!((got.totals.examples, got.silent), (1, vec![1]));
 }
+
+#[test]
+fn the_proximal_gradient_and_the_servers_control_follow_their_papers() {
+    use fedra_core::algorithm::{fedprox, scaffold};
+    let (pull, offset) = fedprox::proximal_term(1.0, &[5.0]);
+    assert_eq!(pull * 7.0 + offset[0], 2.0);
+    assert_eq!(scaffold::server_step(&[], &[1.0], 2, 10), [0.2]);
+}

@@ -98,3 +98,29 @@ fn drawn_clients_cost_nothing_until_asked() {
     assert_ne!(partition.rows(0), partition.rows(1));
     assert_eq!(partition.rows(1).iter().collect::<BTreeSet<_>>().len(), 8);
 }
+
+#[test]
+fn skewed_partitions_use_every_row_once_and_leave_no_client_empty() {
+    use fedra_data::Partition;
+    use rand::SeedableRng;
+    let mut rng = rand::rngs::ChaCha8Rng::seed_from_u64(1);
+    let people: Vec<u32> = (0..900).map(|row| row / 3).collect();
+    for (classes, clients, people) in
+        [(1, 1, None), (3, 900, None), (900, 40, None), (7, 300, Some(&people[..]))]
+    {
+        let strata: Vec<u32> = (0..900).map(|row| row % classes).collect();
+        let skewed = [1e-12, 0.01, 1.0, 1e12]
+            .map(|alpha| Partition::dirichlet(&strata, people, (clients, alpha), &mut rng));
+        for partition in
+            skewed.into_iter().chain([Partition::by_score((&strata, &[0.0; 900]), people, clients, &mut rng)])
+        {
+            let partition = partition.unwrap();
+            let hands: Vec<_> = (0..clients).map(|client| partition.rows(client).to_vec()).collect();
+            assert!(hands.iter().all(|hand| !hand.is_empty() && (people.is_none() || hand.len() % 3 == 0)));
+            let mut rows = hands.concat();
+            rows.sort_unstable();
+            assert_eq!(rows, (0..900).collect::<Vec<_>>());
+        }
+    }
+    assert!(Partition::dirichlet(&[0; 5], None, (6, 1.0), &mut rng).is_err());
+}

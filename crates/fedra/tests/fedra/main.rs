@@ -11,5 +11,6 @@ mod noise;
 mod privacy;
 mod runs;
 mod secure;
+mod skew;
 mod tables;
 mod trainers;

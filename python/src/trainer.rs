@@ -19,8 +19,8 @@ type Answer = (Incoming, usize, Vec<(String, f64)>, Vec<(String, Vec<usize>, Vec
 /// What the turns of one order share.
 #[derive(Default)]
 struct Shared {
-    /// The `[training]` and `[config]` tables, as JSON.
-    tables: OnceCell<String>,
+    /// The `[training]` and `[config]` tables as JSON, to evaluate and to fit. They differ where an evaluation tunes first.
+    tables: [OnceCell<String>; 2],
     /// An exception that is no client's failure, such as Ctrl-C.
     escaped: OnceCell<PyErr>,
     cancelled: AtomicBool,
@@ -45,14 +45,14 @@ impl PyTrainer<'_> {
         if shared.escaped.get().is_some() {
             return Err("interrupted".into());
         }
-        if shared.tables.get().is_none() {
-            let _ =
-                shared.tables.set(Value::from([context.training::<Value>()?, context.config()?]).to_string());
+        let tables = &shared.tables[usize::from(kind == "fit")];
+        if tables.get().is_none() {
+            let _ = tables.set(Value::from([context.training::<Value>()?, context.config()?]).to_string());
         }
         let (trained, examples, means, sums, state): Answer = Python::attach(|py| {
             let (seed, state) = (context.seed() >> 33, to_python(py, &context.state()));
             let context =
-                (context.round(), context.name(), seed, context.learning_rate(), shared.tables.get(), state);
+                (context.round(), context.name(), seed, context.learning_rate(), tables.get(), state);
             let answer = self.turn.call1(py, (self.index, kind, to_python(py, weights), context));
             answer.and_then(|answer| answer.extract(py)).map_err(|exception| {
                 if !exception.is_instance_of::<PyException>(py) {

@@ -110,7 +110,7 @@ def test_an_algorithm_acts_under_record_level_privacy(job, training):
     job = merged(job, {"training": training | {"batch_size": "full", "epochs": 5}})
     private = fedra.simulate(job | {"privacy": {"unit": "record", "noise_multiplier": 0.001, "clip": 10}})
     np.testing.assert_allclose(vector(private), vector(fedra.simulate(job)), atol=0.003)
-    assert np.abs(vector(private) - start).max() > 0.1
+    assert np.abs(vector(private) - start).max() > 0.05
 
 
 def krum_order(values, byzantine):

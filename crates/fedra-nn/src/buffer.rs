@@ -50,8 +50,7 @@ pub struct Chunk {
 
 impl Chunk {
     pub fn new(width: usize) -> Self {
-        // An odd number of cache lines spreads a column over all the sets of the cache.
-        let stride = (width.div_ceil(MAX_LANES) | 1) * MAX_LANES;
+        let stride = odd_stride(width);
         Self { rows: 0, width, stride, values: Aligned::zeros(CHUNK_ROWS * stride) }
     }
 
@@ -69,6 +68,11 @@ impl Chunk {
     pub fn clear(&mut self) {
         self.values[..self.rows * self.stride].fill(0.0);
     }
+}
+
+/// An odd number of cache lines between rows spreads a column over all the sets of the cache.
+pub fn odd_stride(width: usize) -> usize {
+    (width.div_ceil(MAX_LANES) | 1) * MAX_LANES
 }
 
 /// Copies the top left `rows` × `columns` of `source` to `target`, transposed. Each comes with its stride.

@@ -1,11 +1,11 @@
 //! Training and prediction for one model at a time.
 
+use crate::body::Body;
 use crate::buffer::{Aligned, CHUNK_ROWS};
 use crate::examples::{Examples, Inputs};
 use crate::network::Network;
 use crate::sgd::Sgd;
 use crate::simd::InstructionSet;
-use crate::stack::Stack;
 
 /// One thread's copy of a model, with the buffers to train it.
 ///
@@ -14,11 +14,11 @@ use crate::stack::Stack;
 ///
 /// # Panics
 ///
-/// Methods panic on a parameter slice of the wrong length, or a row or class that is out of range.
+/// Methods panic on a parameter slice of the wrong length, inputs of the wrong kind, or a row or class that is out of range.
 pub struct Engine {
     network: Network,
     set: InstructionSet,
-    stack: Stack,
+    body: Body,
     parameters: Aligned,
     // These two are allocated on first use: plain SGD on small batches needs neither.
     gradient: Option<Aligned>,
@@ -34,12 +34,12 @@ impl Engine {
 
     /// Like [`new`](Self::new), for testing and timing the slower instruction sets too.
     pub fn with_instruction_set(network: &Network, set: InstructionSet) -> Engine {
-        let stack = Stack::new(set, network);
-        let parameters = Aligned::zeros(stack.size());
+        let body = Body::new(set, network);
+        let parameters = Aligned::zeros(body.size());
         Engine {
             network: network.clone(),
             set,
-            stack,
+            body,
             parameters,
             gradient: None,
             velocity: None,
@@ -54,7 +54,8 @@ impl Engine {
 
     /// Replaces the parameters and resets the momentum and the offset.
     pub fn load(&mut self, parameters: &[f32]) {
-        self.stack.import(parameters, &mut self.parameters);
+        self.body.import(parameters, &mut self.parameters);
+        self.body.forget_parameters();
         if let Some(velocity) = &mut self.velocity {
             velocity.fill(0.0);
         }
@@ -63,26 +64,31 @@ impl Engine {
 
     /// Adds `offset` to the gradient of every step from now on.
     pub fn offset_gradients(&mut self, offset: &[f32]) {
-        self.stack.import(offset, self.offset.insert(Aligned::zeros(self.parameters.len())));
+        self.body.import(offset, self.offset.insert(Aligned::zeros(self.parameters.len())));
     }
 
     /// Takes one step on the mean loss of `rows`, however many, and returns their summed loss before it.
     ///
-    /// With no rows, nothing changes.
+    /// With no rows, nothing changes. An LSTM's mean is over all the symbols that it predicts, and its
+    /// summed loss is that mean times the number of rows.
     pub fn step(&mut self, examples: Examples, rows: &[u32], sgd: Sgd) -> f64 {
         if rows.is_empty() {
             return 0.0;
         }
-        if sgd.is_plain() && self.offset.is_none() && rows.len() <= CHUNK_ROWS {
+        if let Body::Stack(stack) = &mut self.body
+            && sgd.is_plain()
+            && self.offset.is_none()
+            && rows.len() <= CHUNK_ROWS
+        {
             // Adding the scaled gradient straight to the parameters touches only those that change.
             let scale = -sgd.learning_rate / rows.len() as f32;
-            let loss = self.stack.differentiate(&self.parameters, examples, rows, scale);
-            self.stack.accumulate(&mut self.parameters);
+            let loss = stack.differentiate(&self.parameters, examples, rows, scale);
+            stack.accumulate(&mut self.parameters);
             return loss;
         }
         let size = self.parameters.len();
         let gradient = self.gradient.get_or_insert_with(|| Aligned::zeros(size));
-        let loss = mean_gradient(&mut self.stack, &self.parameters, examples, rows, gradient);
+        let loss = self.body.mean_gradient(&self.parameters, examples, rows, gradient);
         if let Some(offset) = &self.offset {
             self.set.vectorise(
                 #[inline(always)]
@@ -92,20 +98,21 @@ impl Engine {
         let velocity =
             (sgd.momentum != 0.0).then(|| &mut **self.velocity.get_or_insert_with(|| Aligned::zeros(size)));
         sgd.apply(self.set, &mut self.parameters, gradient, velocity);
+        self.body.forget_parameters();
         loss
     }
 
     /// Writes the gradient of the mean loss of `rows`, and returns their summed loss.
     pub fn gradient(&mut self, examples: Examples, rows: &[u32], gradient: &mut [f32]) -> f64 {
         let sums = self.gradient.get_or_insert_with(|| Aligned::zeros(self.parameters.len()));
-        let loss = mean_gradient(&mut self.stack, &self.parameters, examples, rows, sums);
-        self.stack.export(sums, gradient);
+        let loss = self.body.mean_gradient(&self.parameters, examples, rows, sums);
+        self.body.export(sums, gradient);
         loss
     }
 
     /// Writes the current parameters.
     pub fn store(&self, parameters: &mut [f32]) {
-        self.stack.export(&self.parameters, parameters);
+        self.body.export(&self.parameters, parameters);
     }
 
     /// The current parameters minus `start`.
@@ -120,29 +127,27 @@ impl Engine {
     }
 
     /// Replaces `outputs` with each row's logits or value, which do not depend on the other rows.
+    ///
+    /// An LSTM gives logits for every symbol of a row but the first.
     pub fn predict(&mut self, inputs: Inputs, rows: &[u32], outputs: &mut Vec<f32>) {
         outputs.clear();
+        let stack = match &mut self.body {
+            Body::Stack(stack) => stack,
+            Body::Recurrent { layers, .. } => {
+                return layers.predict(&self.parameters, inputs.sequences(rows), outputs);
+            }
+        };
         outputs.reserve(rows.len() * self.network.outputs());
         for rows in rows.chunks(CHUNK_ROWS) {
-            let chunk = self.stack.forward(&self.parameters, inputs, rows);
+            let chunk = stack.forward(&self.parameters, inputs, rows);
             (0..rows.len()).for_each(|example| outputs.extend_from_slice(chunk.row(example)));
         }
     }
-}
 
-fn mean_gradient(
-    stack: &mut Stack,
-    parameters: &[f32],
-    examples: Examples,
-    rows: &[u32],
-    gradient: &mut [f32],
-) -> f64 {
-    gradient.fill(0.0);
-    let scale = (rows.len() as f32).recip();
-    let mut loss = 0.0;
-    for rows in rows.chunks(CHUNK_ROWS) {
-        loss += stack.differentiate(parameters, examples, rows, scale);
-        stack.accumulate(gradient);
+    /// Lets an LSTM read `sequences`, none of them empty, and go on. `choose` gets a sequence's index and
+    /// the logits of its next symbol, and gives the symbol to append, or `None` to end it.
+    pub fn extend(&mut self, sequences: &mut [Vec<u8>], choose: &mut dyn FnMut(usize, &[f32]) -> Option<u8>) {
+        let Body::Recurrent { layers, .. } = &mut self.body else { panic!("only an LSTM takes sequences") };
+        layers.extend(&self.parameters, sequences, choose);
     }
-    loss
 }

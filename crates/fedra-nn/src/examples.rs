@@ -3,13 +3,20 @@
 use crate::buffer::Chunk;
 use crate::simd::InstructionSet;
 
-/// A row-major matrix of all the rows, from which each call picks some. Images are channels first.
+/// All the rows, from which each call picks some. Numbers are row-major, and images channels first.
 #[derive(Clone, Copy, Debug)]
 pub enum Inputs<'a> {
     /// Used as they are.
     Floats(&'a [f32]),
     /// Divided by 255.
     Pixels(&'a [u8]),
+    /// For an LSTM, which reads each symbol of a row but the last, and predicts the one after it.
+    Sequences {
+        /// Every row's symbols. A row's last is also the next row's first.
+        symbols: &'a [u8],
+        /// Row `i` is `symbols[bounds[i]..=bounds[i + 1]]`.
+        bounds: &'a [u32],
+    },
 }
 
 /// Inputs with their targets.
@@ -17,13 +24,24 @@ pub enum Inputs<'a> {
 pub struct Examples<'a> {
     /// The features of every row.
     pub inputs: Inputs<'a>,
-    /// The class index or value of every row.
+    /// The class index or value of every row. Sequences hold their own targets.
     pub targets: &'a [f32],
-    /// A factor on each class's loss. The mean is still over rows, and regression ignores these.
+    /// A factor on each class's loss. The mean is still over rows, and regression and LSTMs ignore these.
     pub class_weights: Option<&'a [f32]>,
 }
 
-impl Inputs<'_> {
+impl<'a> Inputs<'a> {
+    /// The symbols of these rows.
+    ///
+    /// # Panics
+    ///
+    /// Unless the inputs are sequences.
+    pub fn sequences(self, rows: &[u32]) -> Vec<&'a [u8]> {
+        let Self::Sequences { symbols, bounds } = self else { panic!("an LSTM takes sequences") };
+        let bound = |row: u32| bounds[row as usize] as usize;
+        rows.iter().map(|&row| &symbols[bound(row)..=bound(row + 1)]).collect()
+    }
+
     pub(crate) fn copy_rows(self, set: InstructionSet, rows: &[u32], chunk: &mut Chunk) {
         let width = chunk.width;
         set.vectorise(
@@ -38,6 +56,7 @@ impl Inputs<'_> {
                                 *value = brightness(pixel);
                             }
                         }
+                        Self::Sequences { .. } => panic!("only an LSTM takes sequences"),
                     }
                 }
             },

@@ -1,4 +1,4 @@
-//! Fedra's built-in training engine: linear models, MLPs and a CNN, tuned for many small SGD steps.
+//! Fedra's built-in training engine: linear models, MLPs, a CNN and LSTMs, tuned for many small SGD steps.
 //!
 //! This crate is internal to Fedra and makes no promise of stability. Use the `fedra` crate instead.
 //!
@@ -20,6 +20,7 @@
 //! # Ok::<(), fedra_nn::ShapeError>(())
 //! ```
 
+mod body;
 mod buffer;
 mod engine;
 mod examples;
@@ -28,6 +29,7 @@ mod layers;
 mod loss;
 mod network;
 mod preimage;
+mod recurrent;
 mod sgd;
 mod simd;
 mod stack;
@@ -36,5 +38,6 @@ pub use engine::Engine;
 pub use examples::{Examples, Inputs};
 pub use network::{Architecture, Network, Objective, ShapeError, TensorShape};
 pub use preimage::Convolutions;
+pub use recurrent::UNROLL;
 pub use sgd::Sgd;
 pub use simd::InstructionSet;

@@ -6,8 +6,10 @@ const MAX_VALUES: usize = 1_000_000_000;
 const FILTERS: [usize; 2] = [32, 64];
 /// The height and width of a filter.
 pub(crate) const FILTER_SIDE: usize = 5;
+/// An LSTM's input, forget, candidate and output gates.
+pub(crate) const GATES: usize = 4;
 
-/// The layers between a network's inputs and its output layer. Each ends in a ReLU.
+/// The layers between a network's inputs and its output layer. Each but an LSTM's ends in a ReLU.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Architecture {
     /// A multilayer perceptron, or a linear model if `hidden` is empty.
@@ -26,6 +28,13 @@ pub enum Architecture {
         /// Image width in pixels.
         width: usize,
         /// The width of each hidden layer after the convolutions.
+        hidden: Vec<usize>,
+    },
+    /// An embedding, then LSTM layers. It reads symbols, which are the objective's classes.
+    Lstm {
+        /// Values per embedded symbol.
+        embedding: usize,
+        /// The width of each LSTM layer.
         hidden: Vec<usize>,
     },
 }
@@ -67,6 +76,9 @@ pub enum ShapeError {
         /// Image width in pixels.
         width: usize,
     },
+    /// An LSTM's objective is not a choice among bytes.
+    #[error("an LSTM predicts one of up to 256 symbols")]
+    NotSymbols,
     /// There are over 10⁹ parameters or inputs.
     #[error("the model would have more than a billion parameters or inputs")]
     TooLarge,
@@ -98,6 +110,20 @@ impl Network {
                     image = image.pooled(filters);
                 }
                 (bounded_product(&[image.channels, image.height, image.width])?, hidden)
+            }
+            Architecture::Lstm { embedding, hidden } => {
+                let Objective::Multiclass { classes: symbols @ ..=256 } = objective else {
+                    return Err(ShapeError::NotSymbols);
+                };
+                positive(hidden.len(), "the number of LSTM layers")?;
+                let mut inputs = positive(embedding, "the embedding's width")?;
+                layers.push(LayerShape::Embedding { symbols, width: inputs });
+                for width in hidden {
+                    bounded_product(&[GATES, positive(width, "a hidden layer's width")?])?;
+                    layers.push(LayerShape::Lstm { inputs, width });
+                    inputs = width;
+                }
+                (inputs, Vec::new())
             }
         };
         for outputs in hidden {
@@ -131,7 +157,7 @@ impl Network {
         self.layers.iter().map(LayerShape::parameters).sum()
     }
 
-    /// Values per input row.
+    /// Values per input row, or 1 for an LSTM, which reads a symbol at a time.
     pub fn inputs(&self) -> usize {
         self.layers[0].inputs()
     }
@@ -146,11 +172,19 @@ impl Network {
         self.objective
     }
 
-    /// Draws parameters as PyTorch does, evenly within ±1/√fan-in, from numbers in [0, 1).
+    /// Draws parameters as PyTorch does, from numbers in [0, 1): an embedding from the standard normal
+    /// distribution, an LSTM layer evenly within ±1/√width, and the rest within ±1/√fan-in.
     pub fn initialise(&self, mut uniform: impl FnMut() -> f32) -> Vec<f32> {
         let mut parameters = Vec::with_capacity(self.parameters());
         for layer in &self.layers {
-            let fan_in: usize = layer.weight_shape()[1..].iter().product();
+            let fan_in: usize = match *layer {
+                LayerShape::Embedding { .. } => {
+                    parameters.extend((0..layer.parameters()).map(|_| normal(uniform(), uniform())));
+                    continue;
+                }
+                LayerShape::Lstm { width, .. } => width,
+                _ => layer.tensors()[0].1[1..].iter().product(),
+            };
             let bound = (fan_in as f32).sqrt().recip();
             parameters.extend((0..layer.parameters()).map(|_| (2.0 * uniform() - 1.0) * bound));
         }
@@ -162,19 +196,22 @@ impl Network {
     }
 }
 
-/// A layer's kind and size. Its parameters are a weight tensor followed by a bias.
+/// A layer's kind and size.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum LayerShape {
     Convolution { image: Image, filters: usize },
     Hidden { inputs: usize, outputs: usize },
     Output { inputs: usize, outputs: usize },
+    Embedding { symbols: usize, width: usize },
+    Lstm { inputs: usize, width: usize },
 }
 
 impl LayerShape {
     pub fn inputs(&self) -> usize {
         match *self {
             Self::Convolution { image, .. } => image.values(),
-            Self::Hidden { inputs, .. } | Self::Output { inputs, .. } => inputs,
+            Self::Hidden { inputs, .. } | Self::Output { inputs, .. } | Self::Lstm { inputs, .. } => inputs,
+            Self::Embedding { .. } => 1,
         }
     }
 
@@ -182,19 +219,31 @@ impl LayerShape {
         match *self {
             Self::Convolution { image, filters } => image.pooled(filters).values(),
             Self::Hidden { outputs, .. } | Self::Output { outputs, .. } => outputs,
+            Self::Embedding { width, .. } | Self::Lstm { width, .. } => width,
         }
     }
 
     pub fn parameters(&self) -> usize {
-        let shape = self.weight_shape();
-        shape.iter().product::<usize>() + shape[0]
+        self.tensors().iter().map(|(_, shape)| shape.iter().product::<usize>()).sum()
     }
 
-    fn weight_shape(&self) -> Vec<usize> {
-        match *self {
+    /// The names and shapes of its tensors in PyTorch's module.
+    fn tensors(&self) -> Vec<(&'static str, Vec<usize>)> {
+        let weight = match *self {
             Self::Convolution { image, filters } => vec![filters, image.channels, FILTER_SIDE, FILTER_SIDE],
             Self::Hidden { inputs, outputs } | Self::Output { inputs, outputs } => vec![outputs, inputs],
-        }
+            Self::Embedding { symbols, width } => return vec![("weight", vec![symbols, width])],
+            Self::Lstm { inputs, width } => {
+                return vec![
+                    ("weight_ih_l0", vec![GATES * width, inputs]),
+                    ("weight_hh_l0", vec![GATES * width, width]),
+                    ("bias_ih_l0", vec![GATES * width]),
+                    ("bias_hh_l0", vec![GATES * width]),
+                ];
+            }
+        };
+        let bias = vec![weight[0]];
+        vec![("weight", weight), ("bias", bias)]
     }
 }
 
@@ -227,12 +276,21 @@ fn name_tensors(layers: &[LayerShape]) -> Vec<TensorShape> {
             module += 1; // Unflatten or Flatten
             flat = !flat;
         }
-        let shape = layer.weight_shape();
-        let bias = TensorShape { name: format!("{module}.bias"), shape: vec![shape[0]] };
-        tensors.extend([TensorShape { name: format!("{module}.weight"), shape }, bias]);
-        module += if convolution { 3 } else { 2 }; // Conv2d, MaxPool2d, ReLU; or Linear, ReLU
+        for (name, shape) in layer.tensors() {
+            tensors.push(TensorShape { name: format!("{module}.{name}"), shape });
+        }
+        module += match layer {
+            LayerShape::Convolution { .. } => 3, // Conv2d, MaxPool2d, ReLU
+            LayerShape::Hidden { .. } => 2,      // Linear, ReLU
+            _ => 1,
+        };
     }
     tensors
+}
+
+/// The Box–Muller transform.
+fn normal(first: f32, second: f32) -> f32 {
+    (-2.0 * (1.0 - first).ln()).sqrt() * (std::f32::consts::TAU * second).cos()
 }
 
 fn positive(size: usize, what: &'static str) -> Result<usize, ShapeError> {

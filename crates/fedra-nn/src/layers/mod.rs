@@ -38,6 +38,7 @@ pub fn build(set: InstructionSet, shape: LayerShape) -> Box<dyn Layer> {
         }
         LayerShape::Hidden { inputs, outputs } => Box::new(hidden::Hidden::new(set, inputs, outputs)),
         LayerShape::Output { inputs, outputs } => Box::new(output::Output::new(set, inputs, outputs)),
+        LayerShape::Embedding { .. } | LayerShape::Lstm { .. } => unreachable!("a stack is never recurrent"),
     }
 }
 

@@ -4,6 +4,7 @@ mod cases;
 mod determinism;
 mod divergence;
 mod gradients;
+mod lstm;
 mod networks;
 mod reference;
 mod steps;

@@ -9,7 +9,7 @@ pub fn outputs(case: &Case, mut parameters: &[f64], row: u32) -> Vec<f64> {
     let mut values = widen(&case.inputs[row as usize * inputs..][..inputs]);
     let (mut height, mut width) = match case.architecture {
         Architecture::Cnn { height, width, .. } => (height, width),
-        Architecture::Dense { .. } => (0, 0),
+        _ => (0, 0),
     };
     for tensor in case.network.tensors().iter().step_by(2) {
         let weights = parameters.split_off(..tensor.shape.iter().product()).unwrap();

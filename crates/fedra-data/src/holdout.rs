@@ -68,6 +68,19 @@ pub fn hold_out_by_class(
     holdout.sorted()
 }
 
+/// Holds out the last of `rows` for testing and those before them for validation, always leaving a row to
+/// train on. Text is predicted from its past, and neighbouring lines are too alike to test one another.
+pub fn hold_out_last(rows: &[u32], fractions: Fractions) -> Holdout {
+    let mut train = rows.to_vec();
+    train.sort_unstable();
+    let start = |share: f64| {
+        rows.len().saturating_sub((rows.len() as f64 * share).round() as usize).max(1).min(rows.len())
+    };
+    let test = train.split_off(start(fractions.test));
+    let validation = train.split_off(start(fractions.test + fractions.validation).min(train.len()));
+    Holdout { train, validation, test }
+}
+
 /// Places each row by its person's hash alone, so that clients who share a person agree on the side
 /// without talking. A client that would have nothing to train on keeps one person for that.
 pub fn hold_out_by_hash(rows: &[u32], mut hash_of: impl FnMut(u32) -> u64, fractions: Fractions) -> Holdout {

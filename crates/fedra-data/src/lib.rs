@@ -1,4 +1,4 @@
-//! Tables and images as sites hold them, turned into the numbers a model trains on.
+//! Tables, images and text as sites hold them, turned into the numbers a model trains on.
 //!
 //! This crate is internal to Fedra and makes no stability promise: use the `fedra` crate.
 //!
@@ -11,6 +11,7 @@
 #![cfg_attr(not(feature = "tables"), allow(dead_code))]
 
 mod cell;
+mod corpus;
 mod decode;
 mod encoding;
 mod error;
@@ -27,9 +28,10 @@ mod survey;
 mod table;
 
 pub use cell::text::column_key;
+pub use corpus::{Corpus, Lines, Prompts, TextSpec};
 pub use encoding::{Encoded, Encoding};
 pub use error::DataError;
-pub use holdout::{Fractions, Holdout, hold_out_by_class};
+pub use holdout::{Fractions, Holdout, hold_out_by_class, hold_out_last};
 pub use images::{ImageFolder, Images};
 pub use partition::Partition;
 #[cfg(feature = "tables")]

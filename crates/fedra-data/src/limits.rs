@@ -6,6 +6,8 @@ pub const ROWS: usize = 100_000_000;
 pub const CELLS: u64 = 1 << 31;
 pub const CELL_BYTES: usize = 64 << 10;
 pub const ROW_BYTES: usize = 16 << 20;
+/// How much of a file of text decides whether it is quoted, and the most that a plain one may hold.
+pub const PROSE_BYTES: u64 = 16 << 20;
 /// The text of one column, which 31-bit offsets must reach.
 pub const COLUMN_BYTES: usize = 2_000_000_000;
 /// What a compressed file may expand to.

@@ -66,7 +66,6 @@ impl Table {
         if keeps_unlabelled {
             typist = Typist::new(raw, spec, &declarations);
         }
-        let lines = typist.lines();
         if labelled == 0 {
             return Err(match raw.lines.len() {
                 0 => DataError::new("has no rows under its header"),
@@ -80,24 +79,11 @@ impl Table {
             }
             column.convert(kind)
         };
-        let categories = |name: &String| typist.column(&column_key(name)).categories();
         let label_kind = if spec.task == Task::Regression { Kind::Number } else { Kind::Category };
-        let mut table = Self {
-            path: path.to_owned(),
-            spec: spec.clone(),
-            declarations: spec.declarations(),
-            features: features.iter().map(convert).collect::<Result<_, _>>()?,
-            label: typist.column(&label).convert(Some(label_kind))?,
-            strata: Vec::new(),
-            people: None,
-            subjects: None,
-            parts: None,
-            partition_by: spec.partition_by.iter().map(categories).collect::<Result<_, _>>()?,
-            unlabelled: raw.lines.len() - labelled,
-            lines,
-            warnings: Vec::new(),
-        };
-        table.warn(raw.warnings.clone());
+        let features = features.iter().map(convert).collect::<Result<_, _>>()?;
+        let label = typist.column(&label).convert(Some(label_kind))?;
+        let mut table = Self::of(path, spec, raw, &typist, features, label)?;
+        table.unlabelled = raw.lines.len() - labelled;
         if table.unlabelled > 0 {
             table.warn([format!("skipped {} without a label", counted(table.unlabelled, "row"))]);
         }
@@ -106,18 +92,54 @@ impl Table {
             table.check_binary(&BinaryRule::new(spec))?;
         }
         table.strata = table.compute_strata();
-        if let Some(name) = &spec.split {
-            table.parts = Some(table.read_parts(name, &categories(name)?)?);
-        }
-        if let Some(name) = &spec.subject {
-            let subjects = categories(name)?;
-            table.people = Some(table.read_people(name, &subjects)?);
-            table.subjects = Some(subjects);
-        }
+        table.read_roles(&typist)?;
         Ok(table)
     }
 
-    fn warn(&mut self, warnings: impl IntoIterator<Item = String>) {
+    /// The typist's rows with these columns, as yet without strata, split or subjects.
+    pub(super) fn of(
+        path: &Path,
+        spec: &TableSpec,
+        raw: &RawTable,
+        typist: &Typist,
+        features: Vec<Column>,
+        label: Column,
+    ) -> Result<Self, DataError> {
+        let categories = |name: &String| typist.column(&column_key(name)).categories();
+        let mut table = Self {
+            path: path.to_owned(),
+            spec: spec.clone(),
+            declarations: spec.declarations(),
+            features,
+            label,
+            strata: Vec::new(),
+            people: None,
+            subjects: None,
+            parts: None,
+            partition_by: spec.partition_by.iter().map(categories).collect::<Result<_, _>>()?,
+            unlabelled: 0,
+            lines: typist.lines(),
+            warnings: Vec::new(),
+        };
+        table.warn(raw.warnings.clone());
+        Ok(table)
+    }
+
+    /// Reads the `split` and `subject` columns.
+    pub(super) fn read_roles(&mut self, typist: &Typist) -> Result<(), DataError> {
+        let categories = |name: &String| typist.column(&column_key(name)).categories();
+        if let Some(name) = &self.spec.split {
+            self.parts = Some(self.read_parts(name, &categories(name)?)?);
+        }
+        if let Some(name) = &self.spec.subject {
+            let subjects = categories(name)?;
+            self.people = Some(self.read_people(name, &subjects)?);
+            self.subjects = Some(subjects);
+        }
+        Ok(())
+    }
+
+    pub(super) fn warn(&mut self, warnings: impl IntoIterator<Item = String>) {
         self.warnings
             .extend(warnings.into_iter().map(|warning| format!("{}: {warning}", self.path.display())));
     }

@@ -56,6 +56,7 @@ impl<'a> Collector<'a> {
 struct Body {
     table: RawTable,
     is_sheet: bool,
+    is_prose: bool,
     /// The number of cells up to the last named column.
     width: usize,
     /// The number of cells in the first row of data.
@@ -94,6 +95,7 @@ impl Body {
         let widest = head.iter().map(|row| row.cells.len()).max().unwrap_or(0);
         Ok(Self {
             is_sheet,
+            is_prose: request.is_prose,
             width,
             first_len: None,
             header_names: named.cloned().collect(),
@@ -119,7 +121,9 @@ impl Body {
             self.repeated_headers += 1;
             return Ok(());
         }
-        self.note_totals(row.line, opening)?;
+        if !self.is_prose {
+            self.note_totals(row.line, opening)?;
+        }
         self.check_width(row)?;
         if let Some(found) = self.unnamed.iter().position(|&index| !row.cells.get(index).is_blank()) {
             let number = self.unnamed.remove(found) + 1;
@@ -224,7 +228,10 @@ pub fn append(column: &mut RawColumn, cell: Cell, line: u32) -> Result<(), DataE
         column.cells.push(cell);
         return Ok(());
     };
-    Err(DataError::new(excess).at_line(line).in_column(&column.name).with_help("add the column to `ignore`"))
+    Err(DataError::new(excess)
+        .at_line(line)
+        .in_column(&column.name)
+        .with_help("shorten it, or add the column to `ignore` if it is not needed"))
 }
 
 pub fn check_size(rows: u64, cells: u64) -> Result<(), DataError> {

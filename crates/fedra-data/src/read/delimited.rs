@@ -15,12 +15,14 @@ const SEPARATORS: [u8; 4] = *b",|;\t";
 const SAMPLE_BYTES: u64 = 1 << 20;
 
 pub fn read(bytes: impl Read, request: &Request) -> Result<RawTable, DataError> {
-    let mut text = DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(bytes);
+    let mut text = decoded(bytes);
     let mut sample = Vec::new();
-    text.by_ref().take(SAMPLE_BYTES).read_to_end(&mut sample).map_err(DataError::unreadable)?;
+    let sample_bytes = if request.is_prose { limits::PROSE_BYTES } else { SAMPLE_BYTES };
+    text.by_ref().take(sample_bytes).read_to_end(&mut sample).map_err(DataError::unreadable)?;
     let separator = choose_separator(&sample, request);
+    let quoting = !request.is_prose || separator != b'\t' || quotes_its_cells(&sample);
 
-    let mut rows = Rows::new(Cursor::new(sample).chain(text), separator);
+    let mut rows = Rows::new(Cursor::new(sample).chain(text), separator, quoting);
     let mut collector = Collector::new(request, false);
     while let Some(row) = rows.next()? {
         collector.push(row)?;
@@ -28,10 +30,32 @@ pub fn read(bytes: impl Read, request: &Request) -> Result<RawTable, DataError> 
     Ok(RawTable { is_comma_separated: separator == b',', ..collector.finish()? })
 }
 
+pub fn decoded(bytes: impl Read) -> impl Read {
+    DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(bytes)
+}
+
+/// Whether tab-separated text has quotes, and all of them where a CSV writer would put them. Much is
+/// written with no quoting at all, and its quotes are then part of the text.
+fn quotes_its_cells(sample: &[u8]) -> bool {
+    let is_edge = |byte: Option<&u8>| byte.is_none_or(|byte| b"\t\r\n".contains(byte));
+    let mut pieces = sample.split(|&byte| byte == b'"');
+    let mut before = pieces.next().unwrap_or_default();
+    while let Some(inside) = pieces.next() {
+        // The last quote may stay open only because the sample ends.
+        let Some(after) = pieces.next() else { return sample.len() as u64 == limits::PROSE_BYTES };
+        let spans_rows = inside.contains(&b'\t') && inside.contains(&b'\n');
+        if spans_rows || !is_edge(before.last()) || !is_edge(after.first()) {
+            return false;
+        }
+        before = after;
+    }
+    before.len() < sample.len()
+}
+
 /// The separator that yields the columns the job names, or else the most columns.
 fn choose_separator(sample: &[u8], request: &Request) -> u8 {
     let merit = |&separator: &u8| {
-        let mut reader = csv_reader(sample, separator);
+        let mut reader = csv_reader(sample, separator, true);
         let (mut matches, mut widths, mut row) = (0, Vec::new(), Row::default());
         for record in reader.byte_records().map_while(Result::ok).take(2 * limits::HEAD_ROWS) {
             row.cells.clear();
@@ -47,6 +71,8 @@ fn choose_separator(sample: &[u8], request: &Request) -> u8 {
         let listed = request.spec.columns.as_ref().map_or(0, Vec::len);
         let fitting =
             widths.iter().filter(|&&width| width > 1 && width.abs_diff(listed) <= 1 && listed > 0).count();
+        // Free text is full of commas, so only its header's width says anything.
+        widths.truncate(if request.is_prose { 1 } else { usize::MAX });
         widths.sort_unstable();
         let typical = widths.get(widths.len() / 2).copied().unwrap_or(0);
         // A single column has no separator to find, and any but the comma leaves `1,5` whole.
@@ -55,8 +81,13 @@ fn choose_separator(sample: &[u8], request: &Request) -> u8 {
     SEPARATORS.into_iter().max_by_key(merit).unwrap_or(b',')
 }
 
-fn csv_reader<R: Read>(text: R, separator: u8) -> csv::Reader<R> {
-    csv::ReaderBuilder::new().delimiter(separator).has_headers(false).flexible(true).from_reader(text)
+fn csv_reader<R: Read>(text: R, separator: u8, quoting: bool) -> csv::Reader<R> {
+    csv::ReaderBuilder::new()
+        .delimiter(separator)
+        .quoting(quoting)
+        .has_headers(false)
+        .flexible(true)
+        .from_reader(text)
 }
 
 struct Rows<R> {
@@ -67,10 +98,10 @@ struct Rows<R> {
 }
 
 impl<R: Read> Rows<R> {
-    fn new(text: R, separator: u8) -> Self {
+    fn new(text: R, separator: u8, quoting: bool) -> Self {
         let lines = Lines { text, previous: b'\n', since_row: 0, is_exhausted: false };
         Self {
-            reader: csv_reader(lines, separator),
+            reader: csv_reader(lines, separator, quoting),
             separator: char::from(separator),
             record: csv::ByteRecord::new(),
             row: Row::default(),

@@ -15,6 +15,8 @@ pub struct Request<'a> {
     pub required: BTreeSet<String>,
     /// If set, every named column is read except these.
     pub all_except: Option<BTreeSet<String>>,
+    /// Whether the label's column holds free text, in which any word or mark may occur.
+    pub is_prose: bool,
 }
 
 /// Where a table's columns are, and where its rows start.
@@ -29,7 +31,7 @@ pub struct Layout {
 
 impl<'a> Request<'a> {
     pub fn only(spec: &'a TableSpec, required: BTreeSet<String>) -> Self {
-        Self { spec, label: column_key(&spec.label), required, all_except: None }
+        Self { spec, label: column_key(&spec.label), required, all_except: None, is_prose: false }
     }
 
     /// How many of the columns that the job names appear in a row.

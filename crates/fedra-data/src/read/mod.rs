@@ -7,6 +7,7 @@ mod delimited;
 mod header;
 mod idx;
 mod parquet;
+mod prose;
 mod raw;
 pub mod scoring;
 mod source;

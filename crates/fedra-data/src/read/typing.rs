@@ -36,6 +36,11 @@ impl<'a> Typist<'a> {
         self.rows = kept;
     }
 
+    /// Keeps the rows whose index among the file's passes the test.
+    pub fn keep_rows(&mut self, test: impl Fn(usize) -> bool) {
+        self.rows.retain(|&row| test(row as usize));
+    }
+
     pub fn lines(&self) -> Vec<u32> {
         self.rows.iter().map(|&row| self.raw.lines[row as usize]).collect()
     }

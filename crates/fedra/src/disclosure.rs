@@ -24,6 +24,7 @@ impl Disclosure {
         let data = &job.settings.data;
         let features =
             features.map(<[String]>::to_vec).or_else(|| data.features.clone().map(|names| names.0));
+        let features = features.or(data.text.as_ref().map(|_| Vec::new()));
         let once = match job.settings.model.initial {
             Some(_) => "Once, unless `model.initial` is a model that Fedra saved",
             None => "Once",
@@ -31,7 +32,7 @@ impl Disclosure {
         let surveyed =
             if job.plan.privacy.is_some() { declarations(job) } else { survey(data, features.as_deref()) };
         let mut leaves: Vec<_> = surveyed.iter().map(|item| format!("{once}: {item}.")).collect();
-        let others = [&data.label, &data.subject, &data.split].into_iter().flatten().cloned();
+        let others = [&data.label, &data.text, &data.subject, &data.split].into_iter().flatten().cloned();
         let columns = features.map(|features| features.into_iter().chain(others).collect());
         let update = match job.plan.mechanism() {
             None => ", the size of that change, its number of training examples, and its training metrics",
@@ -75,6 +76,9 @@ fn survey(data: &Data, features: Option<&[String]>) -> Vec<String> {
     match data.format {
         None => Vec::new(),
         Some(Format::Idx) => vec!["the size of its images, and how many it has of each class".into()],
+        Some(Format::Text) => {
+            vec!["the number of its training lines. No list of its words or characters is sent".into()]
+        }
         Some(Format::Table) => table_survey(data, features),
     }
 }
@@ -118,10 +122,10 @@ fn names<'a>(declared: impl IntoIterator<Item = &'a String>, column: &str) -> bo
     declared.into_iter().any(|name| name.eq_ignore_ascii_case(column))
 }
 
-/// Only a table's job can rule it out: a folder of images or a trainer may have its own test set.
+/// Only a job for a table or text can rule it out: a folder of images or a trainer may have its own test set.
 fn may_hold_rows_out(data: &Data) -> bool {
     let fractions = [data.test_fraction, data.validation_fraction];
-    data.format != Some(Format::Table)
+    !matches!(data.format, Some(Format::Table | Format::Text))
         || data.split.is_some()
         || fractions.into_iter().flatten().any(|share| share > 0.0)
 }
@@ -137,6 +141,9 @@ fn evaluation(data: &Data) -> &'static str {
         }
         Some(Task::Multiclass) => {
             "At each evaluation, for its held-out rows: their number, and summed errors."
+        }
+        Some(Task::NextCharacter) => {
+            "At each evaluation, for its held-out lines: their number, their number of characters, and summed errors."
         }
         Some(Task::Regression) => {
             "At each evaluation, for its held-out rows: their number, summed errors, and the sum and sum of squares \
@@ -166,11 +173,14 @@ fn protection(job: &Job) -> Vec<String> {
         Some(secure) => with_secure_aggregation(data, secure.min_clients),
         None => without_secure_aggregation(data),
     };
-    items.push(
+    let model = if data.text.is_some() {
+        "Every site receives the model. There is no differential privacy, so it may repeat lines that it was \
+         trained on, word for word; `fedra audit` tests that."
+    } else {
         "Every site receives the model, with the shared means and categories. There is no differential privacy, so \
          the model may reveal something about the people that it was trained on."
-            .into(),
-    );
+    };
+    items.push(model.into());
     items
 }
 
@@ -198,6 +208,7 @@ fn with_secure_aggregation(data: &Data, min_clients: usize) -> Vec<String> {
             data.min_count.unwrap_or(1)
         ),
         Some(Format::Idx) => "The size of each site's images and its highest class are not masked.".into(),
+        Some(Format::Text) => "Text needs no survey of names, so nothing about it goes unmasked.".into(),
         None => "The names of the trainer's metrics are not masked.".into(),
     };
     let mut items = vec![

@@ -10,3 +10,4 @@ mod splits;
 mod suggest;
 mod support;
 mod survey;
+mod text;

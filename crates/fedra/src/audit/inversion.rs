@@ -69,6 +69,15 @@ struct Attacker<'a> {
 }
 
 pub fn attack(lab: &Lab) -> Result<Vec<Attack>> {
+    if lab.built.text().is_some() {
+        let skipped = |target| Attack {
+            target,
+            outcome: Outcome::skipped("the attack needs a dense layer, and so cannot rebuild text"),
+        };
+        return Ok([Target::OneExample, Target::Client, Target::Aggregate, Target::Protected]
+            .map(skipped)
+            .into());
+    }
     let mut clients: Vec<ClientId> = lab.sites.roster().clients().collect();
     let sample = Sample::of(lab, &clients, &mut lab.stream("records"))?;
     let average = average(&sample.trained, lab.built.network.inputs());

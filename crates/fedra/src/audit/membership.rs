@@ -1,8 +1,9 @@
 //! Tests for memorisation: does the trained model's loss tell its training records from others?
 //! Yeom et al., "Privacy Risk in Machine Learning", 2018.
 
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
 
+use fedra_core::message::ClientId;
 use fedra_core::model::Model;
 use fedra_nn::Objective;
 use rayon::prelude::*;
@@ -11,6 +12,7 @@ use serde::Serialize;
 use super::Outcome;
 use super::lab::{Lab, NO_TIME, play};
 use super::records::{Record, Sample};
+use crate::builtin::text::score_lines;
 use crate::error::Result;
 
 /// The fewest records of each side for which the interval's normal approximation is fair.
@@ -31,12 +33,13 @@ pub struct Membership {
     pub beats_chance: bool,
 }
 
-pub fn attack(lab: &Lab) -> Result<Outcome<Membership>> {
-    let (mut last, mut participants) = (None, BTreeSet::new());
+/// Notes in `turns` how many rounds each client took part in.
+pub fn attack(lab: &Lab, turns: &mut BTreeMap<ClientId, u32>) -> Result<Outcome<Membership>> {
+    let mut last = None;
     let recipe = lab.sites.recipe()?;
     let played = lab.timed(|stop| {
         Ok(play((lab.job, lab.sites), recipe, stop, |commit| {
-            participants.extend(commit.participants);
+            commit.participants.iter().for_each(|&client| *turns.entry(client).or_default() += 1);
             last = Some(commit.checkpoint);
         }))
     })?;
@@ -50,7 +53,7 @@ pub fn attack(lab: &Lab) -> Result<Outcome<Membership>> {
             NO_TIME
         }));
     };
-    let sample = Sample::of(lab, &Vec::from_iter(participants), &mut lab.stream("membership"))?;
+    let sample = Sample::of(lab, &Vec::from_iter(turns.keys().copied()), &mut lab.stream("membership"))?;
     if sample.trained.len().min(sample.held_out.len()) < MIN_RECORDS {
         return Ok(Outcome::skipped(format!(
             "it needs {MIN_RECORDS} training records and as many test records"
@@ -77,6 +80,10 @@ fn losses(lab: &Lab, model: &Model, records: &[Record]) -> Vec<f64> {
     let mut outputs = Vec::new();
     lab.built.with_engine(model, |engine| {
         let losses = records.iter().map(|record| {
+            if lab.built.text().is_some() {
+                let line = &score_lines(engine, record.inputs, &[record.row])[0];
+                return line.loss / line.characters as f64;
+            }
             engine.predict(record.inputs, &[record.row], &mut outputs);
             let (target, first) = (f64::from(record.target()), f64::from(outputs[0]));
             match lab.built.objective {

@@ -10,7 +10,9 @@ mod protected;
 mod reconstruct;
 mod records;
 mod rig;
+mod secret;
 
+use std::collections::BTreeMap;
 use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
@@ -21,6 +23,7 @@ pub use inversion::{Inversion, Target};
 use lab::Lab;
 pub use lineup::{CANDIDATES, Exhibit};
 pub use membership::Membership;
+pub use secret::{Extraction, Secret};
 
 use crate::builtin::Input;
 use crate::error::{Error, Result};
@@ -38,6 +41,9 @@ pub struct Audit {
     format: u32,
     pub inversion: Vec<Attack>,
     pub membership: Outcome<Membership>,
+    /// For text only.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub secret: Option<Outcome<Secret>>,
     pub canaries: Outcome<Canaries>,
     pub warnings: Vec<String>,
     /// What the exhibits' values mean.
@@ -79,7 +85,7 @@ impl Audit {
         if job.is_external() {
             let error =
                 job.error("model.kind", "is external, and an audit needs a built-in model and its data");
-            return Err(error.help("audit the same job with a linear, mlp or cnn model"));
+            return Err(error.help("audit the same job with a linear, mlp, cnn or lstm model"));
         }
         let sites = Sites::load(job)?;
         let job = &job.simulated();
@@ -101,12 +107,25 @@ impl Audit {
             interrupt,
         };
 
-        announce("inverting updates");
+        if built.text().is_none() {
+            announce("inverting updates");
+        }
         let inversion = inversion::attack(&lab)?;
         announce("training, for the membership test");
-        let membership = membership::attack(&lab)?;
+        let mut turns = BTreeMap::new();
+        let membership = membership::attack(&lab, &mut turns)?;
+        // The worst case is a secret of the client that trains most often.
+        let busiest = turns.into_iter().max_by_key(|&(_, turns)| turns);
+        let secret = built.text().map(|_| {
+            let Some((client, _)) = busiest else {
+                return Ok(Outcome::skipped("no client finished a round of the membership test's training"));
+            };
+            announce("training, with a secret planted");
+            secret::attack(&lab, client).map(Outcome::Measured)
+        });
+        let secret = secret.transpose()?;
         let canaries = canaries::attack(&lab, || announce("running canaries"))?;
         let input = built.description.input.clone();
-        Ok(Audit { format: FORMAT, inversion, membership, canaries, warnings, input })
+        Ok(Audit { format: FORMAT, inversion, membership, secret, canaries, warnings, input })
     }
 }

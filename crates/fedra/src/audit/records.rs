@@ -15,7 +15,7 @@ use crate::error::Result;
 const MAX_CLIENTS: usize = 2000;
 const MAX_RECORDS: usize = 5000;
 
-/// One row or image.
+/// One row, image or line.
 #[derive(Clone, Copy)]
 pub struct Record<'a> {
     /// Whose it is; zero in a test set that is nobody's.
@@ -36,6 +36,7 @@ impl Record<'_> {
         match self.inputs {
             Inputs::Floats(floats) => floats[place].to_vec(),
             Inputs::Pixels(pixels) => pixels[place].iter().map(|&pixel| f32::from(pixel) / 255.0).collect(),
+            Inputs::Sequences { .. } => unreachable!("text is not inverted"),
         }
     }
 

@@ -5,16 +5,17 @@ use std::sync::OnceLock;
 
 use fedra_core::privacy::Mechanism;
 use fedra_core::seed::{Seed, Stream};
-use fedra_data::{Encoded, Fractions, Holdout, ImageFolder, Images, Table};
+use fedra_data::{Corpus, Encoded, Fractions, Holdout, ImageFolder, Images, Table};
 use fedra_nn::Inputs;
 use rand::RngExt;
 
 use super::shape::{Built, Input};
+use super::text::{self, Passage};
 use super::{data_error, fractions, table_spec};
 use crate::error::{Error, Result};
 use crate::job::Job;
 
-/// A table or a folder of images, read whole.
+/// A table, a folder of images or lines of text, read whole.
 pub struct Dataset {
     pub contents: Contents,
     fractions: Fractions,
@@ -29,6 +30,7 @@ pub struct Dataset {
 pub enum Contents {
     Table { table: Box<Table>, encoded: OnceLock<Result<Encoded>> },
     Images { train: Pictures, test: Option<Pictures> },
+    Text { table: Box<Table>, lines: Passage },
 }
 
 /// Images with their classes as the engine takes them.
@@ -69,6 +71,10 @@ impl Dataset {
                 let table = Box::new(read(path, &spec).map_err(data_error)?);
                 Contents::Table { table, encoded: OnceLock::new() }
             }
+            None if let Some(spec) = text::spec(job) => {
+                let Corpus { lines, table } = Corpus::read(path, &spec).map_err(data_error)?;
+                Contents::Text { table: Box::new(table), lines: Passage::new(lines) }
+            }
             None => {
                 let ImageFolder { train, test } = ImageFolder::read(path).map_err(data_error)?;
                 super::private::check_classes(job, &train.labels, path)?;
@@ -96,7 +102,7 @@ impl Dataset {
 
     pub fn table(&self) -> Option<&Table> {
         match &self.contents {
-            Contents::Table { table, .. } => Some(table),
+            Contents::Table { table, .. } | Contents::Text { table, .. } => Some(table),
             Contents::Images { .. } => None,
         }
     }
@@ -104,7 +110,7 @@ impl Dataset {
     /// The number of rows, without a folder's own test set.
     pub fn rows(&self) -> usize {
         match &self.contents {
-            Contents::Table { table, .. } => table.rows(),
+            Contents::Table { table, .. } | Contents::Text { table, .. } => table.rows(),
             Contents::Images { train, .. } => train.all_rows.len(),
         }
     }
@@ -112,7 +118,7 @@ impl Dataset {
     /// For each row, a key that sorts rows by label.
     pub fn strata(&self) -> Vec<u32> {
         match &self.contents {
-            Contents::Table { table, .. } => table.strata(),
+            Contents::Table { table, .. } | Contents::Text { table, .. } => table.strata(),
             Contents::Images { train, .. } => train.images.labels.iter().map(|&label| label.into()).collect(),
         }
     }
@@ -120,7 +126,7 @@ impl Dataset {
     /// Each row's place along a random direction through its features.
     pub fn project(&self, stream: &mut Stream) -> Vec<f32> {
         match &self.contents {
-            Contents::Table { table, .. } => table.project(stream),
+            Contents::Table { table, .. } | Contents::Text { table, .. } => table.project(stream),
             Contents::Images { train, .. } => {
                 let direction: Vec<f32> = (0..train.size().iter().product())
                     .map(|_: usize| stream.random_range(-1.0..1.0))
@@ -137,11 +143,14 @@ impl Dataset {
     pub fn hold_out(&self, client: &str, rows: &[u32]) -> Holdout {
         let stream = || self.split_seed.stream("split", client, 0);
         match &self.contents {
+            Contents::Text { table, .. } if !table.splits_by_column() => {
+                fedra_data::hold_out_last(rows, self.fractions)
+            }
             // Stratifying would let one person's label decide which other people are trained on.
             _ if self.is_private && !self.table().is_some_and(Table::splits_by_column) => {
                 fedra_data::hold_out_by_class(rows, |_| 0, self.fractions, &mut stream())
             }
-            Contents::Table { table, .. } => {
+            Contents::Table { table, .. } | Contents::Text { table, .. } => {
                 // The client's name is left out, so that a person falls on the same side everywhere.
                 let subject_hash = |subject: &str| {
                     let digest = self.split_seed.derive("subject", subject, 0);
@@ -182,7 +191,8 @@ impl Dataset {
                 Ok(Subset { inputs: Inputs::Floats(inputs), targets, rows })
             }
             (Contents::Images { train, .. }, _) => Ok(Subset { rows, ..train.all(built)? }),
-            _ => Err(Error::new("the model takes images, but the data is a table")),
+            (Contents::Text { lines, .. }, Input::Text(_)) => Ok(lines.subset(rows)),
+            _ => Err(Error::new("the model takes another format of data than this")),
         }
     }
 
@@ -206,7 +216,7 @@ impl Dataset {
                 Some(Ok(encoded)) => &encoded.warnings,
                 _ => &[],
             },
-            Contents::Images { .. } => &[],
+            Contents::Images { .. } | Contents::Text { .. } => &[],
         }
     }
 
@@ -245,6 +255,7 @@ impl Pictures {
                 shape.size
             ))),
             Input::Encoding(_) => Err(Error::new("the model takes a table, but the data is images")),
+            Input::Text(_) => Err(Error::new("the model takes text, but the data is images")),
         }
     }
 }
@@ -268,8 +279,8 @@ impl Share<'_> {
 
     /// Whether its survey sums cover too few people to hide them.
     pub fn exposes_individuals(&self) -> bool {
-        let table = self.dataset.table().filter(|_| !self.dataset.is_private);
-        table.is_some_and(|table| table.exposes_individuals(&self.holdout.train))
+        let Contents::Table { table, .. } = &self.dataset.contents else { return false };
+        !self.dataset.is_private && table.exposes_individuals(&self.holdout.train)
     }
 
     /// The training rows of each person. Without a `subject`, each row is one.

@@ -21,17 +21,17 @@ pub struct LocalData {
 }
 
 impl LocalData {
-    /// The features, if the job reads a table. A job that leaves them open is refused.
+    /// The features, if the job reads a table, which for text are none. A job that leaves them open is refused.
     pub fn features(job: &Job) -> Result<Option<Vec<String>>, String> {
         let features = table_spec(job)
             .map(|spec| spec.feature_names().ok_or("the job does not name the columns that it uses"));
-        Ok(features.transpose()?)
+        Ok(features.transpose()?.or(job.settings.data.text.as_ref().map(|_| Vec::new())))
     }
 
     /// Reads the file, and splits it as a simulated site of this name would.
     pub fn read(path: &Path, job: &Job, name: &str) -> Result<LocalData> {
         let dataset = Dataset::read(path, job)?;
-        let named = table_spec(job).and_then(|spec| spec.feature_names());
+        let named = Self::features(job).ok().flatten();
         if dataset.table().map(fedra_data::Table::feature_names) != named {
             return Err(Error::new(format!("{} has other columns than the job names", path.display())));
         }

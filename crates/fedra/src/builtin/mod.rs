@@ -9,6 +9,7 @@ mod recipe;
 mod scores;
 mod shape;
 mod survey;
+pub mod text;
 
 use fedra_data::{Fractions, TableSpec};
 
@@ -16,7 +17,7 @@ pub use dataset::{Dataset, Share, Subset};
 pub use learner::{BuiltinLearner, train_round};
 pub use local::LocalData;
 pub use predictor::{Prediction, Predictions, Predictor};
-pub use private::drowning;
+pub use private::{PersonGradients, drowning};
 pub use recipe::BuiltinRecipe;
 pub use scores::Scorer;
 pub use shape::{Built, Input, Workshop};
@@ -28,8 +29,8 @@ use crate::job::values::Texts;
 
 /// Finds the mistakes in `[data]` that show without opening a file.
 pub fn check_table_settings(job: &Job) -> Result<()> {
-    let Some(spec) = table_spec(job) else { return Ok(()) };
-    spec.validate().map_err(|error| {
+    let checked = table_spec(job).map(|spec| spec.validate()).or_else(|| Some(text::spec(job)?.validate()));
+    checked.unwrap_or(Ok(())).map_err(|error| {
         let key = if error.key == "partition_by" {
             "simulation.partition.by".into()
         } else {
@@ -46,6 +47,7 @@ fn table_spec(job: &Job) -> Option<TableSpec> {
         Task::Binary => fedra_data::Task::Binary,
         Task::Multiclass => fedra_data::Task::Multiclass,
         Task::Regression => fedra_data::Task::Regression,
+        Task::NextCharacter => return None,
     };
     let list = |texts: &Texts| texts.0.clone();
     let by_column = |(column, values): (&String, &Texts)| (column.clone(), list(values));

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use fedra_core::metrics::Metrics;
 use fedra_core::model::Model;
-use fedra_data::{Encoded, Images};
+use fedra_data::{Corpus, Encoded, Images, Prompts};
 use fedra_nn::{Inputs, Objective};
 use rayon::prelude::*;
 
@@ -12,6 +12,7 @@ use super::data_error;
 use super::dataset::{Pictures, Subset};
 use super::scores::{Scorer, sigmoid, softmax};
 use super::shape::Built;
+use super::text::{Passage, continue_lines};
 use crate::error::{Error, Result};
 use crate::model_file;
 
@@ -25,7 +26,8 @@ pub struct Predictor {
 
 /// What the model says about one row.
 pub enum Prediction {
-    /// A class, and the probability of the positive class or, among many, of this one.
+    /// A class, and the probability of the positive class or, among many, of this one. For text, the
+    /// rest of the line and its probability.
     Class(String, f64),
     Value(f64),
 }
@@ -78,6 +80,13 @@ impl Predictor {
         if threshold.is_some() && self.built.objective != Objective::Binary {
             return Err(Error::new("--threshold applies only to a binary model"));
         }
+        if let Some(shape) = self.built.text() {
+            let Prompts { lines, kept, warnings } =
+                Prompts::read(data, &shape.spec(), keep).map_err(data_error)?;
+            let rows = continue_lines(&self.built, &self.model, &lines).into_iter();
+            let rows = rows.map(|(rest, probability)| Prediction::Class(rest, probability)).collect();
+            return Ok(Predictions { rows, kept, warnings });
+        }
         let threshold = threshold.unwrap_or(0.5);
         let Some(encoding) = self.built.encoding() else {
             if !keep.is_empty() {
@@ -100,6 +109,11 @@ impl Predictor {
             Some(encoding) => {
                 let encoded = fedra_data::read_for_evaluation(data, encoding).map_err(data_error)?;
                 (score(subset(&encoded, &self.all_rows(&encoded))), encoded.warnings)
+            }
+            None if let Some(shape) = self.built.text() => {
+                let Corpus { lines, table } = Corpus::read(data, &shape.spec()).map_err(data_error)?;
+                let rows: Vec<u32> = (0..lines.count() as u32).collect();
+                (score(Passage::new(lines).subset(&rows)), table.warnings().to_vec())
             }
             None => {
                 let images = Images::read_for_prediction(data).map_err(data_error)?;

@@ -14,6 +14,7 @@ use serde::{Deserialize, Serialize};
 use super::dataset::{Contents, Share};
 use super::shape::{Built, ImageShape, Input, Workshop};
 use super::survey::FACTS;
+use super::text::TextShape;
 use crate::error::{Error, Result};
 use crate::job::Job;
 
@@ -70,6 +71,9 @@ pub fn declared_input(
     table: Option<&(TableSpec, Vec<String>)>,
     sizes: BTreeSet<[usize; 3]>,
 ) -> Result<Input> {
+    if let Some(shape) = TextShape::of(job) {
+        return Ok(Input::Text(shape));
+    }
     let Some((spec, features)) = table else {
         let class_counts = vec![0; job.settings.data.classes.unwrap_or(0)];
         return Ok(Input::Images(ImageShape { size: super::survey::only_size(sizes)?, class_counts }));

@@ -15,6 +15,7 @@ use super::private;
 use super::scores::Scorer;
 use super::shape::{Built, Workshop};
 use super::survey::{Finding, Question};
+use super::text::TextShape;
 use crate::error::{Error, Result};
 use crate::job::Job;
 use crate::model_file::{self, ModelFile};
@@ -25,7 +26,7 @@ pub const VALIDATION: &str = "validation";
 /// Surveys the clients, builds the first model, and reads the clients' scores.
 pub struct BuiltinRecipe {
     workshop: Arc<Workshop>,
-    /// How tables are read and their feature names; `None` for images.
+    /// How tables are read and their feature names; `None` for images and text.
     table: Option<(TableSpec, Vec<String>)>,
     initial: Option<ModelFile>,
     /// A folder whose own test set the simulator scores.
@@ -57,7 +58,8 @@ impl BuiltinRecipe {
         {
             private::declared_input(job, table.as_ref(), BTreeSet::new())?;
         }
-        Ok(BuiltinRecipe { workshop, table, initial, central: None, asked: Question::Describe, scorer: None })
+        let asked = TextShape::of(job).map_or(Question::Describe, Question::CountLines);
+        Ok(BuiltinRecipe { workshop, table, initial, central: None, asked, scorer: None })
     }
 
     /// Scores this folder's own test set on the coordinator.

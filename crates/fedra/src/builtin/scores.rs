@@ -10,6 +10,7 @@ use rayon::prelude::*;
 
 use super::dataset::Subset;
 use super::shape::Built;
+use super::text::score_lines;
 
 /// Bins of the score histogram, for each of the two classes.
 const BINS: usize = 2048;
@@ -23,13 +24,15 @@ const CHUNK: usize = 500;
 #[derive(Clone, Copy)]
 pub struct Scorer {
     objective: Objective,
+    is_text: bool,
     target_deviation: f64,
     prior_logit: f64,
 }
 
 /// The sums over some rows.
 pub struct Tally {
-    /// Rows and correct predictions; for a binary task then the histograms of negatives and positives.
+    /// Rows and correct predictions; for a binary task then the histograms of negatives and positives,
+    /// and for text the characters, which are what is predicted.
     counts: Vec<u64>,
     /// The loss; then the squared error of the probability, or the target and its square.
     sums: Vec<f64>,
@@ -41,13 +44,29 @@ impl Scorer {
             Some(&[negatives, positives]) => ((positives as f64 + 1.0) / (negatives as f64 + 1.0)).ln(),
             _ => 0.0,
         };
-        Scorer { objective: built.objective, target_deviation: built.target_scale().1, prior_logit }
+        Scorer {
+            objective: built.objective,
+            is_text: built.text().is_some(),
+            target_deviation: built.target_scale().1,
+            prior_logit,
+        }
     }
 
     /// Scores `subset` on this thread.
     pub fn tally(self, built: &Built, model: &Model, subset: Subset) -> Tally {
         let (rows, mut tally) = (subset.usable_rows(built), self.empty());
         if rows.is_empty() {
+            return tally;
+        }
+        if self.is_text {
+            for line in built.with_engine(model, |engine| score_lines(engine, subset.inputs, &rows)) {
+                tally
+                    .counts
+                    .iter_mut()
+                    .zip([1, line.correct, line.characters])
+                    .for_each(|(sum, n)| *sum += n);
+                tally.sums[0] += line.loss;
+            }
             return tally;
         }
         let mut outputs = Vec::new();
@@ -91,7 +110,7 @@ impl Scorer {
 
     fn empty(self) -> Tally {
         let histograms = if self.objective == Objective::Binary { 2 * BINS } else { 0 };
-        Tally { counts: vec![0; 2 + histograms], sums: vec![0.0; 3] }
+        Tally { counts: vec![0; 2 + histograms + usize::from(self.is_text)], sums: vec![0.0; 3] }
     }
 
     fn add_row(self, Tally { counts, sums }: &mut Tally, outputs: &[f32], target: f64) {
@@ -120,7 +139,10 @@ impl Scorer {
         let (&[rows @ (1..), correct, ref histograms @ ..], &[loss, first, second]) = (counts, sums) else {
             return (Metrics::new(), 0);
         };
-        let n = rows as f64;
+        let n = match histograms {
+            &[characters] if self.is_text => characters.max(1) as f64,
+            _ => rows as f64,
+        };
         let mut metrics = vec![("loss", loss / n)];
         if self.objective == Objective::Regression {
             metrics.push(("rmse", (loss / n).abs().sqrt() * self.target_deviation));

@@ -9,6 +9,7 @@ use fedra_data::Encoding;
 use fedra_nn::{Architecture, Engine, Network, Objective};
 use serde::{Deserialize, Serialize};
 
+use super::text::{self, TextShape};
 use crate::error::{Error, Result};
 use crate::job::Job;
 use crate::job::settings::ModelKind;
@@ -28,6 +29,7 @@ pub struct Description {
 pub enum Input {
     Encoding(Box<Encoding>),
     Images(ImageShape),
+    Text(TextShape),
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -74,6 +76,7 @@ impl Built {
                 };
                 (architecture, Objective::Multiclass { classes: class_counts.len() })
             }
+            Input::Text(_) => text::network(hidden),
         };
         let unbuildable =
             |cause: &dyn std::fmt::Display| Error::new(format!("the model cannot be built: {cause}"));
@@ -113,8 +116,12 @@ impl Built {
     pub fn encoding(&self) -> Option<&Encoding> {
         match &self.description.input {
             Input::Encoding(encoding) => Some(encoding),
-            Input::Images(_) => None,
+            Input::Images(_) | Input::Text(_) => None,
         }
+    }
+
+    pub fn text(&self) -> Option<&TextShape> {
+        if let Input::Text(shape) = &self.description.input { Some(shape) } else { None }
     }
 
     /// The mean and deviation by which a regression target was scaled.
@@ -138,6 +145,7 @@ impl Built {
         let counts = match &self.description.input {
             Input::Encoding(encoding) => encoding.class_counts(),
             Input::Images(images) => &images.class_counts,
+            Input::Text(_) => return Ok(None),
         };
         let given = match &job.settings.training.class_weight {
             None => return Ok(None),
@@ -186,7 +194,7 @@ impl Workshop {
         let built = self.built.get_or_init(|| {
             let built = Built::parse(&blueprint.description)?;
             self.check_architecture(&built.description)?;
-            self.check_reading(built.encoding())?;
+            self.check_reading(&built)?;
             let class_weights = built.class_weights(&self.job)?;
             Ok((built, class_weights))
         });
@@ -209,9 +217,9 @@ impl Workshop {
     }
 
     /// A saved model's encoding must mean by a label and a missing value what this job means.
-    fn check_reading(&self, encoding: Option<&Encoding>) -> Result<()> {
-        let differing = match (encoding.map(Encoding::spec), super::table_spec(&self.job)) {
-            (None, None) => None,
+    fn check_reading(&self, built: &Built) -> Result<()> {
+        let differing = match (built.encoding().map(Encoding::spec), super::table_spec(&self.job)) {
+            (None, None) if built.text().is_some() == text::spec(&self.job).is_some() => None,
             (Some(saved), Some(ours)) => {
                 let differ = |a: &[String], b: &[String]| BTreeSet::from_iter(a) != BTreeSet::from_iter(b);
                 let keys = [

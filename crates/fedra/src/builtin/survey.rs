@@ -12,6 +12,7 @@ use serde::{Deserialize, Serialize};
 use super::data_error;
 use super::dataset::{Contents, Share};
 use super::shape::{ImageShape, Input};
+use super::text::TextShape;
 use crate::error::{Error, Result};
 
 pub const FACTS: &str = "facts";
@@ -25,7 +26,12 @@ const MAX_IMAGE_CLASSES: usize = 256;
 pub enum Question {
     Describe,
     MeasureTable(Box<Draft>),
-    CountImages { size: [usize; 3], classes: usize },
+    CountImages {
+        size: [usize; 3],
+        classes: usize,
+    },
+    /// Text needs no agreement, so its whole survey is how many lines there are.
+    CountLines(TextShape),
 }
 
 /// What the coordinator makes of a step's totals.
@@ -40,6 +46,7 @@ impl Question {
             Question::Describe => Form::default().with(FACTS, Shape::Names),
             Question::MeasureTable(draft) => Form::default().with(FIGURES, Shape::Reals(draft.figures())),
             Question::CountImages { classes, .. } => Form::default().with(FIGURES, Shape::Counts(*classes)),
+            Question::CountLines(_) => Form::default(),
         }
     }
 
@@ -71,12 +78,13 @@ impl Question {
                     .for_each(|l| counts[l] += 1);
                 (FIGURES, Values::Counts(counts))
             }
+            (Question::CountLines(_), Contents::Text { .. }) => return Ok(Update::new(rows.len())),
             _ => return Err(Error::new("the survey asks about another kind of data than this")),
         };
         Ok(Update::new(rows.len()).with(lane, values))
     }
 
-    /// Reads the totals. `table` has the spec and feature names, unless the data is images.
+    /// Reads the totals. `table` has the spec and feature names, if the data is a table.
     pub fn conclude(&self, totals: &Totals, table: Option<&(TableSpec, Vec<String>)>) -> Result<Finding> {
         Ok(match (self, table) {
             (Question::Describe, Some((spec, features))) => {
@@ -92,6 +100,7 @@ impl Question {
                 let shape = ImageShape { size: *size, class_counts: totals.counts(FIGURES).to_vec() };
                 Finding::Agreed(Input::Images(shape), Vec::new())
             }
+            (Question::CountLines(shape), _) => Finding::Agreed(Input::Text(shape.clone()), Vec::new()),
         })
     }
 }

@@ -14,7 +14,7 @@ use crate::error::{Error, Result};
 pub struct EvaluateOptions {
     /// A run's folder, or its model.safetensors
     run: PathBuf,
-    /// A table, or IDX images
+    /// A table, text or IDX images
     #[arg(long, value_name = "FILE")]
     data: PathBuf,
     /// Print JSON

@@ -98,7 +98,7 @@ impl Job {
     pub(crate) fn for_sites(&self) -> Result<String> {
         let mut settings = self.settings.clone();
         let partition = std::mem::take(&mut settings.simulation).partition;
-        if settings.data.features.is_none() {
+        if settings.data.features.is_none() && settings.data.text.is_none() {
             settings.data.ignore.0.extend(partition.into_iter().flat_map(|partition| partition.by.0));
         }
         with_digests(settings)

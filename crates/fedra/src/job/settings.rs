@@ -43,9 +43,9 @@ macro_rules! choice {
     };
 }
 
-choice!(Format { Table, Idx });
-choice!(Task { Binary, Multiclass, Regression });
-choice!(ModelKind { Linear, Mlp, Cnn, External });
+choice!(Format { Table, Idx, Text });
+choice!(Task { Binary, Multiclass, Regression, NextCharacter });
+choice!(ModelKind { Linear, Mlp, Cnn, Lstm, External });
 choice!(Algorithm { Fedavg, Fedsgd, Fedprox, Scaffold, Fednova });
 choice!(Rule { Mean, Median, TrimmedMean, Krum, MultiKrum });
 choice!(Sampling { Uniform, Diverse });
@@ -73,6 +73,7 @@ table!(Data {
     format: Option<Format>,
     task: Option<Task>,
     label: Option<String>,
+    text: Option<String>,
     positive: Texts,
     negative: Texts,
     columns: Option<Texts>,
@@ -241,6 +242,8 @@ impl Settings {
         let is_touchy = data.task == Some(Task::Regression) && training.batch_size != Some(BatchSize::Full);
         training.learning_rate.get_or_insert(if is_touchy {
             REGRESSION_LEARNING_RATE
+        } else if model.kind == ModelKind::Lstm {
+            LSTM_LEARNING_RATE
         } else {
             LEARNING_RATE
         });
@@ -260,18 +263,25 @@ impl Settings {
             ModelKind::Linear => {}
             ModelKind::Mlp => _ = model.hidden.get_or_insert_with(|| vec![64]),
             ModelKind::Cnn => _ = model.hidden.get_or_insert_with(|| vec![512]),
+            ModelKind::Lstm => _ = model.hidden.get_or_insert_with(|| vec![256, 256]),
         }
         let format = *data.format.get_or_insert_default();
-        data.task.get_or_insert(if format == Format::Idx { Task::Multiclass } else { Task::Binary });
+        data.task.get_or_insert(match format {
+            Format::Table => Task::Binary,
+            Format::Idx => Task::Multiclass,
+            Format::Text => Task::NextCharacter,
+        });
         if format == Format::Table {
             data.min_count.get_or_insert(5);
-        } else if privacy.is_some() {
+        } else if format == Format::Idx && privacy.is_some() {
             data.classes.get_or_insert(10);
         }
         if data.split.is_none() {
-            data.split_seed.get_or_insert(*seed);
+            if format != Format::Text || data.subject.is_some() {
+                data.split_seed.get_or_insert(*seed);
+            }
             data.validation_fraction.get_or_insert(0.0);
-            if format == Format::Table {
+            if format != Format::Idx {
                 data.test_fraction.get_or_insert(DEFAULT_TEST_FRACTION);
             }
         }
@@ -302,3 +312,5 @@ pub const DEFAULT_TEST_FRACTION: f64 = 0.2;
 pub const LEARNING_RATE: f64 = 0.05;
 /// A squared error's gradient grows with the inputs, so batches need a gentler rate than classes do.
 pub const REGRESSION_LEARNING_RATE: f64 = 0.005;
+/// An LSTM's gradients are small, and it learns next to nothing at the usual rate.
+const LSTM_LEARNING_RATE: f64 = 1.0;

@@ -12,6 +12,7 @@ use fedra_nn::Inputs;
 use rayon::prelude::*;
 
 use super::population::{Population, Sites};
+use crate::builtin::text::Passage;
 use crate::builtin::{BuiltinRecipe, Scorer, Subset, train_round};
 use crate::error::{Error, Result};
 use crate::run::{Baseline, Baselines};
@@ -59,7 +60,7 @@ pub fn measure(sites: &Sites, last: &Checkpoint, interrupt: &AtomicBool) -> Resu
         // The pooled model takes as many batches as a whole cohort does.
         *steps = steps.saturating_mul(job.plan.cohort.size(shares.len()) as u32);
     }
-    let pool = Pool::gather(&train_rows, built.network.inputs());
+    let pool = Pool::gather(&train_rows, built.network.inputs())?;
     let pooled = || Baseline {
         metrics: score(&train("", pool.subset(), &pooled_training), &test_rows),
         ..Baseline::default()
@@ -89,12 +90,13 @@ pub fn measure(sites: &Sites, last: &Checkpoint, interrupt: &AtomicBool) -> Resu
 struct Pool {
     floats: Vec<f32>,
     pixels: Vec<u8>,
+    lines: Option<Passage>,
     targets: Vec<f32>,
     rows: Vec<u32>,
 }
 
 impl Pool {
-    fn gather(subsets: &[Subset], width: usize) -> Pool {
+    fn gather(subsets: &[Subset], width: usize) -> Result<Pool> {
         let mut pool = Pool::default();
         // Clients of one file may share rows, and pooling them means holding each once.
         let mut seen = std::collections::HashSet::new();
@@ -108,15 +110,21 @@ impl Pool {
                 match subset.inputs {
                     Inputs::Floats(values) => pool.floats.extend(&values[row * width..][..width]),
                     Inputs::Pixels(values) => pool.pixels.extend(&values[row * width..][..width]),
+                    Inputs::Sequences { .. } => {
+                        _ = pool.lines.get_or_insert_default().copy(subset.inputs, row as u32)?
+                    }
                 }
                 pool.rows.push(pool.targets.len() as u32);
                 pool.targets.push(subset.targets[row]);
             }
         }
-        pool
+        Ok(pool)
     }
 
     fn subset(&self) -> Subset<'_> {
+        if let Some(lines) = &self.lines {
+            return lines.subset(&self.rows);
+        }
         let inputs =
             if self.pixels.is_empty() { Inputs::Floats(&self.floats) } else { Inputs::Pixels(&self.pixels) };
         Subset { inputs, targets: &self.targets, rows: &self.rows }

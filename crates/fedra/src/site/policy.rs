@@ -175,8 +175,14 @@ impl Policy {
         let barred = |names: &[String]| {
             names.iter().filter(|name| !allowed.contains(&key(name))).cloned().collect::<Vec<_>>()
         };
-        let used: Vec<_> =
-            features.iter().chain(&data.label).chain(&data.subject).chain(&data.split).cloned().collect();
+        let used: Vec<_> = features
+            .iter()
+            .chain(&data.label)
+            .chain(&data.text)
+            .chain(&data.subject)
+            .chain(&data.split)
+            .cloned()
+            .collect();
         if !barred(&used).is_empty() {
             return Err(format!(
                 "the job uses columns that its policy does not allow: {}",

@@ -12,4 +12,5 @@ mod privacy;
 mod runs;
 mod secure;
 mod tables;
+mod text;
 mod trainers;

@@ -36,6 +36,7 @@ pub fn write(audit: &Audit, folder: &Path) -> Result<Option<PathBuf>> {
     let contents = match &audit.input {
         Input::Images(shape) => picture(&bands, shape.size).map_err(Error::cannot("write", &path))?,
         Input::Encoding(encoding) => table(&bands, encoding).map_err(Error::cannot("write", &path))?,
+        Input::Text(_) => return Ok(None),
     };
     files::write(&path, contents).map(|()| Some(path))
 }

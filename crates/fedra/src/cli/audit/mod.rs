@@ -2,6 +2,7 @@
 
 mod exhibits;
 mod report;
+mod secret;
 
 use std::path::{Path, PathBuf};
 use std::time::Duration;

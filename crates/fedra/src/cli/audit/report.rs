@@ -26,10 +26,16 @@ pub fn describe(audit: &Audit, job: &Job, exhibits: Option<&Path>, findings: &Pa
             "Picture: {} (for each line of the table, originals above reconstructions)",
             path.display()
         ),
-        Input::Encoding(_) => format!("Rows: {} (each original above its reconstruction)", path.display()),
+        _ => format!("Rows: {} (each original above its reconstruction)", path.display()),
     }));
     let sections = [
-        inversion(&audit.inversion, job),
+        match &audit.secret {
+            Some(secret) => format!(
+                "Secret: does a prompt draw out a planted line?\n{}",
+                told(secret, super::secret::describe)
+            ),
+            None => inversion(&audit.inversion, job),
+        },
         format!(
             "Membership: does the trained model remember its records?\n{}",
             told(&audit.membership, membership)

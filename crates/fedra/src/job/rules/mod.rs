@@ -2,6 +2,7 @@
 
 mod learning;
 mod privacy;
+mod text;
 
 use std::ops::{Bound, RangeBounds};
 
@@ -44,7 +45,7 @@ pub fn is_site_name(name: &str) -> bool {
 pub fn metrics_of(task: Task) -> &'static [&'static str] {
     match task {
         Task::Binary => &["auc", "accuracy", "average_precision", "brier", "loss", "prevalence"],
-        Task::Multiclass => &["accuracy", "loss"],
+        Task::Multiclass | Task::NextCharacter => &["accuracy", "loss"],
         Task::Regression => &["rmse", "r2", "loss"],
     }
 }
@@ -72,6 +73,7 @@ impl Rules<'_> {
             0.0..1.0 - test,
             "at least 0, leaving rows to train on",
         )?;
+        self.text()?;
         if data.format == Some(Format::Idx) {
             self.refuse(
                 data.task != Some(Task::Multiclass),
@@ -84,7 +86,7 @@ impl Rules<'_> {
             return self.only_keys("data", data, &for_images, "IDX images");
         }
         let help = "name the column to predict, or let `fedra init FILE --label COLUMN` write the job";
-        self.refuse(data.label.is_none(), "data.label", "is missing", help)?;
+        self.refuse(data.label.is_none() && data.text.is_none(), "data.label", "is missing", help)?;
         if data.split.is_some() {
             self.unused(data.test_fraction.is_some(), "data.test_fraction", "a `split` column")?;
             self.unused(data.validation_fraction.is_some(), "data.validation_fraction", "a `split` column")?;
@@ -98,7 +100,7 @@ impl Rules<'_> {
         let kind = format!("`kind = \"{}\"`", model.kind);
         let has_config = !self.settings.config.is_empty();
         self.unused(has_config && model.kind != ModelKind::External, "config", &kind)?;
-        let has_layers = matches!(model.kind, ModelKind::Mlp | ModelKind::Cnn);
+        let has_layers = matches!(model.kind, ModelKind::Mlp | ModelKind::Cnn | ModelKind::Lstm);
         self.unused(model.hidden.is_some() && !has_layers, "model.hidden", &kind)?;
         self.unused(
             !model.buffers.0.is_empty() && model.kind != ModelKind::External,

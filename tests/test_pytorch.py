@@ -1,6 +1,7 @@
 """A saved model loads into PyTorch, and predicts and trains the same there."""
 
 import io
+import json
 import struct
 
 import pandas as pd
@@ -66,3 +67,34 @@ def test_fedsgd_from_pytorch_weights_is_pytorch_gradient_descent(fedra, tmp_path
         optimiser.step()
     expected = dict(network.state_dict())
     torch.testing.assert_close(load_file(tmp_path / "run/model.safetensors"), expected, atol=1e-5, rtol=0)
+
+
+def test_an_lstm_trains_and_scores_as_in_pytorch(fedra, tmp_path):
+    torch.manual_seed(0)
+    lines = ["To be, or not", "été", "x", "long " * 15]
+    network = nn.ModuleList([nn.Embedding(256, 8), nn.LSTM(8, 20), nn.LSTM(20, 35), nn.Linear(35, 256)])
+    save_file(network.state_dict(), tmp_path / "first.safetensors")
+    (tmp_path / "lines.tsv").write_text("\n".join(["line", *lines]), encoding="utf-8")
+    (tmp_path / "job.toml").write_text("""
+        data = { format = "text", text = "line", test_fraction = 0 }
+        model = { kind = "lstm", hidden = [20, 35], initial = "first.safetensors" }
+        training = { algorithm = "fedsgd", rounds = 3, learning_rate = 2 }
+        simulation.sites.only = "lines.tsv"
+    """)
+    fedra("simulate", "job.toml", "--out", "run")
+
+    def loss(line):
+        symbols = torch.tensor(list(f"\n{line}\n".encode()))
+        embedding, first, second, output = network
+        logits = output(second(first(embedding(symbols[:-1]))[0])[0])
+        return nn.functional.cross_entropy(logits, symbols[1:], reduction="sum")
+
+    optimiser = torch.optim.SGD(network.parameters(), lr=2)
+    for _ in range(3):
+        optimiser.zero_grad()
+        (sum(map(loss, lines)) / sum(len(line.encode()) + 1 for line in lines)).backward()
+        optimiser.step()
+    expected = dict(network.state_dict())
+    torch.testing.assert_close(load_file(tmp_path / "run/model.safetensors"), expected, atol=1e-5, rtol=0)
+    ours = json.loads(fedra("evaluate", "run", "--data", "lines.tsv", "--json"))["metrics"]["loss"]
+    assert ours == pytest.approx(sum(map(loss, lines)).item() / sum(len(line) + 1 for line in lines), abs=1e-4)

@@ -23,6 +23,7 @@ pub fn read(bytes: impl Read, request: &Request) -> Result<RawTable, DataError> 
     let quoting = !request.is_prose || separator != b'\t' || quotes_its_cells(&sample);
 
     let mut rows = Rows::new(Cursor::new(sample).chain(text), separator, quoting);
+    rows.has_free_commas = request.is_prose && separator == b',';
     let mut collector = Collector::new(request, false);
     while let Some(row) = rows.next()? {
         collector.push(row)?;
@@ -93,6 +94,8 @@ fn csv_reader<R: Read>(text: R, separator: u8, quoting: bool) -> csv::Reader<R> 
 struct Rows<R> {
     reader: csv::Reader<Lines<R>>,
     separator: char,
+    /// Whether a cell may well have a row's worth of separators on each of its lines.
+    has_free_commas: bool,
     record: csv::ByteRecord,
     row: Row,
 }
@@ -103,6 +106,7 @@ impl<R: Read> Rows<R> {
         Self {
             reader: csv_reader(lines, separator, quoting),
             separator: char::from(separator),
+            has_free_commas: false,
             record: csv::ByteRecord::new(),
             row: Row::default(),
         }
@@ -135,7 +139,7 @@ impl<R: Read> Rows<R> {
                     .at_line(line)
                     .with_help("save the file as \"CSV UTF-8\" or as .xlsx")
             })?;
-            if breaks > 0 && self.swallows_a_row(text) {
+            if breaks > 0 && !self.has_free_commas && self.swallows_a_row(text) {
                 return Err(unclosed_quote(line));
             }
             self.row.cells.push_text(text);

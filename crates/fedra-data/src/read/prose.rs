@@ -1,7 +1,10 @@
 //! Reads a table's column of text, to train on or to continue.
 
+use std::borrow::Cow;
 use std::io::Read;
 use std::path::Path;
+
+use unicode_normalization::UnicodeNormalization;
 
 use super::header::Request;
 use super::raw::RawTable;
@@ -31,7 +34,7 @@ impl Corpus {
         // "?" and "NA" mean nothing in a table, but people do write them.
         typist.keep_rows(|row| !column.cells.get(row).is_blank());
         let mut lines = Lines::default();
-        column.cells.filled().try_for_each(|cell| lines.push(cell.text.as_bytes()))?;
+        column.cells.filled().try_for_each(|cell| lines.push(composed(cell.text).as_bytes()))?;
         if lines.count() == 0 {
             return Err(DataError::new("no row has any text").in_column(&column.name));
         }
@@ -61,7 +64,7 @@ impl Prompts {
             raw.columns[&column_key(name)].cells.iter().map(|cell| cell.text.to_owned()).collect()
         };
         Ok(Self {
-            lines: text_of(&spec.text),
+            lines: text_of(&spec.text).iter().map(|line| composed(line).into()).collect(),
             kept: keep.iter().map(text_of).collect(),
             warnings: raw.warnings.iter().map(|warning| format!("{}: {warning}", path.display())).collect(),
         })
@@ -83,8 +86,13 @@ impl Prompts {
             return Err(DataError::new("is over 16 MiB, or has a line of over 64 KiB")
                 .with_help(format!("give a table with the column {}, and shorter lines", quote(column))));
         }
-        Ok(Some(Self { lines: lines().map(str::to_owned).collect(), ..Self::default() }))
+        Ok(Some(Self { lines: lines().map(|line| composed(line).into()).collect(), ..Self::default() }))
     }
+}
+
+/// Some systems store an accent apart from its letter, and a model would take that for other text.
+fn composed(text: &str) -> Cow<'_, str> {
+    if text.is_ascii() { text.into() } else { text.nfc().collect() }
 }
 
 fn read_columns(path: &Path, spec: &TableSpec, more: &[String]) -> Result<RawTable, DataError> {

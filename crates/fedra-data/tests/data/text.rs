@@ -32,6 +32,7 @@ fn quoted_cells_are_unquoted_with_any_separator() {
         let content = "role|line\nAnn|\"Well, \"\"no\"\"\"\nBo|\"two\nrows\"\n".replace('|', separator);
         assert_eq!(lines(&content), ["Well, \"no\"", "two\nrows"]);
     }
+    assert_eq!(lines("role,line\nAnn,\"Yes,\nthank you\"\n"), ["Yes,\nthank you"]);
     assert_eq!(corpus("role,line\nAnn,\"open\nBo,shut\n", &line()).err().unwrap().line(), Some(2));
 }
 
@@ -39,6 +40,7 @@ fn quoted_cells_are_unquoted_with_any_separator() {
 fn words_that_mean_something_in_a_table_are_only_words() {
     let said = ["a, b, c", "  déjà vu; 東京, too ", "NA", "?", "subtotal", "1.0", "x, y", "Total"];
     assert_eq!(lines(&format!("line\n{}", said.join("\n"))), said);
+    assert_eq!(lines("line\ne\u{301}te\u{301}"), ["\u{e9}t\u{e9}"]);
 }
 
 #[test]

@@ -11,6 +11,7 @@ mod noise;
 mod privacy;
 mod runs;
 mod secure;
+mod skew;
 mod tables;
 mod text;
 mod trainers;

@@ -13,4 +13,5 @@ mod runs;
 mod secure;
 mod skew;
 mod tables;
+mod text;
 mod trainers;

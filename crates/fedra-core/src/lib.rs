@@ -9,6 +9,7 @@ compile_error!("Fedra stores and sends tensors as they lie in memory, which must
 pub mod algorithm;
 pub mod client;
 pub mod coordinator;
+pub mod fleet;
 pub mod form;
 pub mod inbox;
 pub mod message;

@@ -23,6 +23,8 @@ pub struct Plan {
     pub rounds: u32,
     /// Who trains in a round.
     pub cohort: Cohort,
+    /// How the run treats devices that come and go.
+    pub fleet: crate::fleet::Fleet,
     /// Whether cohorts are picked to cover the population, and not evenly at random.
     pub is_diverse: bool,
     /// How each client makes the model its own.

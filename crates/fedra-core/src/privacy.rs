@@ -26,6 +26,8 @@ pub struct Privacy {
     pub delta: f64,
     /// The clipping norm; `None` follows the median norm of the deltas.
     pub clip: Option<f64>,
+    /// The most rounds that any one client is asked to train in, which are then all that its ε counts.
+    pub max_participations: Option<u32>,
     /// Whether clients send their held-out metrics, which the guarantee does not cover.
     pub shares_metrics: bool,
     /// Calibrating takes a while, and every client of one size asks the same.

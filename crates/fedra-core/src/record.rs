@@ -18,7 +18,15 @@ pub enum Event {
     /// The run has its first model.
     Start { format: u32, authority: PublicKey, run: Digest, job: Digest, model: Digest },
     /// A round was committed. `log` is the digest of its line in `rounds.jsonl`.
-    Round { round: u32, participants: Vec<String>, model: Digest, log: Digest },
+    Round {
+        round: u32,
+        participants: Vec<String>,
+        /// Participants that are only counted, where every device would have to fetch a long list.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        unlisted: Option<u32>,
+        model: Digest,
+        log: Digest,
+    },
     /// The run is over. The digests are those of its two files of results.
     End { model_file: Digest, model_bytes: u64, summary_file: Digest, test_examples: u64, metrics: Metrics },
 }

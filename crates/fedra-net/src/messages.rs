@@ -75,6 +75,9 @@ pub struct News {
     /// Why the run has failed.
     #[prost(string, optional, tag = "4")]
     pub failure: Option<String>,
+    /// The device is not needed now, and should poll again after this many milliseconds.
+    #[prost(uint64, optional, tag = "5")]
+    pub come_back_ms: Option<u64>,
 }
 
 /// A site says that it is going.

@@ -35,6 +35,7 @@ pub fn plan(rounds: u32) -> Plan {
         seed: Seed(1),
         rounds,
         cohort: Cohort::Everyone,
+        fleet: Default::default(),
         is_diverse: false,
         personal: Default::default(),
         local: LocalTraining {

@@ -218,7 +218,7 @@ fn news_for(shared: &Shared, board: &Board, site: &str, seen: &Seen) -> Option<N
     }
     let instruction =
         call.and_then(|(call, client)| call.instruction(client)).map(|instruction| instruction.to_bytes());
-    Some(News { ticket, instruction, record: portion, failure: board.failure.clone() })
+    Some(News { ticket, instruction, record: portion, failure: board.failure.clone(), come_back_ms: None })
 }
 
 /// The standing call, if it includes this site.

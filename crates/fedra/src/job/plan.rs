@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use fedra_core::algorithm::{Algorithm, Rule};
 use fedra_core::client::Personal;
+use fedra_core::fleet::Fleet;
 use fedra_core::plan::{
     Aggregation, Cohort, Compression, Effort, Evaluation, LocalTraining, Patience, Plan, Secure,
 };
@@ -42,6 +43,7 @@ pub fn plan(settings: &Settings) -> Plan {
             noise_multiplier: privacy.noise_multiplier,
             delta: privacy.delta,
             clip: if let Clip::Norm(norm) = privacy.clip { Some(norm) } else { None },
+            max_participations: privacy.max_participations,
             shares_metrics: privacy.share_metrics,
             accounts: Arc::default(),
         }),
@@ -51,6 +53,11 @@ pub fn plan(settings: &Settings) -> Plan {
         cohort: (training.clients_per_round.map(Cohort::Count))
             .or(training.fraction.map(Cohort::Fraction))
             .unwrap_or(Cohort::Everyone),
+        fleet: Fleet {
+            require: federation.require.clone(),
+            over_select: Some(federation.over_select).filter(|&times| times > 1.0),
+            buffer: federation.buffer,
+        },
         is_diverse: federation.sampling == settings::Sampling::Diverse,
         personal: Personal {
             tensors: settings.model.personal.0.clone(),

@@ -144,6 +144,9 @@ table!(Federation {
     min_reports: Option<usize>,
     round_timeout: Timeout = Timeout(std::time::Duration::from_secs(600)),
     sampling: Sampling,
+    over_select: f64 = 1.0,
+    buffer: Option<usize>,
+    require: Vec<fedra_core::fleet::Condition>,
 });
 
 table!(SecureAggregation {
@@ -171,6 +174,7 @@ table!(Privacy {
     noise_multiplier: Option<f64>,
     delta: f64 = 1e-5,
     clip: Clip = Clip::Norm(1.0),
+    max_participations: Option<u32>,
     share_metrics: bool,
 });
 

@@ -94,7 +94,7 @@ impl Service {
         let run_path = std::path::absolute(&folder.path).unwrap_or_default();
         *host.status.lock() =
             Status { run: run_path, job: job_hash, rounds: job.plan.rounds, ..Status::default() };
-        let (recorder, record) = Recorder::open(folder, authority.clone(), job_hash, &job.plan)?;
+        let (recorder, record) = Recorder::open(folder, authority.clone(), job_hash, job)?;
 
         let address = listener.local_addr().map_or(self.listen.clone(), |address| address.to_string());
         let (run, rounds_done) = (recorder.folder.path.display().to_string(), recorder.folder.rounds().len());

@@ -4,8 +4,8 @@ use std::fs::File;
 use std::io::Write;
 use std::sync::Arc;
 
+use fedra_core::algorithm::Algorithm;
 use fedra_core::coordinator::{Checkpoint, Commit, Roster};
-use fedra_core::plan::Plan;
 use fedra_core::record::{Chain, Event};
 use fedra_net::Authority;
 use fedra_privacy::Digest;
@@ -17,11 +17,15 @@ use crate::run::{self, RunFolder};
 use crate::verify::RECORD;
 use crate::{Run, files, model_file};
 
+/// Above this, a round's entry only counts its participants.
+const MAX_LISTED: u32 = 100;
+
 pub struct Recorder {
     pub folder: RunFolder,
     pub run: Digest,
     job: Digest,
     download_bits: Option<u8>,
+    has_state: bool,
     authority: Arc<Authority>,
     chain: Chain,
     file: File,
@@ -43,8 +47,13 @@ impl Recorder {
         folder: RunFolder,
         authority: Arc<Authority>,
         job: Digest,
-        plan: &Plan,
+        settings: &Job,
     ) -> Result<(Recorder, Vec<String>)> {
+        let plan = &settings.plan;
+        let has_state = settings.is_external()
+            || plan.compression.error_feedback
+            || !plan.personal.tensors.is_empty()
+            || plan.local.algorithm == Algorithm::Scaffold;
         let run = folder.store().get("run")?.unwrap_or_else(|| Digest(fedra_privacy::random_bytes()));
         folder.store().put("run", &run)?;
         let (lines, path, mut chain) = (folder.store().record()?, folder.path.join(RECORD), Chain::default());
@@ -59,7 +68,10 @@ impl Recorder {
         let charged =
             ledger.iter().flat_map(|(_, charges)| charges).map(|charge| charge.release).max().unwrap_or(0);
         let (ledger, download_bits) = (ledger.map(|(ledger, _)| ledger), plan.compression.download_bits);
-        Ok((Recorder { folder, run, job, download_bits, authority, chain, file, ledger, charged }, lines))
+        Ok((
+            Recorder { folder, run, job, download_bits, has_state, authority, chain, file, ledger, charged },
+            lines,
+        ))
     }
 
     pub fn charge(&mut self, release: u32, round: u32) -> Result<()> {
@@ -73,10 +85,13 @@ impl Recorder {
         let model = checkpoint.model.for_download(self.download_bits).digest();
         let event = match &round {
             Some(round) => {
-                let participants =
-                    participants.iter().map(|&client| roster.name(client).into_owned()).collect();
+                // A client with state learns from the list whether to adopt it.
+                let unlisted =
+                    Some(participants.len() as u32).filter(|&count| count > MAX_LISTED && !self.has_state);
+                let listed = participants.iter().filter(|_| unlisted.is_none());
+                let participants = listed.map(|&client| roster.name(client).into_owned()).collect();
                 let log = Digest::of([run::log_line(round).as_bytes()]);
-                Some(Event::Round { round: round.round, participants, model, log })
+                Some(Event::Round { round: round.round, participants, unlisted, model, log })
             }
             None if self.chain.entries() == 0 => {
                 Some(Event::start(self.authority.key().public(), self.run, self.job, model))

@@ -292,7 +292,7 @@ fn open_budget(
         noise_multiplier = account.noise_multiplier,
         "the job's cost here"
     );
-    if takes_part && privacy.mechanism == Mechanism::Central {
+    if takes_part && privacy.mechanism == Mechanism::Central && privacy.max_participations.is_none() {
         budget.prepay(&account)?.map_err(declined)?;
     }
     Ok(Some(budget))

@@ -32,7 +32,8 @@ impl Plan {
     /// Whether the clients are devices that check in when they can.
     pub fn is_fleet(&self) -> bool {
         let Fleet { require, over_select, buffer } = &self.fleet;
-        !require.is_empty() || over_select.is_some() || buffer.is_some()
+        let is_capped = self.privacy.as_ref().is_some_and(|privacy| privacy.max_participations.is_some());
+        is_capped || !require.is_empty() || over_select.is_some() || buffer.is_some()
     }
 
     /// The clients that are asked to train at a time, out of so many `members`.

@@ -83,6 +83,18 @@ impl Form {
         self.metric_shape.map(|reshape| reshape(Shape::Reals(metrics::MAX_FIGURES)))
     }
 
+    /// About how long a reply of this form is, which a simulation needs before there is one.
+    pub fn usual_bytes(&self) -> u64 {
+        let lanes = self.lanes().map(|(_, shape)| match shape {
+            Shape::Floats(len) => 4 * len as u64,
+            Shape::Doubles(len) | Shape::Reals(len) => 8 * len as u64,
+            Shape::Counts(len) => len as u64,
+            Shape::Packed { bits, len } => crate::stage::Packed::byte_len(bits, len as u64),
+            Shape::Names => 0,
+        });
+        100 + lanes.sum::<u64>()
+    }
+
     /// Whether nothing in it can be added up.
     pub(crate) fn has_only_names(&self) -> bool {
         !self.takes_metrics() && self.lanes().all(|(_, shape)| shape == Shape::Names)

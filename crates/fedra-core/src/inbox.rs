@@ -56,6 +56,9 @@ pub struct Inbox {
     cohort: Vec<ClientId>,
     answered: Vec<AtomicBool>,
     accepted: AtomicUsize,
+    /// The places that are left for updates. One is taken before an update is folded.
+    room: AtomicUsize,
+    goal: usize,
     closed: AtomicBool,
     form: Form,
     aggregation: Aggregation,
@@ -69,6 +72,7 @@ pub struct Inbox {
 struct Pile {
     sum: Sum,
     steps: Mutex<Vec<i64>>,
+    excused: Mutex<Vec<ClientId>>,
     reports: Mutex<Vec<Report>>,
     rejections: Mutex<Vec<(ClientId, Rejection)>>,
 }
@@ -103,9 +107,18 @@ pub struct Collected {
     pub rejections: Vec<(ClientId, Rejection)>,
     /// The clients that did not answer.
     pub silent: Vec<ClientId>,
+    /// Of a buffer, the mean number of steps that the model took while its updates were made.
+    pub staleness: Option<f64>,
 }
 
 impl Collected {
+    fn sorted(mut self) -> Collected {
+        self.reports.sort_by_key(|report| report.client);
+        self.rejections.sort_by_key(|(client, _)| *client);
+        self.silent.sort_unstable();
+        self
+    }
+
     /// The deltas that were kept apart, with their examples. One made from no examples has no say.
     pub(crate) fn take_deltas(&mut self) -> impl Iterator<Item = (Flat, u64)> {
         let reports = self.reports.iter_mut().filter(|report| report.examples > 0);
@@ -129,8 +142,13 @@ impl Inbox {
             Intake::Guard(_) | Intake::Decode(_) => Sum::new(&Form::default()),
             _ => Sum::new(&form),
         };
-        let pile =
-            Pile { sum, steps: Mutex::default(), reports: Mutex::default(), rejections: Mutex::default() };
+        let pile = Pile {
+            sum,
+            steps: Mutex::default(),
+            excused: Mutex::default(),
+            reports: Mutex::default(),
+            rejections: Mutex::default(),
+        };
         let answered = cohort.iter().map(|_| AtomicBool::new(false)).collect();
         let open = RwLock::new(Some(pile));
         Inbox {
@@ -138,6 +156,8 @@ impl Inbox {
             cohort,
             answered,
             accepted: AtomicUsize::new(0),
+            room: AtomicUsize::new(usize::MAX),
+            goal: usize::MAX,
             closed: AtomicBool::new(false),
             form,
             aggregation,
@@ -145,6 +165,35 @@ impl Inbox {
             spare_buffers: Mutex::default(),
             open,
         }
+    }
+
+    /// Takes no more than `goal` updates.
+    pub fn with_goal(self, goal: usize) -> Inbox {
+        Inbox { room: goal.into(), goal, ..self }
+    }
+
+    /// The updates that it lacks of its goal.
+    pub fn lacking(&self) -> usize {
+        self.goal - self.accepted()
+    }
+
+    /// Stops waiting for `client`, who counts as silent.
+    pub fn excuse(&self, client: ClientId) {
+        if let (Some(pile), Ok(seat)) = (&*self.open.read(), self.cohort.binary_search(&client))
+            && !self.answered[seat].swap(true, Ordering::AcqRel)
+        {
+            pile.excused.lock().push(client);
+        }
+    }
+
+    /// Takes out the reports and rejections so far, and stays open. Only for updates that are kept apart.
+    pub(crate) fn drain(&self) -> Collected {
+        let Some(pile) = &*self.open.read() else { return Collected::default() };
+        let mut got = Collected::default();
+        got.reports.append(&mut pile.reports.lock());
+        got.rejections.append(&mut pile.rejections.lock());
+        got.silent.append(&mut pile.excused.lock());
+        got.sorted()
     }
 
     /// The ticket that replies must quote.
@@ -225,14 +274,24 @@ impl Inbox {
             return Err(Refusal::Repeated);
         }
         let outcome = match reply.answer {
-            Answer::Update(update) => fold(update, pile),
+            Answer::Update(update) => {
+                if self
+                    .room
+                    .fetch_update(Ordering::AcqRel, Ordering::Acquire, |room| room.checked_sub(1))
+                    .is_err()
+                {
+                    pile.excused.lock().push(client);
+                    return Err(Refusal::Late);
+                }
+                fold(update, pile).inspect_err(|_| _ = self.room.fetch_add(1, Ordering::AcqRel))
+            }
             Answer::Declined(rejection) => Err(rejection),
         };
         Ok(outcome.inspect_err(|rejection| pile.rejections.lock().push((client, rejection.clone())))?)
     }
 
     fn fold(&self, client: ClientId, update: Update, pile: &Pile) -> Result<Checked, Rejection> {
-        let alone =
+        let mut alone =
             matches!(self.intake, Intake::SumAndKeep | Intake::Keep).then(|| Totals::of(update.clone()));
         let mut update = self.form.check(update)?;
         let codec = match &self.intake {
@@ -256,6 +315,7 @@ impl Inbox {
         if let Intake::Decode(decoding) = &self.intake {
             let (decoded, rest) = decoding.decode(update.into_update());
             signature = decoding.sign(&decoded);
+            alone = decoding.keeps.then(|| Totals::of(rest.clone()));
             (update, delta) = match decoding.keeps {
                 true => (Form::of(&rest).check(rest)?, Some(decoded)),
                 false => (decoding.form.check(rest.with_delta(decoded))?, None),
@@ -302,11 +362,11 @@ impl Inbox {
         self.closed.store(true, Ordering::Release);
         let Some(pile) = self.open.write().take() else { return Collected::default() };
         self.spare_buffers.lock().clear();
-        let (mut reports, mut rejections) = (pile.reports.into_inner(), pile.rejections.into_inner());
-        reports.sort_by_key(|report| report.client);
-        rejections.sort_by_key(|(client, _)| *client);
-        let silent = self.cohort.iter().copied().filter(|&client| self.awaits(client)).collect();
+        let (reports, rejections, steps) =
+            (pile.reports.into_inner(), pile.rejections.into_inner(), pile.steps.into_inner());
+        let mut silent = pile.excused.into_inner();
+        silent.extend(self.cohort.iter().filter(|&&client| self.awaits(client)));
         let (totals, rings) = pile.sum.finish();
-        Collected { totals, rings, steps: pile.steps.into_inner(), reports, rejections, silent }
+        Collected { totals, rings, steps, reports, rejections, silent, staleness: None }.sorted()
     }
 }

@@ -1,6 +1,6 @@
 //! A job's differential privacy, and what its releases cost. The sampler is chosen here with its accountant.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
 use fedra_privacy::accountant::{Accountant, AccountingError};
@@ -8,6 +8,7 @@ use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
 use crate::algorithm::dpsgd;
+use crate::message::ClientId;
 use crate::plan::{Cohort, Effort, LocalTraining, Plan};
 
 /// Where an adaptive clipping norm begins. It moves by up to a tenth in a round.
@@ -60,6 +61,8 @@ pub struct Schedule {
     pub steps: u64,
     /// Whether the noise is too coarse to be accounted as Gaussian, so that only its Rényi bound holds.
     pub is_coarse: bool,
+    /// Whether one unit can take another's place in a sum, which doubles what it can change.
+    pub displaces: bool,
 }
 
 impl Schedule {
@@ -69,7 +72,11 @@ impl Schedule {
             Effort::Epochs(epochs) => u64::from(epochs) * u64::from(batches),
             Effort::Steps(steps) => steps.into(),
         };
-        Schedule { sampling_rate: f64::from(batches).recip(), steps, is_coarse: false }
+        Schedule { sampling_rate: f64::from(batches).recip(), steps, is_coarse: false, displaces: false }
+    }
+
+    fn sensitivity(self) -> f64 {
+        if self.displaces { 2.0 } else { 1.0 }
     }
 
     fn accountant(self, releases: u32, delta: f64) -> Result<Accountant, AccountingError> {
@@ -97,8 +104,10 @@ impl Account {
         if releases == 0 {
             return 0.0;
         }
-        let epsilon =
-            self.schedule.accountant(releases, delta).and_then(|it| it.epsilon(self.noise_multiplier));
+        let epsilon = self
+            .schedule
+            .accountant(releases, delta)
+            .and_then(|it| it.epsilon(self.noise_multiplier / self.schedule.sensitivity()));
         epsilon.unwrap_or(f64::MAX)
     }
 }
@@ -121,15 +130,18 @@ impl Privacy {
 
     fn open_account(&self, schedule: Schedule, rounds: u32) -> Result<Account, String> {
         let unsound = |error: AccountingError| format!("the privacy cannot be accounted: {error}");
+        let cap = self.max_participations.unwrap_or(u32::MAX);
+        let rounds = rounds.min(cap);
         let accountant = schedule.accountant(rounds, self.delta).map_err(unsound)?;
         let Some(noise_multiplier) = self.noise_multiplier else {
-            let noise_multiplier = accountant.calibrate(self.epsilon.unwrap_or(0.0)).map_err(unsound)?;
+            let noise_multiplier =
+                accountant.calibrate(self.epsilon.unwrap_or(0.0)).map_err(unsound)? * schedule.sensitivity();
             return Ok(Account { schedule, noise_multiplier, max_releases: rounds });
         };
         // Failed attempts are charged too, so without a budget the rounds are the limit that a site agreed to.
         let account = Account { schedule, noise_multiplier, max_releases: rounds };
         let Some(budget) = self.epsilon else { return Ok(account) };
-        let (mut affordable, mut too_many) = (0, 2 * rounds + 10);
+        let (mut affordable, mut too_many) = (0, (2 * rounds + 10).min(cap.saturating_add(1)));
         while affordable + 1 < too_many {
             let releases = u32::midpoint(affordable, too_many);
             *if account.epsilon(releases, self.delta) <= budget { &mut affordable } else { &mut too_many } =
@@ -149,10 +161,12 @@ impl Plan {
     /// Whether each client is drawn by a secret coin, which the accountant then credits.
     ///
     /// The members of a secure sum know each other, and it aborts when they are few. A residual or a personal
-    /// tensor ties one round to the last that drew the client. Neither case gets the credit.
+    /// tensor ties one round to the last that drew the client. Devices come when they can. None of these gets
+    /// the credit.
     pub fn samples_secretly(&self) -> bool {
         self.mechanism() == Some(Mechanism::Central)
             && !matches!(self.cohort, Cohort::Everyone | Cohort::Fraction(1.0))
+            && !self.is_fleet()
             && self.secure.is_none()
             && !self.compression.error_feedback
             && self.personal.tensors.is_empty()
@@ -187,7 +201,8 @@ impl Plan {
             _ => 1.0,
         };
         let is_coarse = privacy.mechanism == Mechanism::Distributed;
-        privacy.account(Schedule { sampling_rate, steps: 1, is_coarse }, self.rounds)
+        let displaces = self.fleet.over_select.is_some() && privacy.mechanism != Mechanism::Local;
+        privacy.account(Schedule { sampling_rate, steps: 1, is_coarse, displaces }, self.rounds)
     }
 }
 
@@ -204,6 +219,8 @@ pub struct Spending {
     pub batches: BTreeSet<u32>,
     /// What a release costs: one account for clients, or one for each entry of `batches`.
     pub accounts: Vec<Account>,
+    /// Under a cap, how often each client has been asked. A site also keeps to the cap itself, whatever a crash loses.
+    pub participations: Arc<BTreeMap<ClientId, u32>>,
 }
 
 impl Spending {
@@ -225,17 +242,39 @@ impl Spending {
             population,
             batches,
             accounts,
+            participations: Arc::default(),
         })
     }
 
-    /// Whether the budget allows no further release.
-    pub fn is_exhausted(&self, plan: &Plan) -> bool {
-        self.releases >= self.accounts.iter().map(|account| account.max_releases).min().unwrap_or(plan.rounds)
+    /// The most releases that one client may be in.
+    fn limit(&self, plan: &Plan) -> u32 {
+        let cap = plan.privacy.as_ref().and_then(|privacy| privacy.max_participations).unwrap_or(u32::MAX);
+        self.accounts.iter().map(|account| account.max_releases).min().unwrap_or(plan.rounds.min(cap))
+    }
+
+    /// Whether `client` has been asked as often as its cap allows.
+    pub fn has_used_up(&self, client: ClientId, plan: &Plan) -> bool {
+        self.participations.get(&client).is_some_and(|&count| count >= self.limit(plan))
+    }
+
+    /// Whether the budget allows no further release by `needed` of so many `members`.
+    pub fn is_exhausted(&self, plan: &Plan, members: usize, needed: usize) -> bool {
+        let limit = self.limit(plan);
+        match plan.privacy.as_ref().and_then(|privacy| privacy.max_participations) {
+            Some(_) => {
+                self.participations.values().filter(|&&count| count >= limit).count() + needed
+                    > members.max(needed)
+            }
+            None => self.releases >= limit,
+        }
     }
 
     /// The ε spent. Where each site sets its own noise by the budget, only the budget is known here.
     pub fn epsilon(&self, privacy: &Privacy) -> f64 {
-        let spent = self.accounts.iter().map(|account| account.epsilon(self.releases, privacy.delta));
+        let spent = self
+            .accounts
+            .iter()
+            .map(|account| account.epsilon(self.releases.min(account.max_releases), privacy.delta));
         spent.reduce(f64::max).or(privacy.epsilon).unwrap_or(f64::MAX)
     }
 

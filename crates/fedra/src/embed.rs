@@ -96,6 +96,10 @@ impl Options {
             _ if matches!(plan.local.algorithm, Algorithm::Scaffold | Algorithm::FedNova) => {
                 ("training.algorithm", "needs the mean, not `aggregate`")
             }
+            _ if plan.fleet.buffer.is_some() => (
+                "federation.buffer",
+                "mixes updates of different models, which `aggregate` cannot tell apart",
+            ),
             _ if plan.secure.is_some() => {
                 ("secure_aggregation", "hides the single updates that `aggregate` needs")
             }

@@ -229,6 +229,9 @@ impl<'a> Client<'a> {
                     "it keeps state between rounds, which would give away when a secret sample drew it",
                 ));
             }
+            if self.plan.fleet.buffer.is_some() {
+                return Err(refusal("it keeps state between rounds, which asynchronous training cannot"));
+            }
             memory.propose(task.round, &state)?;
         }
         Ok(encoded)

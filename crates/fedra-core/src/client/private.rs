@@ -67,7 +67,8 @@ fn train(
     // Under an adaptive clip, the stage that counts long deltas has to see that this one was.
     clipping::clip(&mut vector, if privacy.clip.is_some() { clip } else { 2.0 * clip });
 
-    let account = (privacy.mechanism != Mechanism::Central).then(|| plan.client_account(privacy, 0));
+    let is_own_concern = privacy.mechanism != Mechanism::Central || privacy.max_participations.is_some();
+    let account = is_own_concern.then(|| plan.client_account(privacy, 0));
     let account = account.transpose().map_err(refusal)?;
     if let Some(account) = account.filter(|_| privacy.mechanism == Mechanism::Local) {
         // Any two clipped deltas are within twice the clip of each other.

@@ -58,7 +58,9 @@ pub(super) fn encode(
         update = metrics::attach_sum(update, EFFORT, &[], vec![weight as f64 * effort]);
     }
     // Drift compares this with the norm of the mean, which noise, compression or a bound would distort.
-    let is_plain_mean = plan.aggregation.rule == Rule::Mean && plan.aggregation.max_norm.is_none();
+    let is_plain_mean = plan.aggregation.rule == Rule::Mean
+        && plan.aggregation.max_norm.is_none()
+        && plan.fleet.buffer.is_none();
     if is_plain_mean
         && plan.privacy.is_none()
         && !plan.compression.shrinks_uploads()

@@ -8,26 +8,18 @@ use rand::seq::SliceRandom;
 
 use super::exchange::{Call, Exchange};
 use super::secure::{self, SecureSum};
-use super::{Action, Coordinator, Failure, MAX_ATTEMPTS, Phase, Presence, Roster, failure};
+use super::{Action, Coordinator, Failure, MAX_ATTEMPTS, Phase, Presence, Request, failure};
 use crate::algorithm::Algorithm;
 use crate::form::Form;
 use crate::inbox::{Collected, Inbox, Intake};
 use crate::message::{Cause, ClientId, Purpose, Task, Ticket};
 use crate::metrics;
 use crate::model::Model;
-use crate::plan::{Cohort, Plan};
 use crate::stage::{Codec, Decoding, Guarded};
 use crate::update::{CONTROL, Shape};
 
-/// A task before it has a cohort.
-pub(super) struct Request {
-    pub task: Task,
-    /// The lanes of an answer, before any compression or masking.
-    pub form: Form,
-    pub cohort: Cohort,
-    /// The model, as the clients get it.
-    pub model: Option<Arc<Model>>,
-}
+/// How long a fleet waits before it looks again for free devices.
+const FLEET_PAUSE: Duration = Duration::from_secs(5);
 
 /// One attempt at a request.
 pub(super) struct Attempt {
@@ -53,32 +45,6 @@ impl Encoding {
     }
 }
 
-impl Request {
-    /// Whether its cohort is drawn by secret coins. Nothing may then depend on how many they chose.
-    fn is_secret(&self, plan: &Plan) -> bool {
-        self.task.purpose == Purpose::Train && plan.samples_secretly()
-    }
-
-    fn is_for_everyone(&self, roster: &Roster) -> bool {
-        self.cohort.size(roster.members()) == roster.members()
-    }
-
-    /// The reports without which the sum is of no use.
-    pub fn quorum(&self, plan: &Plan, roster: &Roster) -> usize {
-        if self.is_secret(plan) {
-            return 0;
-        }
-        let selected = self.cohort.size(roster.members());
-        let quorum = match self.task.purpose {
-            // `min_reports` is set with the training cohort in mind, and fewer may evaluate.
-            Purpose::Evaluate => plan.patience.quorum(selected).min(selected).max(1),
-            Purpose::Train => plan.patience.quorum(selected).max(plan.aggregation.rule.min_deltas()),
-            _ => plan.patience.quorum(selected),
-        };
-        quorum.max(plan.secure.map_or(0, |secure| secure.min_clients))
-    }
-}
-
 impl Attempt {
     fn form(&self) -> Form {
         let form = match &self.encoding {
@@ -98,49 +64,57 @@ impl Coordinator {
         if request.task.purpose.trains() && self.is_budget_spent() {
             return self.end_at_budget();
         }
-        let waits_in_the_call = request.is_for_everyone(&self.roster) && self.plan.secure.is_none();
-        let reachable = match request.is_for_everyone(&self.roster) {
+        if request.task.purpose == Purpose::Train && self.plan.fleet.buffer.is_some() {
+            return self.fill_buffer(request, now);
+        }
+        let is_for_everyone = request.is_for_everyone(&self.plan, &self.roster);
+        let reachable = match is_for_everyone {
             true => self.roster.members() - self.roster.with_presence(Presence::Absent).len(),
             false => self.roster.present(),
         };
+        let waits_in_the_call = is_for_everyone && self.plan.secure.is_none();
         if waits_in_the_call || reachable >= request.quorum(&self.plan, &self.roster) {
             return self.open(request, now);
         }
-        Ok(Phase::Gathering { request, deadline: now + self.plan.patience.round_timeout })
+        Ok(Phase::Gathering { request, deadline: now + self.plan.patience.round_timeout, is_paused: false })
     }
 
     pub(super) fn open(&mut self, request: Request, now: Duration) -> Result<Phase, Failure> {
-        let Task { purpose, round, .. } = request.task;
-        let cohort = if request.is_secret(&self.plan) {
-            self.draw_secretly(round)
-        } else if request.is_for_everyone(&self.roster) {
-            self.roster.everyone()
-        } else if purpose == Purpose::Evaluate {
-            self.roster.evaluators(&self.plan)
-        } else {
-            let mut stream = self.plan.seed.stream("cohort", &self.failed_attempts.to_string(), round);
-            let count = request.cohort.size(self.roster.members());
-            match self.state.as_ref().and_then(|state| state.progress.acquaintance.as_ref()) {
-                Some(acquaintance) => acquaintance.draw(count, &self.roster, &mut stream),
-                None => self.roster.sample(count, &mut stream),
-            }
-        };
+        let (cohort, quorum) = (self.draw(&request, now), request.quorum(&self.plan, &self.roster));
+        // Devices are away for hours as a matter of course, so a fleet waits for as long as it takes.
+        if self.plan.is_fleet() && cohort.len() < quorum {
+            let is_paused = self.roster.present() >= quorum;
+            return Ok(Phase::Gathering { request, deadline: now + FLEET_PAUSE, is_paused });
+        }
         if self.plan.secure.is_some() && !request.form.has_only_names() {
             return self.open_securely(request, cohort, now);
         }
         let attempt = self.attempt(request, cohort.len())?;
-        self.charge(&attempt.task);
+        let intake = self.intake(&attempt);
+        Ok(self.put(attempt, (cohort, quorum), intake, now))
+    }
+
+    /// A call outside any exchange, to a `cohort` that is part of so many `at_work`.
+    pub(super) fn call_on(
+        &mut self,
+        request: Request,
+        cohort: Vec<ClientId>,
+        at_work: usize,
+    ) -> Result<Arc<Call>, Failure> {
+        let attempt = self.attempt(request, at_work)?;
+        Ok(self.announce(&attempt, (cohort, 0), self.intake(&attempt)))
+    }
+
+    fn intake(&self, attempt: &Attempt) -> (Form, Intake) {
+        let is_per_site = attempt.task.purpose == Purpose::Evaluate && self.plan.evaluation.per_site;
         let intake = match &attempt.encoding {
             Encoding::Coded(codec) => Intake::Expand(codec.clone()),
             Encoding::Guarded(guarded) => Intake::Guard(guarded.clone()),
             Encoding::Decoded(decoding) => Intake::Decode(decoding.clone()),
-            Encoding::Plain if purpose == Purpose::Evaluate && self.plan.evaluation.per_site => {
-                Intake::SumAndKeep
-            }
+            Encoding::Plain if is_per_site => Intake::SumAndKeep,
             Encoding::Plain => Intake::Sum,
         };
-        let (quorum, form) = (attempt.request.quorum(&self.plan, &self.roster), attempt.form());
-        Ok(self.put(attempt, (cohort, quorum), (form, intake), now))
+        (attempt.form(), intake)
     }
 
     fn open_securely(
@@ -228,31 +202,48 @@ impl Coordinator {
     fn put_step(&mut self, attempt: Attempt, now: Duration) -> Phase {
         let secure = attempt.secure.as_ref().expect("the sum is secure");
         let (cohort, intake) = (secure.cohort(), secure.intake(&attempt.form()));
-        // Until the upload nothing of the data has left, so a sum that fails before it is free.
-        if secure.prompts.step() == Step::Upload {
-            self.charge(&attempt.task);
-        }
         self.put(attempt, cohort, intake, now)
     }
 
     fn put(
         &mut self,
         attempt: Attempt,
-        (cohort, quorum): (Vec<ClientId>, usize),
-        (form, intake): (Form, Intake),
+        cohort: (Vec<ClientId>, usize),
+        intake: (Form, Intake),
         now: Duration,
     ) -> Phase {
-        let inbox = Inbox::new(Ticket(self.next_serial()), cohort, form, self.plan.aggregation, intake);
-        let prompts = attempt.secure.as_ref().map(|secure| secure.prompts.clone());
-        let call = Call { task: attempt.task.clone(), model: attempt.request.model.clone(), inbox, prompts };
-        // Once the inputs are in, a client's return could add nothing to them.
-        let of_everyone = attempt.request.is_for_everyone(&self.roster) && call.step() <= Some(Step::Upload);
-        let deadline = now + self.plan.patience.round_timeout;
-        self.actions.push_back(Action::Ask);
-        Phase::Asking {
-            attempt,
-            exchange: Exchange { call: Arc::new(call), deadline, quorum, of_everyone, settled_seats: 0 },
+        let (quorum, deadline) = (cohort.1, now + self.plan.patience.round_timeout);
+        let call = self.announce(&attempt, cohort, intake);
+        Phase::Asking { attempt, exchange: Exchange { call, deadline, quorum, settled_seats: 0 } }
+    }
+
+    fn announce(
+        &mut self,
+        attempt: &Attempt,
+        (cohort, quorum): (Vec<ClientId>, usize),
+        (form, intake): (Form, Intake),
+    ) -> Arc<Call> {
+        let (request, prompts) =
+            (&attempt.request, attempt.secure.as_ref().map(|secure| secure.prompts.clone()));
+        let step = prompts.as_ref().map(secure::Prompts::step);
+        let mut inbox = Inbox::new(Ticket(self.next_serial()), cohort, form, self.plan.aggregation, intake);
+        // Before a secure sum's upload nothing of the data has left, so one that fails there is free.
+        if step.is_none_or(|step| step == Step::Upload) {
+            self.charge(&attempt.task, inbox.cohort());
+            inbox = inbox.with_goal(
+                request.goal(&self.plan, &self.roster).map_or(usize::MAX, |goal| goal.max(quorum)),
+            );
         }
+        // Once the inputs are in, a client's return could add nothing to them.
+        let of_everyone = request.is_for_everyone(&self.plan, &self.roster) && step <= Some(Step::Upload);
+        self.actions.push_back(Action::Ask);
+        Arc::new(Call {
+            task: attempt.task.clone(),
+            model: request.model.clone(),
+            inbox,
+            of_everyone,
+            prompts,
+        })
     }
 
     pub(super) fn close(
@@ -265,7 +256,7 @@ impl Coordinator {
         if let Some(mut secure) = attempt.secure.take() {
             // Nothing has been unmasked yet, so starting again leaves no trace of the blip in the model.
             let restarted = got.rejections.iter().any(|(_, why)| why.cause == Cause::Restarted);
-            if restarted && exchange.of_everyone && self.failed_attempts + 1 < MAX_ATTEMPTS {
+            if restarted && exchange.call.of_everyone && self.failed_attempts + 1 < MAX_ATTEMPTS {
                 return self.retry(attempt.request, "a client restarted".into(), &got, now);
             }
             let unmasked = match secure.advance(got) {
@@ -292,7 +283,11 @@ impl Coordinator {
         let Task { purpose, round, .. } = *attempt.task;
         self.failed_attempts = 0;
         match purpose {
-            Purpose::Survey => self.prepare(Some((round, &got.totals)), now),
+            Purpose::Survey => {
+                let is_whole = attempt.request.is_for_everyone(&self.plan, &self.roster);
+                self.surveyed = if is_whole { self.roster.members() } else { got.reports.len() };
+                self.prepare(Some((round, &got.totals)), now)
+            }
             Purpose::Calibrate => self.calibrate(&got.totals, now),
             Purpose::Train => self.take_step(round, got, &attempt.encoding, now),
             Purpose::Evaluate => self.assess(Some(got)),
@@ -325,7 +320,7 @@ impl Coordinator {
         if self.plan.hides_participants() && attempt.task.purpose == Purpose::Train {
             return;
         }
-        let silent = got.silent.iter().filter(|_| attempt.request.is_for_everyone(&self.roster));
+        let silent = got.silent.iter().filter(|_| attempt.request.is_for_everyone(&self.plan, &self.roster));
         let absent = silent.chain(got.rejections.iter().map(|(client, _)| client));
         if absent.filter(|&&client| self.warned_of_absence.insert(client)).count() > 0 {
             let stage = failure::stage(attempt.task.purpose, attempt.task.round);

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use rand::seq::SliceRandom;
 use serde::{Deserialize, Serialize};
 
-use super::{Presence, Roster};
+use super::Roster;
 use crate::inbox::Collected;
 use crate::message::ClientId;
 use crate::seed::Stream;
@@ -31,9 +31,15 @@ impl Acquaintance {
         }
     }
 
-    pub(super) fn draw(&self, count: usize, roster: &Roster, stream: &mut Stream) -> Vec<ClientId> {
+    pub(super) fn draw(
+        &self,
+        count: usize,
+        roster: &Roster,
+        is_free: impl Fn(ClientId) -> bool,
+        stream: &mut Stream,
+    ) -> Vec<ClientId> {
         let stranger = Default::default();
-        let present = roster.clients().filter(|&client| roster.presence(client) == Presence::Present);
+        let present = roster.clients().filter(|&client| is_free(client));
         let mut candidates: Vec<_> =
             present.map(|it| (it, self.0.get(&*roster.name(it)).unwrap_or(&stranger))).collect();
         let mut mean = Vec::new();

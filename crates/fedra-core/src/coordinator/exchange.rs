@@ -19,6 +19,8 @@ pub struct Call {
     pub model: Option<Arc<Model>>,
     /// Where the replies go.
     pub inbox: Inbox,
+    /// Whether every client is meant to take part, so that a missing one is worth waiting for.
+    pub of_everyone: bool,
     pub(super) prompts: Option<Prompts>,
 }
 
@@ -44,8 +46,6 @@ pub(super) struct Exchange {
     pub deadline: Duration,
     /// The updates without which the sum is of no use.
     pub quorum: usize,
-    /// Whether every client is meant to take part, so that a missing one is worth waiting for.
-    pub of_everyone: bool,
     /// Nobody before this seat is waited for. It makes the question cheap in a large cohort.
     pub settled_seats: usize,
 }
@@ -53,14 +53,14 @@ pub(super) struct Exchange {
 impl Exchange {
     /// Whether to close the sum now.
     pub fn is_over(&mut self, roster: &Roster, now: Duration) -> bool {
-        if now >= self.deadline {
+        if now >= self.deadline || self.call.inbox.lacking() == 0 {
             return true;
         }
         let (inbox, cohort) = (&self.call.inbox, self.call.inbox.cohort());
         let waits_for = |client: &ClientId| {
             let expected = match roster.presence(*client) {
                 Presence::Present => true,
-                Presence::Missing => self.of_everyone,
+                Presence::Missing => self.call.of_everyone,
                 Presence::Absent | Presence::Gone => false,
             };
             expected && inbox.awaits(*client)
@@ -79,7 +79,7 @@ impl Exchange {
     /// Closes the sum. Whoever stayed missing throughout is not waited for again.
     pub fn close(&self, roster: &mut Roster) -> Collected {
         let collected = self.call.inbox.close();
-        for &client in collected.silent.iter().filter(|_| self.of_everyone) {
+        for &client in collected.silent.iter().filter(|_| self.call.of_everyone) {
             if roster.presence(client) == Presence::Missing {
                 roster.set_presence(client, Presence::Absent);
             }

@@ -5,6 +5,7 @@
 //! closed, so lost and repeated messages need no other handling.
 
 mod asking;
+mod buffer;
 mod diverse;
 mod exchange;
 mod failure;
@@ -15,6 +16,7 @@ mod recipe;
 mod roster;
 mod round;
 mod secure;
+mod selection;
 mod step;
 mod stopping;
 
@@ -22,7 +24,8 @@ use std::collections::{HashSet, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
 
-use asking::{Attempt, Request};
+use asking::Attempt;
+use buffer::Flights;
 pub use exchange::Call;
 use exchange::Exchange;
 pub use failure::Failure;
@@ -32,8 +35,10 @@ pub use progress::{Assessment, Checkpoint, Ending, Progress, Rejected, Round};
 pub use recipe::{Preparation, Recipe, Scores};
 pub use roster::{Presence, Roster};
 pub use secure::Membership;
+pub use selection::Availability;
+use selection::Request;
 
-use crate::message::ClientId;
+use crate::message::{ClientId, Task};
 use crate::model::Model;
 use crate::plan::Plan;
 
@@ -86,6 +91,8 @@ pub struct Start {
     pub membership: Option<Membership>,
     /// The user's own code.
     pub hooks: Hooks,
+    /// Stands in for devices that check in, where they are simulated.
+    pub availability: Option<Availability>,
 }
 
 /// The coordinator of one run.
@@ -98,6 +105,10 @@ pub struct Coordinator {
     /// What the `configure` hook gave for the latest round.
     config: Option<(u32, String)>,
     is_told_to_stop: bool,
+    availability: Option<Availability>,
+    flights: Flights,
+    /// The clients that the survey's totals stand for.
+    surveyed: usize,
     phase: Phase,
     /// `None` until the survey is done. It runs ahead of the last commit during a round.
     state: Option<Checkpoint>,
@@ -124,6 +135,13 @@ enum Phase {
     Gathering {
         request: Request,
         deadline: Duration,
+        /// Whether enough are present but not free, so that only time can help.
+        is_paused: bool,
+    },
+    /// Asynchronous training waits for its buffer to fill.
+    Buffering {
+        request: Request,
+        pause_until: Duration,
     },
     Asking {
         attempt: Attempt,
@@ -154,6 +172,9 @@ impl Coordinator {
             hooks: start.hooks,
             config: None,
             is_told_to_stop: false,
+            availability: start.availability,
+            flights: Flights::default(),
+            surveyed: 0,
             download: None,
             metrics: Default::default(),
             phase,
@@ -191,6 +212,11 @@ impl Coordinator {
             Phase::Starting { deadline } => *deadline,
             Phase::Gathering { deadline, .. } => Some(*deadline),
             Phase::Asking { exchange, .. } => Some(exchange.deadline),
+            Phase::Buffering { pause_until, .. } => match self.flights.working(&self.roster) < self.lacking()
+            {
+                true => Some(*pause_until),
+                false => self.flights.deadline(),
+            },
             Phase::BetweenRounds | Phase::Over => None,
         }
     }
@@ -201,6 +227,17 @@ impl Coordinator {
             Phase::Asking { exchange, .. } => Some(&exchange.call),
             _ => None,
         }
+    }
+
+    /// Every call that stands, the newest first. Only asynchronous training has more than one.
+    pub fn calls(&self) -> impl Iterator<Item = &Arc<Call>> {
+        self.call().into_iter().chain(self.flights.calls().rev())
+    }
+
+    /// The updates after which the coordinator will act, even if others are yet to come.
+    pub fn lacking(&self) -> usize {
+        self.call()
+            .map_or(self.buffer_size().saturating_sub(self.flights.arrived()), |call| call.inbox.lacking())
     }
 
     /// Whether the run is still waiting for the clients that it starts, or resumes, with.
@@ -235,10 +272,12 @@ impl Coordinator {
         }
     }
 
-    /// The clients that must be present for the run to start. To resume, it waits for all that it had.
+    /// The clients that must be present for the run to start. To resume, it waits for all that it had,
+    /// or in a fleet for one round's worth.
     pub fn clients_to_start(&self) -> usize {
         let min_clients = self.plan.patience.min_clients.filter(|_| self.state.is_none());
-        min_clients.unwrap_or(self.roster.members()).max(1)
+        let members = self.roster.members();
+        min_clients.unwrap_or(if self.plan.is_fleet() { self.plan.selected(members) } else { members }).max(1)
     }
 
     /// Begins with whoever is here. One that has never come counts for nothing until it does.
@@ -257,8 +296,12 @@ impl Coordinator {
                 deadline.is_some_and(|deadline| now >= deadline)
                     || self.roster.present() >= self.clients_to_start()
             }
-            Phase::Gathering { request, deadline } => {
-                now >= *deadline || self.roster.present() >= request.quorum(&self.plan, &self.roster)
+            Phase::Gathering { request, deadline, is_paused } => {
+                now >= *deadline
+                    || (!*is_paused && self.roster.present() >= request.quorum(&self.plan, &self.roster))
+            }
+            &mut Phase::Buffering { request: Request { task: Task { round, .. }, .. }, pause_until } => {
+                self.buffer_needs_attention(round, pause_until, now)
             }
             Phase::Asking { exchange, .. } => exchange.is_over(&self.roster, now),
             Phase::BetweenRounds => true,
@@ -269,6 +312,7 @@ impl Coordinator {
                 Phase::Starting { .. } => self.start(now)?,
                 Phase::BetweenRounds => self.next_round(now)?,
                 Phase::Gathering { request, .. } => self.open(request, now)?,
+                Phase::Buffering { request, .. } => self.tend_buffer(request, now)?,
                 Phase::Asking { attempt, exchange } => self.close(attempt, &exchange, now)?,
                 Phase::Over => Phase::Over,
             };

@@ -35,7 +35,13 @@ impl Coordinator {
         let values = (model.layout().narrow_len() + model.layout().wide_len()) as f64;
         let copies = if privacy.mechanism == Mechanism::Local { 4.0 * cohort } else { 1.0 };
         let noise = account.noise_multiplier
-            * (copies * values / f64::from(plan.rounds.min(account.max_releases))).sqrt();
+            * (copies * values
+                / f64::from(if privacy.max_participations.is_some() {
+                    plan.rounds
+                } else {
+                    plan.rounds.min(account.max_releases)
+                }))
+            .sqrt();
         if cohort < DROWNED_BELOW * noise {
             self.warn(format!(
                 "the noise will drown the signal: over the whole run it is {:.1} times the most that {cohort:.0} clients a \
@@ -59,7 +65,10 @@ impl Coordinator {
     }
 
     pub(super) fn is_budget_spent(&self) -> bool {
-        self.spending().is_some_and(|spending| spending.is_exhausted(&self.plan))
+        let members = self.roster.members();
+        let needed =
+            self.plan.fleet.buffer.unwrap_or(self.plan.patience.quorum(self.plan.cohort.size(members)));
+        self.spending().is_some_and(|spending| spending.is_exhausted(&self.plan, members, needed))
     }
 
     /// Every member, each by its own secret coin. One that is away just adds nothing.
@@ -71,10 +80,14 @@ impl Coordinator {
     }
 
     /// Has the driver charge for `task`, before any client is asked for its update.
-    pub(super) fn charge(&mut self, task: &Task) {
+    pub(super) fn charge(&mut self, task: &Task, cohort: &[ClientId]) {
         let spending = self.state.as_mut().and_then(|state| state.progress.spending.as_mut());
         if let Some(spending) = spending.filter(|_| task.purpose == Purpose::Train) {
             spending.releases = task.release;
+            if self.plan.privacy.as_ref().is_some_and(|privacy| privacy.max_participations.is_some()) {
+                let counts = std::sync::Arc::make_mut(&mut spending.participations);
+                cohort.iter().for_each(|&client| *counts.entry(client).or_default() += 1);
+            }
             self.actions.push_back(Action::Charge { release: task.release, round: task.round });
         }
     }

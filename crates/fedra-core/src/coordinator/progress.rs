@@ -127,6 +127,18 @@ pub struct Round {
     /// The root mean square distance of the clients' deltas from the round's own.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub drift: Option<f64>,
+    /// In asynchronous training, the mean number of steps that the model took while this step's updates were made.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub staleness: Option<f64>,
+    /// In a simulated fleet, how long the round took on the virtual clock.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub simulated_seconds: Option<f64>,
+    /// In a simulated fleet, the devices' time that went to work that was lost or came too late.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub wasted_seconds: Option<f64>,
+    /// What those devices had downloaded for it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub wasted_bytes: Option<u64>,
     /// Under adaptive clipping, the norm that the next round clips to.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub clip: Option<f64>,

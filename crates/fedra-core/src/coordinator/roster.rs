@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 use std::collections::{BTreeMap, HashMap};
 
-use rand::seq::index;
+use rand::seq::{SliceRandom, index};
 
 use crate::message::ClientId;
 use crate::plan::Plan;
@@ -32,6 +32,8 @@ pub struct Roster {
     ids: HashMap<String, ClientId>,
     /// Every client that is not present.
     away: BTreeMap<ClientId, Presence>,
+    /// Those of them that are gone.
+    gone: usize,
 }
 
 impl Roster {
@@ -77,10 +79,12 @@ impl Roster {
     }
 
     pub(super) fn set_presence(&mut self, client: ClientId, presence: Presence) {
-        match presence {
+        let before = match presence {
             Presence::Present => self.away.remove(&client),
             _ => self.away.insert(client, presence),
         };
+        self.gone =
+            self.gone + usize::from(presence == Presence::Gone) - usize::from(before == Some(Presence::Gone));
     }
 
     /// Every client that was ever listed.
@@ -90,7 +94,7 @@ impl Roster {
 
     /// The number of clients that are not gone.
     pub fn members(&self) -> usize {
-        self.len - self.away.values().filter(|&&presence| presence == Presence::Gone).count()
+        self.len - self.gone
     }
 
     /// The number of clients that are present.
@@ -110,6 +114,27 @@ impl Roster {
     /// The clients that evaluate: the same every time, so that a curve shows the model and not the sample.
     pub fn evaluators(&self, plan: &Plan) -> Vec<ClientId> {
         self.sample(plan.evaluation.clients, &mut plan.seed.stream("evaluators", "", 0))
+    }
+
+    /// Up to `count` of the clients that are free, each as likely as any other. It looks at few where many are.
+    pub(super) fn sample_where(
+        &self,
+        count: usize,
+        is_free: impl Fn(ClientId) -> bool,
+        stream: &mut Stream,
+    ) -> Vec<ClientId> {
+        let mut looked_at = 2 * count;
+        loop {
+            let mut candidates = self.sample(looked_at, stream);
+            let has_seen_all = candidates.len() == self.present();
+            candidates.retain(|&client| is_free(client));
+            if candidates.len() >= count || has_seen_all {
+                candidates.shuffle(stream);
+                candidates.truncate(count);
+                return candidates;
+            }
+            looked_at *= 4;
+        }
     }
 
     /// Up to `count` of the present clients, each as likely as any other.

@@ -34,7 +34,7 @@ impl Coordinator {
             Preparation::Survey { brief, form } => {
                 let round = steps_done.unwrap_or(0) + 1;
                 let task = Task { purpose: Purpose::Survey, round, brief, ..Task::default() };
-                self.ask(Request { task, form, cohort: Cohort::Everyone, model: None }, now)
+                self.ask(Request { task, form, cohort: self.survey_cohort(), model: None }, now)
             }
             Preparation::Begin { model, train_examples, batches, warnings } => {
                 self.actions.extend(warnings.into_iter().map(Action::Warn));
@@ -50,6 +50,9 @@ impl Coordinator {
                     );
                 }
                 self.check_model(&model)?;
+                // A survey of some clients gives an estimate for all.
+                let train_examples = (u128::from(train_examples) * self.roster.members() as u128
+                    / self.surveyed.max(1) as u128) as u64;
                 let acquaintance = self.plan.is_diverse.then(Arc::default);
                 let spending = self.open_spending(&model, batches)?;
                 let progress = Progress { train_examples, spending, acquaintance, ..Progress::default() };
@@ -64,6 +67,7 @@ impl Coordinator {
         let state = self.state();
         if state.progress.ended.is_some() {
             self.actions.push_back(Action::Finish(Box::new(state.clone())));
+            self.flights = Default::default();
             return Ok(Phase::Over);
         }
         if self.is_told_to_stop {
@@ -202,7 +206,9 @@ impl Coordinator {
             rejected: rejected
                 .map(|(id, why)| Rejected { client: name(*id), reason: why.reason.clone() })
                 .collect(),
-            missing: got.silent.iter().copied().map(name).collect(),
+            // A fleet loses hundreds in every round, so it only counts them.
+            missing: got.silent.iter().copied().filter(|_| !self.plan.is_fleet()).map(name).collect(),
+            staleness: got.staleness,
             train_metrics: metrics::read(&got.totals),
             secret: self.plan.hides_participants(),
             clip: self.spending().filter(|_| is_adaptive).map(|spending| spending.clip),

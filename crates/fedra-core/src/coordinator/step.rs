@@ -18,7 +18,7 @@ impl Coordinator {
         let held = bytes * self.plan.cohort.size(self.roster.members()) as u64;
         if self.keeps_deltas() && held > MAX_HELD_BYTES {
             return Err(Failure::Recipe(format!(
-                "the aggregation rule holds every update of a round, which would take {} GiB of at most {}; lower \
+                "the aggregation rule or the buffer holds every update of a round, which would take {} GiB of at most {}; lower \
                  `training.clients_per_round`, or use the mean with `aggregation.max_norm`",
                 held.div_ceil(1 << 30),
                 MAX_HELD_BYTES >> 30
@@ -28,7 +28,9 @@ impl Coordinator {
     }
 
     pub(super) fn keeps_deltas(&self) -> bool {
-        self.plan.aggregation.rule != Rule::Mean || self.hooks.aggregate.is_some()
+        self.plan.aggregation.rule != Rule::Mean
+            || self.hooks.aggregate.is_some()
+            || self.plan.fleet.buffer.is_some()
     }
 
     /// Moves the model, and returns the round's drift if that can be told.
@@ -47,7 +49,7 @@ impl Coordinator {
         let mut drift = None;
         if self.hooks.aggregate.is_some() {
             delta = self.hooks.aggregate(&model, got)?;
-        } else if self.keeps_deltas() {
+        } else if plan.aggregation.rule != Rule::Mean {
             let deltas: Vec<Flat> = got.take_deltas().map(|(delta, _)| delta).collect();
             delta = plan.aggregation.rule.combine(&deltas);
             let squares = deltas.iter().map(|own| model.layout().squared_distance(own, Some(&delta)));

@@ -21,6 +21,8 @@ pub const MAX_BUFFER_BYTES: usize = 64 << 10;
 pub const MAX_SMALL_BODY: usize = 4 << 10;
 /// A reply larger than this waits in a file.
 pub const SPOOL_ABOVE: usize = 256 << 10;
+/// Replies that wait in memory at once. Any more wait in files, however small.
+pub const REPLIES_IN_MEMORY: usize = 256;
 /// Updates in memory at once. One above [`FOLD_ALONE_ABOVE`] takes all the places.
 pub const FOLDS: usize = 2;
 pub const FOLD_ALONE_ABOVE: u64 = 256 << 20;
@@ -45,7 +47,7 @@ impl Default for Limits {
         Limits {
             strangers: Places::new(64, 512),
             members: Places::new(8, 50_000),
-            enrolments: Rate::new(6000, MINUTE),
+            enrolments: Rate::new(30_000, MINUTE),
             failed_enrolments: Rate::new(20, MINUTE),
             requests: Rate::new(5000, Duration::from_secs(1)),
             refusals: AtomicU64::new(0),

@@ -4,6 +4,7 @@
 mod dashboard;
 mod limits;
 mod listener;
+mod news;
 mod routes;
 
 use std::collections::HashMap;
@@ -11,12 +12,13 @@ use std::io;
 use std::net::TcpListener;
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU32, AtomicU64, Ordering};
+use std::sync::atomic::{AtomicU32, AtomicU64, AtomicUsize, Ordering};
 use std::time::Duration;
 
 use bytes::Bytes;
 use fedra_core::coordinator::Call;
 use fedra_core::message::ClientId;
+use fedra_core::model::Model;
 use fedra_privacy::{Digest, PublicKey};
 use parking_lot::RwLock;
 use tokio::runtime::Runtime;
@@ -59,6 +61,8 @@ pub enum SiteEvent {
         /// Whether it hung up.
         hung_up: bool,
     },
+    /// It was told to come back later.
+    Deferred,
     /// Its reply is in the inbox.
     Answered,
     /// It will not take part, for this reason.
@@ -72,12 +76,23 @@ pub enum SiteEvent {
 pub struct Board {
     /// Each site's place in the roster.
     pub clients: Arc<HashMap<String, ClientId>>,
-    /// The request for answers that stands.
-    pub call: Option<Arc<Call>>,
+    /// The requests for answers that stand, the newest first.
+    pub calls: Vec<Arc<Call>>,
+    /// In a large fleet, when devices are told to come back later.
+    pub pace: Option<Pace>,
     /// The finished run's model file.
     pub model_file: Option<Bytes>,
     /// Why the run has failed.
     pub failure: Option<String>,
+}
+
+/// Keeps a large fleet from all waiting at once.
+#[derive(Clone, Copy)]
+pub struct Pace {
+    /// The most devices that wait.
+    pub pool: usize,
+    /// How long the others stay away on average. Each is told from half to one and a half times this.
+    pub wait: Duration,
 }
 
 /// What stays the same while a server runs.
@@ -103,10 +118,16 @@ struct Shared {
     host: Arc<dyn Host>,
     board: watch::Sender<Arc<Board>>,
     record: RwLock<Vec<String>>,
+    /// The last committed model, as sites download it.
+    latest: RwLock<Option<Arc<Model>>>,
     sites: AtomicU32,
+    /// The polls that are being held.
+    waiting: AtomicUsize,
     limits: limits::Limits,
     /// Bounds the updates that are in memory at once.
     folding: Semaphore,
+    /// Bounds the replies that wait in memory.
+    receiving: Arc<Semaphore>,
     bytes_up: AtomicU64,
     bytes_down: AtomicU64,
 }
@@ -129,6 +150,9 @@ impl Server {
         let shared = Arc::new(Shared {
             record: RwLock::new(std::mem::take(&mut setup.record)),
             sites: setup.sites.into(),
+            latest: RwLock::default(),
+            waiting: AtomicUsize::new(0),
+            receiving: Semaphore::new(limits::REPLIES_IN_MEMORY).into(),
             setup,
             host,
             board: watch::Sender::default(),
@@ -159,6 +183,11 @@ impl Server {
     /// Tells sites that ask for the job that this many are invited.
     pub fn set_sites(&self, sites: u32) {
         self.shared.sites.store(sites, Ordering::Relaxed);
+    }
+
+    /// Lets any member fetch this model.
+    pub fn set_latest(&self, model: Arc<Model>) {
+        *self.shared.latest.write() = Some(model);
     }
 
     /// Adds a committed line to the record. Sites get it with their next news.

@@ -12,18 +12,18 @@ use axum::middleware::{self, Next};
 use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post};
 use axum::{Extension, Router};
-use fedra_core::coordinator::Call;
 use fedra_core::inbox::Refusal;
-use fedra_core::message::{Answer, ClientId, Rejection, Reply, Ticket, printable};
+use fedra_core::message::{Answer, Rejection, Reply, Ticket, printable};
 use fedra_core::wire::{Allowance, VERSION, WireError};
 use fedra_privacy::Digest;
 use futures_util::StreamExt;
 use prost::Message;
 use tempfile::SpooledTempFile;
 use tokio::task::spawn_blocking;
-use tokio::time::{Instant, timeout, timeout_at};
+use tokio::time::timeout;
 
 use super::listener::Peer;
+use super::news::{self, Seen, call_of};
 use super::{Board, Denial, REVOKED, Shared, SiteEvent, limits};
 use crate::messages::{Enrolment, Farewell, Membership, News, Offer};
 use crate::{CERTIFICATE_LIFETIME, body};
@@ -38,7 +38,9 @@ struct Site(Arc<str>);
 pub fn router(shared: Arc<Shared>) -> Router {
     let routes = Router::new()
         .route("/job", get(offer))
-        .route("/runs/{run}/news", get(news))
+        .route("/runs/{run}/news", get(poll))
+        .route("/runs/{run}/record", get(record))
+        .route("/runs/{run}/latest", get(latest))
         .route("/runs/{run}/models/{version}", get(model))
         .route("/runs/{run}/model", get(model_file))
         .route("/runs/{run}/replies/{ticket}", post(reply))
@@ -153,27 +155,7 @@ async fn offer(State(shared): App) -> Response {
         .into_response()
 }
 
-#[derive(serde::Deserialize)]
-struct Seen {
-    #[serde(default)]
-    ticket: u64,
-    entries: usize,
-}
-
-/// Tells the host when a poll ends. The server drops a handler when its peer hangs up.
-struct Poll<'a> {
-    shared: &'a Shared,
-    site: Arc<str>,
-    hung_up: bool,
-}
-
-impl Drop for Poll<'_> {
-    fn drop(&mut self) {
-        self.shared.host.note(self.site.clone(), SiteEvent::PollEnded { hung_up: self.hung_up });
-    }
-}
-
-async fn news(
+async fn poll(
     State(shared): App,
     Extension(Site(site)): Extension<Site>,
     Path(run): Path<Digest>,
@@ -181,53 +163,22 @@ async fn news(
 ) -> Outcome {
     shared.board_of(run)?;
     shared.check_not_behind(seen.entries)?;
-    shared.host.note(site.clone(), SiteEvent::Polling);
-    let mut poll = Poll { shared: &shared, site, hung_up: true };
-    let (mut boards, deadline) = (shared.board.subscribe(), Instant::now() + shared.setup.hold);
-    let news = loop {
-        let board = boards.borrow_and_update().clone();
-        let news = news_for(&shared, &board, &poll.site, &seen);
-        // A held poll must not keep an old model in memory.
-        drop(board);
-        if news.is_some() || timeout_at(deadline, boards.changed()).await.is_err() {
-            break news;
-        }
-    };
-    poll.hung_up = false;
+    let news = news::poll(&shared, site, &seen).await;
     news.map_or(Ok(StatusCode::NO_CONTENT.into_response()), |news| shared.send_message(&news))
 }
 
-fn news_for(shared: &Shared, board: &Board, site: &str, seen: &Seen) -> Option<News> {
-    let call = call_of(board, site);
-    let ticket = call.map_or(0, |(call, _)| call.inbox.ticket().0);
-    let record = shared.record.read();
-    let unseen = &record[seen.entries..];
-    let is_over = board.failure.is_some() || (board.model_file.is_some() && !unseen.is_empty());
-    if ticket == seen.ticket && !is_over {
-        return None;
-    }
-    let mut bytes = 0;
-    let mut portion = Vec::new();
-    for line in unseen {
-        if bytes >= limits::RECORD_PORTION {
-            // The site needs the whole record before it works, so the instruction waits for the last portion.
-            return Some(News { ticket: seen.ticket, record: portion, ..News::default() });
-        }
-        bytes += line.len();
-        portion.push(line.clone());
-    }
-    let instruction =
-        call.and_then(|(call, client)| call.instruction(client)).map(|instruction| instruction.to_bytes());
-    Some(News { ticket, instruction, record: portion, failure: board.failure.clone(), come_back_ms: None })
+async fn record(State(shared): App, Path(run): Path<Digest>, Query(seen): Query<Seen>) -> Outcome {
+    shared.board_of(run)?;
+    shared.check_not_behind(seen.entries)?;
+    shared.send_message(&News { record: news::record_after(&shared, seen.entries).0, ..News::default() })
 }
 
-/// The standing call, if it includes this site.
-fn call_of<'a>(board: &'a Board, site: &str) -> Option<(&'a Arc<Call>, ClientId)> {
-    board
-        .call
-        .as_ref()
-        .zip(board.clients.get(site).copied())
-        .filter(|(call, client)| call.inbox.asked(*client))
+async fn latest(State(shared): App, Path(run): Path<Digest>) -> Outcome {
+    shared.board_of(run)?;
+    let model = shared.latest.read().clone();
+    let (len, bytes) =
+        body::stream(&model.ok_or((StatusCode::SERVICE_UNAVAILABLE, "there is no model yet".into()))?);
+    shared.send(len, Body::from_stream(bytes))
 }
 
 async fn model(
@@ -267,17 +218,19 @@ async fn reply(
     }
     let allowance = Allowance::of(call.inbox.form()).total();
     let mut boards = shared.board.subscribe();
-    let closed = async {
-        _ = boards.wait_for(|board| board.call.as_ref().is_none_or(|now| !Arc::ptr_eq(now, &call))).await
-    };
+    let closed =
+        async { _ = boards.wait_for(|board| !board.calls.iter().any(|now| Arc::ptr_eq(now, &call))).await };
+    let in_memory = shared.receiving.clone().try_acquire_owned().ok();
+    let spool_above = if in_memory.is_some() { limits::SPOOL_ABOVE } else { 0 };
     let spooled = tokio::select! {
-        spooled = spool(&shared, peer, body, allowance) => spooled?,
+        spooled = spool(&shared, peer, body, (allowance, spool_above)) => spooled?,
         () = closed => return Err(conflict(Refusal::Late)),
     };
     // The task goes on if the site hangs up, so that the coordinator always hears of a reply that counts.
     let task = shared.clone();
     let delivery = tokio::spawn(async move {
         let places = if allowance > limits::FOLD_ALONE_ABOVE { limits::FOLDS } else { 1 };
+        let _in_memory = in_memory;
         let _places = task.folding.acquire_many(places as u32).await;
         let delivered = spawn_blocking(move || match spooled {
             Some(mut bytes) => call.inbox.deliver_bytes(client, ticket, &mut bytes),
@@ -289,6 +242,10 @@ async fn reply(
         delivered.await.inspect(|_| task.host.note(site, SiteEvent::Answered))
     });
     match delivery.await.flatten().map_err(storage_failure)? {
+        // A device uploads beside its poll, and a large fleet's second connections would only lie idle.
+        Ok(()) if shared.board.borrow().pace.is_some() => {
+            Ok((StatusCode::NO_CONTENT, [(header::CONNECTION, "close")]).into_response())
+        }
         Ok(()) => Ok(StatusCode::NO_CONTENT.into_response()),
         Err(Refusal::Rejected(why)) => {
             Err(shared.refusal(peer, StatusCode::UNPROCESSABLE_ENTITY, &why.reason))
@@ -302,12 +259,12 @@ async fn spool(
     shared: &Shared,
     peer: Peer,
     body: Body,
-    allowance: u64,
+    (allowance, spool_above): (u64, usize),
 ) -> Result<Option<SpooledTempFile>, (StatusCode, String)> {
     if axum::body::HttpBody::size_hint(&body).lower() > allowance {
         return Ok(None);
     }
-    let mut file = tempfile::spooled_tempfile_in(limits::SPOOL_ABOVE, &shared.setup.spool);
+    let mut file = tempfile::spooled_tempfile_in(spool_above, &shared.setup.spool);
     let (mut chunks, mut len) = (body.into_data_stream(), 0);
     let broken = || shared.refusal(peer, StatusCode::REQUEST_TIMEOUT, "the reply broke off or stalled");
     while let Some(chunk) = timeout(limits::STALL_TIMEOUT, chunks.next()).await.map_err(|_| broken())? {

@@ -35,7 +35,8 @@ impl Rig {
     /// One round of every client, in which the model moves by exactly what is released.
     pub fn new(lab: &Lab, privacy: &Privacy, noise_multiplier: f64) -> Rig {
         let mut rig = Rig { job: lab.job.clone(), batches: None };
-        rig.job.settings.simulation.dropout = None;
+        let simulation = &mut rig.job.settings.simulation;
+        (simulation.dropout, simulation.fleet, simulation.attack) = (None, None, None);
         rig.job.settings.simulation.cryptography = Some(false);
         let plan = rig.plan();
         plan.privacy = Some(Privacy {
@@ -43,9 +44,12 @@ impl Rig {
             noise_multiplier: Some(noise_multiplier),
             // Adapting the clip would take a cohort of the job's size.
             clip: lab.first_clip,
+            max_participations: None,
             accounts: Arc::default(),
             ..privacy.clone()
         });
+        (plan.fleet, plan.personal) = Default::default();
+        (plan.aggregation.rule, plan.aggregation.max_norm) = (fedra_core::algorithm::Rule::Mean, None);
         (plan.rounds, plan.cohort) = (1, Cohort::Everyone);
         (plan.aggregation.optimizer, plan.aggregation.learning_rate) = (Optimizer::Sgd, 1.0);
         (plan.patience.min_clients, plan.patience.min_reports) = (None, None);

@@ -88,6 +88,16 @@ fn effort(summary: &Summary) -> String {
     let bytes =
         if summary.secret { String::new() } else { format!(" in {seconds:.1} s ({up} up, {down} down)") };
     let mut text = format!("Trained{examples} for {rounds} rounds{bytes}.");
+    if let (Some(simulated), Some(wasted), Some(bytes)) =
+        (summary.simulated_seconds, summary.wasted_seconds, summary.wasted_bytes)
+    {
+        let [simulated, wasted] = [simulated, wasted]
+            .map(|it| humantime::format_duration(std::time::Duration::from_secs(it as u64)));
+        let bytes = HumanBytes(bytes);
+        text += &format!(
+            "\nThe fleet would take {simulated}. Its devices spent {wasted} and {bytes} on work that was not used."
+        );
+    }
     match summary.ended {
         Ending::Rounds | Ending::Stopped => {}
         Ending::Budget => text += "\nThe run stopped because its privacy budget was spent.",

@@ -16,6 +16,7 @@ impl Job {
         let limits = [
             ("training.clients_per_round", settings.training.clients_per_round, clients),
             ("federation.min_clients", settings.federation.min_clients, clients),
+            ("federation.buffer", settings.federation.buffer, cohort),
             ("federation.min_reports", settings.federation.min_reports, cohort),
         ];
         if let Some((key, _, most)) =
@@ -54,9 +55,13 @@ impl Job {
             return Err(self.error("federation.min_clients", problem).help("raise it"));
         }
         let sums = [
-            ("a round", cohort, self.plan.rounds > 0),
+            ("a round", self.plan.selected(clients), self.plan.rounds > 0),
             ("an evaluation", self.plan.evaluation.clients.min(clients), true),
-            ("the survey", clients, !self.is_external()),
+            (
+                "the survey",
+                if self.plan.is_fleet() { clients.min(100) } else { clients.min(10_000) },
+                !self.is_external(),
+            ),
         ];
         sums.into_iter()
             .filter(|(.., happens)| *happens)

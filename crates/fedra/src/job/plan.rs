@@ -43,7 +43,8 @@ pub fn plan(settings: &Settings) -> Plan {
             noise_multiplier: privacy.noise_multiplier,
             delta: privacy.delta,
             clip: if let Clip::Norm(norm) = privacy.clip { Some(norm) } else { None },
-            max_participations: privacy.max_participations,
+            // A buffer may ask several times for one step, so it is the clients' turns that are counted.
+            max_participations: privacy.max_participations.or(federation.buffer.map(|_| training.rounds)),
             shares_metrics: privacy.share_metrics,
             accounts: Arc::default(),
         }),

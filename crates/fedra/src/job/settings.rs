@@ -183,11 +183,24 @@ table!(Simulation {
     partition: Option<Partition>,
     dropout: Option<f64>,
     attack: Option<Attack>,
+    fleet: Option<Fleet>,
     cryptography: Option<bool>,
     sites: BTreeMap<String, PathBuf>,
 });
 
 table!(Attack { kind: AttackKind, fraction: f64 = 0.2, scale: f64 = 1.0 });
+
+table!(Fleet {
+    train_time: Timeout = Timeout(std::time::Duration::from_secs(30)),
+    compute_sigma: f64 = 0.5,
+    download_mbps: f64 = 20.0,
+    upload_mbps: f64 = 5.0,
+    bandwidth_sigma: f64 = 0.5,
+    latency: Timeout = Timeout(std::time::Duration::from_millis(50)),
+    latency_sigma: f64 = 0.5,
+    availability: f64 = 1.0,
+    dropout: f64,
+});
 
 table!(Partition {
     kind: PartitionKind,
@@ -224,6 +237,7 @@ impl Settings {
             compression,
             simulation,
             aggregation,
+            federation,
             privacy,
             ..
         } = self;
@@ -257,10 +271,16 @@ impl Settings {
             || training.algorithm == Algorithm::Scaffold;
         aggregation.weighting.get_or_insert(if is_even { Weighting::Uniform } else { Weighting::Examples });
         by_client.into_iter().for_each(|privacy| _ = privacy.noise.get_or_insert_default());
+        // Who finishes first decides these runs, so their simulated devices need speeds.
+        if federation.over_select > 1.0 || federation.buffer.is_some() {
+            simulation.fleet.get_or_insert_default();
+        }
         evaluation.per_site.get_or_insert(!secure_aggregation.enabled);
         if compression.bits.is_some() || compression.keep.is_some() || compression.top_k.is_some() {
             compression.rotate.get_or_insert(compression.top_k.is_none());
-            compression.error_feedback.get_or_insert(compression.top_k.is_some());
+            compression
+                .error_feedback
+                .get_or_insert(compression.top_k.is_some() && federation.buffer.is_none());
         }
         match model.kind {
             ModelKind::External => return,

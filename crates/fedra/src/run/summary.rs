@@ -1,6 +1,7 @@
 //! `summary.json`: a finished run in a few figures.
 
 use std::collections::BTreeMap;
+use std::ops::Add;
 
 use fedra_core::coordinator::{Ending, Progress, Round};
 use fedra_core::metrics::Metrics;
@@ -35,6 +36,15 @@ pub struct Summary {
     /// Bytes from the coordinator to all clients.
     #[serde(default)]
     pub bytes_down: u64,
+    /// In a simulated fleet, how long all rounds took on the virtual clock.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub simulated_seconds: Option<f64>,
+    /// In a simulated fleet, the devices' time that went to work that was lost or came too late.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub wasted_seconds: Option<f64>,
+    /// What those devices had downloaded for it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub wasted_bytes: Option<u64>,
     /// The kept model's metrics, on the clients' test rows together.
     pub metrics: Metrics,
     /// What differential privacy guarantees for the run, if it had any.
@@ -136,6 +146,9 @@ impl Summary {
             bytes_down: rounds.iter().map(|round| round.bytes_down).sum(),
             metrics: kept.scores.metrics,
             spread,
+            simulated_seconds: rounds.iter().filter_map(|round| round.simulated_seconds).reduce(Add::add),
+            wasted_seconds: rounds.iter().filter_map(|round| round.wasted_seconds).reduce(Add::add),
+            wasted_bytes: rounds.iter().filter_map(|round| round.wasted_bytes).reduce(Add::add),
             shared_metrics: kept.scores.shared,
             central_metrics: kept.scores.central,
             validation_metrics: kept.scores.validation,

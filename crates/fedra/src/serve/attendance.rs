@@ -25,6 +25,8 @@ pub struct Attendance {
     declined: BTreeMap<String, String>,
     revoked: BTreeSet<String>,
     silence_limit: Duration,
+    /// Devices come and go all the time, so that is not logged, and they get longer between two polls.
+    is_fleet: bool,
 }
 
 struct Heartbeat {
@@ -33,12 +35,17 @@ struct Heartbeat {
 }
 
 impl Attendance {
-    pub fn new(coordinator: &Coordinator, hold: Duration, finished: BTreeSet<String>) -> Attendance {
+    pub fn new(
+        coordinator: &Coordinator,
+        hold: Duration,
+        finished: BTreeSet<String>,
+        is_fleet: bool,
+    ) -> Attendance {
         let roster = coordinator.roster();
         let clients =
             Arc::new(roster.clients().map(|client| (roster.name(client).into_owned(), client)).collect());
         let (heartbeats, declined, revoked) = Default::default();
-        Attendance { clients, finished, heartbeats, declined, revoked, silence_limit: hold + GRACE }
+        Attendance { clients, finished, heartbeats, declined, revoked, silence_limit: hold + GRACE, is_fleet }
     }
 
     pub fn note(&mut self, coordinator: &mut Coordinator, site: &str, event: SiteEvent) {
@@ -54,7 +61,9 @@ impl Attendance {
             SiteEvent::Polling => {
                 heartbeat.open_polls += 1;
                 if !was_present {
-                    tracing::info!(site, "connected");
+                    if !self.is_fleet {
+                        tracing::info!(site, "connected");
+                    }
                     self.declined.remove(site);
                     coordinator.set_presence(client, Presence::Present);
                 }
@@ -65,6 +74,7 @@ impl Attendance {
                     self.lose(coordinator, client, "it hung up");
                 }
             }
+            SiteEvent::Deferred => coordinator.set_presence(client, Presence::Missing),
             SiteEvent::Answered => {}
             SiteEvent::Declined(reason) => {
                 tracing::warn!(site, reason, "declined the job");
@@ -76,7 +86,9 @@ impl Attendance {
                 );
             }
             SiteEvent::Finished if coordinator.is_over() => {
-                tracing::info!(site, "has the final model");
+                if !self.is_fleet {
+                    tracing::info!(site, "has the final model");
+                }
                 self.finished.insert(site.to_owned());
             }
             SiteEvent::Finished => {}
@@ -86,7 +98,11 @@ impl Attendance {
     /// Marks as missing the sites whose heartbeat has stopped.
     pub fn notice_silences(&mut self, coordinator: &mut Coordinator) {
         for (&client, heartbeat) in &self.heartbeats {
-            let limit = if heartbeat.open_polls == 0 { LONGEST_GAP } else { self.silence_limit };
+            let limit = match heartbeat.open_polls {
+                0 if self.is_fleet => GRACE,
+                0 => LONGEST_GAP,
+                _ => self.silence_limit,
+            };
             if heartbeat.last.elapsed() > limit && coordinator.roster().presence(client) == Presence::Present
             {
                 self.lose(coordinator, client, "its heartbeat stopped");
@@ -126,7 +142,7 @@ impl Attendance {
                     _ if self.finished.contains(name) => SiteState::Finished,
                     _ if self.declined.contains_key(name) => SiteState::Declined,
                     Presence::Present
-                        if !is_secret && coordinator.call().is_some_and(|call| call.inbox.awaits(client)) =>
+                        if !is_secret && coordinator.calls().any(|call| call.inbox.awaits(client)) =>
                     {
                         SiteState::Working
                     }
@@ -148,7 +164,7 @@ impl Attendance {
     }
 
     fn lose(&self, coordinator: &mut Coordinator, client: ClientId, reason: &str) {
-        if !coordinator.is_over() {
+        if !coordinator.is_over() && !self.is_fleet {
             tracing::warn!(site = &*coordinator.roster().name(client), reason, "disconnected");
         }
         coordinator.set_presence(client, Presence::Missing);

@@ -8,10 +8,11 @@ use std::time::{Duration, Instant};
 
 use fedra_core::coordinator::{Action, Checkpoint, Commit, Coordinator, Failure, Presence, Round};
 use fedra_core::metrics::rounded;
-use fedra_net::server::{Board, Server, SiteEvent};
+use fedra_net::server::{Board, Pace, Server, SiteEvent};
 
 use super::attendance::Attendance;
 use super::host::FederationHost;
+use super::pace;
 use super::recorder::Recorder;
 use crate::error::{Error, Result};
 use crate::job::Job;
@@ -25,6 +26,7 @@ const PARTING_GRACE: Duration = Duration::from_secs(30);
 /// How long a failed run stays up, so that the sites hear why.
 const FAILURE_GRACE: Duration = Duration::from_secs(2);
 
+const MAX_NAMED: usize = 20;
 /// The fact in a run's store that says whether every site has the final model.
 pub const HANDED_OUT: &str = "handed_out";
 
@@ -37,6 +39,7 @@ pub struct Conductor<'a> {
     pub server: Server,
     pub host: Arc<FederationHost>,
     pub events: Receiver<(Arc<str>, SiteEvent)>,
+    pub pace: Option<Pace>,
     pub interrupt: &'a AtomicBool,
 }
 
@@ -83,9 +86,14 @@ impl Conductor<'_> {
             self.listen(deadline.min(next_tick));
             if Instant::now() >= next_tick {
                 self.tick(&self.phase())?;
-                next_tick = Instant::now() + TICK;
+                next_tick = Instant::now() + self.tick_interval();
             }
         }
+    }
+
+    /// A tick looks at every site, so a large fleet gets fewer.
+    fn tick_interval(&self) -> Duration {
+        TICK * (self.attendance.clients.len() as u32 / 2000).clamp(1, 5)
     }
 
     /// Waits for news of a site, then takes in all there is.
@@ -144,6 +152,7 @@ impl Conductor<'_> {
                     names.join(", ")
                 )
             }
+            None if self.coordinator.calls().next().is_some() => "training".into(),
             None => "waiting for enough sites to draw a cohort".into(),
         }
     }
@@ -151,7 +160,8 @@ impl Conductor<'_> {
     fn board(&self) -> Board {
         Board {
             clients: self.attendance.clients.clone(),
-            call: self.coordinator.call().cloned(),
+            calls: self.coordinator.calls().cloned().collect(),
+            pace: self.pace,
             ..Board::default()
         }
     }
@@ -165,11 +175,14 @@ impl Conductor<'_> {
             }
             mark.traffic = traffic;
         }
+        self.pace = pace::of(&self.job.plan, self.coordinator.roster().members(), time - mark.time);
         mark.time = time;
         let (round, sites) = (commit.round.clone(), Attendance::taking_part(&self.coordinator));
-        let entry = self.recorder.commit(commit, self.coordinator.roster(), &sites);
+        let model = commit.checkpoint.model.for_download(self.job.plan.compression.download_bits);
+        let entry = self.recorder.commit(commit, model.digest(), self.coordinator.roster(), &sites);
         let entry = entry
             .map_err(|error| error.help("every committed round is kept; the same command resumes the run"))?;
+        self.server.set_latest(model);
         entry.into_iter().for_each(|line| self.server.extend_record(line));
         if let Some(round) = round {
             let (metric, value) =
@@ -196,6 +209,7 @@ impl Conductor<'_> {
         entry.into_iter().for_each(|line| self.server.extend_record(line));
         self.server.publish(Board { model_file: Some(file.into()), ..Board::default() });
 
+        let longest_away = self.pace.map_or(Duration::ZERO, |pace| pace.wait * 2);
         let (began, timeout) = (Instant::now(), self.job.plan.patience.round_timeout);
         loop {
             let (roster, finished) = (self.coordinator.roster(), &self.attendance.finished);
@@ -205,18 +219,29 @@ impl Conductor<'_> {
             let lacking: Vec<String> = lacking.collect();
             let is_worth_waiting_for = |name: &String| match roster.presence(self.attendance.clients[name]) {
                 Presence::Present => began.elapsed() < timeout.max(PARTING_GRACE),
-                Presence::Missing => began.elapsed() < timeout.min(PARTING_GRACE),
+                Presence::Missing => began.elapsed() < timeout.min(PARTING_GRACE + longest_away),
                 Presence::Absent | Presence::Gone => false,
             };
             if !lacking.iter().any(is_worth_waiting_for) {
                 self.recorder.folder.store().put(HANDED_OUT, &lacking.is_empty())?;
-                for site in lacking {
+                if lacking.len() > MAX_NAMED {
+                    tracing::warn!(
+                        sites = lacking.len(),
+                        "lack the final model; the same command offers it again"
+                    );
+                }
+                for site in lacking.iter().filter(|_| lacking.len() <= MAX_NAMED) {
                     tracing::warn!(site, "lacks the final model; the same command offers it again");
                 }
                 break;
             }
             let finished_before = finished.len();
-            self.listen(Instant::now() + TICK);
+            // A fleet's farewells are taken in together, since each pass looks at every site.
+            let until = Instant::now() + self.tick_interval();
+            self.listen(until);
+            while self.job.plan.is_fleet() && Instant::now() < until {
+                self.listen(until);
+            }
             if self.attendance.finished.len() > finished_before {
                 self.recorder.folder.store().put("finished", &self.attendance.finished)?;
             }

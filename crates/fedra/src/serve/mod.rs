@@ -3,6 +3,7 @@
 mod attendance;
 mod conductor;
 mod host;
+mod pace;
 mod recorder;
 
 use std::net::{SocketAddr, TcpListener};
@@ -59,6 +60,8 @@ impl Service {
         } else {
             (Box::new(BuiltinRecipe::new(Arc::new(Workshop::new(job.clone())), None)?), String::new())
         };
+        // Each connection is an open file, and the usual soft limit is 1,024. Accepting warns if it still falls short.
+        let _ = rlimit::increase_nofile_limit(u64::MAX);
         let federation = Federation::open(&self.home)?;
         let _lock = federation::lock(&self.home)?;
         let (authority, (sender, events)) = (federation.authority.clone(), mpsc::channel());
@@ -112,6 +115,9 @@ impl Service {
         let server = server.map_err(|cause| Error::new(format!("cannot start the server: {cause}")))?;
         tracing::info!(address, job = %job_hash, run, rounds_done, "serving");
 
+        if let Some(checkpoint) = &start.checkpoint {
+            server.set_latest(checkpoint.model.for_download(job.plan.compression.download_bits));
+        }
         if job.plan.secure.is_none() {
             tracing::warn!("secure aggregation is off, so this coordinator sees each site's own update");
         }
@@ -128,7 +134,7 @@ impl Service {
             recipe,
             Start { membership: Some(membership), charged: recorder.charged, hooks, ..start },
         );
-        let attendance = Attendance::new(&coordinator, hold, finished);
+        let attendance = Attendance::new(&coordinator, hold, finished, job.plan.is_fleet());
         Conductor {
             job,
             home: &self.home,
@@ -138,6 +144,7 @@ impl Service {
             server,
             host,
             events,
+            pace: None,
             interrupt,
         }
         .run(on_round)

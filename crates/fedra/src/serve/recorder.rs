@@ -24,7 +24,6 @@ pub struct Recorder {
     pub folder: RunFolder,
     pub run: Digest,
     job: Digest,
-    download_bits: Option<u8>,
     has_state: bool,
     authority: Arc<Authority>,
     chain: Chain,
@@ -67,22 +66,24 @@ impl Recorder {
         let ledger = plan.privacy.as_ref().map(|_| Ledger::open::<Charge>(&folder.path)).transpose()?;
         let charged =
             ledger.iter().flat_map(|(_, charges)| charges).map(|charge| charge.release).max().unwrap_or(0);
-        let (ledger, download_bits) = (ledger.map(|(ledger, _)| ledger), plan.compression.download_bits);
-        Ok((
-            Recorder { folder, run, job, download_bits, has_state, authority, chain, file, ledger, charged },
-            lines,
-        ))
+        let ledger = ledger.map(|(ledger, _)| ledger);
+        Ok((Recorder { folder, run, job, has_state, authority, chain, file, ledger, charged }, lines))
     }
 
     pub fn charge(&mut self, release: u32, round: u32) -> Result<()> {
         self.ledger.as_mut().expect("only a private run is charged").charge(Charge { release, round })
     }
 
-    /// Makes a commit durable, with `sites` as those to wait for after a restart. Returns its entry.
-    pub fn commit(&mut self, commit: Commit, roster: &Roster, sites: &[String]) -> Result<Option<String>> {
+    /// Makes a commit durable, with `sites` as those to wait for after a restart. Returns its entry, which names
+    /// the `model` as sites download it, since that is what they check.
+    pub fn commit(
+        &mut self,
+        commit: Commit,
+        model: Digest,
+        roster: &Roster,
+        sites: &[String],
+    ) -> Result<Option<String>> {
         let Commit { checkpoint, round, participants } = commit;
-        // Sites check the model that they are given to train from, so the record names that.
-        let model = checkpoint.model.for_download(self.download_bits).digest();
         let event = match &round {
             Some(round) => {
                 // A client with state learns from the list whether to adopt it.

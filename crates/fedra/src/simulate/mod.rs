@@ -4,9 +4,11 @@ mod attack;
 mod baselines;
 mod driver;
 mod executor;
+mod fleet;
 pub(crate) mod label_mix;
 mod memories;
 mod population;
+mod stage;
 mod worker;
 
 use std::path::PathBuf;
@@ -236,6 +238,7 @@ impl<'a> Simulation<'a> {
         );
         let start = Start { hooks: std::mem::take(&mut self.hooks), ..start };
         let mut driver = Driver::new((&job, population), recipe, start, memories, &interrupt);
+        driver.set_time(fleet::time_after(folder.rounds()));
         let (mut round_began, mut store_at) = (Instant::now(), Instant::now() + CHECKPOINT_INTERVAL);
         let mut unstored = None;
         let outcome = loop {

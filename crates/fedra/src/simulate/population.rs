@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use fedra_core::client::Learner;
 use fedra_core::coordinator::{Presence, Recipe, Roster};
@@ -30,6 +30,11 @@ pub trait Population: Sync {
     fn roster(&self) -> &Roster;
 
     fn learner(&self, client: ClientId) -> Box<dyn Learner + '_>;
+
+    /// A client's data against an average one's, where that is known.
+    fn relative_size(&self, _client: ClientId) -> f64 {
+        1.0
+    }
 
     /// The learner of a client that trains on wrong labels, where that can be arranged.
     fn mislabelled(&self, client: ClientId) -> Box<dyn Learner + '_> {
@@ -92,6 +97,7 @@ pub struct Sites {
     roster: Roster,
     rows: Rows,
     is_partitioned: bool,
+    mean_size: OnceLock<f64>,
 }
 
 enum Rows {
@@ -110,7 +116,14 @@ impl Sites {
         {
             let dataset = Dataset::read(path, job)?;
             let (roster, rows) = divide(&dataset, partition, job)?;
-            Sites { workshop, datasets: vec![Arc::new(dataset)], roster, rows, is_partitioned: true }
+            Sites {
+                workshop,
+                datasets: vec![Arc::new(dataset)],
+                roster,
+                rows,
+                is_partitioned: true,
+                mean_size: OnceLock::new(),
+            }
         } else if simulation.sites.is_empty() {
             let help = "list a file for each site under [simulation.sites], or set `data` and `partition`";
             return Err(job.error("simulation", "names no data").help(help));
@@ -124,7 +137,7 @@ impl Sites {
                 simulation.sites.keys().zip(&datasets).map(|(name, dataset)| dataset.hold_out_all(name));
             let rows = Rows::Split(holdouts.collect());
             let roster = Roster::named(simulation.sites.keys().cloned(), Presence::Present);
-            Sites { workshop, datasets, roster, rows, is_partitioned: false }
+            Sites { workshop, datasets, roster, rows, is_partitioned: false, mean_size: OnceLock::new() }
         };
         let by_record = job.plan.privacy.as_ref().filter(|privacy| privacy.mechanism == Mechanism::Record);
         if let Some((privacy, share)) = by_record.zip(sites.large_share()) {
@@ -262,6 +275,16 @@ impl Population for Sites {
 
     fn learner(&self, client: ClientId) -> Box<dyn Learner + '_> {
         Box::new(BuiltinLearner { workshop: &self.workshop, share: self.share(client) })
+    }
+
+    fn relative_size(&self, client: ClientId) -> f64 {
+        let size = |client| self.share(client).holdout.train.len() as f64;
+        let mean = self.mean_size.get_or_init(|| {
+            let sizes: Vec<f64> =
+                self.roster.clients().step_by(self.roster.members().div_ceil(1000)).map(size).collect();
+            (sizes.iter().sum::<f64>() / sizes.len() as f64).max(1.0)
+        });
+        size(client) / mean
     }
 
     fn mislabelled(&self, client: ClientId) -> Box<dyn Learner + '_> {

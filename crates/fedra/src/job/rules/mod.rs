@@ -1,5 +1,6 @@
 //! What makes a job sound. A key that would have no effect is a mistake, like one out of range.
 
+mod fleet;
 mod learning;
 mod privacy;
 mod text;
@@ -31,6 +32,7 @@ pub fn check(settings: &Settings, source: &Source) -> Result<()> {
     rules.compression()?;
     rules.privacy()?;
     rules.learning()?;
+    rules.fleet()?;
     rules.simulation()
 }
 

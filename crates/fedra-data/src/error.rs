@@ -23,6 +23,7 @@ impl DataError {
         Self(Box::new(Details { message: message.into(), ..Details::default() }))
     }
 
+    #[cfg(feature = "tables")]
     pub(crate) fn unreadable(cause: impl fmt::Display) -> Self {
         Self::new(format!("cannot be read: {cause}"))
     }

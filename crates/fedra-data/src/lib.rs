@@ -7,9 +7,6 @@
 //! [`measure`](Table::measure) finishes it. Those two results are all that is meant to leave a
 //! site. A table's errors and warnings quote its cells, so they are for the site's own screen.
 
-// Cell parsing and the limits on files have no callers when the readers are left out.
-#![cfg_attr(not(feature = "tables"), allow(dead_code))]
-
 mod cell;
 mod corpus;
 mod decode;
@@ -21,7 +18,6 @@ mod labels;
 mod limits;
 mod misfit;
 mod partition;
-#[cfg(feature = "tables")]
 mod read;
 mod spec;
 mod survey;
@@ -34,9 +30,12 @@ pub use error::DataError;
 pub use holdout::{Fractions, Holdout, hold_out_by_class, hold_out_last};
 pub use images::{ImageFolder, Images};
 pub use partition::Partition;
+pub use read::Origin;
+pub use read::memory::Rows;
+pub use read::scoring::{Scoring, read_for_prediction};
 #[cfg(feature = "tables")]
 pub use read::{
-    scoring::{Scoring, read_for_evaluation, read_for_prediction},
+    scoring::read_for_evaluation,
     suggest::{Suggestion, suggest},
 };
 pub use spec::{SpecError, TableSpec, Task};

@@ -3,11 +3,10 @@
 use std::collections::BTreeSet;
 use std::path::Path;
 
-use super::collect::summary_row;
 use super::header::{Request, no_such_column};
-use super::raw::RawTable;
-use super::read_raw;
+use super::raw::{RawTable, summary_row};
 use super::typing::Typist;
+use super::{Origin, read_raw};
 use crate::cell::Kind;
 use crate::cell::text::{column_key, without_punctuation};
 use crate::error::{DataError, closest, counted, quote};
@@ -19,18 +18,18 @@ use crate::table::column::{Categories, Column, Values};
 const PARTS: [&str; 3] = ["train", "validation", "test"];
 
 impl Table {
-    /// Reads delimited text (plain or gzipped), an xlsx workbook or a Parquet file.
-    pub fn read(path: &Path, spec: &TableSpec) -> Result<Self, DataError> {
-        Self::read_rows(path, spec, false)
+    /// Reads delimited text (plain or gzipped), an xlsx workbook, a Parquet file or rows in memory.
+    pub fn read<'a>(origin: impl Into<Origin<'a>>, spec: &TableSpec) -> Result<Self, DataError> {
+        Self::read_rows(origin.into(), spec, false)
     }
 
     /// Like [`read`](Self::read), but rows without a label stay, with NaN for a target. Their number would
     /// otherwise let a job count the rows with any value that it calls missing.
-    pub fn read_every_row(path: &Path, spec: &TableSpec) -> Result<Self, DataError> {
-        Self::read_rows(path, spec, true)
+    pub fn read_every_row<'a>(origin: impl Into<Origin<'a>>, spec: &TableSpec) -> Result<Self, DataError> {
+        Self::read_rows(origin.into(), spec, true)
     }
 
-    fn read_rows(path: &Path, spec: &TableSpec, keeps_unlabelled: bool) -> Result<Self, DataError> {
+    fn read_rows(origin: Origin, spec: &TableSpec, keeps_unlabelled: bool) -> Result<Self, DataError> {
         spec.validate()?;
         let listed = spec.feature_names();
         let roles = keys(spec.roles().map(|(_, name)| name));
@@ -38,7 +37,7 @@ impl Table {
             all_except: listed.is_none().then(|| keys(&spec.ignore)),
             ..Request::only(spec, roles.iter().chain(listed.iter().flatten()).cloned().collect())
         };
-        let raw = read_raw(path, &request)?;
+        let (path, raw) = (origin.name(), read_raw(origin, &request)?);
         let features: Vec<_> =
             raw.columns.keys().filter(|key| !roles.contains(*key)).map(|key| (&**key, None)).collect();
         let build = || {

@@ -2,8 +2,9 @@
 
 use std::collections::BTreeSet;
 
-use super::header::{Layout, Request, is_unnamed};
-use super::raw::{Cell, RawColumn, RawTable, Row};
+use super::header::{Request, is_unnamed};
+use super::layout::Layout;
+use super::raw::{RawTable, Row, append, check_size, summary_row, too_many_columns};
 use crate::cell::number::Readings;
 use crate::cell::text::column_key;
 use crate::error::{DataError, counted, quote};
@@ -217,37 +218,4 @@ fn refuse_data_above(above: &[Row], width: usize, header_line: u32) -> Result<()
             .at_line(row.line)
             .with_help("move the header to the top, or delete the rows above it"))
     })
-}
-
-pub fn append(column: &mut RawColumn, cell: Cell, line: u32) -> Result<(), DataError> {
-    let excess = if cell.text.len() > limits::CELL_BYTES {
-        "a cell is over 64 KiB"
-    } else if column.cells.bytes() > limits::COLUMN_BYTES {
-        "holds over 2 GB of text"
-    } else {
-        column.cells.push(cell);
-        return Ok(());
-    };
-    Err(DataError::new(excess)
-        .at_line(line)
-        .in_column(&column.name)
-        .with_help("shorten it, or add the column to `ignore` if it is not needed"))
-}
-
-pub fn check_size(rows: u64, cells: u64) -> Result<(), DataError> {
-    if rows <= limits::ROWS as u64 && cells <= limits::CELLS {
-        return Ok(());
-    }
-    Err(DataError::new(format!("has over {} rows or {} cells", limits::ROWS, limits::CELLS))
-        .with_help("export fewer rows or columns"))
-}
-
-pub fn too_many_columns() -> DataError {
-    DataError::new(format!("has over {} columns", limits::COLUMNS))
-}
-
-pub fn summary_row(line: u32, sign: &str) -> DataError {
-    DataError::new(format!("looks like a summary of the other rows ({sign})"))
-        .at_line(line)
-        .with_help("delete the row; if it is a real one, move it away from the end of the table")
 }

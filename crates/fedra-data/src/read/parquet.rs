@@ -8,9 +8,8 @@ use parquet::file::reader::{FileReader, SerializedFileReader};
 use parquet::record::Field;
 use parquet::schema::types::Type;
 
-use super::collect::{append, check_size, too_many_columns};
 use super::header::Request;
-use super::raw::{Cells, RawColumn, RawTable};
+use super::raw::{Cells, RawColumn, RawTable, append, check_size, too_many_columns};
 use crate::cell::date::from_unix_seconds;
 use crate::cell::text::{clean, column_key};
 use crate::error::DataError;

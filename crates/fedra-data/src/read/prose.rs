@@ -1,7 +1,6 @@
 //! Reads a table's column of text, to train on or to continue.
 
 use std::borrow::Cow;
-use std::io::Read;
 use std::path::Path;
 
 use unicode_normalization::UnicodeNormalization;
@@ -9,21 +8,21 @@ use unicode_normalization::UnicodeNormalization;
 use super::header::Request;
 use super::raw::RawTable;
 use super::typing::Typist;
-use super::{read_raw, source};
+use super::{Origin, read_raw};
 use crate::cell::text::column_key;
 use crate::corpus::{Corpus, Lines, Prompts, TextSpec};
-use crate::error::{DataError, counted, quote};
-use crate::limits;
+use crate::error::{DataError, counted};
 use crate::spec::{TableSpec, keys};
 use crate::table::Table;
 use crate::table::column::{Column, Values};
 
 impl Corpus {
     /// Reads any file that [`Table::read`] does. Rows without text are dropped, with a warning.
-    pub fn read(path: &Path, spec: &TextSpec) -> Result<Self, DataError> {
+    pub fn read<'a>(origin: impl Into<Origin<'a>>, spec: &TextSpec) -> Result<Self, DataError> {
         spec.validate()?;
         let spec = spec.as_table();
-        let raw = read_columns(path, &spec, &[])?;
+        let origin = origin.into();
+        let (path, raw) = (origin.name(), read_columns(origin, &spec, &[])?);
         Self::of(path, &spec, &raw).map_err(|error| error.in_file(path))
     }
 
@@ -52,14 +51,21 @@ impl Corpus {
 
 impl Prompts {
     /// Reads the text and the `keep` columns. A `.txt` file needs no header, and is then all text.
-    pub fn read(path: &Path, spec: &TextSpec, keep: &[String]) -> Result<Self, DataError> {
+    pub fn read<'a>(
+        origin: impl Into<Origin<'a>>,
+        spec: &TextSpec,
+        keep: &[String],
+    ) -> Result<Self, DataError> {
+        let origin = origin.into();
+        let path = origin.name();
+        #[cfg(feature = "tables")]
         if keep.is_empty()
             && path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("txt"))
             && let Some(prompts) = Self::plain(path, &spec.text).map_err(|error| error.in_file(path))?
         {
             return Ok(prompts);
         }
-        let raw = read_columns(path, &spec.as_table(), keep)?;
+        let raw = read_columns(origin, &spec.as_table(), keep)?;
         let text_of = |name: &String| -> Vec<String> {
             raw.columns[&column_key(name)].cells.iter().map(|cell| cell.text.to_owned()).collect()
         };
@@ -71,7 +77,13 @@ impl Prompts {
     }
 
     /// `None` if the first line is a header that names the `column`.
+    #[cfg(feature = "tables")]
     fn plain(path: &Path, column: &str) -> Result<Option<Self>, DataError> {
+        use std::io::Read;
+
+        use super::source;
+        use crate::{error::quote, limits};
+
         let (magic, file) = source::open(path)?;
         let mut text = String::new();
         let mut reader =
@@ -95,11 +107,11 @@ fn composed(text: &str) -> Cow<'_, str> {
     if text.is_ascii() { text.into() } else { text.nfc().collect() }
 }
 
-fn read_columns(path: &Path, spec: &TableSpec, more: &[String]) -> Result<RawTable, DataError> {
+fn read_columns(origin: Origin, spec: &TableSpec, more: &[String]) -> Result<RawTable, DataError> {
     let required = keys(spec.roles().map(|(_, name)| name).chain(more));
-    let raw = read_raw(path, &Request { is_prose: true, ..Request::only(spec, required) })?;
+    let raw = read_raw(origin, &Request { is_prose: true, ..Request::only(spec, required) })?;
     if raw.lines.is_empty() {
-        return Err(DataError::new("has no rows under its header").in_file(path));
+        return Err(DataError::new("has no rows under its header").in_file(origin.name()));
     }
     Ok(raw)
 }

@@ -1,9 +1,12 @@
 //! Cells as text, before anything is known about their columns.
 
 use std::collections::BTreeMap;
+#[cfg(feature = "tables")]
 use std::fmt::{Display, Write};
 
 use crate::cell::text::clean;
+use crate::error::DataError;
+use crate::limits;
 
 /// The cells of a row or a column, stored end to end.
 #[derive(Clone, Default)]
@@ -37,6 +40,7 @@ impl Cells {
         self.text.len()
     }
 
+    #[cfg(feature = "tables")]
     pub fn clear(&mut self) {
         self.text.clear();
         self.ends.clear();
@@ -47,10 +51,12 @@ impl Cells {
         self.ends.push(self.text.len() as u32 | if cell.typed { TYPED } else { 0 });
     }
 
+    #[cfg(feature = "tables")]
     pub fn push_text(&mut self, text: &str) {
         self.push(Cell { text, typed: false });
     }
 
+    #[cfg(feature = "tables")]
     pub fn push_typed(&mut self, value: impl Display) {
         write!(self.text, "{value}").expect("writing to a string cannot fail");
         self.ends.push(self.text.len() as u32 | TYPED);
@@ -72,12 +78,14 @@ impl Cells {
     }
 
     /// The number of cells up to the last one that is not blank.
+    #[cfg(feature = "tables")]
     pub fn extent(&self) -> usize {
         (0..self.len()).rfind(|&index| !self.get(index).is_blank()).map_or(0, |last| last + 1)
     }
 }
 
 #[derive(Clone, Default)]
+#[cfg(feature = "tables")]
 pub struct Row {
     pub line: u32,
     pub cells: Cells,
@@ -101,4 +109,37 @@ pub struct RawTable {
     pub is_headerless: bool,
     pub is_comma_separated: bool,
     pub warnings: Vec<String>,
+}
+
+pub fn append(column: &mut RawColumn, cell: Cell, line: u32) -> Result<(), DataError> {
+    let excess = if cell.text.len() > limits::CELL_BYTES {
+        "a cell is over 64 KiB"
+    } else if column.cells.bytes() > limits::COLUMN_BYTES {
+        "holds over 2 GB of text"
+    } else {
+        column.cells.push(cell);
+        return Ok(());
+    };
+    Err(DataError::new(excess)
+        .at_line(line)
+        .in_column(&column.name)
+        .with_help("shorten it, or add the column to `ignore` if it is not needed"))
+}
+
+pub fn check_size(rows: u64, cells: u64) -> Result<(), DataError> {
+    if rows <= limits::ROWS as u64 && cells <= limits::CELLS {
+        return Ok(());
+    }
+    Err(DataError::new(format!("has over {} rows or {} cells", limits::ROWS, limits::CELLS))
+        .with_help("export fewer rows or columns"))
+}
+
+pub fn too_many_columns() -> DataError {
+    DataError::new(format!("has over {} columns", limits::COLUMNS))
+}
+
+pub fn summary_row(line: u32, sign: &str) -> DataError {
+    DataError::new(format!("looks like a summary of the other rows ({sign})"))
+        .at_line(line)
+        .with_help("delete the row; if it is a real one, move it away from the end of the table")
 }

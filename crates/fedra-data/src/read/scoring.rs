@@ -3,15 +3,16 @@
 use std::path::Path;
 
 use super::header::Request;
-use super::read_raw;
 use super::typing::Typist;
+use super::{Origin, read_raw};
 use crate::cell::Kind;
 use crate::cell::text::column_key;
 use crate::encoding::{Encoded, Encoding, Feature, Strays};
 use crate::error::{DataError, counted};
 use crate::misfit;
-use crate::spec::{TableSpec, keys};
-use crate::table::Table;
+use crate::spec::keys;
+#[cfg(feature = "tables")]
+use crate::{spec::TableSpec, table::Table};
 
 /// Rows to predict for.
 #[derive(Clone, Debug, PartialEq)]
@@ -23,11 +24,16 @@ pub struct Scoring {
 }
 
 /// Reads the model's features and the `keep` columns, and ignores all others, the label included.
-pub fn read_for_prediction(path: &Path, encoding: &Encoding, keep: &[String]) -> Result<Scoring, DataError> {
+pub fn read_for_prediction<'a>(
+    origin: impl Into<Origin<'a>>,
+    encoding: &Encoding,
+    keep: &[String],
+) -> Result<Scoring, DataError> {
     encoding.validate()?;
     let spec = encoding.spec();
     let required = keys(encoding.features.iter().map(|feature| &feature.name).chain(keep));
-    let raw = read_raw(path, &Request::only(spec, required))?;
+    let origin = origin.into();
+    let (path, raw) = (origin.name(), read_raw(origin, &Request::only(spec, required))?);
     let encode = || {
         if raw.lines.is_empty() {
             return Err(DataError::new("has no rows under its header"));
@@ -53,6 +59,7 @@ pub fn read_for_prediction(path: &Path, encoding: &Encoding, keep: &[String]) ->
 }
 
 /// Reads the model's features and the label. Rows without a label are dropped, with a warning.
+#[cfg(feature = "tables")]
 pub fn read_for_evaluation(path: &Path, encoding: &Encoding) -> Result<Encoded, DataError> {
     encoding.validate()?;
     let spec = TableSpec { subject: None, split: None, partition_by: Vec::new(), ..encoding.spec().clone() };

@@ -6,9 +6,9 @@ use std::ops::ControlFlow;
 
 use calamine::{DataRef, ExcelDateTime, Reader, SheetType, SheetVisible, Xlsx};
 
-use super::collect::{Collector, too_many_columns};
+use super::collect::Collector;
 use super::header::Request;
-use super::raw::{Cells, RawTable, Row};
+use super::raw::{Cells, RawTable, Row, too_many_columns};
 use crate::cell::text::column_key;
 use crate::error::{DataError, list, quote};
 use crate::limits;

@@ -3,12 +3,12 @@
 use std::collections::BTreeSet;
 
 use super::draft::{Draft, Measure};
-use crate::cell::Kind;
 use crate::cell::text::column_key;
 use crate::encoding::{Encoding, FORMAT, Scale};
 use crate::error::{DataError, list};
 use crate::spec::{TableSpec, Task};
-use crate::table::Table;
+#[cfg(feature = "tables")]
+use crate::{cell::Kind, table::Table};
 
 impl Encoding {
     /// The encoding that the `ranges` and `levels` of `spec` settle, or the columns that they leave open.
@@ -37,6 +37,7 @@ impl Encoding {
 /// Round bounds for each column of numbers or dates in `tables`, for a person to review before they are public.
 ///
 /// The few highest and lowest values are left out, so that no bound is one person's own.
+#[cfg(feature = "tables")]
 pub fn draft_ranges(tables: &[Table]) -> impl Iterator<Item = (String, [f64; 2])> {
     let columns = |table| {
         Table::columns(table).filter(|column| matches!(column.values.kind(), Kind::Number | Kind::Date))

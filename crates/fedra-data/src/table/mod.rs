@@ -143,6 +143,7 @@ impl Table {
     }
 
     /// The features, then the label.
+    #[cfg(feature = "tables")]
     pub(crate) fn columns(&self) -> impl Iterator<Item = &Column> {
         self.features.iter().chain([&self.label])
     }

@@ -105,6 +105,17 @@ impl Connection {
         ))
     }
 
+    /// The next lines of the record after so many `entries`, at once. This is no heartbeat.
+    pub fn record(&self, run: Digest, entries: usize, cancel: &AtomicBool) -> Result<Vec<String>, Trouble> {
+        let news: News = self.exchange(self.get(&format!("runs/{run}/record?entries={entries}")), cancel)?;
+        Ok(news.record)
+    }
+
+    /// The frame of the last committed model.
+    pub fn latest<'a>(&self, run: Digest, cancel: &'a AtomicBool) -> Result<Download<'a>, Trouble> {
+        Ok(Download::new(send(self.get(&format!("runs/{run}/latest")), STALL_TIMEOUT, cancel)?, cancel))
+    }
+
     /// The finished run's model file.
     pub fn model_file<'a>(
         &self,

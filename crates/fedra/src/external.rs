@@ -4,20 +4,27 @@ use std::collections::BTreeMap;
 
 use fedra_core::algorithm::Algorithm;
 use fedra_core::client::{Learner, Turn};
-use fedra_core::coordinator::{Preparation, Recipe, Scores};
-use fedra_core::form::Form;
+use fedra_core::coordinator::Scores;
 use fedra_core::message::{Cause, Rejection};
 use fedra_core::metrics::{self, Metrics};
-use fedra_core::model::{Flat, Model, Role, Weights};
+use fedra_core::model::{Flat, Model, Weights};
 use fedra_core::plan::Effort;
 use fedra_core::sum::Totals;
 use fedra_core::update::Update;
+#[cfg(feature = "coordinator")]
+use fedra_core::{
+    coordinator::{Preparation, Recipe},
+    form::Form,
+    model::Role,
+};
 use rand::Rng;
 use serde::de::DeserializeOwned;
+#[cfg(feature = "coordinator")]
 use wildmatch::WildMatch;
 
 use crate::error::{Error, Result};
 use crate::job::Job;
+#[cfg(feature = "coordinator")]
 use crate::model_file;
 
 /// Any error of a trainer's. It costs the client that round, and the run goes on.
@@ -231,10 +238,12 @@ fn failed(error: TrainerError) -> Rejection {
 }
 
 /// The coordinator's half of an external model: its first weights, and metrics that are plain means.
+#[cfg(feature = "coordinator")]
 pub(crate) struct ExternalRecipe {
     first: Option<Model>,
 }
 
+#[cfg(feature = "coordinator")]
 impl ExternalRecipe {
     pub fn new(job: &Job, initial: Option<Weights>) -> Result<ExternalRecipe> {
         let weights = match (initial, &job.settings.model.initial) {
@@ -276,6 +285,7 @@ impl ExternalRecipe {
     }
 }
 
+#[cfg(feature = "coordinator")]
 impl Recipe for ExternalRecipe {
     fn prepare(&mut self, _surveyed: Option<&Totals>) -> Result<Preparation, String> {
         let model = self.first.take().ok_or("the run has begun already")?;

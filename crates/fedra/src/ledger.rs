@@ -36,6 +36,7 @@ impl Ledger {
     }
 
     /// The charges in `folder`, which another process may be adding to.
+    #[cfg(feature = "cli")]
     pub fn read<T: DeserializeOwned>(folder: &Path) -> Result<Vec<T>> {
         let path = folder.join(LEDGER);
         if !path.try_exists().map_err(Error::cannot("read", &path))? {

@@ -10,13 +10,11 @@
 //! ```
 //!
 //! Or bring your own model, by implementing [`Trainer`]. A [`Site`] takes it into a real federation.
-
-// A build for a device leaves out the callers of much that is internal.
-#![cfg_attr(not(feature = "cli"), allow(unused))]
+//! An app on a device needs only that, with [`DeviceState`], [`Participation`] and [`Fetch`].
 
 #[cfg(feature = "cli")]
 mod audit;
-#[cfg(feature = "tables")]
+#[cfg(feature = "models")]
 mod builtin;
 #[cfg(feature = "cli")]
 #[doc(hidden)]
@@ -24,6 +22,7 @@ pub mod cli;
 mod clock;
 #[cfg(feature = "coordinator")]
 mod database;
+#[cfg(feature = "cli")]
 mod disclosure;
 #[cfg(feature = "coordinator")]
 #[doc(hidden)]
@@ -31,9 +30,12 @@ pub mod embed;
 mod error;
 mod external;
 #[cfg(feature = "coordinator")]
+#[cfg_attr(not(feature = "cli"), allow(dead_code, reason = "only the command manages members"))]
 mod federation;
 mod files;
+#[cfg_attr(not(feature = "cli"), allow(dead_code, reason = "a device only reads a guarantee"))]
 mod guarantee;
+#[cfg_attr(not(feature = "cli"), allow(dead_code, reason = "a device only reads a job"))]
 mod job;
 mod keys;
 mod ledger;
@@ -48,9 +50,12 @@ mod site;
 mod states;
 mod verify;
 
+#[cfg(feature = "models")]
+pub use builtin::{Examples, Prediction, Predictor};
 pub use error::Error;
 pub use external::{Context, Report, Trainer, TrainerError};
 pub use fedra_core::coordinator::{Rejected, Round};
+pub use fedra_core::fleet::Condition;
 pub use fedra_core::metrics::Metrics;
 pub use fedra_core::model::{Dtype, Element, Tensor, Weights};
 pub use guarantee::Guarantee;
@@ -59,4 +64,4 @@ pub use job::Job;
 pub use run::{Baseline, Baselines, Run, SiteScores, Summary};
 #[cfg(feature = "coordinator")]
 pub use simulate::Simulation;
-pub use site::{Site, SiteRun};
+pub use site::{DeviceState, Fetch, Fetched, Participation, Site, SiteRun};

@@ -1,7 +1,7 @@
 //! `model.safetensors`: the weights as PyTorch names them, with Fedra's description as metadata.
 
 use std::collections::HashMap;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use fedra_core::model::{Dtype, Model, Weights, tensor_from_bytes};
 use safetensors::tensor::TensorView;
@@ -42,6 +42,7 @@ struct Metadata<'a> {
 }
 
 /// A safetensors file, from Fedra or elsewhere.
+#[cfg_attr(not(feature = "models"), expect(dead_code, reason = "only built-in models are described"))]
 pub struct ModelFile {
     pub weights: Weights,
     /// The description of a built-in model, if the file has one.
@@ -51,7 +52,8 @@ pub struct ModelFile {
 }
 
 /// The model in `folder` to predict with.
-pub fn to_use(folder: &Path) -> PathBuf {
+#[cfg(feature = "models")]
+pub fn to_use(folder: &Path) -> std::path::PathBuf {
     Some(folder.join(PERSONAL)).filter(|personal| personal.exists()).unwrap_or_else(|| folder.join(NAME))
 }
 

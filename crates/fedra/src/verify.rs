@@ -6,15 +6,18 @@ use std::path::Path;
 use fedra_core::record::{Chain, Event};
 use fedra_privacy::{Digest, PublicKey};
 use serde::Serialize;
+#[cfg(feature = "cli")]
 use serde_json::json;
 
 use crate::error::{Error, Result};
+#[cfg(feature = "cli")]
 use crate::{files, model_file};
 
 pub const RECORD: &str = "record.jsonl";
 
 /// A record that holds together.
 #[derive(Serialize)]
+#[cfg_attr(not(feature = "cli"), expect(dead_code, reason = "only `fedra verify` reads the entries"))]
 pub struct Verified {
     pub authority: PublicKey,
     pub run: Digest,
@@ -62,6 +65,7 @@ impl Verified {
     }
 
     /// Checks the files in `folder` that the record vouches for.
+    #[cfg(feature = "cli")]
     pub fn check_files(&self, folder: &Path) -> Result<()> {
         let check = |name: &str, expected: Digest| match files::digest(&folder.join(name))? == expected {
             true => Ok(()),
@@ -101,6 +105,7 @@ impl Verified {
         if is_site && !log.exists() { Ok(()) } else { self.check_log(&log) }
     }
 
+    #[cfg(feature = "cli")]
     fn check_log(&self, path: &Path) -> Result<()> {
         let text = fs::read_to_string(path).map_err(Error::cannot("read", path))?;
         let mut lines = text.lines();
@@ -123,6 +128,7 @@ impl Verified {
     }
 
     /// Checks that another copy, called `name`, tells the same story as far as it goes.
+    #[cfg(feature = "cli")]
     pub fn compare(&self, other: &Verified, name: &Path) -> Result<()> {
         let name = name.display();
         if (self.authority, self.run) != (other.authority, other.run) {

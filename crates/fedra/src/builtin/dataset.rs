@@ -1,17 +1,15 @@
 //! One file or folder of examples, and the part of it that one client holds.
 
-use std::path::Path;
-use std::sync::OnceLock;
+use std::sync::{Arc, OnceLock};
 
 use fedra_core::privacy::Mechanism;
-use fedra_core::seed::{Seed, Stream};
-use fedra_data::{Corpus, Encoded, Fractions, Holdout, ImageFolder, Images, Table};
+use fedra_core::seed::Seed;
+use fedra_data::{Corpus, Encoded, Fractions, Holdout, Images, Table};
 use fedra_nn::Inputs;
-use rand::RngExt;
 
 use super::shape::{Built, Input};
 use super::text::{self, Passage};
-use super::{data_error, fractions, table_spec};
+use super::{Supply, data_error, fractions, table_spec};
 use crate::error::{Error, Result};
 use crate::job::Job;
 
@@ -35,7 +33,7 @@ pub enum Contents {
 
 /// Images with their classes as the engine takes them.
 pub struct Pictures {
-    pub images: Images,
+    pub images: Arc<Images>,
     targets: Vec<f32>,
     all_rows: Vec<u32>,
 }
@@ -60,23 +58,29 @@ pub struct Share<'a> {
 }
 
 impl Dataset {
-    pub fn read(path: &Path, job: &Job) -> Result<Dataset> {
+    #[cfg(feature = "coordinator")]
+    pub fn read(path: &std::path::Path, job: &Job) -> Result<Dataset> {
+        Dataset::of(Supply::Path(path), job)
+    }
+
+    pub fn of(supply: Supply, job: &Job) -> Result<Dataset> {
+        let path = supply.name();
         let contents = match table_spec(job) {
             Some(spec) => {
-                let read = if job.plan.mechanism() == Some(Mechanism::Record) {
-                    Table::read_every_row
+                let table = if job.plan.mechanism() == Some(Mechanism::Record) {
+                    Table::read_every_row(supply.rows()?, &spec)
                 } else {
-                    Table::read
+                    Table::read(supply.rows()?, &spec)
                 };
-                let table = Box::new(read(path, &spec).map_err(data_error)?);
+                let table = Box::new(table.map_err(data_error)?);
                 Contents::Table { table, encoded: OnceLock::new() }
             }
             None if let Some(spec) = text::spec(job) => {
-                let Corpus { lines, table } = Corpus::read(path, &spec).map_err(data_error)?;
+                let Corpus { lines, table } = Corpus::read(supply.rows()?, &spec).map_err(data_error)?;
                 Contents::Text { table: Box::new(table), lines: Passage::new(lines) }
             }
             None => {
-                let ImageFolder { train, test } = ImageFolder::read(path).map_err(data_error)?;
+                let (train, test) = supply.labelled_images()?;
                 super::private::check_classes(job, &train.labels, path)?;
                 // A simulated client's own model is scored on rows like its own, which the folder's test set is not.
                 let test = test
@@ -116,6 +120,7 @@ impl Dataset {
     }
 
     /// For each row, a key that sorts rows by label.
+    #[cfg(feature = "coordinator")]
     pub fn strata(&self) -> Vec<u32> {
         match &self.contents {
             Contents::Table { table, .. } | Contents::Text { table, .. } => table.strata(),
@@ -124,7 +129,10 @@ impl Dataset {
     }
 
     /// Each row's place along a random direction through its features.
-    pub fn project(&self, stream: &mut Stream) -> Vec<f32> {
+    #[cfg(feature = "coordinator")]
+    pub fn project(&self, stream: &mut fedra_core::seed::Stream) -> Vec<f32> {
+        use rand::RngExt;
+
         match &self.contents {
             Contents::Table { table, .. } | Contents::Text { table, .. } => table.project(stream),
             Contents::Images { train, .. } => {
@@ -173,6 +181,7 @@ impl Dataset {
         self.hold_out(client, &(0..self.rows() as u32).collect::<Vec<_>>())
     }
 
+    #[cfg(feature = "coordinator")]
     pub fn has_own_test_set(&self) -> bool {
         matches!(self.contents, Contents::Images { test: Some(_), .. })
     }
@@ -210,6 +219,7 @@ impl Dataset {
     }
 
     /// What the file's owner should know about how the model's encoding took it, once it has.
+    #[cfg(feature = "coordinator")]
     pub fn encoding_warnings(&self) -> &[String] {
         match &self.contents {
             Contents::Table { encoded, .. } => match encoded.get() {
@@ -231,7 +241,8 @@ impl Dataset {
 }
 
 impl Pictures {
-    pub fn new(images: Images) -> Pictures {
+    pub fn new(images: impl Into<Arc<Images>>) -> Pictures {
+        let images = images.into();
         let targets = images.labels.iter().map(|&label| label.into()).collect();
         let rows = images.pixels.len() / (images.channels * images.height * images.width).max(1);
         Pictures { images, targets, all_rows: (0..rows as u32).collect() }
@@ -317,6 +328,7 @@ impl Share<'_> {
         self.dataset.subset(built, &self.holdout.validation)
     }
 
+    #[cfg(feature = "cli")]
     pub fn test_rows(&self) -> usize {
         match &self.dataset.contents {
             Contents::Images { test: Some(own), .. } if self.owns_test_set => own.all_rows.len(),

@@ -13,10 +13,10 @@ use fedra_nn::{Examples, Sgd};
 
 use super::dataset::{Share, Subset};
 use super::private::{self, PersonGradients};
-use super::recipe::{TEST, VALIDATION};
 use super::scores::Scorer;
 use super::shape::{Built, Workshop};
 use super::survey::Question;
+use super::{TEST, VALIDATION};
 use crate::error::{Error, Result};
 
 /// An untrained model's loss is a few units, since inputs and targets are scaled. A mean loss above
@@ -36,16 +36,18 @@ impl BuiltinLearner<'_> {
         Rejection::new(Cause::Failed, "its data does not fit the job")
     }
 
-    fn score(&self, model: &Model) -> Result<Update> {
+    /// Once the turn is called off, the result is incomplete.
+    fn score(&self, model: &Model, turn: &Turn) -> Result<Update> {
         let (built, _) = self.workshop.built(model.blueprint())?;
         let scorer = Scorer::new(built);
-        let test = scorer.tally(built, model, self.share.test(built)?);
+        let tally = |subset| scorer.tally_while(built, model, subset, || turn.proceed().is_ok());
+        let test = tally(self.share.test(built)?);
         let update = Update::new(test.rows());
         let update = test.attach(update, TEST);
         if !super::has_validation(&self.workshop.job) {
             return Ok(update);
         }
-        Ok(scorer.tally(built, model, self.share.validation(built)?).attach(update, VALIDATION))
+        Ok(tally(self.share.validation(built)?).attach(update, VALIDATION))
     }
 }
 
@@ -67,8 +69,9 @@ impl Learner for BuiltinLearner<'_> {
         train_round(built, class_weights, model, subset, session, || turn.proceed())
     }
 
-    fn evaluate(&mut self, model: &Model, _turn: &Turn) -> Result<Update, Rejection> {
-        self.score(model).map_err(|error| self.fault(error))
+    fn evaluate(&mut self, model: &Model, turn: &Turn) -> Result<Update, Rejection> {
+        let update = self.score(model, turn).map_err(|error| self.fault(error))?;
+        turn.proceed().map(|()| update)
     }
 
     fn units(&mut self) -> Result<usize, Rejection> {

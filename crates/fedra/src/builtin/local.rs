@@ -1,15 +1,13 @@
-//! One deployed site's file, as the job reads it.
+//! One deployed site's file or examples, as the job reads it.
 
 use std::borrow::Cow;
-use std::path::Path;
 
 use fedra_core::coordinator::Scores;
 use fedra_core::model::{Blueprint, Model};
 use fedra_core::sum::Totals;
 use fedra_data::Holdout;
 
-use super::recipe::TEST;
-use super::{BuiltinLearner, Dataset, Scorer, Share, Workshop, table_spec};
+use super::{BuiltinLearner, Dataset, Scorer, Share, Supply, TEST, Workshop, table_spec};
 use crate::error::{Error, Result};
 use crate::job::Job;
 use crate::model_file::ModelFile;
@@ -28,12 +26,15 @@ impl LocalData {
         Ok(features.transpose()?.or(job.settings.data.text.as_ref().map(|_| Vec::new())))
     }
 
-    /// Reads the file, and splits it as a simulated site of this name would.
-    pub fn read(path: &Path, job: &Job, name: &str) -> Result<LocalData> {
-        let dataset = Dataset::read(path, job)?;
+    /// Reads the data, and splits it as a simulated site of this name would.
+    pub fn read(supply: Supply, job: &Job, name: &str) -> Result<LocalData> {
+        let dataset = Dataset::of(supply, job)?;
         let named = Self::features(job).ok().flatten();
         if dataset.table().map(fedra_data::Table::feature_names) != named {
-            return Err(Error::new(format!("{} has other columns than the job names", path.display())));
+            return Err(Error::new(format!(
+                "{} has other columns than the job names",
+                supply.name().display()
+            )));
         }
         Ok(LocalData { workshop: Workshop::new(job.clone()), holdout: dataset.hold_out_all(name), dataset })
     }

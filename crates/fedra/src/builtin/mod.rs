@@ -1,10 +1,12 @@
 //! The built-in models: where the data crate and the engine meet the round path.
 
 mod dataset;
+mod examples;
 mod learner;
 mod local;
 mod predictor;
 mod private;
+#[cfg(feature = "coordinator")]
 mod recipe;
 mod scores;
 mod shape;
@@ -13,19 +15,31 @@ pub mod text;
 
 use fedra_data::{Fractions, TableSpec};
 
-pub use dataset::{Dataset, Share, Subset};
-pub use learner::{BuiltinLearner, train_round};
+pub use dataset::{Dataset, Share};
+pub use examples::{Examples, Supply};
+pub use learner::BuiltinLearner;
 pub use local::LocalData;
-pub use predictor::{Prediction, Predictions, Predictor};
-pub use private::{PersonGradients, drowning};
-pub use recipe::BuiltinRecipe;
+pub use predictor::{Prediction, Predictor};
+pub use private::drowning;
 pub use scores::Scorer;
-pub use shape::{Built, Input, Workshop};
+pub use shape::Workshop;
+#[cfg(feature = "coordinator")]
+pub use {dataset::Subset, learner::train_round, recipe::BuiltinRecipe};
+#[cfg(feature = "cli")]
+pub use {
+    predictor::Predictions,
+    private::PersonGradients,
+    shape::{Built, Input},
+};
 
 use crate::error::{Error, Result};
 use crate::job::Job;
 use crate::job::settings::{Format, Task};
 use crate::job::values::Texts;
+
+/// The names of the held-out rows in an evaluation's lanes.
+const TEST: &str = "test";
+const VALIDATION: &str = "validation";
 
 /// Finds the mistakes in `[data]` that show without opening a file.
 pub fn check_table_settings(job: &Job) -> Result<()> {

@@ -2,33 +2,35 @@
 
 use std::path::Path;
 
-use fedra_core::metrics::Metrics;
 use fedra_core::model::Model;
-use fedra_data::{Corpus, Encoded, Images, Prompts};
+use fedra_data::{Encoded, Prompts};
 use fedra_nn::{Inputs, Objective};
 use rayon::prelude::*;
 
-use super::data_error;
 use super::dataset::{Pictures, Subset};
-use super::scores::{Scorer, sigmoid, softmax};
+use super::scores::{sigmoid, softmax};
 use super::shape::Built;
-use super::text::{Passage, continue_lines};
+use super::text::continue_lines;
+use super::{Examples, Supply, data_error};
 use crate::error::{Error, Result};
 use crate::model_file;
 
 const CHUNK: usize = 1000;
 
-/// A saved built-in model.
+/// A saved built-in model, to predict with.
 pub struct Predictor {
     built: Built,
     model: Model,
 }
 
-/// What the model says about one row.
+/// What a model says about one example.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
 pub enum Prediction {
     /// A class, and the probability of the positive class or, among many, of this one. For text, the
     /// rest of the line and its probability.
     Class(String, f64),
+    /// The number that a regression predicts.
     Value(f64),
 }
 
@@ -36,13 +38,15 @@ pub enum Prediction {
 pub struct Predictions {
     pub rows: Vec<Prediction>,
     /// For each column that was asked for, its cells.
+    #[cfg_attr(not(feature = "cli"), expect(dead_code, reason = "only the command asks for columns"))]
     pub kept: Vec<Vec<String>>,
     pub warnings: Vec<String>,
 }
 
 impl Predictor {
-    /// Opens a run folder's model, or a model file.
-    pub fn open(run: &Path) -> Result<Predictor> {
+    /// Opens a model file, or the model in the folder of a run or a [`Fetch`](crate::Fetch).
+    pub fn open(run: impl AsRef<Path>) -> Result<Predictor> {
+        let run = run.as_ref();
         let path = if run.is_dir() { model_file::to_use(run) } else { run.to_owned() };
         if !path.exists() {
             let error = Error::new(format!("there is no model at {}", path.display()));
@@ -71,18 +75,31 @@ impl Predictor {
         Ok(Predictor { built, model })
     }
 
-    pub fn has_classes(&self) -> bool {
+    /// A prediction for each example, whose label is ignored. Doubts about the examples are logged through [`tracing`].
+    pub fn predict(&self, examples: &Examples) -> Result<Vec<Prediction>> {
+        let Predictions { rows, warnings, .. } = self.predict_with(Supply::Memory(examples), &[], None)?;
+        warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
+        Ok(rows)
+    }
+
+    #[cfg(feature = "cli")]
+    pub(crate) fn has_classes(&self) -> bool {
         self.built.objective != Objective::Regression
     }
 
     /// Predicts every row. A binary model says positive from `threshold` up, by default from a half.
-    pub fn predict(&self, data: &Path, keep: &[String], threshold: Option<f64>) -> Result<Predictions> {
+    pub(crate) fn predict_with(
+        &self,
+        data: Supply,
+        keep: &[String],
+        threshold: Option<f64>,
+    ) -> Result<Predictions> {
         if threshold.is_some() && self.built.objective != Objective::Binary {
             return Err(Error::new("--threshold applies only to a binary model"));
         }
         if let Some(shape) = self.built.text() {
             let Prompts { lines, kept, warnings } =
-                Prompts::read(data, &shape.spec(), keep).map_err(data_error)?;
+                Prompts::read(data.rows()?, &shape.spec(), keep).map_err(data_error)?;
             let rows = continue_lines(&self.built, &self.model, &lines).into_iter();
             let rows = rows.map(|(rest, probability)| Prediction::Class(rest, probability)).collect();
             return Ok(Predictions { rows, kept, warnings });
@@ -92,18 +109,24 @@ impl Predictor {
             if !keep.is_empty() {
                 return Err(Error::new("--keep names a column, but images have none"));
             }
-            let pictures = Pictures::new(Images::read_for_prediction(data).map_err(data_error)?);
+            let pictures = Pictures::new(data.images()?);
             let rows = self.interpret(pictures.all(&self.built)?, threshold);
             return Ok(Predictions { rows, kept: Vec::new(), warnings: Vec::new() });
         };
-        let scoring = fedra_data::read_for_prediction(data, encoding, keep).map_err(data_error)?;
+        let scoring = fedra_data::read_for_prediction(data.rows()?, encoding, keep).map_err(data_error)?;
         let all_rows = self.all_rows(&scoring.encoded);
         let rows = self.interpret(subset(&scoring.encoded, &all_rows), threshold);
         Ok(Predictions { rows, kept: scoring.kept, warnings: scoring.encoded.warnings })
     }
 
     /// The metrics on labelled data, the number of rows behind them, and any warnings.
-    pub fn evaluate(&self, data: &Path) -> Result<(Metrics, u64, Vec<String>)> {
+    #[cfg(feature = "cli")]
+    pub(crate) fn evaluate(&self, data: &Path) -> Result<(fedra_core::metrics::Metrics, u64, Vec<String>)> {
+        use fedra_data::Corpus;
+
+        use super::scores::Scorer;
+        use super::text::Passage;
+
         let score = |subset: Subset| Scorer::new(&self.built).score(&self.built, &self.model, &[subset]);
         let ((metrics, rows), warnings) = match self.built.encoding() {
             Some(encoding) => {
@@ -116,7 +139,7 @@ impl Predictor {
                 (score(Passage::new(lines).subset(&rows)), table.warnings().to_vec())
             }
             None => {
-                let images = Images::read_for_prediction(data).map_err(data_error)?;
+                let images = Supply::Path(data).images()?;
                 if images.labels.is_empty() {
                     return Err(
                         Error::new(format!("{} has no labels", data.display())).help("give the whole folder")

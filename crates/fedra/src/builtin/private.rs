@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use fedra_core::algorithm::dpsgd::{self, Gradients};
 use fedra_core::coordinator::DROWNED_BELOW;
 use fedra_core::privacy::Mechanism;
+#[cfg(feature = "coordinator")]
 use fedra_core::sum::Totals;
 use fedra_core::update::{Update, Values};
 use fedra_data::{Encoding, TableSpec};
@@ -28,6 +29,7 @@ enum Fact {
 }
 
 /// Whether the coordinator needs any [`Fact`].
+#[cfg(feature = "coordinator")]
 pub fn needs_declarations(job: &Job) -> bool {
     job.settings.data.classes.is_some() || declares_batches(job)
 }
@@ -52,6 +54,7 @@ fn image_size(share: &Share) -> Option<[usize; 3]> {
 }
 
 /// The image sizes and the batch counts among the sites' declarations.
+#[cfg(feature = "coordinator")]
 pub fn read_declarations(totals: Option<&Totals>) -> (BTreeSet<[usize; 3]>, BTreeSet<u32>) {
     let (mut sizes, mut batches) = (BTreeSet::new(), BTreeSet::new());
     for fact in

@@ -11,17 +11,14 @@ use fedra_data::TableSpec;
 use rand::RngExt;
 
 use super::dataset::Dataset;
-use super::private;
 use super::scores::Scorer;
 use super::shape::{Built, Workshop};
 use super::survey::{Finding, Question};
 use super::text::TextShape;
+use super::{TEST, VALIDATION, private};
 use crate::error::{Error, Result};
 use crate::job::Job;
 use crate::model_file::{self, ModelFile};
-
-pub const TEST: &str = "test";
-pub const VALIDATION: &str = "validation";
 
 /// Surveys the clients, builds the first model, and reads the clients' scores.
 pub struct BuiltinRecipe {

@@ -1,11 +1,15 @@
 //! Metrics as sums: each client adds up its own rows, and the totals give the metrics of all rows.
 
+#[cfg(feature = "coordinator")]
 use fedra_core::form::Form;
 use fedra_core::metrics::Metrics;
 use fedra_core::model::Model;
 use fedra_core::sum::Totals;
-use fedra_core::update::{Shape, Update, Values};
-use fedra_nn::Objective;
+#[cfg(feature = "coordinator")]
+use fedra_core::update::Shape;
+use fedra_core::update::{Update, Values};
+use fedra_nn::{Engine, Objective};
+#[cfg(feature = "coordinator")]
 use rayon::prelude::*;
 
 use super::dataset::Subset;
@@ -53,13 +57,33 @@ impl Scorer {
     }
 
     /// Scores `subset` on this thread.
+    #[cfg(feature = "coordinator")]
     pub fn tally(self, built: &Built, model: &Model, subset: Subset) -> Tally {
+        self.tally_while(built, model, subset, || true)
+    }
+
+    /// Scores `subset` on this thread, a chunk at a time, for as long as `goes_on` says.
+    pub fn tally_while(
+        self,
+        built: &Built,
+        model: &Model,
+        subset: Subset,
+        goes_on: impl Fn() -> bool,
+    ) -> Tally {
         let (rows, mut tally) = (subset.usable_rows(built), self.empty());
-        if rows.is_empty() {
-            return tally;
+        if !rows.is_empty() {
+            built.with_engine(model, |engine| {
+                for rows in rows.chunks(CHUNK).take_while(|_| goes_on()) {
+                    self.add_rows(&mut tally, engine, Subset { rows, ..subset });
+                }
+            });
         }
+        tally
+    }
+
+    fn add_rows(self, tally: &mut Tally, engine: &mut Engine, Subset { inputs, targets, rows }: Subset) {
         if self.is_text {
-            for line in built.with_engine(model, |engine| score_lines(engine, subset.inputs, &rows)) {
+            for line in score_lines(engine, inputs, rows) {
                 tally
                     .counts
                     .iter_mut()
@@ -67,17 +91,17 @@ impl Scorer {
                     .for_each(|(sum, n)| *sum += n);
                 tally.sums[0] += line.loss;
             }
-            return tally;
+            return;
         }
         let mut outputs = Vec::new();
-        built.with_engine(model, |engine| engine.predict(subset.inputs, &rows, &mut outputs));
-        for (outputs, &row) in outputs.chunks(built.network.outputs()).zip(&rows) {
-            self.add_row(&mut tally, outputs, subset.targets[row as usize].into());
+        engine.predict(inputs, rows, &mut outputs);
+        for (outputs, &row) in outputs.chunks(engine.network().outputs()).zip(rows) {
+            self.add_row(tally, outputs, targets[row as usize].into());
         }
-        tally
     }
 
     /// The metrics of all these rows together, computed on every thread, and their number.
+    #[cfg(feature = "coordinator")]
     pub fn score(self, built: &Built, model: &Model, subsets: &[Subset]) -> (Metrics, u64) {
         let chunks = subsets
             .iter()
@@ -97,6 +121,7 @@ impl Scorer {
     }
 
     /// Adds the lanes for the rows called `part` to a form.
+    #[cfg(feature = "coordinator")]
     pub fn extend_form(self, form: Form, part: &str) -> Form {
         let (Tally { counts, sums }, (counts_lane, sums_lane)) = (self.empty(), lanes(part));
         form.with(counts_lane, Shape::Counts(counts.len())).with(sums_lane, Shape::Reals(sums.len()))

@@ -3,14 +3,17 @@
 
 use std::collections::BTreeSet;
 
-use fedra_core::form::Form;
-use fedra_core::sum::Totals;
-use fedra_core::update::{Shape, Update, Values};
-use fedra_data::{Draft, TableSpec};
+use fedra_core::update::{Update, Values};
+#[cfg(feature = "coordinator")]
+use fedra_core::{form::Form, sum::Totals, update::Shape};
+use fedra_data::Draft;
+#[cfg(feature = "coordinator")]
+use fedra_data::TableSpec;
 use serde::{Deserialize, Serialize};
 
 use super::data_error;
 use super::dataset::{Contents, Share};
+#[cfg(feature = "coordinator")]
 use super::shape::{ImageShape, Input};
 use super::text::TextShape;
 use crate::error::{Error, Result};
@@ -35,12 +38,14 @@ pub enum Question {
 }
 
 /// What the coordinator makes of a step's totals.
+#[cfg(feature = "coordinator")]
 pub enum Finding {
     Ask(Question),
     Agreed(Input, Vec<String>),
 }
 
 impl Question {
+    #[cfg(feature = "coordinator")]
     pub fn form(&self) -> Form {
         match self {
             Question::Describe => Form::default().with(FACTS, Shape::Names),
@@ -85,6 +90,7 @@ impl Question {
     }
 
     /// Reads the totals. `table` has the spec and feature names, if the data is a table.
+    #[cfg(feature = "coordinator")]
     pub fn conclude(&self, totals: &Totals, table: Option<&(TableSpec, Vec<String>)>) -> Result<Finding> {
         Ok(match (self, table) {
             (Question::Describe, Some((spec, features))) => {
@@ -105,6 +111,7 @@ impl Question {
     }
 }
 
+#[cfg(feature = "coordinator")]
 fn count_images(facts: &BTreeSet<String>) -> Result<Question> {
     let claims: Vec<[usize; 4]> = facts.iter().filter_map(|fact| serde_json::from_str(fact).ok()).collect();
     let size =

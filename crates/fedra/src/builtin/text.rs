@@ -76,6 +76,7 @@ impl Passage {
     }
 
     /// Adds a line, and returns its row.
+    #[cfg(feature = "coordinator")]
     pub fn push(&mut self, line: &[u8]) -> crate::error::Result<u32> {
         self.lines.push(line).map_err(super::data_error)?;
         self.targets.push(0.0);
@@ -83,6 +84,7 @@ impl Passage {
     }
 
     /// Adds a row of other lines, and returns its row here.
+    #[cfg(feature = "coordinator")]
     pub fn copy(&mut self, inputs: Inputs, row: u32) -> crate::error::Result<u32> {
         let with_breaks = inputs.sequences(&[row])[0];
         self.push(&with_breaks[1..with_breaks.len() - 1])

@@ -2,6 +2,7 @@
 
 mod audit;
 mod check;
+mod device;
 mod init;
 mod join;
 mod log;
@@ -23,6 +24,7 @@ use clap::{Args, Parser, Subcommand};
 
 use crate::error::{Error, Result};
 use crate::job::Job;
+use crate::site::Participation;
 
 /// The exit code of a process that Ctrl-C ended.
 const INTERRUPTED: u8 = 130;
@@ -68,6 +70,18 @@ enum Command {
     /// Take part in the federation's job, and receive the final model
     #[command(after_help = "Example:\n  fedra join fedra1-... --home site --data patients.csv --out model")]
     Join(join::Options),
+    /// Fetch the federation's latest model, without training
+    #[command(after_help = "Example:\n  fedra fetch --home site --out latest")]
+    Fetch(device::FetchOptions),
+    /// Stop this site's work until `resume`
+    #[command(after_help = "Example:\n  fedra pause --home site")]
+    Pause(device::OwnerOptions),
+    /// Let this site take part again, after `pause` or `withdraw`
+    #[command(after_help = "Example:\n  fedra resume --home site")]
+    Resume(device::OwnerOptions),
+    /// Take this site out of the run, and out of later ones until `resume`
+    #[command(after_help = "Example:\n  fedra withdraw --home site")]
+    Withdraw(device::OwnerOptions),
     /// List the federation's sites and their fingerprints
     #[command(after_help = "Example:\n  fedra members --home federation")]
     Members(operate::HomeOptions),
@@ -123,6 +137,10 @@ pub fn run(arguments: impl IntoIterator<Item = OsString>) -> u8 {
         Command::Invite(options) => operate::invite(options),
         Command::Serve(options) => serve::run(options),
         Command::Join(options) => join::run(options),
+        Command::Fetch(options) => device::fetch(options),
+        Command::Pause(options) => device::choose(Participation::Paused, options),
+        Command::Resume(options) => device::choose(Participation::Active, options),
+        Command::Withdraw(options) => device::choose(Participation::Withdrawn, options),
         Command::Members(options) => operate::members(options),
         Command::Revoke(options) => operate::revoke(options),
         Command::Status(options) => operate::status(options),

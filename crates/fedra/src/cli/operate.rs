@@ -10,8 +10,8 @@ use crate::error::{Error, Result};
 use crate::federation::status::Status;
 use crate::federation::{self, Federation};
 use crate::guarantee::rounded_up;
-use crate::site::Enrolled;
 use crate::site::budget::Budget;
+use crate::site::{Enrolled, Participation};
 use crate::verify::Verified;
 use crate::{clock, files};
 
@@ -129,15 +129,19 @@ fn site_status(home: &Path, enrolled: Enrolled, json: bool) -> Result<()> {
     let runs: Vec<_> = journals.iter().filter_map(|journal| Verified::read(journal).ok()).collect();
     let (renewed, charges) = (clock::text(certified), Budget::statement(home)?);
     let (epsilon, delta) = crate::site::budget::total(&charges);
+    let participation = Participation::read(home)?;
     if json {
         return output::print_json(&json!({
             "site": name, "fingerprint": fingerprint, "federation": authority, "url": url, "renewed": renewed, "runs": runs,
-            "privacy": { "epsilon": epsilon, "delta": delta, "runs": charges },
+            "privacy": { "epsilon": epsilon, "delta": delta, "runs": charges }, "participation": participation,
         }));
     }
     let mut text = format!(
         "Site {name}, fingerprint {fingerprint}\nof federation {authority}\nat {url}, certified {renewed}"
     );
+    if participation != Participation::Active {
+        text += &format!("\nIt is {}; `fedra resume` ends that.", participation.word());
+    }
     if !charges.is_empty() {
         text += &format!(
             "\nSpent on {} private run(s): ε = {}, δ = {delta:.1e}",

@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use serde_json::json;
 
 use super::{output, summary};
-use crate::builtin::{Prediction, Predictions, Predictor};
+use crate::builtin::{Prediction, Predictions, Predictor, Supply};
 use crate::error::{Error, Result};
 
 #[derive(clap::Args)]
@@ -55,7 +55,7 @@ pub fn predict(PredictOptions { common, keep, threshold }: PredictOptions) -> Re
         );
     }
     let predictor = Predictor::open(&common.run)?;
-    let predictions = predictor.predict(&common.data, &keep, threshold)?;
+    let predictions = predictor.predict_with(Supply::Path(&common.data), &keep, threshold)?;
     predictions.warnings.iter().for_each(output::warn);
     if common.json {
         return output::print_json(&as_json(&predictions, &keep));

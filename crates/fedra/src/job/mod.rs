@@ -53,7 +53,7 @@ impl Job {
         rules::check(&settings, &source)?;
         settings.paths_mut().for_each(|path| *path = folder.join(&path));
         let job = Job { plan: Arc::new(plan(&settings)), source, settings };
-        #[cfg(feature = "tables")]
+        #[cfg(feature = "models")]
         crate::builtin::check_table_settings(&job)?;
         Ok(job)
     }

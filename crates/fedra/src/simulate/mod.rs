@@ -290,6 +290,7 @@ fn resumable(error: Error, folder: &RunFolder) -> Error {
 }
 
 /// Runs only the survey, which finds whatever would stop a run before its first round.
+#[cfg(feature = "cli")]
 pub(crate) fn rehearse(sites: &Sites) -> Result<(Checkpoint, Vec<String>)> {
     let (job, never) = (&sites.workshop.job, AtomicBool::new(false));
     job.check_fits(sites.roster().members())?;

@@ -55,6 +55,7 @@ impl Budget {
     }
 
     /// The latest charge of each run of the site in `home`.
+    #[cfg(feature = "cli")]
     pub fn statement(home: &Path) -> Result<Vec<Charge>> {
         Ok(by_run(Ledger::read(home)?).into_values().collect())
     }

@@ -13,13 +13,15 @@ use crate::{clock, files, keys};
 
 const ENROLMENT: &str = "site.json";
 const KEY: &str = "site.key";
+const LOCK: &str = "lock";
 const FORMAT: u32 = 1;
 
 /// A site's home, which one process has at a time.
 pub struct SiteHome {
     pub path: PathBuf,
     pub key: std::sync::Arc<SigningKey>,
-    _lock: File,
+    /// `None` for a visitor.
+    lock: Option<File>,
 }
 
 /// A site's place in its federation.
@@ -42,14 +44,25 @@ impl SiteHome {
         path.join(ENROLMENT).exists()
     }
 
-    /// Opens the home at `path`, making it and the site's key on first use.
-    pub fn open(path: &Path) -> Result<SiteHome> {
+    /// Whether a site has begun to use this home, enrolled or not.
+    #[cfg(feature = "cli")]
+    pub fn has_key(path: &Path) -> bool {
+        path.join(KEY).exists()
+    }
+
+    pub fn check_not_a_federation(path: &Path) -> Result<()> {
         if path.join("authority.key").exists() {
             return Err(Error::new(format!("{} is a federation's home", path.display()))
                 .help("give the site its own --home"));
         }
+        Ok(())
+    }
+
+    /// Opens the home at `path`, making it and the site's key on first use.
+    pub fn open(path: &Path) -> Result<SiteHome> {
+        SiteHome::check_not_a_federation(path)?;
         keys::create_private_folder(path)?;
-        let lock = files::lock(&path.join("lock"))?.ok_or_else(|| {
+        let lock = files::lock(&path.join(LOCK))?.ok_or_else(|| {
             Error::new(format!("another `fedra join` is using {}", path.display()))
                 .help("each site needs its own --home")
         })?;
@@ -58,10 +71,23 @@ impl SiteHome {
         } else {
             keys::read_or_create(&path.join(KEY))
         };
-        Ok(SiteHome { path: path.to_owned(), key: key?.into(), _lock: lock })
+        Ok(SiteHome { path: path.to_owned(), key: key?.into(), lock: Some(lock) })
+    }
+
+    /// Opens the home beside any process that has it. Only enrolling needs it alone.
+    pub fn visit(path: &Path) -> Result<SiteHome> {
+        if !SiteHome::is_at(path) {
+            return SiteHome::open(path);
+        }
+        Ok(SiteHome { path: path.to_owned(), key: keys::read(&path.join(KEY))?.into(), lock: None })
     }
 
     pub fn save(&self, enrolled: &Enrolled) -> Result<()> {
+        let borrowed = if self.lock.is_none() { files::lock(&self.path.join(LOCK))? } else { None };
+        // The process that has the home renews the certificate itself.
+        if self.lock.is_none() && borrowed.is_none() {
+            return Ok(());
+        }
         files::write(&self.path.join(ENROLMENT), serde_json::to_string_pretty(enrolled).expect("plain data"))
     }
 

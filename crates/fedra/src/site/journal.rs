@@ -5,6 +5,7 @@ use std::io::Write;
 use std::path::PathBuf;
 
 use fedra_core::message::{Answer, Instruction, Reply};
+use fedra_core::plan::Plan;
 use fedra_core::record::{Chain, Event};
 use fedra_core::update::Values;
 use fedra_core::wire::Framed;
@@ -33,8 +34,10 @@ pub struct Journal {
     pub chain: Chain,
     /// The latest entry.
     pub last: Option<Event>,
-    /// The rounds that used this site's update.
-    pub rounds_counted: u32,
+    /// The rounds that used this site's update, unless one of them did not list its participants.
+    pub rounds_counted: Option<u32>,
+    /// The first model, and the one after each round.
+    models: Vec<Digest>,
     pub memory: SiteMemory,
     site: String,
     subject: Subject,
@@ -43,17 +46,23 @@ pub struct Journal {
 }
 
 impl Journal {
-    pub fn open(folder: PathBuf, subject: Subject, job: &str, site: &str) -> Result<Journal> {
+    pub fn open(
+        folder: PathBuf,
+        subject: Subject,
+        (job, plan): (&str, &Plan),
+        site: &str,
+    ) -> Result<Journal> {
         fs::create_dir_all(&folder).map_err(Error::cannot("create", &folder))?;
         let ((record, lines), (sent, _)) =
             (files::open_log(&folder.join(RECORD))?, files::open_log(&folder.join(SENT))?);
         let mut journal = Journal {
-            memory: SiteMemory::open(&folder)?,
+            memory: SiteMemory::open(&folder, plan)?,
             site: site.to_owned(),
             folder,
             chain: Chain::default(),
             last: None,
-            rounds_counted: 0,
+            rounds_counted: Some(0),
+            models: Vec::new(),
             subject,
             record,
             sent,
@@ -61,6 +70,11 @@ impl Journal {
         lines.lines().try_for_each(|line| journal.check(line))?;
         files::write(&journal.folder.join("job.toml"), job)?;
         Ok(journal)
+    }
+
+    /// The digest of the model after so many `rounds`, if the record has come that far.
+    pub fn model_after(&self, rounds: u32) -> Option<Digest> {
+        self.models.get(rounds as usize).copied()
     }
 
     /// Checks and keeps the next line of the record.
@@ -83,9 +97,13 @@ impl Journal {
         {
             return Err(distrust(&"is about another run or job than the one offered"));
         }
-        if let Event::Round { round, participants, .. } = &event {
-            let is_counted = participants.contains(&self.site);
-            self.rounds_counted += u32::from(is_counted);
+        if let Event::Start { model, .. } | Event::Round { model, .. } = &event {
+            self.models.push(*model);
+        }
+        if let Event::Round { round, participants, unlisted, .. } = &event {
+            let is_counted = unlisted.is_none().then(|| participants.contains(&self.site));
+            self.rounds_counted =
+                self.rounds_counted.zip(is_counted).map(|(rounds, it)| rounds + u32::from(it));
             self.memory.settle(*round, is_counted);
         }
         self.last = Some(event);

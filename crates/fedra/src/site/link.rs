@@ -35,6 +35,7 @@ impl Link {
         patience: Duration,
         cancel: &AtomicBool,
     ) -> Result<Link> {
+        let is_changed = url.is_some() || !SiteHome::is_at(&home.path);
         let enrolled = match (Enrolled::read(&home.path)?, invitation) {
             (Some(enrolled), Some(invitation)) if invitation.authority != enrolled.authority => {
                 let error = Error::new(format!("{} is enrolled in another federation", home.path.display()));
@@ -68,7 +69,9 @@ impl Link {
                 return Err(error.help("pass the invitation, as an argument or in FEDRA_INVITATION"));
             }
         };
-        home.save(&enrolled)?;
+        if is_changed {
+            home.save(&enrolled)?;
+        }
         let connection = enrolled.connect(&home.key).map_err(|trouble| explain(&enrolled.url, trouble))?;
         Ok(Link {
             home,

@@ -7,6 +7,7 @@ use std::sync::OnceLock;
 
 use fedra_core::client::{Memory, State};
 use fedra_core::message::{Cause, Purpose, Rejection, Task};
+use fedra_core::plan::Plan;
 use fedra_core::privacy::Account;
 use fedra_privacy::Digest;
 use serde::{Deserialize, Serialize};
@@ -17,12 +18,19 @@ use crate::files;
 use crate::states::{States, storage_fault};
 
 const FORMAT: u32 = 1;
+/// Under asynchronous training, the adopted state is filed under this round, in which nobody trains.
+const DELIVERED: u32 = 0;
 
 pub struct SiteMemory {
     claims_path: PathBuf,
     claims: Claims,
     states: States,
     adopted: Option<u32>,
+    is_asynchronous: bool,
+    /// Whether the record may leave out who took part in a round.
+    is_fleet: bool,
+    /// The round of a proposed state whose update is not yet delivered.
+    undelivered: Option<u32>,
     /// `None` unless the run is private.
     pub budget: Option<Budget>,
     /// The first failure of the site's storage.
@@ -37,7 +45,7 @@ struct Claims {
 }
 
 impl SiteMemory {
-    pub fn open(folder: &Path) -> Result<SiteMemory> {
+    pub fn open(folder: &Path, plan: &Plan) -> Result<SiteMemory> {
         let claims_path = folder.join("unmasked.json");
         let claims = match fs::read(&claims_path) {
             Ok(bytes) => serde_json::from_slice(&bytes).map_err(Error::cannot("read", &claims_path))?,
@@ -47,7 +55,18 @@ impl SiteMemory {
             Err(cause) => return Err(Error::cannot("read", &claims_path)(cause)),
         };
         let states = States { folder: folder.join("states") };
-        Ok(SiteMemory { claims_path, claims, states, adopted: None, budget: None, fault: OnceLock::new() })
+        let adopted = Some(DELIVERED).filter(|&round| states.path(0, round).exists());
+        Ok(SiteMemory {
+            claims_path,
+            claims,
+            states,
+            adopted,
+            is_asynchronous: plan.fleet.buffer.is_some(),
+            is_fleet: plan.is_fleet(),
+            undelivered: None,
+            budget: None,
+            fault: OnceLock::new(),
+        })
     }
 
     /// The state that the run has left.
@@ -55,10 +74,26 @@ impl SiteMemory {
         self.states.read(0, self.adopted)
     }
 
-    /// Takes in a committed round, which used this site's update or did not.
-    pub fn settle(&mut self, round: u32, is_counted: bool) {
+    /// Takes in whether the reply just made was delivered. In a fleet that may be all that a device
+    /// learns: a large round lists nobody, and an asynchronous update counts in a later round than its own.
+    pub fn note_delivery(&mut self, is_delivered: bool) -> Result<()> {
+        let Some(round) = self.undelivered.take().filter(|_| self.is_fleet) else { return Ok(()) };
+        let proposed = self.states.path(0, round);
+        if !is_delivered {
+            let _ = fs::remove_file(proposed);
+        } else if self.is_asynchronous {
+            fs::rename(&proposed, self.states.path(0, DELIVERED))
+                .map_err(Error::cannot("keep", &proposed))?;
+            self.adopted = Some(DELIVERED);
+        }
+        Ok(())
+    }
+
+    /// Takes in a committed round, which used this site's update, or did not, or does not say.
+    pub fn settle(&mut self, round: u32, is_counted: Option<bool>) {
         if self.states.path(0, round).exists() {
-            let superseded = if is_counted { self.adopted.replace(round) } else { Some(round) };
+            let is_adopted = !self.is_asynchronous && is_counted != Some(false);
+            let superseded = if is_adopted { self.adopted.replace(round) } else { Some(round) };
             superseded.into_iter().for_each(|round| _ = fs::remove_file(self.states.path(0, round)));
         }
     }
@@ -73,6 +108,7 @@ impl Memory for SiteMemory {
     }
 
     fn propose(&mut self, round: u32, state: &State) -> Result<(), Rejection> {
+        self.undelivered = Some(round);
         let written =
             self.states.prepare(0, round, state).and_then(|(path, bytes)| files::write(&path, bytes));
         written.map_err(storage_fault(&self.fault))

@@ -3,15 +3,19 @@
 use std::fs::{self, File};
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
+use std::sync::atomic::AtomicBool;
 
 use fedra_core::client::Turn;
 use fedra_core::message::Task;
 use fedra_core::metrics::Metrics;
 use fedra_core::record::Event;
+use fedra_net::Trouble;
 use fedra_privacy::Digest;
 use serde::Serialize;
 
 use super::SENT;
+use super::journal::Journal;
+use super::link::Link;
 use super::session::{Session, Stop};
 use crate::error::{Error, Result};
 use crate::job::Job;
@@ -34,7 +38,7 @@ pub struct SiteRun {
     pub site: String,
     /// The rounds that the federation ran.
     pub rounds: u32,
-    /// Those of them that used this site's update, unless the samples were secret.
+    /// Those of them that used this site's update, unless the samples were secret or too large to list.
     pub own_rounds: Option<u32>,
     /// The ε that this site's own ledger charged for the run, if it was private.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -66,9 +70,7 @@ pub fn check_vacant(folder: &Path, run: Digest) -> Result<()> {
 
 /// Fetches the final model into `folder`, and scores it on the site's own rows.
 pub fn collect(session: &mut Session, job: &Job, folder: PathBuf) -> Result<SiteRun, Stop> {
-    let Some(Event::End { model_file, model_bytes, test_examples, metrics, .. }) =
-        session.journal.last.clone()
-    else {
+    let Some(Event::End { test_examples, metrics, .. }) = session.journal.last.clone() else {
         unreachable!("a session concludes only once the record has ended");
     };
     check_vacant(&folder, session.run)?;
@@ -78,31 +80,24 @@ pub fn collect(session: &mut Session, job: &Job, folder: PathBuf) -> Result<Site
             fs::copy(session.journal.folder.join(name), draft).map(drop)
         })?;
     }
-    let (path, interrupt) = (folder.join(model_file::NAME), session.interrupt);
-    let saved = session.link.request(interrupt, |connection| {
-        connection.model_file(session.run, session.journal.chain.entries(), interrupt)?.consume(|download| {
-            files::replace(&path, |draft| {
-                io::copy(&mut download.take(model_bytes), &mut File::create(draft)?)?;
-                match Digest::of_reader(File::open(draft)?)? == model_file {
-                    true => Ok(()),
-                    false => {
-                        Err(io::Error::other("the coordinator sent another model than its record names"))
-                    }
-                }
-            })
-        })
-    });
+    let (path, interrupt) = (folder.join(model_file::NAME), &session.gate.closed);
+    let saved = download(session.link, session.run, session.journal, &path, interrupt);
     saved.map_err(|trouble| session.stop(trouble))??;
 
     let (site, rounds) = (session.link.enrolled().name, session.journal.chain.rounds());
     let state = &session.journal.memory.last_state()?.into();
     let task = Task { round: rounds, ..Task::default() };
     let turn = Turn::new(&job.plan, &site, &task, state, interrupt);
-    let model = session.learner.own_model(model_file::read(&path)?, &turn)?;
+    let model = session.learner.own_model(model_file::read(&path)?, &turn);
+    let called_off = || Error::interrupted("stopped");
+    turn.proceed().map_err(|_| called_off())?;
+    let model = model?;
     if job.plan.personal.is_on() {
         model_file::write(&folder.join(model_file::PERSONAL), &model, false)?;
     }
-    let own = session.learner.score(&model, &turn).unwrap_or_else(|error| {
+    let own = session.learner.score(&model, &turn);
+    turn.proceed().map_err(|_| called_off())?;
+    let own = own.unwrap_or_else(|error| {
         tracing::warn!("the final model was not scored here: {error}");
         Default::default()
     });
@@ -114,7 +109,7 @@ pub fn collect(session: &mut Session, job: &Job, folder: PathBuf) -> Result<Site
         format: FORMAT,
         site,
         rounds,
-        own_rounds: (!job.plan.hides_participants()).then_some(session.journal.rounds_counted),
+        own_rounds: session.journal.rounds_counted.filter(|_| !job.plan.hides_participants()),
         epsilon: session.journal.memory.budget.as_ref().map(super::Budget::spent),
         test_examples,
         metrics,
@@ -123,4 +118,30 @@ pub fn collect(session: &mut Session, job: &Job, folder: PathBuf) -> Result<Site
     };
     files::write(&run.folder.join(SUMMARY), serde_json::to_string_pretty(&run).expect("plain data") + "\n")?;
     Ok(run)
+}
+
+/// Saves the final model at `path`, if it is the one that the record ends with.
+pub fn download(
+    link: &Link,
+    run: Digest,
+    journal: &Journal,
+    path: &Path,
+    interrupt: &AtomicBool,
+) -> Result<Result<()>, Trouble> {
+    let Some(Event::End { model_file, model_bytes, .. }) = journal.last else {
+        unreachable!("there is a final model only once the record has ended");
+    };
+    link.request(interrupt, |connection| {
+        connection.model_file(run, journal.chain.entries(), interrupt)?.consume(|download| {
+            files::replace(path, |draft| {
+                io::copy(&mut download.take(model_bytes), &mut File::create(draft)?)?;
+                match Digest::of_reader(File::open(draft)?)? == model_file {
+                    true => Ok(()),
+                    false => {
+                        Err(io::Error::other("the coordinator sent another model than its record names"))
+                    }
+                }
+            })
+        })
+    })
 }

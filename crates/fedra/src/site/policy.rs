@@ -5,6 +5,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use fedra_core::client::{Identity, Randomness};
+use fedra_core::fleet::Condition;
 use fedra_core::privacy::Mechanism;
 use fedra_privacy::{Digest, PublicKey, SigningKey};
 use serde::Deserialize;
@@ -38,6 +39,8 @@ pub struct Policy {
     subject: Option<String>,
     /// The only sites to take part with, by name.
     peers: Option<BTreeMap<String, PublicKey>>,
+    /// When the device may work, on top of what the job requires.
+    pub require: Vec<Condition>,
 }
 
 impl Policy {

@@ -3,16 +3,17 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc::{self, SyncSender};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use fedra_core::client::{Client, Means};
-use fedra_core::message::{Answer, Cause, Instruction, Purpose, Task, Ticket, printable};
+use fedra_core::message::{Answer, Cause, Instruction, Purpose, Rejection, Reply, Task, Ticket, printable};
 use fedra_core::model::Model;
 use fedra_net::Trouble;
 use fedra_net::messages::News;
 use fedra_privacy::Digest;
 use parking_lot::Mutex;
 
+use super::gate::Gate;
 use super::journal::Journal;
 use super::link::{Link, pause};
 use super::policy::Policy;
@@ -25,6 +26,8 @@ const HTTP_GONE: u16 = 410;
 const HTTP_UNPROCESSABLE: u16 = 422;
 /// News that may wait while the site works. Beyond it, polling pauses.
 const NEWS_BACKLOG: usize = 64;
+/// The longest that a coordinator can send a device away for.
+const MAX_ABSENCE: Duration = Duration::from_secs(3600);
 
 /// Why a session stops short of the run's end.
 pub enum Stop {
@@ -33,6 +36,8 @@ pub enum Stop {
     /// The run failed, for a reason that the coordinator gave.
     RunFailed(String),
     Declined(Obstacle),
+    /// The owner has withdrawn.
+    Withdrawn,
     Error(Error),
 }
 
@@ -53,22 +58,32 @@ pub struct Session<'a, 'b> {
     pub learner: &'a mut SiteLearner<'b>,
     pub client: Client<'a>,
     pub questions: Questions,
-    pub interrupt: &'a AtomicBool,
+    pub gate: &'a Gate<'a>,
     /// The model last fetched, with its version and digest.
     pub model: Option<(u64, Digest, Model)>,
 }
 
 impl Session<'_, '_> {
     /// Works until the record says that the run has ended, then calls `conclude` while still present.
-    pub fn run<T>(mut self, conclude: impl FnOnce(&mut Self) -> Result<T, Stop>) -> Result<T, Stop> {
+    pub fn run<T>(mut self, mut conclude: impl FnMut(&mut Self) -> Result<T, Stop>) -> Result<T, Stop> {
+        let come_back = Mutex::new(Instant::now());
+        self.gate.admit(|| self.attend(&come_back, &mut conclude).inspect_err(|_| self.model = None))
+    }
+
+    /// Is present until the gate closes. Hanging up is all that the coordinator needs, to count a dropout.
+    fn attend<T>(
+        &mut self,
+        come_back: &Mutex<Instant>,
+        conclude: impl FnOnce(&mut Self) -> Result<T, Stop>,
+    ) -> Result<T, Stop> {
         let (link, run, entries, interrupt) =
-            (self.link, self.run, self.journal.chain.entries(), self.interrupt);
+            (self.link, self.run, self.journal.chain.entries(), &self.gate.closed);
         let (over, current) = (&AtomicBool::new(false), &Mutex::new(Arc::new(AtomicBool::new(false))));
         std::thread::scope(|scope| {
             let (sender, bulletins) = mpsc::sync_channel(NEWS_BACKLOG);
             // Dropped also when a trainer panics, so that the other threads end and the panic gets out.
             let _over = SetOnDrop(over);
-            scope.spawn(move || poll(link, run, entries, &sender, current, over));
+            scope.spawn(move || poll(link, (run, entries), come_back, &sender, current, over));
             scope.spawn(|| {
                 while pause(Duration::from_millis(1), over).is_ok()
                     && pause(Duration::from_millis(50), interrupt).is_ok()
@@ -84,7 +99,7 @@ impl Session<'_, '_> {
                 self.take(news, &outdated)?;
             }
             self.model = None;
-            conclude(&mut self)
+            conclude(self)
         })
     }
 
@@ -103,6 +118,9 @@ impl Session<'_, '_> {
         let Some(instruction) = news.instruction else { return Ok(()) };
         let instruction =
             Instruction::from_bytes(&instruction).map_err(|cause| unusable("instruction", cause))?;
+        if self.questions.is_overtaken(&instruction.task, self.journal) {
+            return Ok(());
+        }
         let cohort_size = instruction.task.cohort_size as usize;
         self.policy.check_cohort(cohort_size).map_err(|reason| Stop::Declined(Obstacle::Policy(reason)))?;
         match self.answer(&instruction, outdated)? {
@@ -122,6 +140,11 @@ impl Session<'_, '_> {
         outdated: &AtomicBool,
     ) -> Result<Result<(), Trouble>, Stop> {
         let task = &instruction.task;
+        if self.questions.is_exhausted(instruction) {
+            let answer =
+                Answer::Declined(Rejection::new(Cause::Refused, "it has trained on this model often enough"));
+            return self.send(instruction, None, Reply { ticket: instruction.ticket, answer }, outdated);
+        }
         if task.purpose != Purpose::Survey
             && let Err(trouble) = self.fetch(task.model_version, outdated)?
         {
@@ -136,15 +159,33 @@ impl Session<'_, '_> {
             memory: &mut self.journal.memory,
             cancelled: outdated,
         };
-        let reply = Arc::new(self.client.respond(instruction, means));
+        let reply = self.client.respond(instruction, means);
         self.journal.memory.fault.get().cloned().map_or(Ok(()), Err)?;
         self.learner.check().map_err(|error| Stop::Declined(Obstacle::Data(error)))?;
+        // The gate is asked once more, since it may have closed after it was last looked at.
         if outdated.load(Ordering::Relaxed)
+            || !self.gate.is_open()
             || matches!(&reply.answer, Answer::Declined(why) if why.cause == Cause::Cancelled)
         {
+            self.journal.memory.note_delivery(false)?;
             return Ok(Err(Trouble::Cancelled));
         }
-        self.journal.log(instruction, digest, &reply)?;
+        self.questions.note_answer(instruction);
+        let sent = self.send(instruction, digest, reply, outdated)?;
+        // A reply is called off on its way by the very round that it completes, so only a refusal is a sure loss.
+        self.journal.memory.note_delivery(!matches!(sent, Err(Trouble::Refused(..))))?;
+        Ok(sent)
+    }
+
+    fn send(
+        &mut self,
+        instruction: &Instruction,
+        model: Option<Digest>,
+        reply: Reply,
+        outdated: &AtomicBool,
+    ) -> Result<Result<(), Trouble>, Stop> {
+        self.journal.log(instruction, model, &reply)?;
+        let reply = Arc::new(reply);
         Ok(self.link.request(outdated, |connection| connection.reply(self.run, &reply, outdated)))
     }
 
@@ -171,14 +212,18 @@ fn unusable(what: &str, cause: impl std::fmt::Display) -> Error {
 
 fn poll(
     link: &Link,
-    run: Digest,
-    mut entries: usize,
+    (run, mut entries): (Digest, usize),
+    come_back: &Mutex<Instant>,
     out: &SyncSender<Bulletin>,
     current: &Mutex<Arc<AtomicBool>>,
     over: &AtomicBool,
 ) {
     let mut ticket = Ticket::default();
     loop {
+        let absence = come_back.lock().saturating_duration_since(Instant::now());
+        if pause(absence, over).is_err() {
+            return;
+        }
         let Some(news) =
             link.request(over, |connection| connection.news(run, ticket, entries, over)).transpose()
         else {
@@ -190,6 +235,9 @@ fn poll(
         let goes_on = news.as_ref().is_ok_and(|news| news.failure.is_none());
         if let Ok(news) = &news {
             (ticket, entries) = (Ticket(news.ticket), entries + news.record.len());
+            if let Some(absence) = news.come_back_ms {
+                *come_back.lock() = Instant::now() + Duration::from_millis(absence).min(MAX_ABSENCE);
+            }
         }
         if out.send(news.map(|news| (news, outdated))).is_err() || !goes_on {
             return;
@@ -197,7 +245,7 @@ fn poll(
     }
 }
 
-struct SetOnDrop<'a>(&'a AtomicBool);
+pub struct SetOnDrop<'a>(pub &'a AtomicBool);
 
 impl Drop for SetOnDrop<'_> {
     fn drop(&mut self) {

@@ -1,7 +1,5 @@
 //! A site's data and trainer, under its policy.
 
-use std::path::PathBuf;
-
 use fedra_core::algorithm::dpsgd::Gradients;
 use fedra_core::client::{Learner, Personalised, Turn};
 use fedra_core::coordinator::Scores;
@@ -12,8 +10,8 @@ use fedra_core::sum::Totals;
 use fedra_core::update::Update;
 
 use super::policy::Policy;
-#[cfg(feature = "tables")]
-use crate::builtin::LocalData;
+#[cfg(feature = "models")]
+use crate::builtin::{Examples, LocalData, Supply};
 use crate::error::{Error, Result};
 use crate::external::{self, Trainer, TrainerLearner};
 use crate::job::Job;
@@ -23,8 +21,54 @@ use crate::model_file::ModelFile;
 pub enum Contribution<'a> {
     /// A table or a folder of images, for built-in models.
     #[cfg(feature = "tables")]
-    Data(PathBuf),
+    Data(std::path::PathBuf),
+    #[cfg(feature = "models")]
+    Examples(Examples),
     Trainer(Box<dyn Trainer + 'a>),
+}
+
+impl Contribution<'_> {
+    fn trainer<'a>(&'a mut self, job: &'a Job, policy: &Policy) -> Result<Option<Worker<'a>>, Obstacle> {
+        match self {
+            Contribution::Trainer(trainer) => {
+                policy.check_columns(&job.settings.data, None, str::to_owned).map_err(Obstacle::Policy)?;
+                Ok(Some(Worker::External(TrainerLearner { job, trainer: Box::new(&mut **trainer) })))
+            }
+            #[cfg(feature = "models")]
+            _ => Ok(None),
+        }
+    }
+
+    #[cfg(feature = "models")]
+    fn builtin(
+        &self,
+        job: &Job,
+        policy: &Policy,
+        name: &str,
+        sites: usize,
+    ) -> Result<Option<Worker<'static>>, Obstacle> {
+        let supply = match self {
+            #[cfg(feature = "tables")]
+            Contribution::Data(path) => Supply::Path(path),
+            Contribution::Examples(examples) => Supply::Memory(examples),
+            Contribution::Trainer(_) => return Ok(None),
+        };
+        let features = LocalData::features(job).map_err(Obstacle::Policy)?;
+        policy
+            .check_columns(&job.settings.data, features.as_deref(), fedra_data::column_key)
+            .map_err(Obstacle::Policy)?;
+        let data = LocalData::read(supply, job, name).map_err(Obstacle::Data)?;
+        policy.check_rows(data.train_rows()).map_err(Obstacle::Policy)?;
+        data.warnings(name, job.plan.cohort.size(sites))
+            .iter()
+            .for_each(|warning| tracing::warn!("{warning}"));
+        Ok(Some(Worker::Builtin(Box::new(data))))
+    }
+
+    #[cfg(not(feature = "models"))]
+    fn builtin(&self, _: &Job, _: &Policy, _: &str, _: usize) -> Result<Option<Worker<'static>>, Obstacle> {
+        Ok(None)
+    }
 }
 
 /// Why a site does not take part in a job.
@@ -36,7 +80,7 @@ pub enum Obstacle {
 }
 
 enum Worker<'a> {
-    #[cfg(feature = "tables")]
+    #[cfg(feature = "models")]
     Builtin(Box<LocalData>),
     External(TrainerLearner<'a>),
 }
@@ -55,28 +99,14 @@ impl<'a> SiteLearner<'a> {
         policy: &'a Policy,
         (name, sites): (&str, usize),
     ) -> Result<Self, Obstacle> {
-        let worker = match contribution {
-            Contribution::Trainer(trainer) if job.is_external() => {
-                policy.check_columns(&job.settings.data, None, str::to_owned).map_err(Obstacle::Policy)?;
-                Worker::External(TrainerLearner { job, trainer: Box::new(&mut **trainer) })
-            }
-            #[cfg(feature = "tables")]
-            Contribution::Data(path) if !job.is_external() => {
-                let features = LocalData::features(job).map_err(Obstacle::Policy)?;
-                (policy.check_columns(&job.settings.data, features.as_deref(), fedra_data::column_key))
-                    .map_err(Obstacle::Policy)?;
-                let data = LocalData::read(path, job, name).map_err(Obstacle::Data)?;
-                policy.check_rows(data.train_rows()).map_err(Obstacle::Policy)?;
-                data.warnings(name, job.plan.cohort.size(sites))
-                    .iter()
-                    .for_each(|warning| tracing::warn!("{warning}"));
-                Worker::Builtin(Box::new(data))
-            }
-            _ => {
-                let kind = job.settings.model.kind;
-                return Err(Obstacle::Policy(format!("it has no trainer for a model of kind {kind}")));
-            }
+        let worker = if job.is_external() {
+            contribution.trainer(job, policy)
+        } else {
+            contribution.builtin(job, policy, name, sites)
         };
+        let kind = job.settings.model.kind;
+        let worker = worker?
+            .ok_or_else(|| Obstacle::Policy(format!("it has no trainer for a model of kind {kind}")))?;
         if !policy.shares_metrics() && job.plan.shares_metrics() {
             tracing::info!("this site's policy withholds its training metrics and its evaluations");
         }
@@ -84,9 +114,10 @@ impl<'a> SiteLearner<'a> {
     }
 
     /// Refuses a model that is not the job's, before memory is taken for it.
+    #[cfg_attr(not(feature = "models"), expect(unused_variables))]
     pub fn admit(&self, blueprint: &Blueprint) -> Result<(), String> {
         match &self.worker {
-            #[cfg(feature = "tables")]
+            #[cfg(feature = "models")]
             Worker::Builtin(data) => data.admit(blueprint).map_err(|error| error.to_string()),
             Worker::External(_) => Ok(()),
         }
@@ -95,7 +126,7 @@ impl<'a> SiteLearner<'a> {
     /// Fails if a round has found that the data cannot be used.
     pub fn check(&self) -> Result<()> {
         match &self.worker {
-            #[cfg(feature = "tables")]
+            #[cfg(feature = "models")]
             Worker::Builtin(data) => data.check(),
             Worker::External(_) => Ok(()),
         }
@@ -104,7 +135,7 @@ impl<'a> SiteLearner<'a> {
     /// The final model in `file`, as this site uses it.
     pub fn own_model(&mut self, file: ModelFile, turn: &Turn) -> Result<Model> {
         let model = match &self.worker {
-            #[cfg(feature = "tables")]
+            #[cfg(feature = "models")]
             Worker::Builtin(data) => data.model_of(&file)?,
             Worker::External(_) => {
                 Model::from_weights(&file.weights, |_| Role::Parameter).map_err(Error::new)?
@@ -126,9 +157,10 @@ impl<'a> SiteLearner<'a> {
         Ok(self.read_scores(model, update))
     }
 
+    #[cfg_attr(not(feature = "models"), expect(unused_variables))]
     fn read_scores(&self, model: &Model, update: Update) -> Scores {
         match &self.worker {
-            #[cfg(feature = "tables")]
+            #[cfg(feature = "models")]
             Worker::Builtin(data) => data.read_scores(model, &Totals::of(update)),
             Worker::External(_) => external::read_scores(&Totals::of(update)),
         }
@@ -139,7 +171,7 @@ impl<'a> SiteLearner<'a> {
         work: impl FnOnce(&mut dyn Learner) -> Result<T, Rejection>,
     ) -> Result<T, Rejection> {
         let outcome = match &mut self.worker {
-            #[cfg(feature = "tables")]
+            #[cfg(feature = "models")]
             Worker::Builtin(data) => work(&mut data.learner()),
             Worker::External(learner) => work(learner),
         };

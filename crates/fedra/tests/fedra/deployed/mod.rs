@@ -1,5 +1,6 @@
 //! Real processes on real sockets.
 
+mod device;
 mod faults;
 mod peers;
 mod policy;

@@ -1,0 +1,68 @@
+//! The commands of a device's owner: `pause`, `resume`, `withdraw` and `fetch`.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use super::{interrupt_flag, output};
+use crate::error::{Error, Result};
+use crate::model_file;
+use crate::site::{Fetch, Participation, SiteHome};
+
+#[derive(clap::Args)]
+pub struct OwnerOptions {
+    /// This site's home
+    #[arg(long, value_name = "DIR")]
+    home: PathBuf,
+}
+
+#[derive(clap::Args)]
+pub struct FetchOptions {
+    /// The invitation, needed only the first time
+    #[arg(env = "FEDRA_INVITATION", hide_env_values = true)]
+    invitation: Option<String>,
+    /// This site's home
+    #[arg(long, value_name = "DIR")]
+    home: PathBuf,
+    /// The folder for the model, which replaces one fetched earlier
+    #[arg(long, value_name = "FOLDER")]
+    out: PathBuf,
+    /// How long to keep trying to reach the coordinator [default: 30s]
+    #[arg(long, value_name = "TIME", value_parser = humantime::parse_duration)]
+    patience: Option<Duration>,
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+}
+
+pub fn choose(choice: Participation, OwnerOptions { home }: OwnerOptions) -> Result<()> {
+    // A mistyped home must not leave the owner believing that the device has stopped.
+    if !SiteHome::has_key(&home) {
+        return Err(Error::new(format!("{} is not a site's home", home.display()))
+            .help("give the --home of `fedra join`"));
+    }
+    choice.save(&home)?;
+    output::tell(match choice {
+        Participation::Active => {
+            "Resumed. This site takes part whenever `fedra join` runs and it is eligible."
+        }
+        Participation::Paused => "Paused. A running `fedra join` stops work, and waits for `fedra resume`.",
+        Participation::Withdrawn => {
+            "Withdrawn. A running `fedra join` leaves, and none starts until `fedra resume`."
+        }
+    });
+    Ok(())
+}
+
+pub fn fetch(FetchOptions { invitation, home, out, patience, json }: FetchOptions) -> Result<()> {
+    let mut fetch = Fetch::new(home, &out).interrupt(interrupt_flag()?);
+    if let Some(invitation) = invitation.filter(|text| !text.is_empty()) {
+        fetch = fetch.invitation(invitation);
+    }
+    fetch.patience = patience.unwrap_or(fetch.patience);
+    let fetched = fetch.run()?;
+    if json {
+        return output::print_json(&fetched);
+    }
+    let (which, path) = (if fetched.finished { "final model" } else { "model" }, out.join(model_file::NAME));
+    output::print(format!("The {which} after {} rounds is {}", fetched.rounds, path.display()))
+}

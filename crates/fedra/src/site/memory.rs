@@ -18,15 +18,12 @@ use crate::files;
 use crate::states::{States, storage_fault};
 
 const FORMAT: u32 = 1;
-/// Under asynchronous training, the adopted state is filed under this round, in which nobody trains.
-const DELIVERED: u32 = 0;
 
 pub struct SiteMemory {
     claims_path: PathBuf,
     claims: Claims,
     states: States,
     adopted: Option<u32>,
-    is_asynchronous: bool,
     /// Whether the record may leave out who took part in a round.
     is_fleet: bool,
     /// The round of a proposed state whose update is not yet delivered.
@@ -55,13 +52,11 @@ impl SiteMemory {
             Err(cause) => return Err(Error::cannot("read", &claims_path)(cause)),
         };
         let states = States { folder: folder.join("states") };
-        let adopted = Some(DELIVERED).filter(|&round| states.path(0, round).exists());
         Ok(SiteMemory {
             claims_path,
             claims,
             states,
-            adopted,
-            is_asynchronous: plan.fleet.buffer.is_some(),
+            adopted: None,
             is_fleet: plan.is_fleet(),
             undelivered: None,
             budget: None,
@@ -74,25 +69,18 @@ impl SiteMemory {
         self.states.read(0, self.adopted)
     }
 
-    /// Takes in whether the reply just made was delivered. In a fleet that may be all that a device
-    /// learns: a large round lists nobody, and an asynchronous update counts in a later round than its own.
-    pub fn note_delivery(&mut self, is_delivered: bool) -> Result<()> {
-        let Some(round) = self.undelivered.take().filter(|_| self.is_fleet) else { return Ok(()) };
-        let proposed = self.states.path(0, round);
-        if !is_delivered {
-            let _ = fs::remove_file(proposed);
-        } else if self.is_asynchronous {
-            fs::rename(&proposed, self.states.path(0, DELIVERED))
-                .map_err(Error::cannot("keep", &proposed))?;
-            self.adopted = Some(DELIVERED);
+    /// Takes in whether the reply just made was delivered. That is all that a device learns of a round that
+    /// lists nobody.
+    pub fn note_delivery(&mut self, is_delivered: bool) {
+        if let Some(round) = self.undelivered.take().filter(|_| self.is_fleet && !is_delivered) {
+            let _ = fs::remove_file(self.states.path(0, round));
         }
-        Ok(())
     }
 
     /// Takes in a committed round, which used this site's update, or did not, or does not say.
     pub fn settle(&mut self, round: u32, is_counted: Option<bool>) {
         if self.states.path(0, round).exists() {
-            let is_adopted = !self.is_asynchronous && is_counted != Some(false);
+            let is_adopted = is_counted != Some(false);
             let superseded = if is_adopted { self.adopted.replace(round) } else { Some(round) };
             superseded.into_iter().for_each(|round| _ = fs::remove_file(self.states.path(0, round)));
         }

@@ -167,13 +167,13 @@ impl Session<'_, '_> {
             || !self.gate.is_open()
             || matches!(&reply.answer, Answer::Declined(why) if why.cause == Cause::Cancelled)
         {
-            self.journal.memory.note_delivery(false)?;
+            self.journal.memory.note_delivery(false);
             return Ok(Err(Trouble::Cancelled));
         }
         self.questions.note_answer(instruction);
         let sent = self.send(instruction, digest, reply, outdated)?;
         // A reply is called off on its way by the very round that it completes, so only a refusal is a sure loss.
-        self.journal.memory.note_delivery(!matches!(sent, Err(Trouble::Refused(..))))?;
+        self.journal.memory.note_delivery(!matches!(sent, Err(Trouble::Refused(..))));
         Ok(sent)
     }
 

@@ -54,7 +54,7 @@ fn trained(desk: &Desk, name: &str) -> Vec<u64> {
         journals.flat_map(|it| std::fs::read_to_string(it.path().join("sent.jsonl"))).collect();
     let entries = sent.lines().flat_map(serde_json::from_str::<Value>);
     entries
-        .filter(|entry| entry["purpose"] == "training")
+        .filter(|entry| entry["purpose"] == "training" && entry["declined"].is_null())
         .map(|entry| entry["round"].as_u64().unwrap())
         .collect()
 }
@@ -102,24 +102,20 @@ fn a_device_unplugged_mid_epoch_sends_nothing_and_trains_again_once_eligible() {
 }
 
 #[test]
-fn a_slow_device_answers_an_older_round_and_keeps_its_state() {
+fn a_slow_device_answers_an_older_round() {
     let settings = "federation = { buffer = 1, min_clients = 2 }";
     let fleet = &counting(&["fast", "slow"], &format!("{ENDLESS}{settings}"));
     let (desk, _serve, end) = (&fleet.desk, fleet.serve("run", ""), &Arc::default());
-    let turns_remembered = &AtomicU32::new(0);
     std::thread::scope(|scope| {
         let _ending = Ending(Arc::clone(end));
         scope.spawn(|| device(fleet, "fast", |_| nap(), end).join());
         let slow = |context: &Context| {
-            let turns = context.state().get("turns").map_or(0.0, |it| it.values::<f32>().unwrap()[0]);
-            turns_remembered.store(turns as u32, Ordering::Relaxed);
-            context.keep_state(Weights::from([("turns".into(), Tensor::new(&[], &[turns + 1.0]))]));
             eventually(|| desk.rounds("run").len() > context.round() as usize || context.is_cancelled());
         };
         scope.spawn(move || device(fleet, "slow", slow, end).join());
-        eventually(|| turns_remembered.load(Ordering::Relaxed) >= 3);
+        eventually(|| trained(desk, "slow").len() >= 3);
         let rounds = trained(desk, "slow");
-        assert!(rounds.len() >= 3 && rounds.windows(2).all(|pair| pair[1] > pair[0] + 1), "{rounds:?}");
+        assert!(rounds.windows(2).all(|pair| pair[1] > pair[0] + 1), "{rounds:?}");
     });
 }
 
@@ -208,24 +204,29 @@ fn images_in_memory_train_and_a_member_that_never_trains_fetches_the_model() {
     let desk = &fleet.desk;
     desk.write(
         "job.toml",
-        "data.format = 'idx'\ntraining = { rounds = 5, learning_rate = 0.5 }\nfederation.min_clients = 1",
+        "data.format = 'idx'\ntraining = { rounds = 1000000, learning_rate = 0.5 }\nfederation.min_clients = 1",
     );
     let labels: Vec<u8> = (0..200).map(|index| index % 4).collect();
     let pixels: Vec<u8> =
         labels.iter().flat_map(|&label| (0..4).map(move |at| u8::from(at == label) * 255)).collect();
     let fetch =
         || Fetch::new(desk.path("watch"), desk.path("latest")).invitation(fleet.invitation("watch")).run();
-    let serve = fleet.serve("run", "");
+    let _serve = fleet.serve("run", "");
     assert_has(&fetch().unwrap_err().to_string(), &["no model yet"]);
 
     let examples = Examples::images([1, 2, 2], pixels.clone(), labels.clone()).unwrap();
-    let site = Site::with_examples(desk.path("phone"), examples).invitation(fleet.invitation("phone"));
-    assert_eq!(site.out(desk.path("own")).join().unwrap().own_rounds, Some(5));
-    drop(serve);
-    let _serve = fleet.serve("run", "");
-    let fetched = fetch().unwrap();
-    assert_eq!((fetched.rounds, fetched.finished), (5, true));
-    assert_eq!(desk.model("latest"), desk.model("run"));
+    let end = &Arc::default();
+    std::thread::scope(|scope| {
+        let _ending = Ending(Arc::clone(end));
+        scope.spawn(|| {
+            let site =
+                Site::with_examples(desk.path("phone"), examples).invitation(fleet.invitation("phone"));
+            site.interrupt(Arc::clone(end)).join()
+        });
+        fleet.wait_for_round("run", 6);
+        let fetched = fetch().unwrap();
+        assert!(fetched.rounds >= 5 && !fetched.finished, "{fetched:?}");
+    });
 
     let unlabelled = Examples::images([1, 2, 2], pixels, Vec::new()).unwrap();
     let predictions = Predictor::open(desk.path("latest")).unwrap().predict(&unlabelled).unwrap();

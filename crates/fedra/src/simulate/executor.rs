@@ -13,6 +13,9 @@ use super::worker::{Order, Outcome, Seat, read_state};
 use crate::error::{Error, Result};
 use crate::model_file;
 
+/// Takes one worker's partial sum.
+type Merge<'a> = &'a mut dyn FnMut(&[u8]) -> Result<()>;
+
 /// A client whose worker dies this often, with no other client there to blame, drops out.
 const TRIES_ALONE: u32 = 2;
 /// The bytes of deltas that one worker sends back at a time when it cannot fold them.
@@ -53,7 +56,7 @@ impl Crew {
         &self,
         (call, clients): (&Call, &[ClientId]),
         memories: &Memories,
-        mut merge: Option<&mut dyn FnMut(&[u8]) -> Result<()>>,
+        mut merge: Option<Merge>,
     ) -> Result<Vec<Played>> {
         let ticket = call.inbox.ticket();
         let instruction = Instruction { ticket, task: call.task.clone(), prompt: None }.to_bytes();

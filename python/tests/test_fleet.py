@@ -1,0 +1,92 @@
+"""Over-selection, buffering and participation caps on simulated devices."""
+
+import numpy as np
+import pytest
+from clients import assert_same, federate, w
+
+import fedra
+
+UNEQUAL = {"compute_sigma": 1.0}
+EQUAL = {"train_time": "10s", "compute_sigma": 0, "bandwidth_sigma": 0, "latency_sigma": 0, "latency": "1s"}
+
+
+class Device:
+    """Adds one to its own place in the model, and notes the rounds in which it was asked to."""
+
+    def __init__(self, index):
+        self.index, self.rounds = index, []
+
+    def fit(self, weights, context):
+        self.rounds.append(context.round)
+        weights["w"][self.index] += 1
+        return weights, 1, {}
+
+
+def train(fleet, rounds=20, **tables):
+    devices = [Device(index) for index in range(60)]
+    job = {"training": {"rounds": rounds, "clients_per_round": 10}, "simulation": {"fleet": fleet}} | tables
+    return federate(devices, w(*[0] * 60), job), devices
+
+
+def test_equal_devices_take_their_training_time_and_a_round_trip():
+    run, _ = train(EQUAL)
+    assert [record["simulated_seconds"] for record in run.rounds] == pytest.approx([12] * 20, abs=0.01)
+    assert run.summary["wasted_seconds"] == 0
+
+
+def test_over_selection_stops_at_its_goal_and_saves_time():
+    plain, _ = train(UNEQUAL)
+    eager, devices = train(UNEQUAL, federation={"over_select": 1.3})
+    assert {len(record["participants"]) for record in eager.rounds} == {10}
+    np.testing.assert_allclose(eager.weights["w"], [len(device.rounds) / 10 for device in devices], atol=1e-5)
+    assert eager.summary["simulated_seconds"] < 0.7 * plain.summary["simulated_seconds"]
+    assert eager.summary["wasted_seconds"] > 0
+
+
+def test_a_buffer_weighs_each_update_by_its_staleness():
+    run, devices = train(UNEQUAL, federation={"buffer": 3})
+    expected = np.zeros(60)
+    for record in run.rounds:
+        places = [int(name.removeprefix("client-")) for name in record["participants"]]
+        staleness = np.array([record["round"] - devices[place].rounds.pop(0) for place in places])
+        np.add.at(expected, places, (1 + staleness) ** -0.5 / 3)
+        assert record["staleness"] == pytest.approx(staleness.mean())
+    assert max(record["staleness"] for record in run.rounds) > 1
+    np.testing.assert_allclose(run.weights["w"], expected, atol=1e-5)
+
+
+@pytest.mark.parametrize("federation", [{"buffer": 3}, {"over_select": 1.3}, {"require": ["idle"]}])
+def test_a_fleet_that_comes_and_goes_is_reproducible(federation):
+    fleet = UNEQUAL | {"availability": 0.5, "dropout": 0.1}
+    (one, _), (other, _) = train(fleet, federation=federation), train(fleet, federation=federation)
+    assert_same(one.weights, other.weights)
+    assert one.summary["simulated_seconds"] == other.summary["simulated_seconds"]
+    assert one.summary["wasted_bytes"] > 0
+
+
+def gaussian_epsilon(multiplier, releases, **tables):
+    """Of a fleet whose devices each take part in at most so many releases."""
+    privacy = {"noise_multiplier": multiplier, "max_participations": releases}
+    run, devices = train(UNEQUAL, rounds=8, privacy=privacy, **tables)
+    assert max(len(device.rounds) for device in devices) == releases
+    return run.summary["privacy"]["epsilon"]
+
+
+def test_a_cap_bounds_epsilon_and_over_selection_needs_twice_the_noise():
+    # Two releases at 4√2 are one Gaussian release at 4, whose ε at δ = 1e-5 is 0.9263 (Balle and Wang 2018).
+    assert gaussian_epsilon(4 * 2**0.5, 2) == pytest.approx(0.9263, rel=0.01)
+    assert gaussian_epsilon(8 * 2**0.5, 2, federation={"over_select": 1.3}) == pytest.approx(0.9263, rel=0.01)
+
+
+@pytest.mark.parametrize(
+    ("tables", "reason"),
+    [
+        ({"secure_aggregation": {"enabled": True}}, "masks"),
+        ({"compression": {"keep": 0.1}}, "shared sketches"),
+        ({"privacy": {"epsilon": 1}}, "one client twice"),
+        ({"aggregation": {"rule": "median"}}, "robust rule"),
+    ],
+)
+def test_a_buffer_refuses_what_needs_rounds(tables, reason):
+    with pytest.raises(fedra.Error, match=reason):
+        train(UNEQUAL, federation={"buffer": 3}, **tables)

@@ -145,7 +145,9 @@ fn buffers_counters_and_small_models_are_neither_ruined_nor_padded() {
     let desk = Desk::with_hospitals();
     let (plain, squeezed) =
         (desk.simulate("plain", ""), desk.simulate("squeezed", "--set compression={bits=1,keep=0.01}"));
-    assert!(desk.model("plain") == desk.model("squeezed") && plain["bytes_up"] == squeezed["bytes_up"]);
+    assert!(desk.model("plain") == desk.model("squeezed"));
+    // Only the plain run sends the norms that drift needs.
+    assert!((0.99..=1.0).contains(&(number(&squeezed["bytes_up"]) / number(&plain["bytes_up"]))));
     assert_has(squeezed["warnings"][0].as_str().unwrap(), &["too small to gain"]);
 }
 

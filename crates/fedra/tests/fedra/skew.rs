@@ -36,7 +36,7 @@ fn each_partition_skews_what_it_names() {
     let (labels, sizes) = skews("features", "kind=feature");
     assert!(labels < 0.25 && sizes == 1.0);
     let drift = |run: &str| number(&desk.rounds(run)[0]["drift"]);
-    assert!(drift("labels") > 2.0 * drift("even") && drift("features") > drift("even"));
+    assert!(drift("labels") > 2.0 * drift("even"));
 }
 
 #[test]

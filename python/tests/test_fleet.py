@@ -11,44 +11,44 @@ EQUAL = {"train_time": "10s", "compute_sigma": 0, "bandwidth_sigma": 0, "latency
 
 
 class Device:
-    """Adds one to its own place in the model, and notes the rounds in which it was asked to."""
+    """Adds one to its own place in the model, and notes its place and the round that asked."""
 
-    def __init__(self, index):
-        self.index, self.rounds = index, []
+    def __init__(self, index, turns):
+        self.index, self.turns = index, turns
 
     def fit(self, weights, context):
-        self.rounds.append(context.round)
+        self.turns.append((self.index, context.round))
         weights["w"][self.index] += 1
         return weights, 1, {}
 
 
 def train(fleet, rounds=20, **tables):
-    devices = [Device(index) for index in range(60)]
+    turns = []
+    devices = [Device(index, turns) for index in range(60)]
     job = {"training": {"rounds": rounds, "clients_per_round": 10}, "simulation": {"fleet": fleet}} | tables
-    return federate(devices, w(*[0] * 60), job), devices
+    return federate(devices, w(*[0] * 60), job | {"evaluation": {"every": rounds}}), np.array(turns)
 
 
 def test_equal_devices_take_their_training_time_and_a_round_trip():
     run, _ = train(EQUAL)
-    assert [record["simulated_seconds"] for record in run.rounds] == pytest.approx([12] * 20, abs=0.01)
+    assert [record["simulated_seconds"] for record in run.rounds[:-1]] == pytest.approx([12] * 19, abs=0.01)
     assert run.summary["wasted_seconds"] == 0
 
 
 def test_over_selection_stops_at_its_goal_and_saves_time():
     plain, _ = train(UNEQUAL)
-    eager, devices = train(UNEQUAL, federation={"over_select": 1.3})
-    assert {len(record["participants"]) for record in eager.rounds} == {10}
-    np.testing.assert_allclose(eager.weights["w"], [len(device.rounds) / 10 for device in devices], atol=1e-5)
+    eager, turns = train(UNEQUAL, federation={"over_select": 1.3})
+    assert {(record["selected"], record["reported"]) for record in eager.rounds} == {(13, 10)}
+    np.testing.assert_allclose(eager.weights["w"], np.bincount(turns[:, 0], minlength=60) / 10, atol=1e-5)
     assert eager.summary["simulated_seconds"] < 0.7 * plain.summary["simulated_seconds"]
     assert eager.summary["wasted_seconds"] > 0
 
 
 def test_a_buffer_weighs_each_update_by_its_staleness():
-    run, devices = train(UNEQUAL, federation={"buffer": 3})
+    run, turns = train(UNEQUAL, federation={"buffer": 3})
     expected = np.zeros(60)
-    for record in run.rounds:
-        places = [int(name.removeprefix("client-")) for name in record["participants"]]
-        staleness = np.array([record["round"] - devices[place].rounds.pop(0) for place in places])
+    for record, buffer in zip(run.rounds, turns[:60].reshape(20, 3, 2), strict=True):
+        places, staleness = buffer[:, 0], record["round"] - buffer[:, 1]
         np.add.at(expected, places, (1 + staleness) ** -0.5 / 3)
         assert record["staleness"] == pytest.approx(staleness.mean())
     assert max(record["staleness"] for record in run.rounds) > 1
@@ -64,18 +64,18 @@ def test_a_fleet_that_comes_and_goes_is_reproducible(federation):
     assert one.summary["wasted_bytes"] > 0
 
 
-def gaussian_epsilon(multiplier, releases, **tables):
+def capped_epsilon(multiplier, releases, **tables):
     """Of a fleet whose devices each take part in at most so many releases."""
     privacy = {"noise_multiplier": multiplier, "max_participations": releases}
-    run, devices = train(UNEQUAL, rounds=8, privacy=privacy, **tables)
-    assert max(len(device.rounds) for device in devices) == releases
+    run, turns = train(UNEQUAL, rounds=8, privacy=privacy, **tables)
+    assert np.bincount(turns[:, 0]).max() == releases
     return run.summary["privacy"]["epsilon"]
 
 
 def test_a_cap_bounds_epsilon_and_over_selection_needs_twice_the_noise():
     # Two releases at 4√2 are one Gaussian release at 4, whose ε at δ = 1e-5 is 0.9263 (Balle and Wang 2018).
-    assert gaussian_epsilon(4 * 2**0.5, 2) == pytest.approx(0.9263, rel=0.01)
-    assert gaussian_epsilon(8 * 2**0.5, 2, federation={"over_select": 1.3}) == pytest.approx(0.9263, rel=0.01)
+    assert capped_epsilon(4 * 2**0.5, 2) == pytest.approx(0.9263, rel=0.01)
+    assert capped_epsilon(8 * 2**0.5, 2, federation={"over_select": 1.3}) == pytest.approx(0.9263, rel=0.01)
 
 
 @pytest.mark.parametrize(

@@ -41,10 +41,12 @@ def adopt(network: torch.nn.Module, weights: fedra.Weights) -> None:
 
 def compare(folder: Path, name: str) -> None:
     kind, clients, cohort, rounds = WORKLOADS[name]
+    torch.set_num_threads(1)  # A thread pool would not survive the fork.
     network = build(kind)
 
     def evaluate(weights: fedra.Weights) -> dict[str, float]:
         adopt(network, weights)
+        torch.set_num_threads(2)  # The workers are idle now, and the plain loop does the same.
         return {"accuracy": score(network, folder, kind)}
 
     with tempfile.TemporaryDirectory() as scratch:
@@ -67,6 +69,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path, help="MNIST or Fashion-MNIST, as four gzipped IDX files")
     folder = parser.parse_args().folder
+    torch.set_num_threads(1)
     load(folder, "train")
     for name in "2nn", "many":
         compare(folder, name)

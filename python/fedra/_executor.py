@@ -43,6 +43,8 @@ class Worker:
 
 class Executor:
     def __init__(self, factory: Factory) -> None:
+        # Once a block this large has been freed, glibc reuses the tensors' memory instead of mapping it for each turn.
+        bytes(30 << 20)
         self.factory = factory
         self.latest_report: str | None = None
         self._logged: set[str] = set()

@@ -1,6 +1,7 @@
 """Runs a simulation's clients in worker processes on this machine."""
 
 import contextlib
+import gc
 import multiprocessing
 import os
 import pickle
@@ -98,6 +99,8 @@ def _serve(pipe: Connection, parents_end: Connection, factory: Factory) -> None:
         torch.set_num_threads(1)
     if threadpoolctl := sys.modules.get("threadpoolctl"):
         threadpoolctl.threadpool_limits(1)
+    # Collecting the parent's objects would only copy the pages that hold them.
+    gc.freeze()
     with contextlib.suppress(EOFError, BrokenPipeError):
         worker = Worker(pipe.recv_bytes().decode(), factory)
         while True:

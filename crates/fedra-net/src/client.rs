@@ -149,12 +149,12 @@ impl Connection {
     }
 
     /// A GET, or with a body a POST, that holds no thread. A load generator plays thousands of devices with it.
-    pub async fn request(&self, route: &str, body: Option<Vec<u8>>) -> Result<Bytes, Trouble> {
+    pub async fn request(&self, route: &str, body: Option<Vec<u8>>) -> Result<Option<Bytes>, Trouble> {
         let response =
             body.map_or_else(|| self.get(route), |body| self.post(route).body(body)).send().await?;
         let (status, bytes) = (response.status(), response.bytes().await?);
         if status.is_success() {
-            Ok(bytes)
+            Ok((status != StatusCode::NO_CONTENT).then_some(bytes))
         } else {
             Err(Trouble::Refused(status.as_u16(), status.to_string()))
         }

@@ -17,7 +17,7 @@ mod trust;
 pub use authority::Authority;
 pub use client::{Connection, Credentials};
 pub use invitation::{Invitation, Token, check_url};
-pub use trouble::Trouble;
+pub use trouble::{Trouble, backoff};
 
 /// How long a site's certificate lasts. The site renews it when half of that has passed.
 pub const CERTIFICATE_LIFETIME: std::time::Duration = std::time::Duration::from_secs(90 * 24 * 3600);

@@ -2,8 +2,19 @@
 
 use std::error::Error;
 use std::io::{self, ErrorKind};
+use std::time::Duration;
 
 use fedra_core::message::printable;
+
+const FIRST_BACKOFF: Duration = Duration::from_millis(50);
+const MAX_BACKOFF: Duration = Duration::from_secs(8);
+
+/// How long to wait after so many earlier `failures` in a row. The jitter keeps sites from all returning at once.
+pub fn backoff(failures: u32) -> Duration {
+    let [jitter] = fedra_privacy::random_bytes();
+    let longest = FIRST_BACKOFF.mul_f64(1.5f64.powi(failures.min(20) as i32)).min(MAX_BACKOFF);
+    longest.mul_f64(0.5 + f64::from(jitter) / 512.0)
+}
 
 /// Why a request did not succeed.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]

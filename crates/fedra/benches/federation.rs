@@ -2,15 +2,14 @@
 //!
 //! Arguments choose among `hospitals`, `hospitals-secure`, `large` and `huge`. The last needs about 20 GiB of memory.
 
+mod support;
+
 use std::fs;
 use std::path::{Path, PathBuf};
-use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
 
 use fedra::{Context, Report, Site, Trainer, TrainerError, Weights};
-use safetensors::tensor::TensorView;
-
-const ADDRESS: &str = "127.0.0.1:17443";
+use support::{invite, median_seconds, memory_mib, serve, start, write_job};
 
 fn main() {
     let mut chosen: Vec<String> = std::env::args().skip(1).filter(|argument| argument != "--bench").collect();
@@ -29,48 +28,11 @@ fn main() {
     }
 }
 
-fn fedra(folder: &Path, arguments: &str) -> Command {
-    let mut command = Command::new(env!("CARGO_BIN_EXE_fedra"));
-    command.args(arguments.split_whitespace()).current_dir(folder).stderr(Stdio::null());
-    command
-}
-
-fn start(folder: &Path, arguments: &str) -> Child {
-    fedra(folder, arguments).stdout(Stdio::null()).spawn().unwrap()
-}
-
-/// Invites these sites and starts the coordinator. `job` is its file and any overrides.
-fn serve(folder: &Path, job: &str, names: &[String]) -> (Child, Vec<String>) {
-    let printed =
-        fedra(folder, &format!("invite {} --home home --url {ADDRESS}", names.join(" "))).output().unwrap();
-    let invitations = String::from_utf8(printed.stdout).unwrap().lines().map(Into::into).collect();
-    (start(folder, &format!("serve {job} --home home --out run --listen {ADDRESS}")), invitations)
-}
-
-fn memory_mib(process: &Child, field: &str) -> Option<f64> {
-    let status = fs::read_to_string(format!("/proc/{}/status", process.id())).ok()?;
-    let kib = status.lines().find_map(|line| line.strip_prefix(field))?.split_whitespace().next()?;
-    Some(kib.parse::<f64>().ok()? / 1024.0)
-}
-
-fn round_seconds(folder: &Path) -> Vec<f64> {
-    let log = fs::read_to_string(folder.join("run/rounds.jsonl")).unwrap_or_default();
-    log.lines()
-        .filter_map(|line| serde_json::from_str::<fedra::Round>(line).ok())
-        .map(|round| round.seconds)
-        .collect()
-}
-
-fn median(mut values: Vec<f64>) -> f64 {
-    values.sort_by(f64::total_cmp);
-    values[values.len() / 2]
-}
-
 fn hospitals(folder: &Path, is_secure: bool) {
     let example = PathBuf::from(env!("CARGO_MANIFEST_DIR")).join("../../examples/hospitals");
     let names = ["cleveland", "hungary", "long-beach", "switzerland"].map(String::from);
     let job = format!("{} --set secure_aggregation.enabled={is_secure}", example.join("job.toml").display());
-    let (coordinator, invitations) = serve(folder, &job, &names);
+    let (invitations, coordinator) = (invite(folder, &names.join(" ")), serve(folder, &job));
     let join = |site: usize| {
         let (name, data) = (&names[site], example.join(&names[site]).with_extension("csv"));
         start(folder, &format!("join {} --home {name} --data {}", invitations[site], data.display()))
@@ -83,7 +45,7 @@ fn hospitals(folder: &Path, is_secure: bool) {
     }
     println!(
         "hospitals, secure {is_secure}: {:.1} ms a round; an idle site takes {idle:.1} MiB",
-        1e3 * median(round_seconds(folder))
+        1e3 * median_seconds(&support::rounds(folder))
     );
 }
 
@@ -103,15 +65,11 @@ impl Trainer for AddOne {
 fn external(folder: &Path, sites: usize, len: usize, rounds: usize) {
     let value = |index: usize, round: usize| (index % 4099) as f32 / 64.0 + round as f32;
     let first: Vec<f32> = (0..len).map(|index| value(index, 0)).collect();
-    let view = TensorView::new(safetensors::Dtype::F32, vec![len], bytemuck::cast_slice(&first)).unwrap();
-    safetensors::serialize_to_file([("w", view)], None, &folder.join("first.safetensors")).unwrap();
+    write_job(folder, &first, &format!("training.rounds = {rounds}"));
     drop(first);
-    let job =
-        format!("model = {{ kind = 'external', initial = 'first.safetensors' }}\ntraining.rounds = {rounds}");
-    fs::write(folder.join("job.toml"), job).unwrap();
-
     let names: Vec<String> = (0..sites).map(|site| format!("site-{site}")).collect();
-    let (began, (mut coordinator, invitations)) = (Instant::now(), serve(folder, "job.toml", &names));
+    let (began, invitations) = (Instant::now(), invite(folder, &names.join(" ")));
+    let mut coordinator = serve(folder, "job.toml");
     let (mut peak, mut by_round) = (0.0, vec![0f64; rounds + 1]);
     std::thread::scope(|scope| {
         for (name, invitation) in names.iter().zip(invitations) {
@@ -123,7 +81,7 @@ fn external(folder: &Path, sites: usize, len: usize, rounds: usize) {
         while let Some((now, highest)) =
             memory_mib(&coordinator, "VmRSS:").zip(memory_mib(&coordinator, "VmHWM:"))
         {
-            let slot = &mut by_round[round_seconds(folder).len()];
+            let slot = &mut by_round[support::rounds(folder).len()];
             (*slot, peak) = (slot.max(now), highest);
             std::thread::sleep(Duration::from_millis(20));
         }
@@ -136,7 +94,7 @@ fn external(folder: &Path, sites: usize, len: usize, rounds: usize) {
     );
     println!(
         "{sites} sites, {len} values: exact; {:.1} s a round, {:.0} s in all; coordinator peak {peak:.0} MiB, by round {:.0?}",
-        median(round_seconds(folder)),
+        median_seconds(&support::rounds(folder)),
         began.elapsed().as_secs_f64(),
         &by_round[..rounds]
     );

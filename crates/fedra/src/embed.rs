@@ -1,4 +1,4 @@
-//! What the Python package needs beyond the public API. It makes no promise of stability.
+//! What the Python package and the benchmarks need beyond the public API. It makes no promise of stability.
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -10,6 +10,7 @@ pub use fedra_core::model::tensor_from_bytes;
 use fedra_core::privacy::Mechanism;
 
 use crate::error::{Error, Result};
+pub use crate::job::name_run;
 use crate::job::source::Source;
 use crate::serve::Service;
 pub use crate::simulate::{Executor, Worker};
@@ -67,12 +68,18 @@ pub fn simulate(options: Options, clients: Option<(usize, Box<dyn Executor>)>, r
 pub fn serve(options: Options, home: PathBuf, listen: String) -> Result<Run> {
     options.check()?;
     let Options { job, initial, out, hooks, mut on_round, interrupt } = options;
-    Service { job, initial, hooks, home, out, listen, dashboard: None }.run(&interrupt, &mut *on_round)
+    Service { job, initial, hooks, home, out, listen, dashboard: None, linger: Default::default() }
+        .run(&interrupt, &mut *on_round)
 }
 
 /// The weights that a site ended with: its personal ones, if it has any.
 pub fn final_weights(folder: &Path) -> Result<Weights> {
     Ok(crate::model_file::read(&crate::model_file::to_use(folder))?.weights)
+}
+
+/// What a client needs of a job, for the load generator.
+pub fn plan_of(job: &Job) -> Arc<fedra_core::plan::Plan> {
+    job.plan.clone()
 }
 
 /// A round as its line in `rounds.jsonl` has it.

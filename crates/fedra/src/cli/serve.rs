@@ -2,6 +2,7 @@
 
 use std::net::SocketAddr;
 use std::path::PathBuf;
+use std::time::Duration;
 
 use super::log::LogOptions;
 use super::{JobOptions, interrupt_flag, summary};
@@ -24,6 +25,9 @@ pub struct Options {
     /// A loopback address and port for /health and /metrics
     #[arg(long, value_name = "ADDR")]
     dashboard: Option<SocketAddr>,
+    /// Go on offering the final model for this long, to devices that are away
+    #[arg(long, value_name = "TIME", default_value = "0s", value_parser = humantime::parse_duration)]
+    linger: Duration,
     #[command(flatten)]
     log: LogOptions,
     /// Print the summary as JSON
@@ -31,11 +35,19 @@ pub struct Options {
     json: bool,
 }
 
-pub fn run(Options { job, home, out, listen, dashboard, log, json }: Options) -> Result<()> {
+pub fn run(Options { job, home, out, listen, dashboard, linger, log, json }: Options) -> Result<()> {
     let job = job.read()?;
     log.start();
-    let service =
-        Service { job: job.clone(), initial: None, hooks: Default::default(), home, out, listen, dashboard };
+    let service = Service {
+        job: job.clone(),
+        initial: None,
+        hooks: Default::default(),
+        home,
+        out,
+        listen,
+        dashboard,
+        linger,
+    };
     let run = service.run(&*interrupt_flag()?, &mut |_| true)?;
     summary::print(&run, &job, json)
 }

@@ -114,7 +114,7 @@ impl Job {
 }
 
 /// What secure sums are bound to: one run of one job.
-pub(crate) fn name_run(run: Digest, job_hash: Digest) -> Digest {
+pub fn name_run(run: Digest, job_hash: Digest) -> Digest {
     Digest::of([&run.0[..], &job_hash.0])
 }
 

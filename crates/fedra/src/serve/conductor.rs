@@ -40,6 +40,8 @@ pub struct Conductor<'a> {
     pub host: Arc<FederationHost>,
     pub events: Receiver<(Arc<str>, SiteEvent)>,
     pub pace: Option<Pace>,
+    /// The least time for which a finished run offers its model.
+    pub linger: Duration,
     pub interrupt: &'a AtomicBool,
 }
 
@@ -222,7 +224,7 @@ impl Conductor<'_> {
                 Presence::Missing => began.elapsed() < timeout.min(PARTING_GRACE + longest_away),
                 Presence::Absent | Presence::Gone => false,
             };
-            if !lacking.iter().any(is_worth_waiting_for) {
+            if began.elapsed() >= self.linger && !lacking.iter().any(is_worth_waiting_for) {
                 self.recorder.folder.store().put(HANDED_OUT, &lacking.is_empty())?;
                 if lacking.len() > MAX_NAMED {
                     tracing::warn!(

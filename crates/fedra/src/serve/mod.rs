@@ -44,6 +44,7 @@ pub struct Service {
     pub out: Option<PathBuf>,
     pub listen: String,
     pub dashboard: Option<SocketAddr>,
+    pub linger: Duration,
 }
 
 impl Service {
@@ -145,6 +146,7 @@ impl Service {
             host,
             events,
             pace: None,
+            linger: self.linger,
             interrupt,
         }
         .run(on_round)

@@ -11,8 +11,7 @@ use parking_lot::Mutex;
 use super::home::{Enrolled, SiteHome};
 use crate::error::{Error, Result};
 
-const FIRST_BACKOFF: Duration = Duration::from_millis(50);
-const MAX_BACKOFF: Duration = Duration::from_secs(8);
+const CANCEL_CHECK: Duration = Duration::from_millis(50);
 
 const RENEWAL_INTERVAL: Duration = Duration::from_secs(600);
 
@@ -173,17 +172,17 @@ fn explain(url: &str, trouble: Trouble) -> Error {
     }
 }
 
-/// Waits longer after each failure, with jitter so that sites do not all return at once.
+/// Waits longer after each failure, until the patience runs out.
 struct Backoff {
     began: Instant,
     patience: Duration,
-    delay: Duration,
+    failures: u32,
     last_logged: Option<Trouble>,
 }
 
 impl Backoff {
     fn new(patience: Duration) -> Backoff {
-        Backoff { began: Instant::now(), patience, delay: FIRST_BACKOFF, last_logged: None }
+        Backoff { began: Instant::now(), patience, failures: 0, last_logged: None }
     }
 
     fn wait(&mut self, url: &str, trouble: Trouble, cancel: &AtomicBool) -> Result<(), Trouble> {
@@ -194,10 +193,8 @@ impl Backoff {
             tracing::warn!(url, "{trouble}; trying again");
             self.last_logged = Some(trouble);
         }
-        let [jitter] = fedra_privacy::random_bytes();
-        let delay = self.delay.mul_f64(0.5 + f64::from(jitter) / 512.0);
-        self.delay = MAX_BACKOFF.min(self.delay.mul_f64(1.5));
-        pause(delay, cancel)
+        self.failures = self.failures.saturating_add(1);
+        pause(fedra_net::backoff(self.failures - 1), cancel)
     }
 
     fn recover(&self) {
@@ -214,7 +211,7 @@ pub fn pause(time: Duration, cancel: &AtomicBool) -> Result<(), Trouble> {
         if cancel.load(Ordering::Relaxed) {
             return Err(Trouble::Cancelled);
         }
-        std::thread::sleep(FIRST_BACKOFF.min(until - Instant::now()));
+        std::thread::sleep(CANCEL_CHECK.min(until - Instant::now()));
     }
     Ok(())
 }

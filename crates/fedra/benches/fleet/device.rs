@@ -1,0 +1,186 @@
+//! A device without a thread or a home of its own: Fedra's client and connection, with nothing to train.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
+use std::time::Duration;
+
+use fedra_core::client::{Client, Identity, Learner, Means, Memory, Randomness, State, Turn};
+use fedra_core::message::{Instruction, Rejection, Task};
+use fedra_core::model::{Flat, Model};
+use fedra_core::plan::Plan;
+use fedra_core::privacy::Account;
+use fedra_core::update::Update;
+use fedra_core::wire::Framed;
+use fedra_net::messages::{Enrolment, Membership, News, Offer};
+use fedra_net::{Connection, Credentials, Invitation, Trouble};
+use fedra_privacy::{Digest, SigningKey};
+use parking_lot::Mutex;
+use prost::Message;
+use rand::RngExt;
+use tokio::time::{sleep, timeout};
+
+const DROPOUT: f64 = 0.1;
+/// How long a device that has dropped out stays away.
+const ABSENCE: Duration = Duration::from_secs(5);
+
+/// What all devices have in common.
+pub struct Fleet {
+    pub invitation: Invitation,
+    pub plan: &'static Plan,
+    /// How often the coordinator has been restarted, and the devices that it has answered since.
+    pub restarts: AtomicUsize,
+    pub returned: AtomicUsize,
+}
+
+pub struct Member {
+    name: String,
+    key: Arc<SigningKey>,
+    certificate: Vec<u8>,
+}
+
+impl Member {
+    pub async fn enrol(Invitation { authority, token, url }: &Invitation) -> Member {
+        let key = Arc::new(SigningKey::generate());
+        let (anonymous, request) =
+            (Connection::new(url, *authority, None).unwrap(), Enrolment::new(&key, authority, Some(token)));
+        let Membership { name, certificate } =
+            insist(&anonymous, "enrol", Some(request.encode_to_vec())).await.unwrap();
+        Member { name, key, certificate }
+    }
+
+    pub fn connect(&self, Invitation { authority, url, .. }: &Invitation) -> Connection {
+        Connection::new(url, *authority, Some(Credentials { key: &self.key, certificate: &self.certificate }))
+            .unwrap()
+    }
+
+    /// Polls and works until its task is dropped.
+    pub async fn take_part(self, fleet: Arc<Fleet>) {
+        let connection = self.connect(&fleet.invitation);
+        let offer: Offer = insist(&connection, "job", None).await.unwrap();
+        let run = Digest(offer.run.try_into().unwrap());
+        let identity = Identity {
+            key: self.key,
+            run: fedra::embed::name_run(run, Digest::of([offer.job.as_bytes()])),
+            randomness: Randomness::System,
+            min_clients: 0,
+            peers: None,
+        };
+        let client = Client::new(fleet.plan, self.name.clone(), Some(identity));
+        let worker = Arc::new(Worker {
+            connection: connection.clone(),
+            run,
+            client: client.into(),
+            model: Mutex::default(),
+        });
+        let (mut ticket, mut entries, mut restarts) = (0, 0, 0);
+        let mut luck = fleet.plan.seed.stream("dropout", &self.name, 0);
+        loop {
+            let route = |ticket, entries| format!("runs/{run}/news?ticket={ticket}&entries={entries}");
+            let news: Option<News> = insist(&connection, &route(ticket, entries), None).await;
+            if fleet.restarts.load(Ordering::Relaxed) > restarts {
+                restarts += 1;
+                fleet.returned.fetch_add(1, Ordering::Relaxed);
+            }
+            let Some(news) = news else { continue };
+            (ticket, entries) = (news.ticket, entries + news.record.len());
+            match news.instruction.map(|bytes| Instruction::from_bytes(&bytes).unwrap()) {
+                Some(instruction) if instruction.needs_learner() && luck.random_bool(DROPOUT) => {
+                    // It hangs up in the middle of a poll, as a device does when it is unplugged.
+                    let _ = timeout(ABSENCE / 10, connection.request(&route(ticket, entries), None)).await;
+                    sleep(ABSENCE).await;
+                }
+                Some(instruction) => _ = tokio::spawn(worker.clone().answer(instruction)),
+                None if ticket == 0 => *worker.model.lock() = None,
+                None => {}
+            }
+            sleep(Duration::from_millis(news.come_back_ms.unwrap_or(0))).await;
+        }
+    }
+}
+
+/// Repeats a request as a site does, until it is answered.
+async fn insist<M: Message + Default>(
+    connection: &Connection,
+    route: &str,
+    body: Option<Vec<u8>>,
+) -> Option<M> {
+    let mut failures = 0;
+    loop {
+        match connection.request(route, body.clone()).await {
+            Ok(bytes) => return bytes.map(|bytes| M::decode(bytes).unwrap()),
+            Err(_) => sleep(fedra_net::backoff(failures)).await,
+        }
+        failures += 1;
+    }
+}
+
+struct Worker {
+    connection: Connection,
+    run: Digest,
+    client: Mutex<Client<'static>>,
+    /// With its version.
+    model: Mutex<Option<(u64, Arc<Model>)>>,
+}
+
+impl Worker {
+    /// Fails if the task is over, which the next poll will say.
+    async fn answer(self: Arc<Self>, instruction: Instruction) -> Result<(), Trouble> {
+        let (connection, run, version) = (self.connection.clone(), self.run, instruction.task.model_version);
+        let held = self.model.lock().clone().filter(|(held, _)| *held == version);
+        let model = match held {
+            Some((_, model)) => model,
+            None => {
+                let bytes = connection
+                    .request(&format!("runs/{run}/models/{version}"), None)
+                    .await?
+                    .unwrap_or_default();
+                Arc::new(Model::read(&mut &*bytes, |_| Ok(())).unwrap())
+            }
+        };
+        *self.model.lock() = Some((version, model.clone()));
+        let route = format!("runs/{run}/replies/{}", instruction.ticket.0);
+        let reply = tokio::task::spawn_blocking(move || {
+            let cancelled = &AtomicBool::new(false);
+            let means =
+                Means { model: Some(&model), learner: Some(&mut AddOne), memory: &mut Forgetful, cancelled };
+            self.client.lock().respond(&instruction, means).to_bytes()
+        });
+        connection.request(&route, reply.await.ok()).await.map(drop)
+    }
+}
+
+struct AddOne;
+
+impl Learner for AddOne {
+    fn survey(&mut self, _: &str, _: &Turn) -> Result<Update, Rejection> {
+        unreachable!("an external model has no survey")
+    }
+
+    fn train(&mut self, model: &Model, _: &Turn) -> Result<(Flat, Update), Rejection> {
+        Ok((Flat { narrow: vec![1.0; model.layout().narrow_len()], wide: Vec::new() }, Update::new(1)))
+    }
+
+    fn evaluate(&mut self, _: &Model, _: &Turn) -> Result<Update, Rejection> {
+        Ok(Update::new(0))
+    }
+}
+
+struct Forgetful;
+
+impl Memory for Forgetful {
+    fn state(&mut self, _: &Task) -> Result<State, Rejection> {
+        Ok(State::new())
+    }
+
+    fn propose(&mut self, _: u32, _: &State) -> Result<(), Rejection> {
+        Ok(())
+    }
+
+    fn claim_sum(&mut self, _: &Task, _: Digest) -> Result<bool, Rejection> {
+        Ok(true)
+    }
+
+    fn charge(&mut self, _: &Task, _: &Account) -> Result<(), Rejection> {
+        Ok(())
+    }
+}

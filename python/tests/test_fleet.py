@@ -90,3 +90,35 @@ def test_a_cap_bounds_epsilon_and_over_selection_needs_twice_the_noise():
 def test_a_buffer_refuses_what_needs_rounds(tables, reason):
     with pytest.raises(fedra.Error, match=reason):
         train(UNEQUAL, federation={"buffer": 3}, **tables)
+
+
+@pytest.mark.parametrize(
+    ("over_select", "tables", "reason"),
+    [
+        (1.3, {"privacy": {"epsilon": 1}, "compression": {"top_k": 0.5, "error_feedback": True}}, "clients keep"),
+        (1.3, {"privacy": {"epsilon": 1}, "model": {"personal": ["w"]}}, "clients keep"),
+        (2, {"secure_aggregation": {"enabled": True}}, "raise `secure_aggregation.dropout`"),
+        (1.3, {"privacy": {"noise_multiplier": 0.8, "clip": "adaptive"}}, "only `federation.min_reports` devices"),
+    ],
+)
+def test_over_selection_refuses_what_it_would_make_unsound(over_select, tables, reason):
+    with pytest.raises(fedra.Error, match=reason):
+        train(UNEQUAL, federation={"over_select": over_select}, **tables)
+
+
+def test_a_device_that_can_be_displaced_from_a_noisy_sum_keeps_no_state():
+    class Remembers:
+        def fit(self, weights, context):
+            context.state["seen"] = weights["w"]
+            return weights, 1, {}
+
+    job = {"training": {"clients_per_round": 4}, "federation": {"over_select": 1.3}, "privacy": {"epsilon": 1}}
+    with pytest.raises(fedra.Error, match="keeps state"):
+        federate([Remembers()] * 8, w(0), job)
+
+
+def test_a_cap_ends_a_secure_run_once_too_few_devices_are_left_for_a_sum():
+    job = {"training": {"clients_per_round": 3}, "secure_aggregation": {"enabled": True}}
+    job["privacy"] = {"epsilon": 1, "max_participations": 1}
+    summary = federate([Device(0, [])] * 8, w(0), job).summary
+    assert (summary["rounds"], summary["ended"]) == (2, "budget")

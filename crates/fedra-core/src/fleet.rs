@@ -4,6 +4,11 @@ use serde::{Deserialize, Serialize};
 
 use crate::plan::Plan;
 
+/// More clients would tell a survey nothing new, and cost time and memory for each.
+const MAX_SURVEYED: usize = 10_000;
+/// Where each costs a fleet's device keys and masks too.
+const MAX_SURVEYED_SECURELY: usize = 100;
+
 /// The default is no fleet: every member is expected to be there.
 #[derive(Clone, Debug, Default)]
 pub struct Fleet {
@@ -41,5 +46,18 @@ impl Plan {
         // The nudge keeps 1.1 × 100 at 110.
         let wanted = self.cohort.size(members) as f64 * self.fleet.over_select.unwrap_or(1.0) - 1e-9;
         (wanted.ceil() as usize).min(members)
+    }
+
+    /// The fewest updates that make a round, among so many `members`.
+    pub fn training_quorum(&self, members: usize) -> usize {
+        let quorum = self.patience.quorum(self.cohort.size(members)).max(self.aggregation.rule.min_deltas());
+        quorum.max(self.secure.map_or(0, |secure| secure.min_clients))
+    }
+
+    /// The clients that the survey asks, out of so many `members`.
+    pub fn surveyed(&self, members: usize) -> usize {
+        let most =
+            if self.is_fleet() && self.secure.is_some() { MAX_SURVEYED_SECURELY } else { MAX_SURVEYED };
+        most.max(self.selected(members)).min(members)
     }
 }

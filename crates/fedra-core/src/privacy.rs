@@ -8,7 +8,6 @@ use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
 use crate::algorithm::dpsgd;
-use crate::message::ClientId;
 use crate::plan::{Cohort, Effort, LocalTraining, Plan};
 
 /// Where an adaptive clipping norm begins. It moves by up to a tenth in a round.
@@ -172,6 +171,13 @@ impl Plan {
             && self.personal.tensors.is_empty()
     }
 
+    /// Whether one client can take another's place in a noisy sum. The displaced one must then have no state, or
+    /// its later updates would depend on the other's data.
+    pub fn displaces(&self) -> bool {
+        self.fleet.over_select.is_some()
+            && matches!(self.mechanism(), Some(Mechanism::Central | Mechanism::Distributed))
+    }
+
     /// Whether who took part in a round, and how many did, must stay out of all that the run leaves behind.
     pub fn hides_participants(&self) -> bool {
         self.samples_secretly() && !self.is_simulated
@@ -201,7 +207,7 @@ impl Plan {
             _ => 1.0,
         };
         let is_coarse = privacy.mechanism == Mechanism::Distributed;
-        let displaces = self.fleet.over_select.is_some() && privacy.mechanism != Mechanism::Local;
+        let displaces = self.displaces();
         privacy.account(Schedule { sampling_rate, steps: 1, is_coarse, displaces }, self.rounds)
     }
 }
@@ -219,8 +225,9 @@ pub struct Spending {
     pub batches: BTreeSet<u32>,
     /// What a release costs: one account for clients, or one for each entry of `batches`.
     pub accounts: Vec<Account>,
-    /// Under a cap, how often each client has been asked. A site also keeps to the cap itself, whatever a crash loses.
-    pub participations: Arc<BTreeMap<ClientId, u32>>,
+    /// Under a cap, how often each client has been asked, by name since a restart renumbers them. A site also keeps
+    /// to the cap itself, whatever a crash loses.
+    pub participations: Arc<BTreeMap<String, u32>>,
 }
 
 impl Spending {
@@ -253,8 +260,8 @@ impl Spending {
     }
 
     /// Whether `client` has been asked as often as its cap allows.
-    pub fn has_used_up(&self, client: ClientId, plan: &Plan) -> bool {
-        self.participations.get(&client).is_some_and(|&count| count >= self.limit(plan))
+    pub fn has_used_up(&self, client: &str, plan: &Plan) -> bool {
+        self.participations.get(client).is_some_and(|&count| count >= self.limit(plan))
     }
 
     /// Whether the budget allows no further release by `needed` of so many `members`.

@@ -159,6 +159,7 @@ fn unprotected(job: &Job, privacy: &Privacy) -> Vec<String> {
         ),
         (is_record, "a person's rows at several sites together, whose guarantees add up"),
         (!plan.samples_secretly(), "who takes part in each round"),
+        (plan.is_fleet(), "each device's speed and hours, which show in the record and shape the model"),
         (data.format == Some(Format::Idx), "the size of the images"),
         (data.format == Some(Format::Table), "the `ranges` and `levels` written in the job"),
         (job.settings.model.initial.is_some(), "whatever the initial model was trained on"),

@@ -229,6 +229,11 @@ impl<'a> Client<'a> {
                     "it keeps state between rounds, which would give away when a secret sample drew it",
                 ));
             }
+            if self.plan.displaces() {
+                return Err(refusal(
+                    "it keeps state between rounds, which over-selection under privacy cannot",
+                ));
+            }
             if self.plan.fleet.buffer.is_some() {
                 return Err(refusal("it keeps state between rounds, which asynchronous training cannot"));
             }

@@ -25,8 +25,16 @@ impl Coordinator {
         let spending =
             Spending::new(&plan, privacy, self.roster.members(), batches).map_err(Failure::Privacy)?;
         let cohort = spending.expected_cohort(&plan, spending.population);
-        let task = Task { purpose: Purpose::Train, cohort_size: cohort.round() as u32, ..Task::default() };
-        Guarded::new((&plan, &task), model.blueprint(), spending.population).map_err(Failure::Privacy)?;
+        let try_with = |cohort_size: u32| {
+            let task = Task { purpose: Purpose::Train, cohort_size, ..Task::default() };
+            Guarded::new((&plan, &task), model.blueprint(), spending.population).map(drop)
+        };
+        try_with(cohort.round() as u32).map_err(Failure::Privacy)?;
+        if plan.is_fleet() {
+            try_with(plan.training_quorum(spending.population) as u32).map_err(|problem| {
+                Failure::Privacy(format!("in a round of only `federation.min_reports` devices, {problem}"))
+            })?;
+        }
         let Some(account) = spending.accounts.first().filter(|_| privacy.mechanism != Mechanism::Record)
         else {
             return Ok(Some(spending));
@@ -66,8 +74,7 @@ impl Coordinator {
 
     pub(super) fn is_budget_spent(&self) -> bool {
         let members = self.roster.members();
-        let needed =
-            self.plan.fleet.buffer.unwrap_or(self.plan.patience.quorum(self.plan.cohort.size(members)));
+        let needed = self.plan.fleet.buffer.unwrap_or(self.plan.training_quorum(members));
         self.spending().is_some_and(|spending| spending.is_exhausted(&self.plan, members, needed))
     }
 
@@ -86,7 +93,9 @@ impl Coordinator {
             spending.releases = task.release;
             if self.plan.privacy.as_ref().is_some_and(|privacy| privacy.max_participations.is_some()) {
                 let counts = std::sync::Arc::make_mut(&mut spending.participations);
-                cohort.iter().for_each(|&client| *counts.entry(client).or_default() += 1);
+                for &client in cohort {
+                    *counts.entry(self.roster.name(client).into_owned()).or_default() += 1;
+                }
             }
             self.actions.push_back(Action::Charge { release: task.release, round: task.round });
         }

@@ -9,11 +9,6 @@ use crate::message::{ClientId, Purpose, Task};
 use crate::model::Model;
 use crate::plan::{Cohort, Plan};
 
-/// More clients would tell a survey nothing new, and cost time and memory for each.
-const MAX_SURVEYED: usize = 10_000;
-/// Where each costs a fleet's device keys and masks too.
-const MAX_SURVEYED_SECURELY: usize = 100;
-
 /// Says whether a simulated device could work at this time.
 pub type Availability = Box<dyn Fn(ClientId, Duration) -> bool + Send + Sync>;
 
@@ -52,9 +47,7 @@ impl Request {
             }
             // `min_reports` is set with the training cohort in mind, and fewer may evaluate or be surveyed.
             Purpose::Evaluate | Purpose::Survey => plan.patience.quorum(selected).min(selected).max(1),
-            Purpose::Train | Purpose::Calibrate => {
-                plan.patience.quorum(selected).max(plan.aggregation.rule.min_deltas())
-            }
+            Purpose::Train | Purpose::Calibrate => plan.training_quorum(roster.members()),
         };
         quorum.max(plan.secure.map_or(0, |secure| secure.min_clients))
     }
@@ -70,10 +63,8 @@ impl Request {
 
 impl Coordinator {
     pub(super) fn survey_cohort(&self) -> Cohort {
-        let is_costly = self.plan.is_fleet() && self.plan.secure.is_some();
-        let most = if is_costly { MAX_SURVEYED_SECURELY } else { MAX_SURVEYED };
-        let most = most.max(self.plan.selected(self.roster.members()));
-        if self.roster.members() > most { Cohort::Count(most) } else { Cohort::Everyone }
+        let surveyed = self.plan.surveyed(self.roster.members());
+        if surveyed < self.roster.members() { Cohort::Count(surveyed) } else { Cohort::Everyone }
     }
 
     pub(super) fn draw(&self, request: &Request, now: Duration) -> Vec<ClientId> {
@@ -107,6 +98,7 @@ impl Coordinator {
         self.roster.presence(client) == Presence::Present
             && self.availability.as_ref().is_none_or(|is_available| is_available(client, now))
             && !self.flights.holds(client)
-            && !(purpose.trains() && self.spending().is_some_and(|it| it.has_used_up(client, &self.plan)))
+            && !(purpose.trains()
+                && self.spending().is_some_and(|it| it.has_used_up(&self.roster.name(client), &self.plan)))
     }
 }

@@ -7,7 +7,8 @@ const COMPLETE_UP_TO: u32 = 100;
 /// Shares are points of GF(256), so a secret can have 255 holders: a member and this many neighbours.
 const MAX_NEIGHBOURS: u32 = 254;
 const DEFAULT_CORRUPTION: f64 = 0.05;
-const DEFAULT_DROPOUT: f64 = 0.3;
+/// The share of the members that may drop out, unless the job says.
+pub const DEFAULT_DROPOUT: f64 = 0.3;
 /// The chances, for one sum on a sparse graph, that an input is exposed and that the sum is lost.
 const EXPOSURE: f64 = 1.0 / (1u64 << 40) as f64;
 const LOSS: f64 = 1.0 / (1u64 << 20) as f64;

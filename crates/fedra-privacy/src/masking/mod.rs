@@ -12,7 +12,7 @@ mod masks;
 mod member;
 
 pub use aggregator::Aggregator;
-pub use graph::{Graph, GraphRule};
+pub use graph::{DEFAULT_DROPOUT, Graph, GraphRule};
 pub use masks::{Masks, Word};
 pub use member::{Advertised, Confirmed, Masked, Shared};
 

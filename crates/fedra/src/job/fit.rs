@@ -57,11 +57,7 @@ impl Job {
         let sums = [
             ("a round", self.plan.selected(clients), self.plan.rounds > 0),
             ("an evaluation", self.plan.evaluation.clients.min(clients), true),
-            (
-                "the survey",
-                if self.plan.is_fleet() { clients.min(100) } else { clients.min(10_000) },
-                !self.is_external(),
-            ),
+            ("the survey", self.plan.surveyed(clients), !self.is_external()),
         ];
         sums.into_iter()
             .filter(|(.., happens)| *happens)

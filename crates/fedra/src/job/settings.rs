@@ -270,7 +270,8 @@ impl Settings {
             || aggregation.rule != Rule::Mean
             || training.algorithm == Algorithm::Scaffold;
         aggregation.weighting.get_or_insert(if is_even { Weighting::Uniform } else { Weighting::Examples });
-        by_client.into_iter().for_each(|privacy| _ = privacy.noise.get_or_insert_default());
+        let noises_the_sum = by_client.is_some_and(|it| *it.noise.get_or_insert_default() != Noise::Local);
+        let can_keep_state = federation.buffer.is_none() && !(noises_the_sum && federation.over_select > 1.0);
         // Who finishes first decides these runs, so their simulated devices need speeds.
         if federation.over_select > 1.0 || federation.buffer.is_some() {
             simulation.fleet.get_or_insert_default();
@@ -278,9 +279,7 @@ impl Settings {
         evaluation.per_site.get_or_insert(!secure_aggregation.enabled);
         if compression.bits.is_some() || compression.keep.is_some() || compression.top_k.is_some() {
             compression.rotate.get_or_insert(compression.top_k.is_none());
-            compression
-                .error_feedback
-                .get_or_insert(compression.top_k.is_some() && federation.buffer.is_none());
+            compression.error_feedback.get_or_insert(compression.top_k.is_some() && can_keep_state);
         }
         match model.kind {
             ModelKind::External => return,

@@ -1,12 +1,23 @@
 //! What a fleet of devices, and training without rounds, can go with.
 
+use fedra_core::privacy::Mechanism;
+use fedra_privacy::masking::DEFAULT_DROPOUT;
+
 use super::{POSITIVE, Rules, UP_TO_ONE};
 use crate::error::Result;
 use crate::job::settings::{Algorithm, Noise, Rule, Sampling, Settings};
 
 impl Rules<'_> {
     pub(super) fn fleet(&self) -> Result<()> {
-        let Settings { federation, training, privacy, .. } = self.settings;
+        let privacy = self.settings.privacy.as_ref();
+        self.at_least_one("privacy.max_participations", privacy.and_then(|it| it.max_participations))?;
+        self.over_selection()?;
+        self.buffer()?;
+        self.simulated_fleet()
+    }
+
+    fn over_selection(&self) -> Result<()> {
+        let Settings { federation, training, secure_aggregation, compression, model, .. } = self.settings;
         self.within("federation.over_select", federation.over_select, 1.0..=10.0, "from 1 to 10")?;
         let is_sampled = training.clients_per_round.is_some() || training.fraction.is_some();
         self.unused(
@@ -14,12 +25,23 @@ impl Rules<'_> {
             "federation.over_select",
             "every client in every round",
         )?;
-        self.at_least_one(
-            "privacy.max_participations",
-            privacy.as_ref().and_then(|it| it.max_participations),
-        )?;
-        self.buffer()?;
-        self.simulated_fleet()
+        let (plan, left_out) = (crate::job::plan(self.settings), 1.0 - federation.over_select.recip());
+        let conflicts = [
+            (
+                plan.displaces()
+                    && (compression.error_feedback == Some(true) || !model.personal.0.is_empty()),
+                "central and distributed noise do not allow for if clients keep `error_feedback` or personal tensors",
+            ),
+            (
+                plan.mechanism() == Some(Mechanism::Distributed) && left_out > DEFAULT_DROPOUT,
+                "distributed noise allows for only up to 1.4",
+            ),
+            (
+                plan.secure.is_some() && left_out > secure_aggregation.dropout.unwrap_or(DEFAULT_DROPOUT),
+                "counts as dropping out of the secure sum; raise `secure_aggregation.dropout` to allow for that",
+            ),
+        ];
+        self.conflicts("federation.over_select", "leaves out the slowest clients, which", &conflicts)
     }
 
     fn buffer(&self) -> Result<()> {

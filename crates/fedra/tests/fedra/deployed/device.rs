@@ -13,7 +13,7 @@ use super::*;
 const ENDLESS: &str = "training.rounds = 1000000\n";
 
 /// Adds one to the model, after whatever the test has it do.
-struct Counts<F>(F);
+pub struct Counts<F>(pub F);
 
 impl<F: FnMut(&Context)> Trainer for Counts<F> {
     fn fit(&mut self, weights: &mut Weights, context: &Context) -> Result<Report, TrainerError> {

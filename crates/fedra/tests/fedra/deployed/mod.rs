@@ -2,6 +2,7 @@
 
 mod device;
 mod faults;
+mod fleet;
 mod peers;
 mod policy;
 mod privacy;

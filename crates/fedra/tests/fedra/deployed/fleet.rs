@@ -1,0 +1,71 @@
+//! Fleets: pacing, large rounds, caps, and a coordinator that lingers.
+
+use fedra::Examples;
+
+use super::*;
+
+#[test]
+fn a_large_fleet_is_paced_and_its_record_only_counts_a_large_round() {
+    const DEVICES: usize = 102;
+    let fleet = &Consortium::new(Desk::new(), &["probe"]);
+    let desk = &fleet.desk;
+    let invitation = &desk.ok(&format!("invite device --uses {DEVICES} --home home")).stdout;
+    let job = format!("data.format = 'idx'\nfederation = {{ require = ['idle'], min_clients = {DEVICES} }}");
+    desk.write("job.toml", job);
+    let take_part = |run: &str, device: usize| {
+        let images = Examples::images([1, 2, 2], (0..40).collect(), [0, 1].repeat(5)).unwrap();
+        let site = Site::with_examples(desk.path(&format!("{device}")), images).invitation(invitation);
+        site.device_state(|_| Some(true)).out(desk.path(&format!("{run}-{device}"))).join()
+    };
+
+    let serve = fleet.serve("large", "--set training.rounds=1");
+    std::thread::scope(|scope| {
+        (0..DEVICES).for_each(|it| _ = scope.spawn(move || take_part("large", it).unwrap()))
+    });
+    serve.succeeds();
+    assert_has(&desk.read("large/record.jsonl"), &[r#""participants":[],"unlisted":102"#]);
+    assert!(desk.json("large-0/summary.json")["own_rounds"].is_null());
+
+    let _serve = fleet.serve("paced", "--set training.rounds=1000000 --set training.clients_per_round=2");
+    std::thread::scope(|scope| {
+        (0..DEVICES).for_each(|device| _ = scope.spawn(move || take_part("paced", device)));
+        fleet.wait_for_round("paced", 1);
+        let (probe, mut come_back_ms) = (Puppet::enrol(fleet.invitation("probe")), None);
+        eventually(|| {
+            // An unknown ticket gets an answer at once.
+            let news = probe.connection.news(probe.run, fedra_core::message::Ticket(1), 0, &NEVER);
+            come_back_ms = news.unwrap().and_then(|news| news.come_back_ms);
+            come_back_ms.is_some()
+        });
+        (0..DEVICES)
+            .for_each(|it| fedra::Participation::Withdrawn.save(desk.path(&format!("{it}"))).unwrap());
+        assert!(come_back_ms >= Some(500));
+    });
+}
+
+#[test]
+fn a_cap_follows_each_device_across_a_restart_and_a_latecomer_gets_the_model() {
+    let settings = "training = { rounds = 100, clients_per_round = 1 }\nfederation.min_clients = 2\n\
+                    privacy = { noise = 'local', epsilon = 1, max_participations = 3 }";
+    // The unused invitation comes first in the roster, and a restart leaves it out.
+    let weights = Weights::from([("count".into(), fedra::Tensor::new(&[], &[0f32]))]);
+    let fleet = &Consortium::external(&["absent", "b", "c"], weights, settings);
+    let (serve, has_restarted) = (fleet.serve("run", ""), &AtomicBool::new(false));
+    let _serve = std::thread::scope(|scope| {
+        let hold_round_four = |context: &fedra::Context| {
+            eventually(|| context.round() < 4 || has_restarted.load(Ordering::Relaxed));
+        };
+        for name in ["b", "c"] {
+            scope.spawn(move || fleet.join_with(name, super::device::Counts(hold_round_four)).unwrap());
+        }
+        fleet.wait_for_round("run", 3);
+        drop(serve);
+        has_restarted.store(true, Ordering::Relaxed);
+        fleet.serve("run", "--linger 1h")
+    });
+    let rounds = fleet.desk.rounds("run");
+    assert!((5..=6).contains(&rounds.len()), "only the round in flight may be lost: {rounds:?}");
+    assert_eq!(fleet.desk.json("run/summary.json")["ended"], "budget");
+    fleet.desk.ok(&format!("fetch {} --home absent --out late", fleet.invitation("absent")));
+    assert_eq!(fleet.desk.model("late"), fleet.desk.model("run"));
+}

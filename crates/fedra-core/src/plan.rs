@@ -198,6 +198,7 @@ impl Aggregation {
 
 /// What an update's weight follows.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 #[serde(rename_all = "kebab-case")]
 pub enum Weighting {
     /// The client's number of training examples.
@@ -224,6 +225,7 @@ pub struct Evaluation {
 
 /// Stops a run that no longer improves, and keeps its best model.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 #[serde(default, deny_unknown_fields)]
 pub struct EarlyStopping {
     /// The metric to watch.

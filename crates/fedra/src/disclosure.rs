@@ -12,10 +12,10 @@ use crate::job::settings::{Data, Format, Task};
 #[derive(serde::Serialize)]
 pub struct Disclosure {
     columns: Option<Vec<String>>,
-    leaves: Vec<String>,
-    protection: Vec<String>,
+    pub leaves: Vec<String>,
+    pub protection: Vec<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    privacy: Option<Guarantee>,
+    pub privacy: Option<Guarantee>,
 }
 
 impl Disclosure {
@@ -140,7 +140,8 @@ fn evaluation(data: &Data) -> &'static str {
              model's scores for each class, in which a bin often holds one person."
         }
         Some(Task::Multiclass) => {
-            "At each evaluation, for its held-out rows: their number, and summed errors."
+            "At each evaluation, for its held-out rows: their number, summed errors and, with up to 32 classes, how \
+             many of each class were taken for each other."
         }
         Some(Task::NextCharacter) => {
             "At each evaluation, for its held-out lines: their number, their number of characters, and summed errors."

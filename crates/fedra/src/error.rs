@@ -10,12 +10,20 @@ pub(crate) type Result<T, E = Error> = std::result::Result<T, E>;
 pub struct Error {
     message: String,
     help: Option<String>,
-    interrupted: bool,
+    kind: Kind,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Kind {
+    Other,
+    Interruption,
+    #[cfg(feature = "coordinator")]
+    Round,
 }
 
 impl Error {
     pub(crate) fn new(message: impl Display) -> Error {
-        Error { message: message.to_string(), help: None, interrupted: false }
+        Error { message: message.to_string(), help: None, kind: Kind::Other }
     }
 
     /// For `map_err`: a failure to `verb` the file or folder at `path`.
@@ -24,7 +32,7 @@ impl Error {
     }
 
     pub(crate) fn interrupted(message: impl Display) -> Error {
-        Error { interrupted: true, ..Error::new(message) }
+        Error { kind: Kind::Interruption, ..Error::new(message) }
     }
 
     pub(crate) fn help(self, help: impl Display) -> Error {
@@ -33,7 +41,18 @@ impl Error {
 
     /// Whether the work was called off, rather than having failed.
     pub fn is_interruption(&self) -> bool {
-        self.interrupted
+        self.kind == Kind::Interruption
+    }
+
+    /// The failure of a round, in a run that had begun well.
+    #[cfg(feature = "coordinator")]
+    pub(crate) fn of_a_round(message: impl Display) -> Error {
+        Error { kind: Kind::Round, ..Error::new(message) }
+    }
+
+    #[cfg(feature = "cli")]
+    pub(crate) fn is_of_a_round(&self) -> bool {
+        self.kind == Kind::Round
     }
 }
 

@@ -29,6 +29,21 @@ pub fn replace(path: &Path, write: impl FnOnce(&Path) -> io::Result<()>) -> Resu
     })
 }
 
+/// The JSON file at `path`, if there is one. It must not be of a later format than this build knows.
+#[cfg(feature = "coordinator")]
+pub fn read_json<T: serde::de::DeserializeOwned>(path: &Path) -> Result<Option<T>> {
+    const LATEST_FORMAT: u64 = 1;
+    if !path.exists() {
+        return Ok(None);
+    }
+    let bytes = fs::read(path).map_err(Error::cannot("read", path))?;
+    let json: serde_json::Value = serde_json::from_slice(&bytes).map_err(Error::cannot("read", path))?;
+    if let Some(format) = json["format"].as_u64().filter(|&format| format > LATEST_FORMAT) {
+        return Err(Error::new(format!("{} has format {format}", path.display())).help("upgrade Fedra"));
+    }
+    serde_json::from_value(json).map_err(Error::cannot("read", path))
+}
+
 /// Opens a log to append to, and returns its lines. A crash may have left half of one, which is cut off.
 pub fn open_log(path: &Path) -> Result<(File, String)> {
     let open = || {

@@ -22,7 +22,7 @@ pub mod cli;
 mod clock;
 #[cfg(feature = "coordinator")]
 mod database;
-#[cfg(feature = "cli")]
+#[cfg(feature = "coordinator")]
 mod disclosure;
 #[cfg(feature = "coordinator")]
 #[doc(hidden)]
@@ -40,6 +40,9 @@ mod job;
 mod keys;
 mod ledger;
 mod model_file;
+mod names;
+#[cfg(feature = "coordinator")]
+mod report;
 #[cfg(feature = "coordinator")]
 mod run;
 #[cfg(feature = "coordinator")]

@@ -12,9 +12,6 @@ use serde_json::value::RawValue;
 use crate::error::{Error, Result};
 use crate::files;
 
-pub const NAME: &str = "model.safetensors";
-/// In a site's folder, the model with the site's own tensors and tuning.
-pub const PERSONAL: &str = "personal.safetensors";
 const FORMAT: u32 = 1;
 /// The only metadata key, because the library writes several in an order that varies.
 const METADATA_KEY: &str = "fedra";
@@ -54,7 +51,9 @@ pub struct ModelFile {
 /// The model in `folder` to predict with.
 #[cfg(feature = "models")]
 pub fn to_use(folder: &Path) -> std::path::PathBuf {
-    Some(folder.join(PERSONAL)).filter(|personal| personal.exists()).unwrap_or_else(|| folder.join(NAME))
+    Some(folder.join(crate::names::PERSONAL_MODEL))
+        .filter(|personal| personal.exists())
+        .unwrap_or_else(|| folder.join(crate::names::MODEL))
 }
 
 pub fn write(path: &Path, model: &Model, lacks_personal: bool) -> Result<()> {

@@ -11,9 +11,8 @@ use serde_json::json;
 
 use crate::error::{Error, Result};
 #[cfg(feature = "cli")]
-use crate::{files, model_file};
-
-pub const RECORD: &str = "record.jsonl";
+use crate::files;
+use crate::names;
 
 /// A record that holds together.
 #[derive(Serialize)]
@@ -34,7 +33,7 @@ pub struct Verified {
 impl Verified {
     /// Checks the signatures and links of the record in `folder`.
     pub fn read(folder: &Path) -> Result<Verified> {
-        let path = folder.join(RECORD);
+        let path = folder.join(names::RECORD);
         let text = fs::read_to_string(&path).map_err(|cause| {
             Error::cannot("read", &path)(cause)
                 .help("`serve` and `join` leave a record; a simulation does not")
@@ -74,25 +73,25 @@ impl Verified {
                 folder.join(name).display()
             ))),
         };
-        check("job.toml", self.job)?;
+        check(names::JOB, self.job)?;
         // A site has its own summary, and not the coordinator's log, which may hold other sites' figures.
         let summary =
-            fs::read(folder.join("summary.json")).ok().and_then(|bytes| serde_json::from_slice(&bytes).ok());
+            fs::read(folder.join(names::SUMMARY)).ok().and_then(|bytes| serde_json::from_slice(&bytes).ok());
         let site_summary: Option<serde_json::Value> =
             summary.filter(|summary: &serde_json::Value| summary["site"].is_string());
-        let is_site = folder.join(crate::site::SENT).exists() && (site_summary.is_some() || !self.finished);
+        let is_site = folder.join(names::SENT).exists() && (site_summary.is_some() || !self.finished);
         match self.events.last() {
             Some(Event::End { model_file, summary_file, test_examples, metrics, .. }) => {
-                check(model_file::NAME, *model_file)?;
+                check(names::MODEL, *model_file)?;
                 let recorded = json!([self.rounds, test_examples, metrics]);
                 if !site_summary.is_some_and(|own| {
                     json!([own["rounds"], own["test_examples"], own["metrics"]]) == recorded
                 }) {
-                    check("summary.json", *summary_file)?;
+                    check(names::SUMMARY, *summary_file)?;
                 }
             }
-            _ if folder.join(model_file::NAME).exists() => {
-                let path = folder.join(RECORD);
+            _ if folder.join(names::MODEL).exists() => {
+                let path = folder.join(names::RECORD);
                 return Err(Error::new(format!(
                     "{} stops after round {}: its end was dropped",
                     path.display(),
@@ -101,7 +100,7 @@ impl Verified {
             }
             _ => {}
         }
-        let log = folder.join("rounds.jsonl");
+        let log = folder.join(names::ROUNDS);
         if is_site && !log.exists() { Ok(()) } else { self.check_log(&log) }
     }
 

@@ -15,6 +15,7 @@ const TAU: f64 = 1e-3;
 
 /// Turns the clients' mean delta into the step that the model takes.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 #[serde(rename_all = "kebab-case")]
 #[allow(missing_docs)]
 pub enum Optimizer {

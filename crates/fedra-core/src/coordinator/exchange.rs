@@ -40,6 +40,13 @@ impl Call {
     }
 }
 
+impl std::fmt::Display for Call {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{}", self.task.purpose)?;
+        self.step().iter().try_for_each(|step| write!(f, ", {step} step"))
+    }
+}
+
 /// A task that is out with its cohort.
 pub(super) struct Exchange {
     pub call: Arc<Call>,

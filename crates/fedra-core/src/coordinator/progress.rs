@@ -10,6 +10,9 @@ use crate::algorithm::Moments;
 use crate::metrics::Metrics;
 use crate::model::Model;
 
+/// How the reason begins when it was a client's evaluation that was rejected, and not its update.
+pub const IN_EVALUATION: &str = "in the evaluation, ";
+
 /// The most clients whose missed rounds the summary lists.
 const MAX_MISSED_CLIENTS: usize = 100;
 

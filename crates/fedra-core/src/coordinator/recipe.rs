@@ -58,6 +58,29 @@ pub struct Scores {
     /// From the coordinator's own hook.
     #[serde(default, skip_serializing_if = "Metrics::is_empty")]
     pub central: Metrics,
+    /// How the test rows' predictions and labels fell together, for a built-in classifier.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub outcomes: Option<Outcomes>,
+}
+
+/// What a classifier's curves, or its confusion matrix, are drawn from.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Outcomes {
+    /// Of a binary task, from the lowest scores up.
+    Scores(Vec<ScoreBin>),
+    /// For each true class, how often each class was predicted.
+    Confusion(Vec<Vec<u64>>),
+}
+
+/// Rows with neighbouring scores.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[allow(missing_docs)]
+pub struct ScoreBin {
+    /// The mean probability that the model gave them.
+    pub probability: f64,
+    pub negatives: u64,
+    pub positives: u64,
 }
 
 impl Scores {

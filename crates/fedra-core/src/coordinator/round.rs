@@ -283,7 +283,7 @@ impl Coordinator {
         got.reports.iter_mut().flat_map(|report| &mut report.alone).for_each(|alone| _ = alone.take_shared());
         let mut scores = Scores { shared, ..self.recipe.read_scores(&got.totals) };
         if let Some(central) = self.recipe.score_centrally(&self.state().model) {
-            (scores.metrics, scores.examples) = (central.metrics, central.examples);
+            scores = Scores { validation: scores.validation, shared: scores.shared, ..central };
         }
         let round = self.state().progress.round;
         if let Some((metric, _)) = scores.metrics.iter().find(|(_, value)| !value.is_finite()) {
@@ -301,11 +301,12 @@ impl Coordinator {
             record.validation_metrics = Some(scores.validation.clone()).filter(|metrics| !metrics.is_empty());
             record.rejected.extend(got.rejections.iter().map(|(client, why)| Rejected {
                 client: self.roster.name(*client).into_owned(),
-                reason: format!("in the evaluation, {why}"),
+                reason: format!("{}{why}", super::IN_EVALUATION),
             }));
         }
         let sites = got.reports.iter().filter_map(|report| {
-            let scores = self.recipe.read_scores(report.alone.as_ref()?).finite();
+            let scores =
+                Scores { outcomes: None, ..self.recipe.read_scores(report.alone.as_ref()?).finite() };
             (scores.examples > 0).then(|| (self.roster.name(report.client).into_owned(), scores))
         });
         let assessment = Assessment { round, scores, sites: sites.collect() };

@@ -1,8 +1,8 @@
-//! Read-only health and metrics endpoints, in plain HTTP on a loopback address.
+//! A read-only view of a run, in plain HTTP on a loopback address.
 
-use std::net::IpAddr;
+use std::io;
+use std::net::{IpAddr, TcpListener};
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
 
 use axum::Router;
 use axum::extract::{Request, State};
@@ -11,17 +11,49 @@ use axum::http::{StatusCode, header};
 use axum::middleware::{self, Next};
 use axum::response::{IntoResponse, Response};
 use axum::routing::get;
-use tokio::net::TcpListener;
+use tokio::task::spawn_blocking;
 
-use super::Shared;
+use super::Threads;
 
-pub async fn serve(listener: TcpListener, shared: Arc<Shared>) {
-    let router = Router::new()
-        .route("/health", get(health))
-        .route("/metrics", get(metrics))
-        .layer(middleware::from_fn(local_names_only))
-        .with_state(shared);
-    let _ = axum::serve(listener, router).await;
+const HTML: &str = "text/html; charset=utf-8";
+const PROMETHEUS: &str = "text/plain; version=0.0.4";
+
+/// What a dashboard shows.
+pub trait View: Send + Sync + 'static {
+    /// The whole page.
+    fn page(&self) -> String;
+
+    /// The parts of the page that change.
+    fn sections(&self) -> String;
+
+    /// Whether the run has failed.
+    fn has_failed(&self) -> bool;
+
+    /// In Prometheus's text format.
+    fn metrics(&self) -> String;
+}
+
+/// A running dashboard. It has threads of its own, so that drawing a page never holds up a site.
+pub struct Dashboard {
+    _threads: Threads,
+}
+
+impl Dashboard {
+    /// Serves `view` until it is dropped.
+    pub fn start(listener: TcpListener, view: Arc<dyn View>) -> io::Result<Dashboard> {
+        let router = Router::new()
+            .route("/", get(|view| show(view, HTML, View::page)))
+            .route("/sections", get(|view| show(view, HTML, View::sections)))
+            .route("/metrics", get(|view| show(view, PROMETHEUS, View::metrics)))
+            .route("/health", get(health))
+            .layer(middleware::from_fn(local_names_only))
+            .with_state(view);
+        let mut builder = tokio::runtime::Builder::new_multi_thread();
+        let serve = |listener| async move { _ = axum::serve(listener, router).await };
+        Ok(Dashboard {
+            _threads: Threads::serve(builder.worker_threads(1).max_blocking_threads(2), listener, serve)?,
+        })
+    }
 }
 
 /// A web page can point its own host name at loopback, but it cannot forge the Host header.
@@ -35,20 +67,20 @@ async fn local_names_only(request: Request, next: Next) -> Response {
     if is_local { next.run(request).await } else { StatusCode::MISDIRECTED_REQUEST.into_response() }
 }
 
-async fn health(State(shared): State<Arc<Shared>>) -> (StatusCode, &'static str) {
-    match shared.board.borrow().failure {
-        None => (StatusCode::OK, "ok\n"),
-        Some(_) => (StatusCode::SERVICE_UNAVAILABLE, "failed\n"),
-    }
+async fn show(
+    State(view): State<Arc<dyn View>>,
+    kind: &'static str,
+    draw: fn(&(dyn View + 'static)) -> String,
+) -> Response {
+    let headers = [
+        (header::CONTENT_TYPE, kind),
+        (header::CACHE_CONTROL, "no-store"),
+        (header::X_FRAME_OPTIONS, "DENY"),
+    ];
+    let drawn = spawn_blocking(move || (headers, draw(&*view))).await;
+    drawn.map_err(|_| StatusCode::INTERNAL_SERVER_ERROR).into_response()
 }
 
-async fn metrics(State(shared): State<Arc<Shared>>) -> impl IntoResponse {
-    let transport = [
-        ("fedra_received_bytes_total", "counter", shared.bytes_up.load(Ordering::Relaxed)),
-        ("fedra_sent_bytes_total", "counter", shared.bytes_down.load(Ordering::Relaxed)),
-        ("fedra_refusals_total", "counter", shared.limits.refusals()),
-        ("fedra_connections", "gauge", shared.limits.members.held() as u64),
-    ];
-    let transport = transport.map(|(name, kind, value)| format!("# TYPE {name} {kind}\n{name} {value}\n"));
-    ([(header::CONTENT_TYPE, "text/plain; version=0.0.4")], shared.host.metrics() + &transport.concat())
+async fn health(State(view): State<Arc<dyn View>>) -> (StatusCode, &'static str) {
+    if view.has_failed() { (StatusCode::SERVICE_UNAVAILABLE, "failed\n") } else { (StatusCode::OK, "ok\n") }
 }

@@ -21,8 +21,10 @@ use fedra_core::message::ClientId;
 use fedra_core::model::Model;
 use fedra_privacy::{Digest, PublicKey};
 use parking_lot::RwLock;
-use tokio::runtime::Runtime;
+use tokio::runtime::{Builder, Runtime};
 use tokio::sync::{Semaphore, watch};
+
+pub use dashboard::{Dashboard, View};
 
 use crate::{Authority, Token};
 
@@ -38,8 +40,6 @@ pub trait Host: Send + Sync + 'static {
     fn enrol(&self, key: PublicKey, token: Option<Token>) -> Result<String, Denial>;
     /// Takes note of what a site did. It must not block.
     fn note(&self, site: Arc<str>, event: SiteEvent);
-    /// The Prometheus metrics of the run, in their text format.
-    fn metrics(&self) -> String;
 }
 
 /// Why a key was not enrolled.
@@ -135,17 +135,36 @@ struct Shared {
 /// A running server. Dropping it closes every connection.
 pub struct Server {
     shared: Arc<Shared>,
-    runtime: Option<Runtime>,
+    _threads: Threads,
+}
+
+/// The threads behind a port. Dropping them waits only a moment for work that is under way.
+struct Threads(Option<Runtime>);
+
+impl Threads {
+    fn serve<F: Future<Output = ()> + Send + 'static>(
+        builder: &mut Builder,
+        listener: TcpListener,
+        serve: impl FnOnce(tokio::net::TcpListener) -> F,
+    ) -> io::Result<Threads> {
+        let runtime = builder.enable_all().build()?;
+        listener.set_nonblocking(true)?;
+        let entered = runtime.enter();
+        runtime.spawn(serve(tokio::net::TcpListener::from_std(listener)?));
+        drop(entered);
+        Ok(Threads(Some(runtime)))
+    }
+}
+
+impl Drop for Threads {
+    fn drop(&mut self) {
+        self.0.take().into_iter().for_each(|runtime| runtime.shutdown_timeout(Duration::from_secs(1)));
+    }
 }
 
 impl Server {
-    /// Serves sites on `listener`, and the health and metrics endpoints on `dashboard`.
-    pub fn start(
-        listener: TcpListener,
-        dashboard: Option<TcpListener>,
-        mut setup: Setup,
-        host: Arc<dyn Host>,
-    ) -> io::Result<Server> {
+    /// Serves sites on `listener`.
+    pub fn start(listener: TcpListener, mut setup: Setup, host: Arc<dyn Host>) -> io::Result<Server> {
         let tls = setup.authority.server_config().map_err(io::Error::other)?;
         let shared = Arc::new(Shared {
             record: RwLock::new(std::mem::take(&mut setup.record)),
@@ -161,18 +180,9 @@ impl Server {
             bytes_up: AtomicU64::new(0),
             bytes_down: AtomicU64::new(0),
         });
-        let runtime =
-            tokio::runtime::Builder::new_multi_thread().max_blocking_threads(8).enable_all().build()?;
-        let adopt = |listener: TcpListener| {
-            let _runtime = runtime.enter();
-            listener.set_nonblocking(true)?;
-            tokio::net::TcpListener::from_std(listener)
-        };
-        runtime.spawn(listener::accept(adopt(listener)?, Arc::new(tls).into(), shared.clone()));
-        if let Some(dashboard) = dashboard {
-            runtime.spawn(dashboard::serve(adopt(dashboard)?, shared.clone()));
-        }
-        Ok(Server { shared, runtime: Some(runtime) })
+        let accept = |listener| listener::accept(listener, Arc::new(tls).into(), shared.clone());
+        let threads = Threads::serve(Builder::new_multi_thread().max_blocking_threads(8), listener, accept)?;
+        Ok(Server { shared, _threads: threads })
     }
 
     /// Shows sites this board from now on.
@@ -199,10 +209,18 @@ impl Server {
     pub fn traffic(&self) -> (u64, u64) {
         (self.shared.bytes_up.load(Ordering::Relaxed), self.shared.bytes_down.load(Ordering::Relaxed))
     }
-}
 
-impl Drop for Server {
-    fn drop(&mut self) {
-        self.runtime.take().into_iter().for_each(|runtime| runtime.shutdown_timeout(Duration::from_secs(1)));
+    /// Reads the transport's own figures, in Prometheus's text format.
+    pub fn gauges(&self) -> impl Fn() -> String + Send + Sync + use<> {
+        let shared = self.shared.clone();
+        move || {
+            let figures = [
+                ("fedra_received_bytes_total", "counter", shared.bytes_up.load(Ordering::Relaxed)),
+                ("fedra_sent_bytes_total", "counter", shared.bytes_down.load(Ordering::Relaxed)),
+                ("fedra_refusals_total", "counter", shared.limits.refusals()),
+                ("fedra_connections", "gauge", shared.limits.members.held() as u64),
+            ];
+            figures.map(|(name, kind, value)| format!("# TYPE {name} {kind}\n{name} {value}\n")).concat()
+        }
     }
 }

@@ -44,7 +44,7 @@ impl Member {
         let (anonymous, request) =
             (Connection::new(url, *authority, None).unwrap(), Enrolment::new(&key, authority, Some(token)));
         let Membership { name, certificate } =
-            insist(&anonymous, "enrol", Some(request.encode_to_vec())).await.unwrap();
+            ask(&anonymous, "enrol", Some(request.encode_to_vec())).await.unwrap();
         Member { name, key, certificate }
     }
 
@@ -56,7 +56,7 @@ impl Member {
     /// Polls and works until its task is dropped.
     pub async fn take_part(self, fleet: Arc<Fleet>) {
         let connection = self.connect(&fleet.invitation);
-        let offer: Offer = insist(&connection, "job", None).await.unwrap();
+        let offer: Offer = ask(&connection, "job", None).await.unwrap();
         let run = Digest(offer.run.try_into().unwrap());
         let identity = Identity {
             key: self.key,
@@ -76,7 +76,7 @@ impl Member {
         let mut luck = fleet.plan.seed.stream("dropout", &self.name, 0);
         loop {
             let route = |ticket, entries| format!("runs/{run}/news?ticket={ticket}&entries={entries}");
-            let news: Option<News> = insist(&connection, &route(ticket, entries), None).await;
+            let news: Option<News> = ask(&connection, &route(ticket, entries), None).await;
             if fleet.restarts.load(Ordering::Relaxed) > restarts {
                 restarts += 1;
                 fleet.returned.fetch_add(1, Ordering::Relaxed);
@@ -88,6 +88,7 @@ impl Member {
                     // It hangs up in the middle of a poll, as a device does when it is unplugged.
                     let _ = timeout(ABSENCE / 10, connection.request(&route(ticket, entries), None)).await;
                     sleep(ABSENCE).await;
+                    ticket = 0;
                 }
                 Some(instruction) => _ = tokio::spawn(worker.clone().answer(instruction)),
                 None if ticket == 0 => *worker.model.lock() = None,
@@ -98,20 +99,24 @@ impl Member {
     }
 }
 
-/// Repeats a request as a site does, until it is answered.
-async fn insist<M: Message + Default>(
+/// Repeats a request as a site does, until it is answered or refused.
+async fn insist(
     connection: &Connection,
     route: &str,
     body: Option<Vec<u8>>,
-) -> Option<M> {
+) -> Result<Option<Vec<u8>>, Trouble> {
     let mut failures = 0;
     loop {
         match connection.request(route, body.clone()).await {
-            Ok(bytes) => return bytes.map(|bytes| M::decode(bytes).unwrap()),
-            Err(_) => sleep(fedra_net::backoff(failures)).await,
+            Err(Trouble::Unreachable { .. }) => sleep(fedra_net::backoff(failures)).await,
+            answer => return answer.map(|body| body.map(Vec::from)),
         }
         failures += 1;
     }
+}
+
+async fn ask<M: Message + Default>(connection: &Connection, route: &str, body: Option<Vec<u8>>) -> Option<M> {
+    insist(connection, route, body).await.unwrap().map(|bytes| M::decode(&*bytes).unwrap())
 }
 
 struct Worker {
@@ -130,8 +135,7 @@ impl Worker {
         let model = match held {
             Some((_, model)) => model,
             None => {
-                let bytes = connection
-                    .request(&format!("runs/{run}/models/{version}"), None)
+                let bytes = insist(&connection, &format!("runs/{run}/models/{version}"), None)
                     .await?
                     .unwrap_or_default();
                 Arc::new(Model::read(&mut &*bytes, |_| Ok(())).unwrap())
@@ -145,7 +149,7 @@ impl Worker {
                 Means { model: Some(&model), learner: Some(&mut AddOne), memory: &mut Forgetful, cancelled };
             self.client.lock().respond(&instruction, means).to_bytes()
         });
-        connection.request(&route, reply.await.ok()).await.map(drop)
+        insist(&connection, &route, reply.await.ok()).await.map(drop)
     }
 }
 

@@ -46,6 +46,8 @@ pub struct Audit {
     pub secret: Option<Outcome<Secret>>,
     pub canaries: Outcome<Canaries>,
     pub warnings: Vec<String>,
+    /// The findings in words, which the command fills in.
+    pub verdicts: Vec<crate::report::Verdict>,
     /// What the exhibits' values mean.
     #[serde(skip)]
     pub input: Input,
@@ -126,6 +128,15 @@ impl Audit {
         let secret = secret.transpose()?;
         let canaries = canaries::attack(&lab, || announce("running canaries"))?;
         let input = built.description.input.clone();
-        Ok(Audit { format: FORMAT, inversion, membership, secret, canaries, warnings, input })
+        Ok(Audit {
+            format: FORMAT,
+            inversion,
+            membership,
+            secret,
+            canaries,
+            warnings,
+            verdicts: Vec::new(),
+            input,
+        })
     }
 }

@@ -66,9 +66,7 @@ impl LocalData {
 
     pub fn read_scores(&self, model: &Model, totals: &Totals) -> Scores {
         let built = self.workshop.built(model.blueprint());
-        let (metrics, examples) =
-            built.map(|(built, _)| Scorer::new(built).read(totals, TEST)).unwrap_or_default();
-        Scores { metrics, examples, ..Scores::default() }
+        built.map(|(built, _)| Scorer::new(built).read(totals, TEST)).unwrap_or_default()
     }
 
     fn share(&self) -> Share<'_> {

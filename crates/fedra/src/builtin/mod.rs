@@ -24,13 +24,9 @@ pub use private::drowning;
 pub use scores::Scorer;
 pub use shape::Workshop;
 #[cfg(feature = "coordinator")]
-pub use {dataset::Subset, learner::train_round, recipe::BuiltinRecipe};
+pub use {dataset::Subset, learner::train_round, recipe::BuiltinRecipe, shape::Built};
 #[cfg(feature = "cli")]
-pub use {
-    predictor::Predictions,
-    private::PersonGradients,
-    shape::{Built, Input},
-};
+pub use {predictor::Predictions, private::PersonGradients, shape::Input};
 
 use crate::error::{Error, Result};
 use crate::job::Job;

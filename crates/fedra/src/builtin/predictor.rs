@@ -128,26 +128,26 @@ impl Predictor {
         use super::text::Passage;
 
         let score = |subset: Subset| Scorer::new(&self.built).score(&self.built, &self.model, &[subset]);
-        let ((metrics, rows), warnings) = match self.built.encoding() {
-            Some(encoding) => {
-                let encoded = fedra_data::read_for_evaluation(data, encoding).map_err(data_error)?;
-                (score(subset(&encoded, &self.all_rows(&encoded))), encoded.warnings)
-            }
-            None if let Some(shape) = self.built.text() => {
-                let Corpus { lines, table } = Corpus::read(data, &shape.spec()).map_err(data_error)?;
-                let rows: Vec<u32> = (0..lines.count() as u32).collect();
-                (score(Passage::new(lines).subset(&rows)), table.warnings().to_vec())
-            }
-            None => {
-                let images = Supply::Path(data).images()?;
-                if images.labels.is_empty() {
-                    return Err(
-                        Error::new(format!("{} has no labels", data.display())).help("give the whole folder")
-                    );
+        let (fedra_core::coordinator::Scores { metrics, examples: rows, .. }, warnings) =
+            match self.built.encoding() {
+                Some(encoding) => {
+                    let encoded = fedra_data::read_for_evaluation(data, encoding).map_err(data_error)?;
+                    (score(subset(&encoded, &self.all_rows(&encoded))), encoded.warnings)
                 }
-                (score(Pictures::new(images).all(&self.built)?), Vec::new())
-            }
-        };
+                None if let Some(shape) = self.built.text() => {
+                    let Corpus { lines, table } = Corpus::read(data, &shape.spec()).map_err(data_error)?;
+                    let rows: Vec<u32> = (0..lines.count() as u32).collect();
+                    (score(Passage::new(lines).subset(&rows)), table.warnings().to_vec())
+                }
+                None => {
+                    let images = Supply::Path(data).images()?;
+                    if images.labels.is_empty() {
+                        return Err(Error::new(format!("{} has no labels", data.display()))
+                            .help("give the whole folder"));
+                    }
+                    (score(Pictures::new(images).all(&self.built)?), Vec::new())
+                }
+            };
         if rows == 0 {
             return Err(Error::new(format!(
                 "{} has no row with a label that the model knows",

@@ -148,14 +148,12 @@ impl Recipe for BuiltinRecipe {
 
     fn read_scores(&self, totals: &Totals) -> Scores {
         let Some(scorer) = self.scorer else { return Scores::default() };
-        let (metrics, examples) = scorer.read(totals, TEST);
-        Scores { metrics, examples, validation: scorer.read(totals, VALIDATION).0, ..Scores::default() }
+        Scores { validation: scorer.read(totals, VALIDATION).metrics, ..scorer.read(totals, TEST) }
     }
 
     fn score_centrally(&self, model: &Model) -> Option<Scores> {
         let (built, _) = self.workshop.built(model.blueprint()).ok()?;
         let test_set = self.central.as_ref()?.own_test_set(built).ok()??;
-        let (metrics, examples) = Scorer::new(built).score(built, model, &[test_set]);
-        Some(Scores { metrics, examples, ..Scores::default() })
+        Some(Scorer::new(built).score(built, model, &[test_set]))
     }
 }

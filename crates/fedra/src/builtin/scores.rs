@@ -1,8 +1,8 @@
 //! Metrics as sums: each client adds up its own rows, and the totals give the metrics of all rows.
 
+use fedra_core::coordinator::{Outcomes, ScoreBin, Scores};
 #[cfg(feature = "coordinator")]
 use fedra_core::form::Form;
-use fedra_core::metrics::Metrics;
 use fedra_core::model::Model;
 use fedra_core::sum::Totals;
 #[cfg(feature = "coordinator")]
@@ -21,6 +21,10 @@ const BINS: usize = 2048;
 /// Bins are even in asinh(logit − the prior's logit), up to this. They are finest where a model that
 /// knows little puts every row, which for a rare outcome is far from a probability of one half.
 const REACH: f64 = 4.1;
+/// Curves take a step for about this share of either class.
+const CURVE_STEP: f64 = 0.01;
+/// With more classes, a confusion matrix costs more to send than it is worth.
+const MAX_CONFUSED_CLASSES: usize = 32;
 /// Rows per job when many are scored at once. It is fixed, so that sums repeat on any thread count.
 const CHUNK: usize = 500;
 
@@ -35,8 +39,8 @@ pub struct Scorer {
 
 /// The sums over some rows.
 pub struct Tally {
-    /// Rows and correct predictions; for a binary task then the histograms of negatives and positives,
-    /// and for text the characters, which are what is predicted.
+    /// Rows and correct predictions; for a binary task then the histograms of negatives and positives, for a few
+    /// classes their confusion matrix, and for text the characters, which are what is predicted.
     counts: Vec<u64>,
     /// The loss; then the squared error of the probability, or the target and its square.
     sums: Vec<f64>,
@@ -100,9 +104,9 @@ impl Scorer {
         }
     }
 
-    /// The metrics of all these rows together, computed on every thread, and their number.
+    /// The metrics of all these rows together, computed on every thread.
     #[cfg(feature = "coordinator")]
-    pub fn score(self, built: &Built, model: &Model, subsets: &[Subset]) -> (Metrics, u64) {
+    pub fn score(self, built: &Built, model: &Model, subsets: &[Subset]) -> Scores {
         let chunks = subsets
             .iter()
             .flat_map(|&whole| whole.rows.chunks(CHUNK).map(move |rows| Subset { rows, ..whole }));
@@ -127,15 +131,49 @@ impl Scorer {
         form.with(counts_lane, Shape::Counts(counts.len())).with(sums_lane, Shape::Reals(sums.len()))
     }
 
-    /// The metrics of the rows called `part`, and their number.
-    pub fn read(self, totals: &Totals, part: &str) -> (Metrics, u64) {
+    /// The metrics of the rows called `part`.
+    pub fn read(self, totals: &Totals, part: &str) -> Scores {
         let (counts_lane, sums_lane) = lanes(part);
         self.metrics(totals.counts(&counts_lane), totals.reals(&sums_lane))
     }
 
     fn empty(self) -> Tally {
-        let histograms = if self.objective == Objective::Binary { 2 * BINS } else { 0 };
-        Tally { counts: vec![0; 2 + histograms + usize::from(self.is_text)], sums: vec![0.0; 3] }
+        let more = match self.objective {
+            _ if self.is_text => 1,
+            Objective::Binary => 2 * BINS,
+            _ => self.confused_classes().map_or(0, |classes| classes * classes),
+        };
+        Tally { counts: vec![0; 2 + more], sums: vec![0.0; 3] }
+    }
+
+    fn confused_classes(self) -> Option<usize> {
+        if let Objective::Multiclass { classes: classes @ ..=MAX_CONFUSED_CLASSES } = self.objective {
+            Some(classes)
+        } else {
+            None
+        }
+    }
+
+    /// Joins neighbouring bins, until each holds a step's worth of one class.
+    fn coarsen(self, negatives: &[u64], positives: &[u64]) -> Vec<ScoreBin> {
+        let step = |counts: &[u64]| {
+            (CURVE_STEP * counts.iter().map(|&count| count as f64).sum::<f64>()).max(1.0) as u64
+        };
+        let (full, mut bins) = ((step(negatives), step(positives)), Vec::<ScoreBin>::new());
+        for (place, (&negatives, &positives)) in
+            negatives.iter().zip(positives).enumerate().filter(|(_, (n, p))| **n | **p > 0)
+        {
+            let logit = ((2.0 * (place as f64 + 0.5) / BINS as f64 - 1.0) * REACH).sinh() + self.prior_logit;
+            if bins.last().is_none_or(|last| last.negatives >= full.0 || last.positives >= full.1) {
+                bins.push(ScoreBin::default());
+            }
+            let bin = bins.last_mut().expect("one was just made");
+            (bin.negatives, bin.positives) =
+                (bin.negatives.saturating_add(negatives), bin.positives.saturating_add(positives));
+            let share = (negatives as f64 + positives as f64) / (bin.negatives as f64 + bin.positives as f64);
+            bin.probability += share * (sigmoid(logit) - bin.probability);
+        }
+        bins
     }
 
     fn add_row(self, Tally { counts, sums }: &mut Tally, outputs: &[f32], target: f64) {
@@ -151,6 +189,9 @@ impl Scorer {
             }
             Objective::Multiclass { .. } => {
                 let (class, log_total) = softmax(outputs);
+                self.confused_classes()
+                    .into_iter()
+                    .for_each(|classes| counts[2 + target as usize * classes + class] += 1);
                 (class == target as usize, [log_total - f64::from(outputs[target as usize]), 0.0, 0.0])
             }
             Objective::Regression => (false, [(output - target).powi(2), target, target * target]),
@@ -160,9 +201,9 @@ impl Scorer {
         sums.iter_mut().zip(terms).for_each(|(sum, term)| *sum += term);
     }
 
-    fn metrics(self, counts: &[u64], sums: &[f64]) -> (Metrics, u64) {
+    fn metrics(self, counts: &[u64], sums: &[f64]) -> Scores {
         let (&[rows @ (1..), correct, ref histograms @ ..], &[loss, first, second]) = (counts, sums) else {
-            return (Metrics::new(), 0);
+            return Scores::default();
         };
         let n = match histograms {
             &[characters] if self.is_text => characters.max(1) as f64,
@@ -176,13 +217,17 @@ impl Scorer {
         } else {
             metrics.push(("accuracy", correct as f64 / n));
         }
+        let mut outcomes = (self.confused_classes())
+            .map(|classes| Outcomes::Confusion(histograms.chunks(classes).map(<[u64]>::to_vec).collect()));
         if self.objective == Objective::Binary {
             let (negatives, positives) = histograms.split_at(histograms.len() / 2);
             metrics.push(("brier", first / n));
             metrics.push(("prevalence", positives.iter().map(|&count| count as f64).sum::<f64>() / n));
             metrics.extend(ranking_metrics(negatives, positives).into_iter().flatten());
+            outcomes = Some(Outcomes::Scores(self.coarsen(negatives, positives)));
         }
-        (metrics.into_iter().map(|(name, value)| (name.to_owned(), value)).collect(), rows)
+        let metrics = metrics.into_iter().map(|(name, value)| (name.to_owned(), value)).collect();
+        Scores { metrics, examples: rows, outcomes, ..Scores::default() }
     }
 }
 

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::{interrupt_flag, output};
 use crate::error::{Error, Result};
-use crate::model_file;
+use crate::names;
 use crate::site::{Fetch, Participation, SiteHome};
 
 #[derive(clap::Args)]
@@ -63,6 +63,6 @@ pub fn fetch(FetchOptions { invitation, home, out, patience, json }: FetchOption
     if json {
         return output::print_json(&fetched);
     }
-    let (which, path) = (if fetched.finished { "final model" } else { "model" }, out.join(model_file::NAME));
+    let (which, path) = (if fetched.finished { "final model" } else { "model" }, out.join(names::MODEL));
     output::print(format!("The {which} after {} rounds is {}", fetched.rounds, path.display()))
 }

@@ -10,17 +10,20 @@ mod operate;
 mod output;
 mod predict;
 mod privacy;
+mod report;
 mod serve;
 mod simulate;
 mod summary;
+mod sweep;
 mod verify;
 
 use std::ffi::OsString;
+use std::net::{SocketAddr, TcpListener};
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use clap::{Args, Parser, Subcommand};
+use clap::{Args, CommandFactory, Parser, Subcommand};
 
 use crate::error::{Error, Result};
 use crate::job::Job;
@@ -51,6 +54,14 @@ enum Command {
     /// Run the whole federation on this machine
     #[command(after_help = "Example:\n  fedra simulate job.toml --baselines --set training.rounds=100")]
     Simulate(simulate::Options),
+    /// Simulate a job with several settings and seeds, and compare the runs
+    #[command(
+        after_help = "Example:\n  fedra sweep job.toml --set training.learning_rate=0.01,0.1 --seeds 3"
+    )]
+    Sweep(sweep::Options),
+    /// Write one HTML page about a run, or one that compares several
+    #[command(after_help = "Example:\n  fedra report runs/job-1 runs/job-2 --out comparison.html")]
+    Report(report::Options),
     /// Print a model's predictions for a file, as CSV
     #[command(after_help = "Example:\n  fedra predict runs/job-1 --data new.csv --keep id > predictions.csv")]
     Predict(predict::PredictOptions),
@@ -102,6 +113,15 @@ enum Command {
     /// Attack a simulation of the job, and show what its updates and its model give away
     #[command(after_help = "Example:\n  fedra audit job.toml --out audit")]
     Audit(audit::Options),
+    /// Print the job file's JSON Schema, for an editor
+    #[command(after_help = "Example:\n  fedra schema > job.schema.json")]
+    Schema,
+    /// Print the script that completes commands and flags in a shell
+    #[command(after_help = "Example:\n  source <(fedra completions bash)")]
+    Completions {
+        /// The shell
+        shell: clap_complete::Shell,
+    },
 }
 
 #[derive(Args)]
@@ -119,6 +139,32 @@ impl JobOptions {
     }
 }
 
+#[derive(Args)]
+struct DashboardOption {
+    /// Show the report live, with /health and /metrics, at this loopback address [default: 127.0.0.1:7444]
+    #[arg(long, value_name = "ADDR", num_args = 0..=1, default_missing_value = "127.0.0.1:7444")]
+    dashboard: Option<SocketAddr>,
+}
+
+impl DashboardOption {
+    /// Takes the port before the run starts, so that a mistake in it leaves nothing behind.
+    fn bind(self, announce: impl FnOnce(String)) -> Result<Option<TcpListener>> {
+        let Some(address) = self.dashboard else { return Ok(None) };
+        if !address.ip().is_loopback() {
+            let error = Error::new("the dashboard has no password, so it listens only on a loopback address");
+            return Err(
+                error.help("use 127.0.0.1, and reach it through an SSH tunnel or a proxy of your own")
+            );
+        }
+        let busy = |cause| {
+            Error::new(format!("cannot listen on {address}: {cause}")).help("give --dashboard a free port")
+        };
+        let listener = TcpListener::bind(address).map_err(busy)?;
+        announce(format!("http://{}", listener.local_addr().map_err(busy)?));
+        Ok(Some(listener))
+    }
+}
+
 /// Runs the command line `arguments`, the program's name first, and returns the exit code.
 pub fn run(arguments: impl IntoIterator<Item = OsString>) -> u8 {
     let cli = match Cli::try_parse_from(arguments) {
@@ -132,6 +178,8 @@ pub fn run(arguments: impl IntoIterator<Item = OsString>) -> u8 {
         Command::Init(options) => init::run(options),
         Command::Check(options) => check::run(options),
         Command::Simulate(options) => simulate::run(options),
+        Command::Sweep(options) => sweep::run(options),
+        Command::Report(options) => report::run(options),
         Command::Predict(options) => predict::predict(options),
         Command::Evaluate(options) => predict::evaluate(options),
         Command::Invite(options) => operate::invite(options),
@@ -147,6 +195,12 @@ pub fn run(arguments: impl IntoIterator<Item = OsString>) -> u8 {
         Command::Verify(options) => verify::run(options),
         Command::Privacy(options) => privacy::run(options),
         Command::Audit(options) => audit::run(options),
+        Command::Schema => output::print_json(&crate::job::schema::schema()),
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "fedra", &mut script);
+            output::print(String::from_utf8_lossy(&script).trim_end())
+        }
     };
     let Err(error) = outcome else { return 0 };
     output::tell(if error.is_interruption() { format!("{error}") } else { format!("error: {error}") });

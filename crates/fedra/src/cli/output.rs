@@ -5,6 +5,7 @@ use std::io::{self, Write};
 use std::time::{Duration, Instant};
 
 use fedra_core::coordinator::Round;
+use fedra_core::message::printable;
 use fedra_core::metrics::Metrics;
 use indicatif::{HumanDuration, ProgressBar, ProgressStyle};
 
@@ -44,6 +45,8 @@ pub fn warn(warning: impl Display) {
 
 /// Rows of cells as aligned text: the first column to the left, the others to the right.
 pub fn table(rows: &[Vec<String>]) -> String {
+    let rows: Vec<Vec<String>> =
+        rows.iter().map(|row| row.iter().map(|cell| printable(cell)).collect()).collect();
     let width = |column: usize| {
         rows.iter().filter_map(|row| Some(row.get(column)?.chars().count())).max().unwrap_or(0)
     };

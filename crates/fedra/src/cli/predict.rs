@@ -6,7 +6,7 @@ use std::path::PathBuf;
 
 use serde_json::json;
 
-use super::{output, summary};
+use super::output;
 use crate::builtin::{Prediction, Predictions, Predictor, Supply};
 use crate::error::{Error, Result};
 
@@ -36,7 +36,7 @@ pub struct PredictOptions {
 
 pub fn evaluate(EvaluateOptions { run, data, json }: EvaluateOptions) -> Result<()> {
     let (metrics, examples, warnings) = Predictor::open(&run)?.evaluate(&data)?;
-    warnings.iter().chain(&summary::scarce_class(&metrics, examples)).for_each(output::warn);
+    warnings.iter().chain(&crate::run::scarce_class(&metrics, examples)).for_each(output::warn);
     if json {
         return output::print_json(&json!({ "examples": examples, "metrics": metrics }));
     }

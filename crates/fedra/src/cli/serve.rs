@@ -1,11 +1,10 @@
 //! `fedra serve`.
 
-use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::time::Duration;
 
 use super::log::LogOptions;
-use super::{JobOptions, interrupt_flag, summary};
+use super::{DashboardOption, JobOptions, interrupt_flag, summary};
 use crate::error::Result;
 use crate::serve::Service;
 
@@ -22,9 +21,8 @@ pub struct Options {
     /// The address and port at which sites connect
     #[arg(long, value_name = "ADDR", default_value = "0.0.0.0:7443")]
     listen: String,
-    /// A loopback address and port for /health and /metrics
-    #[arg(long, value_name = "ADDR")]
-    dashboard: Option<SocketAddr>,
+    #[command(flatten)]
+    dashboard: DashboardOption,
     /// Go on offering the final model for this long, to devices that are away
     #[arg(long, value_name = "TIME", default_value = "0s", value_parser = humantime::parse_duration)]
     linger: Duration,
@@ -38,6 +36,7 @@ pub struct Options {
 pub fn run(Options { job, home, out, listen, dashboard, linger, log, json }: Options) -> Result<()> {
     let job = job.read()?;
     log.start();
+    let dashboard = dashboard.bind(|url| tracing::info!(url, "dashboard"))?;
     let service = Service {
         job: job.clone(),
         initial: None,

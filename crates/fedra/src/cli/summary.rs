@@ -6,23 +6,22 @@ use indicatif::HumanBytes;
 
 use super::output::{self, table};
 use crate::error::Result;
-use crate::job::{Job, metrics_of};
-use crate::model_file;
+use crate::job::Job;
+use crate::names;
 use crate::run::{Run, Summary};
 
 /// The most sites that get a line. `summary.json` has the rest.
 const MAX_SITES: usize = 12;
-/// With fewer rows of a class, a binary model's metrics are mostly chance.
-const FEW_OF_A_CLASS: f64 = 10.0;
 
 pub fn print(run: &Run, job: &Job, json: bool) -> Result<()> {
-    doubts(&run.summary, job).iter().for_each(output::warn);
+    run.summary.doubts(job).iter().for_each(output::warn);
     if json {
         output::tell(format!("The run is in {}", run.folder.display()));
         return output::print(run.summary.to_json());
     }
     let summary = &run.summary;
-    let model = format!("The model is {}", run.folder.join(model_file::NAME).display());
+    let report = super::report::whereabouts(&run.folder.join(names::REPORT));
+    let model = format!("The model is {}\n{report}", run.folder.join(names::MODEL).display());
     let privacy = summary.privacy.as_ref().map(|privacy| privacy.paragraphs().join("\n"));
     let parts = [
         Some(effort(summary)),
@@ -33,33 +32,6 @@ pub fn print(run: &Run, job: &Job, json: bool) -> Result<()> {
         Some(model),
     ];
     output::print(parts.into_iter().flatten().collect::<Vec<_>>().join("\n\n"))
-}
-
-/// Reasons not to trust a built-in model or its metrics.
-fn doubts(summary: &Summary, job: &Job) -> Vec<String> {
-    if job.is_external() {
-        return Vec::new();
-    }
-    let mut doubts = Vec::from_iter(scarce_class(&summary.metrics, summary.test_examples));
-    if let Some(r2) = summary.metrics.get("r2").filter(|r2| **r2 < 0.0) {
-        let mut doubt =
-            format!("r2 is {r2:.2}, so the model predicts the test rows worse than their mean does");
-        if summary.rounds > 0 {
-            let rate = job.plan.local.learning_rate;
-            doubt += &format!("; try a `training.learning_rate` below {rate}, more rounds or other features");
-        }
-        doubts.push(doubt);
-    }
-    doubts
-}
-
-/// A warning if the `examples` behind a binary model's metrics hold too few of one class.
-pub fn scarce_class(metrics: &Metrics, examples: u64) -> Option<String> {
-    let positives = (metrics.get("prevalence")? * examples as f64).round();
-    let negatives = examples as f64 - positives;
-    (positives.min(negatives) < FEW_OF_A_CLASS).then(|| {
-        format!("the metrics rest on {positives} positive and {negatives} negative rows, too few to rely on")
-    })
 }
 
 fn why_nothing_is_held_out(job: &Job) -> &'static str {
@@ -123,9 +95,7 @@ fn scores(summary: &Summary, job: &Job) -> Option<String> {
             why_nothing_is_held_out(job)
         ));
     }
-    let known = job.settings.data.task.map(|task| metrics_of(task).to_vec());
-    let mut names = known.unwrap_or_else(|| summary.metrics.keys().map(String::as_str).collect());
-    names.retain(|name| *name != "prevalence");
+    let names = job.metrics_to_show(&summary.metrics);
     let row = |model: String, metrics: &Metrics| {
         std::iter::once(model)
             .chain(names.iter().map(|name| output::metric(metrics, name)))

@@ -10,6 +10,8 @@ use serde::{Deserialize, Serialize};
 
 const FILE: &str = "status.json";
 const FORMAT: u32 = 1;
+/// How the phase of a failed run begins.
+pub const FAILED: &str = "failed: ";
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Status {
@@ -18,6 +20,8 @@ pub struct Status {
     pub rounds_done: u32,
     pub rounds: u32,
     pub phase: String,
+    /// When this phase of this round began, in seconds since 1970.
+    pub since: i64,
     /// The latest evaluation.
     pub metrics: Metrics,
     pub sites: BTreeMap<String, SiteState>,
@@ -57,6 +61,10 @@ impl Status {
         serde_json::from_slice::<Stored<Status>>(&fs::read(home.join(FILE)).ok()?)
             .ok()
             .map(|stored| stored.status)
+    }
+
+    pub fn has_failed(&self) -> bool {
+        self.phase.starts_with(FAILED)
     }
 
     /// The status in Prometheus's text format. Sites are counted, not named.

@@ -3,6 +3,8 @@
 mod fit;
 mod plan;
 mod rules;
+#[cfg(feature = "cli")]
+pub(crate) mod schema;
 pub(crate) mod settings;
 pub(crate) mod source;
 pub(crate) mod values;
@@ -16,7 +18,8 @@ use fedra_core::plan::Plan;
 use fedra_privacy::Digest;
 
 use plan::plan;
-pub(crate) use rules::{is_site_name, metrics_of};
+pub(crate) use rules::is_site_name;
+use rules::metrics_of;
 use settings::{ModelKind, Settings};
 use source::Source;
 
@@ -86,7 +89,7 @@ impl Job {
             // TOML holds only Unicode.
             *path = std::path::absolute(&path).unwrap_or(path.clone()).to_string_lossy().as_ref().into();
         }
-        settings.to_toml()
+        settings.to_table().to_string()
     }
 
     /// The job with each path replaced by its file's digest: equal texts mean equal runs.
@@ -102,6 +105,14 @@ impl Job {
             settings.data.ignore.0.extend(partition.into_iter().flat_map(|partition| partition.by.0));
         }
         with_digests(settings)
+    }
+
+    /// The names of the `metrics` that are worth a column, in their order.
+    pub(crate) fn metrics_to_show<'a>(&self, metrics: &'a Metrics) -> Vec<&'a str> {
+        let known = self.settings.data.task.map(|task| metrics_of(task).to_vec());
+        let mut names = known.unwrap_or_else(|| metrics.keys().map(String::as_str).collect());
+        names.retain(|name| *name != "prevalence");
+        names
     }
 
     /// The metric to lead with.
@@ -122,7 +133,7 @@ fn with_digests(mut settings: Settings) -> Result<String> {
     for path in settings.paths_mut() {
         *path = format!("sha256:{}", files::digest(path)?).into();
     }
-    Ok(settings.to_toml())
+    Ok(settings.to_table().to_string())
 }
 
 impl std::str::FromStr for Job {

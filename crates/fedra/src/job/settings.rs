@@ -14,6 +14,7 @@ macro_rules! table {
     ($(#[$meta:meta])* $name:ident { $($(#[$field_meta:meta])* $field:ident: $type:ty $(= $default:expr)?),* $(,)? }) => {
         $(#[$meta])*
         #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+        #[cfg_attr(feature = "cli", derive(schemars::JsonSchema))]
         #[serde(default, deny_unknown_fields, expecting = "a table")]
         pub struct $name { $($(#[$field_meta])* pub $field: $type,)* }
 
@@ -32,6 +33,7 @@ macro_rules! table {
 macro_rules! choice {
     ($name:ident { $first:ident $(, $other:ident)* }) => {
         #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+        #[cfg_attr(feature = "cli", derive(schemars::JsonSchema))]
         #[serde(rename_all = "kebab-case")]
         pub enum $name { #[default] $first, $($other,)* }
 
@@ -56,6 +58,7 @@ choice!(PartitionKind { Iid, Shards, Dirichlet, Quantity, Feature, Column });
 
 table!(Settings {
     seed: u64,
+    #[cfg_attr(feature = "cli", schemars(with = "BTreeMap<String, serde_json::Value>"))]
     config: toml::Table,
     data: Data,
     model: Model,
@@ -317,8 +320,8 @@ impl Settings {
         }
     }
 
-    /// The job as a file, without its empty lists and tables.
-    pub fn to_toml(&self) -> String {
+    /// The job without its empty lists and tables.
+    pub fn to_table(&self) -> toml::Table {
         let mut tables = toml::Table::try_from(self).expect("settings came from TOML");
         let is_empty = |value: &toml::Value| {
             value.as_array().is_some_and(Vec::is_empty) || value.as_table().is_some_and(toml::Table::is_empty)
@@ -327,7 +330,7 @@ impl Settings {
             table.as_table_mut().into_iter().for_each(|table| table.retain(|_, value| !is_empty(value)));
         }
         tables.retain(|_, table| !is_empty(table));
-        tables.to_string()
+        tables
     }
 }
 

@@ -107,7 +107,10 @@ impl Source {
                     .replace("u8", WHOLE)
                     .replace("u32", WHOLE)
                     .replace("u64", WHOLE);
-            return self.error(key, format!("is wrong: {complaint}"));
+            let error = self.error(key, format!("is wrong: {complaint}"));
+            let is_a_list = complaint.starts_with("invalid type: string")
+                && complaint.split("\", expected").next().is_some_and(|it| it.contains(','));
+            return if is_a_list { error.help("to try several values, use `fedra sweep`") } else { error };
         };
         let choices: Vec<&str> = quoted.collect();
         let help = match (

@@ -8,16 +8,14 @@ use fedra_core::coordinator::{Checkpoint, Round, Start};
 
 use super::store::{self, Store};
 use super::summary::without_counts;
-use super::{Baselines, Run, Summary};
+use super::{Baselines, Run, StoredOutcomes, Summary};
 use crate::error::{Error, Result};
 use crate::guarantee::Guarantee;
 use crate::job::Job;
+use crate::names;
+use crate::report::{self, Evidence};
 use crate::{files, model_file};
 
-const STATE: &str = "state";
-const JOB: &str = "job.toml";
-const ROUNDS: &str = "rounds.jsonl";
-pub const SUMMARY: &str = "summary.json";
 const MAX_WARNINGS: usize = 100;
 
 /// A run in progress. Only one process at a time can have it open.
@@ -46,7 +44,7 @@ impl RunFolder {
             files::run_folders(&job.short_name()).into_iter().rev().filter(|(_, path)| has_store(path))
         {
             // A run that another process has open is not one to take over.
-            let Some(store) = Store::open(&path.join(STATE))? else { continue };
+            let Some(store) = Store::open(&path.join(names::STATE))? else { continue };
             if store.get::<String>("job")?.as_deref() == Some(identity) && !is_finished(&path, &store)? {
                 return Ok(Some(path));
             }
@@ -58,9 +56,19 @@ impl RunFolder {
     pub fn open(path: PathBuf, job_text: &str, identity: &str, resume: bool) -> Result<(RunFolder, Start)> {
         let elsewhere = "choose another --out, or delete that folder";
         if !has_store(&path)
-            && let Some(name) = [model_file::NAME, JOB, ROUNDS, SUMMARY, STATE, crate::ledger::LEDGER]
-                .iter()
-                .find(|name| is_in_use(&path.join(name)))
+            && let Some(name) = [
+                names::MODEL,
+                names::JOB,
+                names::ROUNDS,
+                names::SUMMARY,
+                names::REPORT,
+                names::OUTCOMES,
+                names::CLIENTS,
+                names::STATE,
+                crate::ledger::LEDGER,
+            ]
+            .iter()
+            .find(|name| is_in_use(&path.join(name)))
         {
             let error = Error::new(format!("a run in {} would overwrite its {name}", path.display()));
             return Err(error.help("choose another --out"));
@@ -78,7 +86,7 @@ impl RunFolder {
                 );
             }
             None => store.clear()?,
-            Some(_) if path.join(SUMMARY).exists() => {
+            Some(_) if path.join(names::SUMMARY).exists() => {
                 return Err(Error::new(format!("{} holds a finished run", path.display())).help(elsewhere));
             }
             Some(_) => {
@@ -93,10 +101,10 @@ impl RunFolder {
         let restarts = store.get::<u32>("restarts")?.map_or(0, |restarts| restarts + 1);
         store.put("restarts", &restarts)?;
         store.put("job", &identity)?;
-        files::write(&path.join(JOB), job_text)?;
+        files::write(&path.join(names::JOB), job_text)?;
 
         // The log may run ahead of the store, or end in half a line, so it is written anew.
-        let (rounds, log_path) = (store.rounds()?, path.join(ROUNDS));
+        let (rounds, log_path) = (store.rounds()?, path.join(names::ROUNDS));
         files::write(&log_path, rounds.iter().map(|round| log_line(round) + "\n").collect::<String>())?;
         let log = File::options().append(true).open(&log_path).map_err(Error::cannot("write", &log_path))?;
         let start = Start { checkpoint: store.checkpoint()?, restarts, ..Start::default() };
@@ -113,7 +121,7 @@ impl RunFolder {
     pub fn log(&mut self, round: Round) -> Result<()> {
         self.log
             .write_all((log_line(&round) + "\n").as_bytes())
-            .map_err(Error::cannot("write", &self.path.join(ROUNDS)))?;
+            .map_err(Error::cannot("write", &self.path.join(names::ROUNDS)))?;
         self.rounds.push(round);
         Ok(())
     }
@@ -148,10 +156,10 @@ impl RunFolder {
 
     /// The folder of the store.
     pub fn state_path(&self) -> PathBuf {
-        self.path.join(STATE)
+        self.path.join(names::STATE)
     }
 
-    /// Writes the model, then the summary, whose presence marks the run as finished.
+    /// Writes the model, then the summary, whose presence marks the run as finished, and then the report.
     pub fn finish(&self, job: &Job, last: &Checkpoint, baselines: Option<Baselines>) -> Result<Run> {
         if let Some(baselines) = &baselines {
             self.store.put("baselines", baselines)?;
@@ -160,11 +168,20 @@ impl RunFolder {
         summary.privacy = Guarantee::spent(job, last.progress.spending.as_ref());
         summary.baselines = self.store.get("baselines")?;
         model_file::write(
-            &self.path.join(model_file::NAME),
+            &self.path.join(names::MODEL),
             last.kept_model(),
             !job.plan.personal.tensors.is_empty(),
         )?;
-        files::write(&self.path.join(SUMMARY), summary.to_json() + "\n")?;
+        if let Some(outcomes) = last.progress.kept.as_ref().and_then(|kept| kept.scores.outcomes.clone()) {
+            let text = serde_json::to_string(&StoredOutcomes::from(outcomes)).expect("plain data");
+            files::write(&self.path.join(names::OUTCOMES), text + "\n")?;
+        }
+        files::write(&self.path.join(names::SUMMARY), summary.to_json() + "\n")?;
+        Evidence::read(&self.path)
+            .and_then(|run| report::write(&run, &self.path.join(names::REPORT)))
+            .map_err(|error| {
+                error.help("the run itself is finished and stored; `fedra report` writes its page")
+            })?;
         Ok(Run {
             folder: self.path.clone(),
             summary,
@@ -175,7 +192,7 @@ impl RunFolder {
 }
 
 fn has_store(run: &Path) -> bool {
-    run.join(STATE).join(store::DATABASE).exists()
+    run.join(names::STATE).join(store::DATABASE).exists()
 }
 
 /// Whether something of the user's is at `path`. A crash at the very start leaves a folder with a lock.
@@ -185,7 +202,7 @@ fn is_in_use(path: &Path) -> bool {
 }
 
 fn open_store(run: &Path) -> Result<Store> {
-    Store::open(&run.join(STATE))?.ok_or_else(|| {
+    Store::open(&run.join(names::STATE))?.ok_or_else(|| {
         Error::new(format!("another Fedra process is running {}", run.display()))
             .help("stop it first, or choose another --out")
     })

@@ -10,7 +10,10 @@ use std::sync::Arc;
 use fedra_core::coordinator::{Failure, Round};
 use fedra_core::model::{Model, Weights};
 
-pub(crate) use folder::{RunFolder, SUMMARY, log_line};
+pub(crate) use folder::{RunFolder, log_line};
+pub(crate) use summary::StoredOutcomes;
+#[cfg(feature = "cli")]
+pub(crate) use summary::scarce_class;
 pub use summary::{Baseline, Baselines, SiteScores, Summary};
 
 use crate::error::Error;
@@ -68,5 +71,5 @@ pub(crate) fn explain(failure: Failure, job: &Job) -> Error {
         Failure::NoSuchMetric { .. } => "watch another metric, or hold out rows of every class".into(),
         Failure::Recipe(_) | Failure::Privacy(_) | Failure::Hook(_) => return Error::new(failure),
     };
-    Error::new(failure).help(help)
+    Error::of_a_round(failure).help(help)
 }

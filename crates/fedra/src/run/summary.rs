@@ -3,11 +3,15 @@
 use std::collections::BTreeMap;
 use std::ops::Add;
 
-use fedra_core::coordinator::{Ending, Progress, Round};
+use fedra_core::coordinator::{Ending, Outcomes, Progress, Round};
 use fedra_core::metrics::Metrics;
 use serde::{Deserialize, Serialize};
 
+use crate::job::Job;
+
 const FORMAT: u32 = 1;
+/// With fewer rows of a class, a binary model's metrics are mostly chance.
+const FEW_OF_A_CLASS: f64 = 10.0;
 
 /// A finished run in a few figures, as `summary.json` holds them.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -107,6 +111,20 @@ pub struct Baseline {
     pub own_metrics: Metrics,
 }
 
+/// `outcomes.json`.
+#[derive(Serialize, Deserialize)]
+pub struct StoredOutcomes {
+    format: u32,
+    #[serde(flatten)]
+    pub outcomes: Outcomes,
+}
+
+impl From<Outcomes> for StoredOutcomes {
+    fn from(outcomes: Outcomes) -> StoredOutcomes {
+        StoredOutcomes { format: FORMAT, outcomes }
+    }
+}
+
 /// A round or a summary without the figures that would tell the size of a secret sample. A zero would be false.
 pub(super) fn without_counts(figures: &impl Serialize) -> serde_json::Value {
     let mut figures = serde_json::to_value(figures).expect("plain data");
@@ -116,6 +134,25 @@ pub(super) fn without_counts(figures: &impl Serialize) -> serde_json::Value {
 }
 
 impl Summary {
+    /// Reasons not to trust a built-in model or its metrics.
+    pub(crate) fn doubts(&self, job: &Job) -> Vec<String> {
+        if job.is_external() {
+            return Vec::new();
+        }
+        let mut doubts = Vec::from_iter(scarce_class(&self.metrics, self.test_examples));
+        if let Some(r2) = self.metrics.get("r2").filter(|r2| **r2 < 0.0) {
+            let mut doubt =
+                format!("r2 is {r2:.2}, so the model predicts the test rows worse than their mean does");
+            if self.rounds > 0 {
+                let rate = job.plan.local.learning_rate;
+                doubt +=
+                    &format!("; try a `training.learning_rate` below {rate}, more rounds or other features");
+            }
+            doubts.push(doubt);
+        }
+        doubts
+    }
+
     pub(crate) fn to_json(&self) -> String {
         let json = match self.secret {
             true => serde_json::to_string_pretty(&without_counts(self)),
@@ -162,4 +199,13 @@ impl Summary {
             warnings,
         }
     }
+}
+
+/// A warning if the `examples` behind a binary model's metrics hold too few of one class.
+pub fn scarce_class(metrics: &Metrics, examples: u64) -> Option<String> {
+    let positives = (metrics.get("prevalence")? * examples as f64).round();
+    let negatives = examples as f64 - positives;
+    (positives.min(negatives) < FEW_OF_A_CLASS).then(|| {
+        format!("the metrics rest on {positives} positive and {negatives} negative rows, too few to rely on")
+    })
 }

@@ -14,9 +14,11 @@ use super::attendance::Attendance;
 use super::host::FederationHost;
 use super::pace;
 use super::recorder::Recorder;
+use crate::clock;
 use crate::error::{Error, Result};
+use crate::federation::status::FAILED;
 use crate::job::Job;
-use crate::model_file;
+use crate::names;
 use crate::run::{self, Run};
 
 /// How often revocations, silences and Ctrl-C are noticed, and the status is written.
@@ -125,6 +127,9 @@ impl Conductor<'_> {
         let before = self.host.status.lock().clone();
         let (mut status, rounds) = (before.clone(), self.recorder.folder.rounds());
         (status.rounds_done, status.phase) = (rounds.len() as u32, phase.to_owned());
+        if (status.rounds_done, &status.phase) != (before.rounds_done, &before.phase) {
+            status.since = clock::now();
+        }
         status.metrics = rounds.iter().rev().find_map(|round| round.metrics.clone()).unwrap_or_default();
         self.attendance.describe(&self.coordinator, self.job.plan.hides_participants(), &mut status);
         if status != before {
@@ -139,11 +144,7 @@ impl Conductor<'_> {
     fn phase(&self) -> String {
         let roster = self.coordinator.roster();
         match self.coordinator.call() {
-            Some(call) => format!(
-                "{}{}",
-                call.task.purpose,
-                call.step().map(|step| format!(", {step} step")).unwrap_or_default()
-            ),
+            Some(call) => call.to_string(),
             None if self.coordinator.is_starting() => {
                 let missing = roster.with_presence(Presence::Missing);
                 let names: Vec<_> = missing.iter().take(5).map(|&client| roster.name(client)).collect();
@@ -206,7 +207,7 @@ impl Conductor<'_> {
     fn finish(&mut self, last: Checkpoint) -> Result<Run> {
         self.server.publish(Board::default());
         let (run, entry) = self.recorder.finish(self.job, &last)?;
-        let path = run.folder.join(model_file::NAME);
+        let path = run.folder.join(names::MODEL);
         let file = std::fs::read(&path).map_err(Error::cannot("read", &path))?;
         entry.into_iter().for_each(|line| self.server.extend_record(line));
         self.server.publish(Board { model_file: Some(file.into()), ..Board::default() });
@@ -255,7 +256,7 @@ impl Conductor<'_> {
 
     fn fail(&mut self, failure: Failure) -> Error {
         self.server.publish(Board { failure: Some(failure.to_string()), ..Board::default() });
-        self.report(&format!("failed: {failure}"));
+        self.report(&format!("{FAILED}{failure}"));
         std::thread::sleep(FAILURE_GRACE);
         run::explain(failure, self.job)
     }

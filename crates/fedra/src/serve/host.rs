@@ -68,8 +68,4 @@ impl Host for FederationHost {
         // The coordinator is gone only while the server shuts down.
         let _ = self.events.send((site, event));
     }
-
-    fn metrics(&self) -> String {
-        self.status.lock().to_prometheus()
-    }
 }

@@ -6,7 +6,7 @@ mod host;
 mod pace;
 mod recorder;
 
-use std::net::{SocketAddr, TcpListener};
+use std::net::TcpListener;
 use std::path::PathBuf;
 use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, mpsc};
@@ -28,6 +28,7 @@ use crate::external::ExternalRecipe;
 use crate::federation::status::Status;
 use crate::federation::{self, Federation};
 use crate::job::Job;
+use crate::report::Live;
 use crate::run::{Run, RunFolder};
 
 /// The longest that a poll is held, and so the longest interval between a site's heartbeats.
@@ -43,7 +44,7 @@ pub struct Service {
     pub home: PathBuf,
     pub out: Option<PathBuf>,
     pub listen: String,
-    pub dashboard: Option<SocketAddr>,
+    pub dashboard: Option<TcpListener>,
     pub linger: Duration,
 }
 
@@ -74,7 +75,10 @@ impl Service {
         let text = job.for_sites()?;
         let job_hash = Digest::of([text.as_bytes()]);
         let identity = format!("{text}{first}federation = \"{}\"\n", authority.key().public());
-        let (listener, dashboard) = self.bind()?;
+        let listener = TcpListener::bind(&self.listen).map_err(|cause| {
+            Error::new(format!("cannot listen on {}: {cause}", self.listen))
+                .help("give an address of this machine and a free port, such as 0.0.0.0:7443")
+        })?;
         let path = match self.out.clone() {
             Some(path) => Some(path),
             None => RunFolder::unfinished_path(job, &identity, |_, store| {
@@ -96,8 +100,14 @@ impl Service {
         }
         let (finished, spool) = (folder.store().get("finished")?.unwrap_or_default(), folder.state_path());
         let run_path = std::path::absolute(&folder.path).unwrap_or_default();
-        *host.status.lock() =
-            Status { run: run_path, job: job_hash, rounds: job.plan.rounds, ..Status::default() };
+        *host.status.lock() = Status {
+            run: run_path,
+            job: job_hash,
+            rounds: job.plan.rounds,
+            phase: "starting".into(),
+            since: crate::clock::now(),
+            ..Status::default()
+        };
         let (recorder, record) = Recorder::open(folder, authority.clone(), job_hash, job)?;
 
         let address = listener.local_addr().map_or(self.listen.clone(), |address| address.to_string());
@@ -112,8 +122,14 @@ impl Service {
             hold,
             spool,
         };
-        let server = Server::start(listener, dashboard, setup, host.clone());
+        let server = Server::start(listener, setup, host.clone());
         let server = server.map_err(|cause| Error::new(format!("cannot start the server: {cause}")))?;
+        let (folder, watched) = (recorder.folder.path.clone(), host.clone());
+        let status = move || watched.status.lock().clone();
+        let _live = self
+            .dashboard
+            .map(|listener| Live::start(listener, folder, status, server.gauges()))
+            .transpose()?;
         tracing::info!(address, job = %job_hash, run, rounds_done, "serving");
 
         if let Some(checkpoint) = &start.checkpoint {
@@ -150,27 +166,6 @@ impl Service {
             interrupt,
         }
         .run(on_round)
-    }
-
-    fn bind(&self) -> Result<(TcpListener, Option<TcpListener>)> {
-        let bind = |address: &str| {
-            TcpListener::bind(address).map_err(|cause| {
-                Error::new(format!("cannot listen on {address}: {cause}"))
-                    .help("give an address of this machine and a free port, such as 0.0.0.0:7443")
-            })
-        };
-        if self.dashboard.is_some_and(|address| !address.ip().is_loopback()) {
-            let error = Error::new("the dashboard has no password, so it listens only on a loopback address");
-            return Err(
-                error.help("use 127.0.0.1, and reach it through an SSH tunnel or a proxy of your own")
-            );
-        }
-        let (listener, dashboard) =
-            (bind(&self.listen)?, self.dashboard.map(|address| bind(&address.to_string())).transpose()?);
-        if let Some(Ok(address)) = dashboard.as_ref().map(TcpListener::local_addr) {
-            tracing::info!(url = format!("http://{address}"), "dashboard");
-        }
-        Ok((listener, dashboard))
     }
 }
 

@@ -13,9 +13,9 @@ use fedra_privacy::Digest;
 use crate::error::{Error, Result};
 use crate::job::Job;
 use crate::ledger::Ledger;
+use crate::names;
 use crate::run::{self, RunFolder};
-use crate::verify::RECORD;
-use crate::{Run, files, model_file};
+use crate::{Run, files};
 
 /// Above this, a round's entry only counts its participants.
 const MAX_LISTED: u32 = 100;
@@ -55,7 +55,8 @@ impl Recorder {
             || plan.local.algorithm == Algorithm::Scaffold;
         let run = folder.store().get("run")?.unwrap_or_else(|| Digest(fedra_privacy::random_bytes()));
         folder.store().put("run", &run)?;
-        let (lines, path, mut chain) = (folder.store().record()?, folder.path.join(RECORD), Chain::default());
+        let (lines, path, mut chain) =
+            (folder.store().record()?, folder.path.join(names::RECORD), Chain::default());
         for line in &lines {
             chain.extend(line).map_err(|flaw| {
                 Error::new(format!("an entry in the state of {} {flaw}", folder.path.display()))
@@ -113,11 +114,11 @@ impl Recorder {
         if self.chain.has_ended() {
             return Ok((run, None));
         }
-        let path = run.folder.join(model_file::NAME);
+        let path = run.folder.join(names::MODEL);
         let event = Event::End {
             model_file: files::digest(&path)?,
             model_bytes: path.metadata().map_err(Error::cannot("read", &path))?.len(),
-            summary_file: files::digest(&run.folder.join(run::SUMMARY))?,
+            summary_file: files::digest(&run.folder.join(names::SUMMARY))?,
             test_examples: run.summary.test_examples,
             metrics: run.summary.metrics.clone(),
         };
@@ -129,6 +130,6 @@ impl Recorder {
     fn append(&mut self, line: String) -> Result<String> {
         self.chain.extend(&line).expect("it was signed to continue this chain");
         let written = self.file.write_all(format!("{line}\n").as_bytes());
-        written.map(|()| line).map_err(Error::cannot("write", &self.folder.path.join(RECORD)))
+        written.map(|()| line).map_err(Error::cannot("write", &self.folder.path.join(names::RECORD)))
     }
 }

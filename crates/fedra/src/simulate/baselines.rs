@@ -36,7 +36,7 @@ pub fn measure(sites: &Sites, last: &Checkpoint, interrupt: &AtomicBool) -> Resu
         })
     };
     let score = |model: &Option<Model>, rows: &[Subset]| {
-        let metrics = model.iter().flat_map(|model| Scorer::new(built).score(built, model, rows).0);
+        let metrics = model.iter().flat_map(|model| Scorer::new(built).score(built, model, rows).metrics);
         metrics.filter(|(_, value)| value.is_finite()).collect()
     };
 

@@ -16,6 +16,7 @@ use super::fleet::{Errand, Timeline};
 use super::memories::Memories;
 use super::population::Population;
 use super::stage::{Engaged, Stage, key_of, needs_learner};
+use super::watch::Watch;
 use crate::error::{Error, Result};
 use crate::job::Job;
 
@@ -35,6 +36,7 @@ pub struct Driver<'a> {
     /// The clients that have fetched the model of this version, and need not again.
     holders: (u64, HashSet<ClientId>),
     bytes_down: u64,
+    pub watch: Option<Arc<Watch>>,
 }
 
 impl<'a> Driver<'a> {
@@ -58,7 +60,7 @@ impl<'a> Driver<'a> {
         let (bytes_up, bytes_down, engaged, holders, now, last_call) = Default::default();
         let attack = Attack::of(job, population.roster().members());
         let stage = Stage { job, population, interrupt, memories, attack, bytes_up };
-        Driver { coordinator, stage, timeline, now, last_call, engaged, holders, bytes_down }
+        Driver { coordinator, stage, timeline, now, last_call, engaged, holders, bytes_down, watch: None }
     }
 
     /// Sets the virtual clock, between two rounds.
@@ -102,6 +104,7 @@ impl<'a> Driver<'a> {
 
     fn hand_out(&mut self, call: Arc<Call>) -> Result<()> {
         self.last_call = (self.now, call.inbox.ticket());
+        self.watch.iter().for_each(|watch| watch.note_call(&call));
         if self.holders.0 != call.task.model_version {
             self.holders = (call.task.model_version, HashSet::new());
         }
@@ -165,6 +168,7 @@ impl<'a> Driver<'a> {
             // The clock starts with round 1, as it does for a run that resumes there.
             return self.set_time(Duration::ZERO);
         };
+        self.watch.iter().for_each(|watch| watch.note_round(round));
         round.bytes_up = std::mem::take(self.stage.bytes_up.get_mut());
         round.bytes_down = std::mem::take(&mut self.bytes_down);
         self.timeline.iter_mut().for_each(|timeline| timeline.close_round(round, self.now));

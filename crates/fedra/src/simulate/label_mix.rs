@@ -9,9 +9,9 @@ use fedra_nn::Objective;
 use super::population::{Population, Sites};
 use crate::error::Result;
 use crate::files;
+use crate::names;
 
-pub const CLIENTS: &str = "clients.jsonl";
-const MAX_CLIENTS: usize = 10_000;
+pub const MAX_CLIENTS: usize = 10_000;
 
 #[derive(serde::Serialize, serde::Deserialize)]
 pub struct LabelMix {
@@ -46,5 +46,5 @@ pub fn write(sites: &Sites, model: &Model, folder: &Path) -> Result<()> {
         };
         text += &(serde_json::to_string(&line).expect("plain data") + "\n");
     }
-    files::write(&folder.join(CLIENTS), text)
+    files::write(&folder.join(names::CLIENTS), text)
 }

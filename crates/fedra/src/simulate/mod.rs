@@ -9,8 +9,10 @@ pub(crate) mod label_mix;
 mod memories;
 mod population;
 mod stage;
+mod watch;
 mod worker;
 
+use std::net::TcpListener;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
@@ -25,11 +27,14 @@ pub use executor::Executor;
 pub(crate) use memories::Memories;
 pub(crate) use population::{Population, Sites};
 use population::{Remote, TrainerFactory, Trainers};
+use watch::Watch;
 pub use worker::Worker;
 
 use crate::error::{Error, Result};
 use crate::external::{ExternalRecipe, Trainer};
 use crate::job::Job;
+use crate::names;
+use crate::report::Live;
 use crate::run::{self, Run, RunFolder};
 
 /// The most work that a crash can cost, unless storing a checkpoint takes over a twentieth of it.
@@ -51,6 +56,9 @@ pub struct Simulation<'a> {
     pub(crate) executor: Option<(usize, Box<dyn Executor>)>,
     trainers: Option<(usize, TrainerFactory<'a>)>,
     interrupt: Arc<AtomicBool>,
+    pub(crate) dashboard: Option<TcpListener>,
+    /// It outlasts the rounds, so that an open page gets the result too.
+    live: Option<Live>,
     /// Returns whether the run goes on.
     pub(crate) on_round: Box<dyn FnMut(&Round) -> bool + Send + 'a>,
     on_warning: Box<dyn FnMut(&str) + Send + 'a>,
@@ -70,6 +78,8 @@ impl<'a> Simulation<'a> {
             interrupt: Arc::default(),
             hooks: Hooks::default(),
             executor: None,
+            dashboard: None,
+            live: None,
             on_round: Box::new(|_| true),
             on_warning: Box::new(|_| {}),
         }
@@ -206,7 +216,7 @@ impl<'a> Simulation<'a> {
         let path = match self.out.take() {
             Some(path) => path,
             None if self.resume => RunFolder::unfinished_path(&self.job, identity, |path, _| {
-                Ok(path.join(run::SUMMARY).exists())
+                Ok(path.join(names::SUMMARY).exists())
             })?
             .ok_or_else(|| {
                 Error::new("there is no unfinished run of this job under runs/")
@@ -239,6 +249,14 @@ impl<'a> Simulation<'a> {
         let start = Start { hooks: std::mem::take(&mut self.hooks), ..start };
         let mut driver = Driver::new((&job, population), recipe, start, memories, &interrupt);
         driver.set_time(fleet::time_after(folder.rounds()));
+        if let Some(listener) = self.dashboard.take() {
+            let (roster, rounds_done) = (population.roster().clone(), folder.rounds().len() as u32);
+            let watch =
+                Arc::new(Watch::new(roster, job.plan.samples_secretly(), rounds_done, job.plan.rounds));
+            driver.watch = Some(watch.clone());
+            self.live =
+                Some(Live::start(listener, folder.path.clone(), move || watch.status(), String::new)?);
+        }
         let (mut round_began, mut store_at) = (Instant::now(), Instant::now() + CHECKPOINT_INTERVAL);
         let mut unstored = None;
         let outcome = loop {

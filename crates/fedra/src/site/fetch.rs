@@ -16,6 +16,7 @@ use super::link::{Link, pause};
 use super::{Offered, outcome, read_invitation};
 use crate::error::{Error, Result};
 use crate::job::Job;
+use crate::names;
 use crate::{files, model_file};
 
 const FORMAT: u32 = 1;
@@ -87,7 +88,7 @@ impl Fetch {
         }
         let (rounds, finished) = (journal.chain.rounds(), journal.chain.has_ended());
         let mut fetched = Fetched { format: FORMAT, run: offered.run, rounds, finished };
-        let (path, note) = (self.out.join(model_file::NAME), self.out.join(NOTE));
+        let (path, note) = (self.out.join(names::MODEL), self.out.join(NOTE));
         if held.as_ref() == Some(&fetched) && path.exists() {
             return Ok(fetched);
         }
@@ -158,7 +159,7 @@ impl Fetch {
 fn held_in(folder: &Path) -> Result<Option<Fetched>> {
     let note = fs::read(folder.join(NOTE)).ok();
     let has = |name: &str| folder.join(name).exists();
-    if has("job.toml") || has(model_file::PERSONAL) || (note.is_none() && has(model_file::NAME)) {
+    if has(names::JOB) || has(names::PERSONAL_MODEL) || (note.is_none() && has(names::MODEL)) {
         return Err(
             Error::new(format!("{} holds a run's files", folder.display())).help("choose another --out")
         );

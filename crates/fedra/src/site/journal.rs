@@ -12,10 +12,9 @@ use fedra_core::wire::Framed;
 use fedra_privacy::{Digest, PublicKey};
 use serde_json::json;
 
-use super::SENT;
 use super::memory::SiteMemory;
 use crate::error::{Error, Result};
-use crate::verify::RECORD;
+use crate::names;
 use crate::{clock, files};
 
 /// Lanes up to this long are logged value by value.
@@ -54,7 +53,7 @@ impl Journal {
     ) -> Result<Journal> {
         fs::create_dir_all(&folder).map_err(Error::cannot("create", &folder))?;
         let ((record, lines), (sent, _)) =
-            (files::open_log(&folder.join(RECORD))?, files::open_log(&folder.join(SENT))?);
+            (files::open_log(&folder.join(names::RECORD))?, files::open_log(&folder.join(names::SENT))?);
         let mut journal = Journal {
             memory: SiteMemory::open(&folder, plan)?,
             site: site.to_owned(),
@@ -68,7 +67,7 @@ impl Journal {
             sent,
         };
         lines.lines().try_for_each(|line| journal.check(line))?;
-        files::write(&journal.folder.join("job.toml"), job)?;
+        files::write(&journal.folder.join(names::JOB), job)?;
         Ok(journal)
     }
 
@@ -81,11 +80,11 @@ impl Journal {
     pub fn witness(&mut self, line: &str) -> Result<()> {
         self.check(line)?;
         let written = self.record.write_all(format!("{line}\n").as_bytes());
-        written.map_err(Error::cannot("write", &self.folder.join(RECORD)))
+        written.map_err(Error::cannot("write", &self.folder.join(names::RECORD)))
     }
 
     fn check(&mut self, line: &str) -> Result<()> {
-        let (rounds, path) = (self.chain.rounds(), self.folder.join(RECORD));
+        let (rounds, path) = (self.chain.rounds(), self.folder.join(names::RECORD));
         let distrust = |problem: &dyn std::fmt::Display| {
             Error::new(format!(
                 "the coordinator's record cannot be trusted: the entry after round {rounds} {problem}"
@@ -140,6 +139,6 @@ impl Journal {
             }
         }
         let written = self.sent.write_all(format!("{entry}\n").as_bytes());
-        written.map_err(Error::cannot("write", &self.folder.join(SENT)))
+        written.map_err(Error::cannot("write", &self.folder.join(names::SENT)))
     }
 }

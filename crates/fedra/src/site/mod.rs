@@ -45,8 +45,6 @@ use crate::files;
 use crate::guarantee::rounded_up;
 use crate::job::{self, Job};
 
-/// The log of what a site sent. A run folder that has one is a site's.
-pub(crate) const SENT: &str = "sent.jsonl";
 const DEFAULT_PATIENCE: Duration = Duration::from_secs(24 * 3600);
 /// How often a site that stays asks whether there is a new job.
 const NEW_JOB_INTERVAL: Duration = Duration::from_secs(2);

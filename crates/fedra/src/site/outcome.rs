@@ -13,18 +13,17 @@ use fedra_net::Trouble;
 use fedra_privacy::Digest;
 use serde::Serialize;
 
-use super::SENT;
 use super::journal::Journal;
 use super::link::Link;
 use super::session::{Session, Stop};
 use crate::error::{Error, Result};
 use crate::job::Job;
-use crate::verify::{RECORD, Verified};
+use crate::names;
+use crate::verify::Verified;
 use crate::{files, model_file};
 
 const FORMAT: u32 = 1;
-const SUMMARY: &str = "summary.json";
-const JOURNAL_FILES: [&str; 3] = [RECORD, SENT, "job.toml"];
+const JOURNAL_FILES: [&str; 3] = [names::RECORD, names::SENT, names::JOB];
 
 /// What a site has when a run is over. It is also the site's `summary.json`.
 #[derive(Clone, Debug, Serialize)]
@@ -57,10 +56,11 @@ pub struct SiteRun {
 pub fn check_vacant(folder: &Path, run: Digest) -> Result<()> {
     let is_taken = JOURNAL_FILES
         .iter()
-        .chain(&[SUMMARY, model_file::NAME, model_file::PERSONAL])
+        .chain(&[names::SUMMARY, names::MODEL, names::PERSONAL_MODEL])
         .any(|name| folder.join(name).exists());
-    let is_ours =
-        || !folder.join("state").exists() && Verified::read(folder).is_ok_and(|record| record.run == run);
+    let is_ours = || {
+        !folder.join(names::STATE).exists() && Verified::read(folder).is_ok_and(|record| record.run == run)
+    };
     if is_taken && !is_ours() {
         return Err(Error::new(format!("{} holds another run's files", folder.display()))
             .help("choose another --out"));
@@ -80,7 +80,7 @@ pub fn collect(session: &mut Session, job: &Job, folder: PathBuf) -> Result<Site
             fs::copy(session.journal.folder.join(name), draft).map(drop)
         })?;
     }
-    let (path, interrupt) = (folder.join(model_file::NAME), &session.gate.closed);
+    let (path, interrupt) = (folder.join(names::MODEL), &session.gate.closed);
     let saved = download(session.link, session.run, session.journal, &path, interrupt);
     saved.map_err(|trouble| session.stop(trouble))??;
 
@@ -93,7 +93,7 @@ pub fn collect(session: &mut Session, job: &Job, folder: PathBuf) -> Result<Site
     turn.proceed().map_err(|_| called_off())?;
     let model = model?;
     if job.plan.personal.is_on() {
-        model_file::write(&folder.join(model_file::PERSONAL), &model, false)?;
+        model_file::write(&folder.join(names::PERSONAL_MODEL), &model, false)?;
     }
     let own = session.learner.score(&model, &turn);
     turn.proceed().map_err(|_| called_off())?;
@@ -116,7 +116,10 @@ pub fn collect(session: &mut Session, job: &Job, folder: PathBuf) -> Result<Site
         own_test_examples,
         own_metrics,
     };
-    files::write(&run.folder.join(SUMMARY), serde_json::to_string_pretty(&run).expect("plain data") + "\n")?;
+    files::write(
+        &run.folder.join(names::SUMMARY),
+        serde_json::to_string_pretty(&run).expect("plain data") + "\n",
+    )?;
     Ok(run)
 }
 

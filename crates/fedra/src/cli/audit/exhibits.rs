@@ -9,9 +9,7 @@ use crate::builtin::Input;
 use crate::cli::predict::inert;
 use crate::error::{Error, Result};
 use crate::files;
-
-pub const PICTURE: &str = "reconstructions.png";
-pub const TABLE: &str = "reconstructions.csv";
+use crate::names;
 
 /// Small images are enlarged to about this many pixels a side.
 const TILE: usize = 84;
@@ -32,7 +30,11 @@ pub fn write(audit: &Audit, folder: &Path) -> Result<Option<PathBuf>> {
     if bands.is_empty() {
         return Ok(None);
     }
-    let path = folder.join(if matches!(audit.input, Input::Images(_)) { PICTURE } else { TABLE });
+    let path = folder.join(if matches!(audit.input, Input::Images(_)) {
+        names::AUDIT_PICTURE
+    } else {
+        names::AUDIT_TABLE
+    });
     let contents = match &audit.input {
         Input::Images(shape) => picture(&bands, shape.size).map_err(Error::cannot("write", &path))?,
         Input::Encoding(encoding) => table(&bands, encoding).map_err(Error::cannot("write", &path))?,
@@ -83,7 +85,7 @@ fn table(bands: &[Band], encoding: &Encoding) -> csv::Result<Vec<u8>> {
             for (row, values) in
                 [("original", &exhibit.original), ("reconstruction", &exhibit.reconstruction)]
             {
-                let place = [super::report::name(*target).into(), format!("{pair}"), row.into()];
+                let place = [super::findings::name(*target).into(), format!("{pair}"), row.into()];
                 let cells = place.into_iter().chain(encoding.decode(values));
                 out.write_record(cells.map(|cell| inert(&cell).into_owned()))?;
             }

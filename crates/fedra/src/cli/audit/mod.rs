@@ -1,7 +1,7 @@
 //! `fedra audit`.
 
 mod exhibits;
-mod report;
+mod findings;
 mod secret;
 
 use std::path::{Path, PathBuf};
@@ -11,8 +11,7 @@ use super::{JobOptions, interrupt_flag, output};
 use crate::audit::Audit;
 use crate::error::{Error, Result};
 use crate::files;
-
-const FINDINGS: &str = "audit.json";
+use crate::names;
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -33,7 +32,8 @@ pub fn run(options: Options) -> Result<()> {
     let job = options.job.read()?;
     options.out.as_deref().map_or(Ok(()), check_vacant)?;
     let limit = Duration::from_secs(options.seconds.into());
-    let audit = Audit::of(&job, limit, &*interrupt_flag()?, |stage| output::tell(stage))?;
+    let mut audit = Audit::of(&job, limit, &*interrupt_flag()?, |stage| output::tell(stage))?;
+    audit.verdicts = findings::verdicts(&audit);
     audit.warnings.iter().for_each(output::warn);
 
     let folder = match options.out {
@@ -44,7 +44,7 @@ pub fn run(options: Options) -> Result<()> {
     std::fs::create_dir_all(&folder).map_err(Error::cannot("create", &folder))?;
     let exhibits = exhibits::write(&audit, &folder)?;
     files::write(
-        &folder.join(FINDINGS),
+        &folder.join(names::AUDIT),
         serde_json::to_string_pretty(&audit).expect("findings are plain data"),
     )?;
     if let Some(path) = &exhibits {
@@ -53,7 +53,7 @@ pub fn run(options: Options) -> Result<()> {
     if options.json {
         output::print_json(&audit)?;
     } else {
-        output::print(report::describe(&audit, &job, exhibits.as_deref(), &folder.join(FINDINGS)))?;
+        output::print(findings::describe(&audit, &job, exhibits.as_deref(), &folder.join(names::AUDIT)))?;
     }
     audit.canaries.measured().map_or(Ok(()), |canaries| canaries.check())
 }
@@ -62,7 +62,7 @@ fn check_vacant(folder: &Path) -> Result<()> {
     if folder.is_file() {
         return Err(Error::new(format!("--out {} is a file, not a folder", folder.display())));
     }
-    let names = [FINDINGS, exhibits::PICTURE, exhibits::TABLE];
+    let names = [names::AUDIT, names::AUDIT_PICTURE, names::AUDIT_TABLE];
     let Some(name) = names.iter().find(|name| folder.join(name).exists()) else { return Ok(()) };
     let error = Error::new(format!("an audit in {} would overwrite its {name}", folder.display()));
     Err(error.help("choose another --out, or delete that folder"))

@@ -9,6 +9,7 @@ use crate::builtin::Input;
 use crate::cli::output;
 use crate::job::Job;
 use crate::job::settings::ModelKind;
+use crate::report::Verdict;
 
 pub fn name(target: Target) -> &'static str {
     match target {
@@ -46,6 +47,29 @@ pub fn describe(audit: &Audit, job: &Job, exhibits: Option<&Path>, findings: &Pa
         files.join("\n"),
     ];
     sections.join("\n\n")
+}
+
+/// Each attack that was made, in a line for the report's page.
+pub fn verdicts(audit: &Audit) -> Vec<Verdict> {
+    let inversions = audit.inversion.iter().filter_map(|Attack { target, outcome }| {
+        let result @ Inversion { picked, trials, likeness, .. } = outcome.measured()?;
+        let found = format!(
+            "{}; likeness {likeness:.2}, and the true record picked {picked} times in {trials}",
+            verdict(result)
+        );
+        Some((format!("Rebuilding records: {}", name(*target)), found))
+    });
+    let others = [
+        ("Telling who was trained on", audit.membership.measured().map(membership)),
+        (
+            "Drawing out a planted line",
+            audit.secret.as_ref().and_then(Outcome::measured).map(super::secret::describe),
+        ),
+        ("Testing the claimed ε", audit.canaries.measured().map(canaries)),
+    ];
+    let others = others.into_iter().filter_map(|(attack, found)| Some((attack.into(), found?)));
+    let on_one_line = |text: String| Vec::from_iter(text.split_whitespace()).join(" ");
+    inversions.chain(others).map(|(attack, found)| Verdict { attack, found: on_one_line(found) }).collect()
 }
 
 fn told<T>(outcome: &Outcome<T>, describe: impl Fn(&T) -> String) -> String {
@@ -110,13 +134,16 @@ fn inversion(attacks: &[Attack], job: &Job) -> String {
     )
 }
 
-fn row(target: Target, result: &Inversion) -> Vec<String> {
-    let verdict = match result {
+fn verdict(result: &Inversion) -> &'static str {
+    match result {
         Inversion { likeness: 0.9.., .. } if result.beats_chance || result.examples == 1 => "recovered",
         Inversion { beats_chance: true, .. } => "better than chance",
         Inversion { trials: ..CANDIDATES, .. } => "too few trials to tell",
         _ => "no better than chance",
-    };
+    }
+}
+
+fn row(target: Target, result: &Inversion) -> Vec<String> {
     vec![
         name(target).into(),
         result.clients.to_string(),
@@ -125,7 +152,7 @@ fn row(target: Target, result: &Inversion) -> Vec<String> {
         result.decoy_likeness.map_or("-".into(), |likeness| format!("{likeness:.2}")),
         format!("{}/{}", result.picked, result.trials),
         if result.p_value < 0.001 { "<0.001".into() } else { format!("{:.3}", result.p_value) },
-        verdict.into(),
+        verdict(result).into(),
     ]
 }
 

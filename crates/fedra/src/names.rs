@@ -1,0 +1,28 @@
+//! The files of a run's folder. They are part of its format.
+
+pub const MODEL: &str = "model.safetensors";
+/// At a site, the model with the site's own tensors and tuning.
+pub const PERSONAL_MODEL: &str = "personal.safetensors";
+pub const JOB: &str = "job.toml";
+pub const SUMMARY: &str = "summary.json";
+pub const RECORD: &str = "record.jsonl";
+/// The log of what a site sent. A folder that has one is a site's.
+pub const SENT: &str = "sent.jsonl";
+/// The folder of a coordinator's store.
+pub const STATE: &str = "state";
+
+#[cfg(feature = "coordinator")]
+pub const ROUNDS: &str = "rounds.jsonl";
+#[cfg(feature = "coordinator")]
+pub const CLIENTS: &str = "clients.jsonl";
+#[cfg(feature = "coordinator")]
+pub const OUTCOMES: &str = "outcomes.json";
+#[cfg(feature = "coordinator")]
+pub const REPORT: &str = "report.html";
+
+#[cfg(feature = "cli")]
+pub const AUDIT: &str = "audit.json";
+#[cfg(feature = "cli")]
+pub const AUDIT_PICTURE: &str = "reconstructions.png";
+#[cfg(feature = "cli")]
+pub const AUDIT_TABLE: &str = "reconstructions.csv";

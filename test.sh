@@ -6,7 +6,7 @@ cd "$(dirname "$0")"
 cargo test --workspace --locked
 
 # The package is tested from its sources, with the extension that Cargo builds anyway.
-cargo build --workspace --all-targets --locked
+cargo build --workspace --lib --tests --locked
 for library in target/debug/lib_native.{so,dylib}; do
     if [ -e "$library" ]; then install "$library" python/fedra/_native.abi3.so; fi
 done

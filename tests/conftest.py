@@ -11,7 +11,7 @@ ROOT = Path(__file__).resolve().parents[1]
 
 @pytest.fixture(scope="session")
 def binary():
-    subprocess.run(["cargo", "build", "--locked", "--workspace", "--all-targets"], cwd=ROOT, check=True)
+    subprocess.run(["cargo", "build", "--locked", "--workspace", "--lib", "--tests"], cwd=ROOT, check=True)
     return ROOT / "target/debug/fedra"
 
 

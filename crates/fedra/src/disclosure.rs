@@ -165,10 +165,7 @@ fn protection(job: &Job) -> Vec<String> {
                 )
             },
         );
-        return vec![
-            sums,
-            "Every site receives each round's model, which the guarantee below covers.".into(),
-        ];
+        return vec![sums, "Every site receives each round's model, which the guarantee covers.".into()];
     }
     let mut items = match job.plan.secure {
         Some(secure) => with_secure_aggregation(data, secure.min_clients),

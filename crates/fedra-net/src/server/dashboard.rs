@@ -3,6 +3,8 @@
 use std::io;
 use std::net::{IpAddr, TcpListener};
 use std::sync::Arc;
+use std::sync::mpsc::{self, Receiver};
+use std::time::Duration;
 
 use axum::Router;
 use axum::extract::{Request, State};
@@ -11,6 +13,7 @@ use axum::http::{StatusCode, header};
 use axum::middleware::{self, Next};
 use axum::response::{IntoResponse, Response};
 use axum::routing::get;
+use tokio::sync::Notify;
 use tokio::task::spawn_blocking;
 
 use super::Threads;
@@ -35,7 +38,17 @@ pub trait View: Send + Sync + 'static {
 
 /// A running dashboard. It has threads of its own, so that drawing a page never holds up a site.
 pub struct Dashboard {
+    stop: Arc<Notify>,
+    stopped: Receiver<io::Result<()>>,
     _threads: Threads,
+}
+
+impl Drop for Dashboard {
+    /// Lets the answers that are under way go out, since one may be a page's last.
+    fn drop(&mut self) {
+        self.stop.notify_one();
+        let _ = self.stopped.recv_timeout(Duration::from_secs(1));
+    }
 }
 
 impl Dashboard {
@@ -49,10 +62,13 @@ impl Dashboard {
             .layer(middleware::from_fn(local_names_only))
             .with_state(view);
         let mut builder = tokio::runtime::Builder::new_multi_thread();
-        let serve = |listener| async move { _ = axum::serve(listener, router).await };
-        Ok(Dashboard {
-            _threads: Threads::serve(builder.worker_threads(1).max_blocking_threads(2), listener, serve)?,
-        })
+        let (stop, (done, stopped)) = (Arc::new(Notify::new()), mpsc::channel());
+        let signal = stop.clone().notified_owned();
+        let serve = |listener| async move {
+            _ = done.send(axum::serve(listener, router).with_graceful_shutdown(signal).await)
+        };
+        let threads = Threads::serve(builder.worker_threads(1).max_blocking_threads(2), listener, serve)?;
+        Ok(Dashboard { stop, stopped, _threads: threads })
     }
 }
 

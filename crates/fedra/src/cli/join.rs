@@ -12,7 +12,7 @@ use crate::builtin::LocalData;
 use crate::disclosure::Disclosure;
 use crate::error::Result;
 use crate::model_file;
-use crate::site::{Offered, Site, SiteRun};
+use crate::site::{Offered, Policy, Site, SiteRun};
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -62,8 +62,10 @@ pub fn run(options: Options) -> Result<()> {
     }
     (site.url, site.only_job) = (url, job);
     site.patience = patience.unwrap_or(if stay { Duration::MAX } else { site.patience });
-    site.on_job =
-        Box::new(move |offered| if dry_run { print_job(offered, json) } else { announce(offered, &log) });
+    site.on_job = Box::new(move |offered, policy| {
+        let disclosure = disclosure(offered, policy);
+        if dry_run { print_job(offered, &disclosure, json) } else { announce(offered, &disclosure, &log) }
+    });
     if dry_run {
         site.rehearse()?;
         output::tell(
@@ -77,26 +79,32 @@ pub fn run(options: Options) -> Result<()> {
     }
 }
 
-fn disclosure(offered: &Offered) -> Disclosure {
+fn disclosure(offered: &Offered, policy: &Policy) -> Disclosure {
     let (features, spending) =
         (LocalData::features(&offered.job), offered.job.planned_spending(Some(offered.sites)));
-    Disclosure::of(&offered.job, features.ok().flatten().as_deref(), spending.as_ref())
+    let mut disclosure = Disclosure::of(&offered.job, features.ok().flatten().as_deref(), spending.as_ref());
+    if offered.job.plan.shares_metrics() && !policy.shares_metrics() {
+        disclosure
+            .leaves
+            .push("But this site's policy withholds its training metrics and its evaluations.".into());
+    }
+    disclosure
 }
 
-fn print_job(offered: &Offered, json: bool) -> Result<()> {
+fn print_job(offered: &Offered, disclosure: &Disclosure, json: bool) -> Result<()> {
     let Offered { text, hash, .. } = offered;
     if json {
-        return output::print_json(&json!({ "job": text, "hash": hash, "disclosure": disclosure(offered) }));
+        return output::print_json(&json!({ "job": text, "hash": hash, "disclosure": disclosure }));
     }
     let lines: Vec<_> = text.lines().map(|line| line.replace(char::is_control, " ")).collect();
-    output::print(format!("{}\n\n{}\n\nJob hash: {hash}", lines.join("\n"), disclosure(offered)))
+    output::print(format!("{}\n\n{disclosure}\n\nJob hash: {hash}", lines.join("\n")))
 }
 
-fn announce(offered: &Offered, log: &LogOptions) -> Result<()> {
+fn announce(offered: &Offered, disclosure: &Disclosure, log: &LogOptions) -> Result<()> {
     if log.is_json() {
-        tracing::info!(job = %offered.hash, disclosure = disclosure(offered).to_string(), "offered");
+        tracing::info!(job = %offered.hash, disclosure = disclosure.to_string(), "offered");
     } else {
-        output::tell(format!("Job {}\n\n{}\n", offered.hash, disclosure(offered)));
+        output::tell(format!("Job {}\n\n{disclosure}\n", offered.hash));
     }
     Ok(())
 }

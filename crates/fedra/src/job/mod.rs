@@ -63,7 +63,16 @@ impl Job {
 
     /// This job as a simulation runs it: its secrets follow the seed.
     pub(crate) fn simulated(&self) -> Job {
-        Job { plan: Arc::new(Plan { is_simulated: true, ..Plan::clone(&self.plan) }), ..self.clone() }
+        self.run_as(true)
+    }
+
+    /// This job as real sites would run it.
+    pub(crate) fn deployed(&self) -> Job {
+        self.run_as(false)
+    }
+
+    fn run_as(&self, is_simulated: bool) -> Job {
+        Job { plan: Arc::new(Plan { is_simulated, ..Plan::clone(&self.plan) }), ..self.clone() }
     }
 
     /// An error about the dotted `key`, which points at its line.

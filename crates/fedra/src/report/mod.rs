@@ -24,6 +24,8 @@ use fedra_privacy::Digest;
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 
 #[cfg(feature = "cli")]
+pub use audit::{Audited, Verdict};
+#[cfg(feature = "cli")]
 pub use comparison::Comparison;
 pub use evidence::Evidence;
 pub use live::Live;
@@ -47,9 +49,6 @@ pub fn write(run: &Evidence, path: &Path) -> Result<()> {
 pub fn write_audit(audit: &Audited, path: &Path) -> Result<()> {
     save(page("Audit", html! { header { h1 { "Audit" } } (audit.section()) }), path)
 }
-
-#[cfg(feature = "cli")]
-pub use audit::{Audited, Verdict};
 
 fn save(page: Markup, path: &Path) -> Result<()> {
     let mut start = Vec::new();
@@ -111,6 +110,11 @@ fn page(title: &str, main: Markup) -> Markup {
 /// A titled part of the page, unless it has nothing to show.
 fn section(id: &str, title: &str, body: Markup) -> Markup {
     html! { @if !body.0.is_empty() { section #(id) { h2 { (title) } (body) } } }
+}
+
+/// A message whose keys are in backticks.
+fn with_code(text: &str) -> Markup {
+    html! { @for (place, part) in text.split('`').enumerate() { @if place % 2 == 1 { code { (part) } } @else { (part) } } }
 }
 
 /// A table whose first row and first column are its headings.

@@ -124,8 +124,8 @@ pub fn coefficients(run: &Evidence) -> Markup {
     let body = html! {
         p {
             "A bar to the right pushes towards " (towards) ". A number’s bar is the effect of one standard deviation, or of "
-            "half its declared range. These are associations, not causes, and a category that no example has keeps its "
-            "random first value."
+            "half its declared range. These are associations, not causes, and the bar of a category that no example has "
+            "is only chance."
         }
         (Chart::new(Kind::Bars, title, ["coefficient", ""], series).with_rows(inputs.iter().map(|&input| &names[input])))
     };

@@ -9,7 +9,7 @@ use super::words::{capitalised, count, counted};
 use super::{Evidence, table};
 use crate::Round;
 
-const MAX_ROWS: usize = 20;
+const MAX_ROWS: usize = 8;
 
 pub fn section(run: &Evidence) -> Markup {
     let total = |figure: fn(&Round) -> usize| run.rounds.iter().map(figure).sum::<usize>();

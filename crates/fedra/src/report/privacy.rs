@@ -2,16 +2,18 @@
 
 use maud::{Markup, html};
 
-use super::Evidence;
 use super::words::capitalised;
+use super::{Evidence, with_code};
 use crate::disclosure::Disclosure;
 use crate::guarantee::rounded_up;
 
 pub fn section(run: &Evidence) -> Markup {
-    let Disclosure { leaves, protection, privacy: planned, .. } = Disclosure::of(&run.job, None, None);
+    let Disclosure { leaves, protection, privacy: planned, .. } =
+        Disclosure::of(&run.job.deployed(), None, None);
     let spent = run.summary.as_ref().and_then(|summary| summary.privacy.as_ref());
     let budget = run.job.plan.privacy.as_ref().and_then(|privacy| privacy.epsilon);
-    let list = |items: &[String]| html! { ul { @for item in items { li { (capitalised(item)) } } } };
+    let list =
+        |items: &[String]| html! { ul { @for item in items { li { (with_code(&capitalised(item))) } } } };
     let body = html! {
         @if let Some((epsilon, budget)) = spent.and_then(|spent| spent.epsilon).zip(budget) {
             p.budget {
@@ -19,7 +21,7 @@ pub fn section(run: &Evidence) -> Markup {
                 "ε = " (rounded_up(epsilon)) " spent, of a budget of " (budget)
             }
         }
-        @if let Some(guarantee) = spent.or(planned.as_ref()) { p { (guarantee.statement) } p { (guarantee.trust) } }
+        @if let Some(guarantee) = spent.or(planned.as_ref()) { p { (with_code(&guarantee.statement)) } p { (with_code(&guarantee.trust)) } }
         div.grid.pairs.prose {
             div { h3 { "What leaves a site" } (list(&leaves)) }
             div { h3 { "Who learns what" } (list(&protection)) }

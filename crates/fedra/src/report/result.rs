@@ -4,8 +4,8 @@ use fedra_core::coordinator::Ending;
 use fedra_core::plan::Cohort;
 use maud::{Markup, html};
 
-use super::Evidence;
 use super::words::{self, amount, byte_unit, capitalised, count, counted, time_unit};
+use super::{Evidence, with_code};
 use crate::guarantee::rounded_up;
 use crate::job::settings::{Format, ModelKind};
 use crate::run::Summary;
@@ -20,7 +20,7 @@ pub fn opening(run: &Evidence) -> Markup {
             p.lead { (sentences.into_iter().flatten().collect::<Vec<_>>().join(" ")) }
             p { (protection(run)) }
             @for doubt in run.summary.iter().flat_map(|summary| summary.doubts(&run.job)) {
-                p.caution { (capitalised(&doubt)) "." }
+                p.caution { (with_code(&capitalised(&doubt))) "." }
             }
             dl.tiles { @for (name, figure) in tiles(run) { div { dt { (name) } dd { (figure) } } } }
         }

@@ -35,7 +35,7 @@ use journal::{Journal, Subject};
 use link::Link;
 pub use outcome::SiteRun;
 pub use participation::Participation;
-use policy::Policy;
+pub(crate) use policy::Policy;
 use session::{Session, Stop};
 use work::{Contribution, Obstacle, SiteLearner};
 
@@ -71,7 +71,7 @@ pub struct Site<'a> {
 }
 
 /// Shows the user a job before the site decides on it.
-type OnJob<'a> = Box<dyn FnMut(&Offered) -> Result<()> + 'a>;
+type OnJob<'a> = Box<dyn FnMut(&Offered, &Policy) -> Result<()> + 'a>;
 
 /// The job that a coordinator is serving.
 pub(crate) struct Offered {
@@ -117,7 +117,7 @@ impl<'a> Site<'a> {
 
     fn new(home: PathBuf, contribution: Contribution<'a>) -> Site<'a> {
         let (invitation, out, interrupt, url, only_job) = Default::default();
-        let (patience, on_job) = (DEFAULT_PATIENCE, Box::new(|_: &Offered| Ok(())));
+        let (patience, on_job) = (DEFAULT_PATIENCE, Box::new(|_: &Offered, _: &Policy| Ok(())));
         let device = Box::new(system::System::default());
         Site { home, contribution, invitation, out, interrupt, device, url, only_job, patience, on_job }
     }
@@ -164,7 +164,7 @@ impl<'a> Site<'a> {
         let link = self.connect()?;
         let (offered, policy) =
             (Offered::by(&link, &self.interrupt)?, Policy::read(&self.home)?.unwrap_or_default());
-        (self.on_job)(&offered)?;
+        (self.on_job)(&offered, &policy)?;
         let accepted = accept(
             &mut self.contribution,
             self.only_job.as_deref(),
@@ -255,9 +255,9 @@ impl<'a> Site<'a> {
         offered: &Offered,
         mut out: Option<PathBuf>,
     ) -> Result<SiteRun, Stop> {
-        (self.on_job)(offered)?;
         let (Offered { job, run, .. }, Enrolled { name, authority, .. }) = (offered, link.enrolled());
         let policy = Policy::read(&self.home)?.unwrap_or_default();
+        (self.on_job)(offered, &policy)?;
         out.iter().try_for_each(|out| outcome::check_vacant(out, *run))?;
         let accepted = accept(&mut self.contribution, self.only_job.as_deref(), offered, &policy, &name);
         let outcome = accepted.map_err(Stop::Declined).and_then(|mut learner| {

@@ -28,7 +28,7 @@ impl Desk {
     /// With the example's four files, and its job without secure aggregation.
     pub fn with_hospitals() -> Desk {
         let desk = Desk::new();
-        let example = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../examples/hospitals");
+        let example = in_project("examples/hospitals");
         for name in HOSPITALS
             .map(|name| format!("{name}.csv"))
             .iter()
@@ -47,6 +47,21 @@ impl Desk {
     pub fn write(&self, name: &str, contents: impl AsRef<[u8]>) {
         fs::create_dir_all(self.path(name).parent().unwrap()).unwrap();
         fs::write(self.path(name), contents).unwrap();
+    }
+
+    /// Copies a folder's files, for their owner alone as keys must be.
+    pub fn copy_in(&self, folder: &Path, name: &str) {
+        for entry in fs::read_dir(folder).unwrap().map(Result::unwrap) {
+            let name = Path::new(name).join(entry.file_name()).to_str().unwrap().to_owned();
+            if entry.path().is_dir() {
+                self.copy_in(&entry.path(), &name);
+            } else {
+                self.write(&name, fs::read(entry.path()).unwrap());
+                #[cfg(unix)]
+                fs::set_permissions(self.path(&name), std::os::unix::fs::PermissionsExt::from_mode(0o600))
+                    .unwrap();
+            }
+        }
     }
 
     pub fn read(&self, name: &str) -> String {
@@ -134,6 +149,10 @@ impl From<Output> for Outcome {
         let text = |bytes| String::from_utf8(bytes).unwrap();
         Outcome { stdout: text(output.stdout), stderr: text(output.stderr), code: output.status.code() }
     }
+}
+
+pub fn in_project(path: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("../..").join(path)
 }
 
 pub fn random(seed: u64) -> Xoshiro256PlusPlus {

@@ -17,12 +17,11 @@
       borderColor: colour,
       backgroundColor: colour,
       borderWidth: spec.kind === "lines" || spec.kind === "square" ? 2 : 0,
-      borderDash: series.reference ? [4, 4] : series.colour >= COLOURS ? [8, 3] : [],
+      borderDash: series.reference ? [2, 2] : series.colour >= COLOURS ? [8, 3] : [],
       pointRadius: spec.kind === "dots" ? 6 : isSparse && spec.kind !== "areas" ? 3 : 0,
       pointHoverRadius: spec.kind === "dots" ? 7 : 4,
       showLine: spec.kind !== "dots",
       fill: spec.kind === "areas" && "stack",
-      stepped: spec.kind === "areas" && "middle",
       clip: false,
     };
   }

@@ -9,6 +9,7 @@ mod privacy;
 mod record;
 mod running;
 mod secure;
+mod stored;
 
 use std::fs::File;
 use std::net::TcpListener;

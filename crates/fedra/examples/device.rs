@@ -2,7 +2,7 @@
 //! federation's latest model.
 //!
 //! ```sh
-//! cargo build --release --package fedra --example device --no-default-features --features models
+//! cargo build --profile device --package fedra --example device --no-default-features --features models
 //! FEDRA_INVITATION=fedra1-... device train HOME IMAGES LABELS
 //! device predict HOME IMAGES
 //! ```

@@ -16,6 +16,8 @@ pub const STRANGER_LIFETIME: Duration = Duration::from_secs(10);
 pub const IDLE_TIMEOUT: Duration = Duration::from_secs(60);
 /// How long a body may stall, in either direction.
 pub const STALL_TIMEOUT: Duration = Duration::from_secs(30);
+/// Connections that wait to be accepted. The standard library allows for only 128.
+pub const BACKLOG: i32 = 4096;
 pub const MAX_BUFFER_BYTES: usize = 64 << 10;
 /// The most bytes in an enrolment or a farewell.
 pub const MAX_SMALL_BODY: usize = 4 << 10;
@@ -45,7 +47,8 @@ pub struct Limits {
 impl Default for Limits {
     fn default() -> Limits {
         Limits {
-            strangers: Places::new(64, 512),
+            // A fleet behind one load balancer comes back from a restart all at once.
+            strangers: Places::new(512, 4096),
             members: Places::new(8, 50_000),
             enrolments: Rate::new(30_000, MINUTE),
             failed_enrolments: Rate::new(20, MINUTE),

@@ -165,6 +165,7 @@ impl Drop for Threads {
 impl Server {
     /// Serves sites on `listener`.
     pub fn start(listener: TcpListener, mut setup: Setup, host: Arc<dyn Host>) -> io::Result<Server> {
+        socket2::SockRef::from(&listener).listen(limits::BACKLOG)?;
         let tls = setup.authority.server_config().map_err(io::Error::other)?;
         let shared = Arc::new(Shared {
             record: RwLock::new(std::mem::take(&mut setup.record)),

@@ -203,10 +203,10 @@ fn a_revoked_site_is_shut_out_and_guessing_is_slowed() {
 
     // The excess is closed at once. The others would last until the handshake's time limit.
     let silent: Vec<_> =
-        (0..70).map(|_| TcpStream::connect(("127.0.0.1", consortium.port)).unwrap()).collect();
+        (0..520).map(|_| TcpStream::connect(("127.0.0.1", consortium.port)).unwrap()).collect();
     silent.iter().for_each(|stream| stream.set_nonblocking(true).unwrap());
     let closed = || silent.iter().filter(|stream| stream.peek(&mut [0]).is_ok_and(|len| len == 0)).count();
     eventually(|| closed() >= 6);
-    assert!(closed() < 70);
-    eventually(|| closed() == 70);
+    assert!(closed() < 520);
+    eventually(|| closed() == 520);
 }

@@ -3,18 +3,19 @@
 mod fleet;
 mod learning;
 mod privacy;
+mod simulation;
 mod text;
+mod uploads;
 
 use std::ops::{Bound, RangeBounds};
 
 use serde::Serialize;
 
-use super::settings::{Algorithm, Data, Format, ModelKind, PartitionKind, Settings, Task};
+use super::settings::{Algorithm, Data, Format, ModelKind, Settings, Task};
 use super::source::Source;
 use super::values::BatchSize;
 use crate::error::{Result, closest};
 
-const MAX_CLIENTS: usize = 4_000_000;
 const MAX_ROUNDS: u32 = 10_000_000;
 const MAX_LAYERS: usize = 64;
 const MAX_WIDTH: usize = 1 << 16;
@@ -232,80 +233,6 @@ impl Rules<'_> {
         self.refuse(too_many, "federation.min_reports", "is more than `clients_per_round`", "lower it")
     }
 
-    fn secure_aggregation(&self) -> Result<()> {
-        let Settings { secure_aggregation: secure, evaluation, compression, simulation, .. } = self.settings;
-        if !secure.enabled {
-            let off = "`secure_aggregation.enabled = false`";
-            self.unused(simulation.cryptography.is_some(), "simulation.cryptography", off)?;
-            return self.only_keys("secure_aggregation", secure, &["enabled"], off);
-        }
-        self.within(
-            "secure_aggregation.corruption",
-            secure.corruption.unwrap_or(0.0),
-            0.0..1.0,
-            "at least 0 and below 1",
-        )?;
-        self.within(
-            "secure_aggregation.dropout",
-            secure.dropout.unwrap_or(0.0),
-            0.0..1.0,
-            "at least 0 and below 1",
-        )?;
-        let is_given = secure.threshold.is_some() || secure.neighbours.is_some();
-        self.unused(
-            is_given && secure.dropout.is_some(),
-            "secure_aggregation.dropout",
-            "`neighbours` or `threshold` given",
-        )?;
-        let why = "needs each site's own figures, which secure aggregation hides";
-        self.refuse(
-            evaluation.per_site == Some(true),
-            "evaluation.per_site",
-            why,
-            "remove it; each site sees its own",
-        )?;
-        let why = "picks other values at each client, so masked updates could not be added";
-        self.refuse(
-            compression.top_k.is_some(),
-            "compression.top_k",
-            why,
-            "use `keep`, which picks the same ones for all",
-        )
-    }
-
-    fn compression(&self) -> Result<()> {
-        let compression = &self.settings.compression;
-        self.within("compression.bits", compression.bits.unwrap_or(1), 1..=16, "from 1 to 16")?;
-        self.within(
-            "compression.download_bits",
-            compression.download_bits.unwrap_or(1),
-            1..=16,
-            "from 1 to 16",
-        )?;
-        self.within("compression.keep", compression.keep.unwrap_or(1.0), UP_TO_ONE, "above 0 and at most 1")?;
-        let Some(top_k) = compression.top_k else {
-            return match compression.bits.is_some() || compression.keep.is_some() {
-                true => Ok(()),
-                false => self.only_keys(
-                    "compression",
-                    compression,
-                    &["download_bits"],
-                    "none of `bits`, `keep` and `top_k`",
-                ),
-            };
-        };
-        let is_sound = top_k > 0.0 && (top_k < 1.0 || top_k.fract() == 0.0);
-        self.refuse(
-            !is_sound,
-            "compression.top_k",
-            "is out of range",
-            "give a share below 1, or a whole number of values",
-        )?;
-        self.refuse(compression.keep.is_some(), "compression.top_k", "and `keep` are both set", KEEP_ONE)?;
-        let why = "would even out the magnitudes that `top_k` picks by";
-        self.refuse(compression.rotate == Some(true), "compression.rotate", why, "remove it")
-    }
-
     /// Refuses every key of the table `name` that is set and is not `allowed`.
     fn only_keys<T: Serialize + Default>(
         &self,
@@ -323,67 +250,6 @@ impl Rules<'_> {
                 under,
             )
         })
-    }
-
-    fn simulation(&self) -> Result<()> {
-        let Settings { simulation, model, data, .. } = self.settings;
-        self.within(
-            "simulation.dropout",
-            simulation.dropout.unwrap_or(0.0),
-            0.0..1.0,
-            "at least 0 and below 1",
-        )?;
-        let (has_sites, has_data) = (!simulation.sites.is_empty(), simulation.data.is_some());
-        if model.kind == ModelKind::External {
-            self.unused(has_sites, "simulation.sites", "an external model")?;
-            self.unused(has_data, "simulation.data", "an external model")?;
-        }
-        self.refuse(has_sites && has_data, "simulation.data", "and `sites` are both set", KEEP_ONE)?;
-        for name in simulation.sites.keys() {
-            let problem = format!("has the name {name:?}");
-            self.refuse(
-                !is_site_name(name),
-                "simulation.sites",
-                &problem,
-                "use 1 to 64 printable characters",
-            )?;
-        }
-        let Some(partition) = &simulation.partition else {
-            let help = "add partition = { kind = \"iid\", clients = 10 }";
-            return self.refuse(has_data, "simulation.data", "needs a `partition`", help);
-        };
-        self.refuse(!has_data, "simulation.partition", "needs a file to divide", "set `simulation.data`")?;
-        let kind = format!("`kind = \"{}\"`", partition.kind);
-        let by_column = partition.kind == PartitionKind::Column;
-        let stray_examples = partition.examples.is_some() && partition.kind != PartitionKind::Iid;
-        let stray_shards = partition.per_client.is_some() && partition.kind != PartitionKind::Shards;
-        self.unused(stray_examples, "simulation.partition.examples", &kind)?;
-        let has_alpha = matches!(partition.kind, PartitionKind::Dirichlet | PartitionKind::Quantity);
-        self.unused(partition.alpha.is_some() && !has_alpha, "simulation.partition.alpha", &kind)?;
-        self.within(
-            "simulation.partition.alpha",
-            partition.alpha.unwrap_or(1.0),
-            1e-12..=1e12,
-            "from 1e-12 to 1e12",
-        )?;
-        self.unused(stray_shards, "simulation.partition.per_client", &kind)?;
-        self.unused(!partition.by.0.is_empty() && !by_column, "simulation.partition.by", &kind)?;
-        self.unused(partition.clients.is_some() && by_column, "simulation.partition.clients", &kind)?;
-        self.at_least_one("simulation.partition.examples", partition.examples)?;
-        self.at_least_one("simulation.partition.per_client", partition.per_client)?;
-        if by_column {
-            let images = data.format == Some(Format::Idx);
-            self.refuse(
-                images,
-                "simulation.partition.kind",
-                "is column, but images have none",
-                "use iid or shards",
-            )?;
-            let help = "name the column that says which client a row belongs to";
-            return self.refuse(partition.by.0.is_empty(), "simulation.partition.by", "is missing", help);
-        }
-        let clients = partition.clients.unwrap_or(0);
-        self.within("simulation.partition.clients", clients, 1..=MAX_CLIENTS, "from 1 to four million")
     }
 
     fn refuse(&self, broken: bool, key: &str, problem: &str, help: &str) -> Result<()> {

@@ -85,6 +85,9 @@ pub struct Assessment {
     pub scores: Scores,
     /// For each of them, where the job keeps that.
     pub sites: BTreeMap<String, Scores>,
+    /// In a simulation, which they were, so that its baselines can be scored on the same rows.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub answered: Vec<crate::message::ClientId>,
 }
 
 /// Why a run ended well.

@@ -6,7 +6,6 @@ use std::collections::{BTreeMap, HashMap};
 use rand::seq::{SliceRandom, index};
 
 use crate::message::ClientId;
-use crate::plan::Plan;
 use crate::seed::Stream;
 
 /// Whether a client can be reached.
@@ -109,11 +108,6 @@ impl Roster {
 
     pub(super) fn everyone(&self) -> Vec<ClientId> {
         self.clients().filter(|&client| self.presence(client) != Presence::Gone).collect()
-    }
-
-    /// The clients that evaluate: the same every time, so that a curve shows the model and not the sample.
-    pub fn evaluators(&self, plan: &Plan) -> Vec<ClientId> {
-        self.sample(plan.evaluation.clients, &mut plan.seed.stream("evaluators", "", 0))
     }
 
     /// Up to `count` of the clients that are free, each as likely as any other. It looks at few where many are.

@@ -309,7 +309,8 @@ impl Coordinator {
                 Scores { outcomes: None, ..self.recipe.read_scores(report.alone.as_ref()?).finite() };
             (scores.examples > 0).then(|| (self.roster.name(report.client).into_owned(), scores))
         });
-        let assessment = Assessment { round, scores, sites: sites.collect() };
+        let answered = got.reports.iter().filter(|_| self.plan.is_simulated).map(|report| report.client);
+        let assessment = Assessment { round, scores, sites: sites.collect(), answered: answered.collect() };
         let plan = self.plan.clone();
         let state = self.state_mut();
         stopping::weigh(&plan.evaluation, assessment, state)?;

@@ -69,12 +69,12 @@ pub fn compare(folders: &[PathBuf], out: &Path, json: bool) -> Result<()> {
         )));
     }
     let mut runs = folders.iter().map(|folder| Evidence::read(folder)).collect::<Result<Vec<_>>>()?;
-    if runs
-        .iter()
-        .enumerate()
-        .any(|(place, run)| runs[..place].iter().any(|earlier| earlier.name == run.name))
-    {
-        runs.iter_mut().zip(folders).for_each(|(run, folder)| run.name = folder.display().to_string());
+    let names: Vec<String> = runs.iter().map(|run| run.name.clone()).collect();
+    for (run, place) in runs.iter_mut().zip(1..) {
+        // Their paths would tell them apart, but the page may be sent anywhere.
+        if names.iter().filter(|name| **name == run.name).count() > 1 {
+            run.name += &format!(" (no. {place})");
+        }
     }
     let comparison = Comparison::of(&runs);
     comparison.write(out)?;

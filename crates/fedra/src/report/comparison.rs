@@ -8,7 +8,7 @@ use maud::html;
 use serde::Serialize;
 
 use super::learning::{self, Curve};
-use super::settings::{flatten, shortened};
+use super::settings::{flatten, flatten_whole, shortened};
 use super::words::{self, amount, byte_unit, capitalised, count, counted};
 use super::{Evidence, page, save, section, table};
 use crate::error::Result;
@@ -34,29 +34,38 @@ pub struct Group<'a> {
     results: Vec<(&'a str, f64)>,
     #[serde(skip)]
     runs: Vec<&'a Evidence>,
+    /// The place of its first run among all.
+    #[serde(skip)]
+    first: usize,
 }
 
 impl<'a> Comparison<'a> {
     pub fn of(runs: &'a [Evidence]) -> Comparison<'a> {
         let metric = runs.iter().find_map(|run| Some(run.headline()?.0));
-        let all: Vec<_> = runs.iter().map(settings_but_the_seed).collect();
+        let splits_by_seed = runs
+            .iter()
+            .map(|run| &run.job.settings)
+            .all(|it| it.data.split_seed.is_none_or(|seed| seed == it.seed));
+        let all = Vec::from_iter(
+            runs.iter().map(|run| without_seeds(run, flatten_whole(&run.job.settings), splits_by_seed)),
+        );
         let keys = all
             .iter()
             .flat_map(BTreeMap::keys)
             .filter(|&key| all.iter().any(|it| it.get(key) != all[0].get(key)));
         let keys: BTreeSet<&String> = keys.collect();
         let mut groups: Vec<Group> = Vec::new();
-        for (run, own) in runs.iter().zip(&all) {
-            let settings: BTreeMap<_, _> =
-                keys.iter().map(|&key| (key.clone(), own.get(key).cloned())).collect();
-            let place = groups.iter().position(|group| group.settings == settings).unwrap_or_else(|| {
+        for (index, run) in runs.iter().enumerate() {
+            let place = groups.iter().position(|group| all[group.first] == all[index]).unwrap_or_else(|| {
+                let shown = without_seeds(run, flatten(&run.job), splits_by_seed);
+                let settings = keys.iter().map(|&key| (key.clone(), shown.get(key).cloned())).collect();
                 let name = name_by(&settings).unwrap_or(run.name.clone());
                 let name = if groups.iter().any(|it| it.name == name) {
                     format!("{name} ({})", groups.len() + 1)
                 } else {
                     name
                 };
-                groups.push(Group { name, settings, results: Vec::new(), runs: Vec::new() });
+                groups.push(Group { name, settings, results: Vec::new(), runs: Vec::new(), first: index });
                 groups.len() - 1
             });
             let result = run.summary.as_ref().and_then(|_| Some((&*run.name, *run.metrics()?.get(metric?)?)));
@@ -134,9 +143,9 @@ impl<'a> Comparison<'a> {
             if lower_is_better(metric) { one.0.total_cmp(&other.0) } else { other.0.total_cmp(&one.0) }
         });
         let [(best, winner), (second, runner_up), ..] = ranked[..] else {
-            return ranked.first().map(|(mean, _)| {
-                format!("Their mean {} is {}.", words::metric(metric), words::value(metric, *mean))
-            });
+            let ((mean, group), name) = (ranked.first()?, words::metric(metric));
+            let (mean, runs) = (words::value(metric, *mean), counted(group.results.len(), "run"));
+            return Some(format!("The mean {name} of {runs} is {mean}."));
         };
         let doubt = match winner.results.len().min(runner_up.results.len()) {
             1 => "With one seed, a small difference may be chance.",
@@ -158,6 +167,11 @@ impl<'a> Comparison<'a> {
                     ["data.", "simulation.data", "simulation.sites"].iter().any(|it| key.starts_with(it))
                 }),
                 "The runs read their data differently, so their scores may not be of the same examples.",
+            ),
+            (
+                self.metric.is_some()
+                    && self.groups.iter().any(|group| group.results.len() < group.runs.len()),
+                "Some runs are unfinished, failed or lack this metric. The figures leave those out.",
             ),
             (
                 runs().any(|run| run.job.plan.is_simulated && run.job.plan.privacy.is_some()),
@@ -197,11 +211,13 @@ fn mean(values: impl Iterator<Item = f64>) -> Option<f64> {
     (count > 0.0).then(|| sum / count)
 }
 
-fn settings_but_the_seed(run: &Evidence) -> BTreeMap<String, String> {
-    let mut settings = BTreeMap::from_iter(flatten(&run.job));
-    if settings.remove("seed").as_ref() == settings.get("data.split_seed") {
-        settings.remove("data.split_seed");
-    }
+fn without_seeds(
+    run: &Evidence,
+    keys: Vec<(String, String)>,
+    splits_by_seed: bool,
+) -> BTreeMap<String, String> {
+    let mut settings = BTreeMap::from_iter(keys);
+    settings.retain(|key, _| key != "seed" && !(splits_by_seed && key == "data.split_seed"));
     settings.insert("run".into(), if run.job.plan.is_simulated { "simulated" } else { "deployed" }.into());
     settings
 }

@@ -41,8 +41,19 @@ impl Evidence {
             return Err(Error::new(format!("{} is not a run's folder", folder.display())).help(help));
         }
         let job = Job::read(folder.join(names::JOB))?;
-        let job = if folder.join(names::RECORD).exists() { job } else { job.simulated() };
-        let summary: Option<Summary> = files::read_json(&folder.join(names::SUMMARY))?;
+        let simulation = &job.settings.simulation;
+        let lacks_data = !job.is_external() && simulation.data.is_none() && simulation.sites.is_empty();
+        let job = if lacks_data || folder.join(names::RECORD).exists() { job } else { job.simulated() };
+        let mut summary: Option<Summary> = files::read_json(&folder.join(names::SUMMARY))?;
+        let mut rounds: Vec<Round> = lines(&folder.join(names::ROUNDS))?;
+        // A simulation's folder has what would tell the size of each sample, and a deployment's does not.
+        if job.plan.samples_secretly() {
+            summary.iter_mut().for_each(|summary| summary.secret = true);
+            for round in &mut rounds {
+                (round.seconds, round.simulated_seconds, round.bytes_up, round.bytes_down) =
+                    (0.0, None, 0, 0);
+            }
+        }
         let model_path = folder.join(names::MODEL);
         let has_table_model = job.settings.data.format == Some(Format::Table) && model_path.exists();
         let model = has_table_model.then(|| model_file::read(&model_path)).transpose()?.and_then(|file| {
@@ -54,7 +65,7 @@ impl Evidence {
         let name = std::path::absolute(folder).unwrap_or_default();
         Ok(Evidence {
             name: name.file_name().map_or("run".into(), |name| name.to_string_lossy().into()),
-            rounds: lines(&folder.join(names::ROUNDS))?,
+            rounds,
             outcomes: files::read_json(&folder.join(names::OUTCOMES))?.map(|it: StoredOutcomes| it.outcomes),
             clients: lines(&folder.join(names::CLIENTS))?,
             job,

@@ -10,7 +10,7 @@ use crate::Round;
 /// The points of one chart, which its lines share.
 const POINT_BUDGET: usize = 4000;
 /// Runs whose costs differ this many times are compared on a logarithmic axis.
-const LOG_ABOVE: f64 = 25.0;
+const LOG_ABOVE: f64 = 5.0;
 
 /// One figure of one run, round by round.
 pub struct Curve<'a> {

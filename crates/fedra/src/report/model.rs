@@ -111,9 +111,13 @@ pub fn coefficients(run: &Evidence) -> Markup {
     inputs.sort_by(|&one, &other| size(other).total_cmp(&size(one)));
     inputs.truncate(MAX_COEFFICIENTS / outputs.len().div_ceil(3).max(1));
 
+    let (scale, axis) = match encoding.classes() {
+        [] => (encoding.target_scale().1, "change in the prediction"),
+        _ => (1.0, "change in the log-odds"),
+    };
     let series = outputs.iter().enumerate().map(|(class, output)| {
         let name = if outputs.len() > 1 { class_name(run, class) } else { "Coefficient".into() };
-        Series::of_rows(name, class, inputs.iter().map(|&input| Some(output[input].into())))
+        Series::of_rows(name, class, inputs.iter().map(|&input| Some(scale * f64::from(output[input]))))
     });
     let towards = match encoding.classes() {
         [] => "a higher prediction".into(),
@@ -126,8 +130,9 @@ pub fn coefficients(run: &Evidence) -> Markup {
             "A bar to the right pushes towards " (towards) ". A number’s bar is the effect of one standard deviation, or of "
             "half its declared range. These are associations, not causes, and the bar of a category that no example has "
             "is only chance."
+            @if encoding.classes().len() > MAX_OUTPUTS { " Only the first " (MAX_OUTPUTS) " classes are shown." }
         }
-        (Chart::new(Kind::Bars, title, ["coefficient", ""], series).with_rows(inputs.iter().map(|&input| &names[input])))
+        (Chart::new(Kind::Bars, title, [axis, ""], series).with_rows(inputs.iter().map(|&input| &names[input])))
     };
     section("coefficients", "What it goes by", body)
 }

@@ -12,7 +12,7 @@ use crate::Round;
 const MAX_ROWS: usize = 8;
 
 pub fn section(run: &Evidence) -> Markup {
-    let total = |figure: fn(&Round) -> usize| run.rounds.iter().map(figure).sum::<usize>();
+    let total = |figure: fn(&Round) -> usize| run.rounds.iter().map(figure).fold(0, usize::saturating_add);
     let (asked, used) = (total(|round| round.selected), total(|round| round.reported));
     let body = html! {
         @if run.job.plan.samples_secretly() {
@@ -42,14 +42,16 @@ fn rejected(round: &Round) -> usize {
 }
 
 fn lost(round: &Round) -> usize {
-    round.selected.saturating_sub(round.reported + rejected(round))
+    round.selected.saturating_sub(round.reported).saturating_sub(rejected(round))
 }
 
 /// A long run is averaged over stretches of rounds, since skipping some would hide their dropouts.
 fn chart(run: &Evidence) -> Chart {
     let series = |name, colour, figure: fn(&Round) -> usize| {
         let stretches = run.rounds.chunks(run.rounds.len().div_ceil(MAX_POINTS));
-        let mean = |rounds: &[Round]| rounds.iter().map(figure).sum::<usize>() as f64 / rounds.len() as f64;
+        let mean = |rounds: &[Round]| {
+            rounds.iter().map(|round| figure(round) as f64).sum::<f64>() / rounds.len() as f64
+        };
         Series::new(name, colour, stretches.map(|rounds| [rounds[0].round.into(), mean(rounds)]))
     };
     let series = [

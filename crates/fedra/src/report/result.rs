@@ -22,9 +22,19 @@ pub fn opening(run: &Evidence) -> Markup {
             @for doubt in run.summary.iter().flat_map(|summary| summary.doubts(&run.job)) {
                 p.caution { (with_code(&capitalised(&doubt))) "." }
             }
+            @if is_chosen_by_test_rows(run) {
+                p.caution { "These examples also decided where training stopped, which flatters the score." }
+            }
             dl.tiles { @for (name, figure) in tiles(run) { div { dt { (name) } dd { (figure) } } } }
         }
     }
+}
+
+fn is_chosen_by_test_rows(run: &Evidence) -> bool {
+    run.summary.as_ref().is_some_and(|summary| {
+        let was_chosen = summary.ended == Ending::Target || run.job.plan.evaluation.early_stopping.is_some();
+        was_chosen && summary.validation_metrics.is_empty()
+    })
 }
 
 fn kind(run: &Evidence) -> String {
@@ -67,7 +77,7 @@ fn effort(run: &Evidence) -> String {
     };
     let Some(summary) = &run.summary else {
         return format!(
-            "{who} set out to train {model}, with {rounds} of {} done so far.",
+            "{who} set out to train {model}, with {rounds} of {} done.",
             count(run.job.plan.rounds)
         );
     };
@@ -91,13 +101,15 @@ fn effort(run: &Evidence) -> String {
 fn score(run: &Evidence) -> Option<String> {
     let Some((metric, value)) = run.headline() else {
         let reason = match run.job.plan.shares_metrics() {
-            true => "It was not scored on held-out data.",
+            true => "No scores on held-out data reached the coordinator.",
             false => "Its scores are private: each site has its own, and the coordinator has none.",
         };
         return run.summary.as_ref().map(|_| reason.into());
     };
     let examples = match run.summary.as_ref().map_or(0, |summary| summary.test_examples) {
         0 => "held-out data".into(),
+        // A model from elsewhere may have been trained on them.
+        examples if run.job.settings.model.initial.is_some() => counted(examples, "held-out example"),
         examples => format!("{} that it had not seen", counted(examples, "example")),
     };
     let meaning = match metric {
@@ -124,9 +136,10 @@ fn comparison(run: &Evidence, summary: &Summary) -> Option<String> {
 
 fn protection(run: &Evidence) -> String {
     let (plan, party) = (&run.job.plan, run.party());
+    let sent = if plan.rounds == 0 { "scores" } else { "update" };
     let sums = match plan.secure {
-        Some(_) => format!("Secure aggregation hides each {party}’s update from the coordinator."),
-        None => format!("The coordinator sees each {party}’s update."),
+        Some(_) => format!("Secure aggregation hides each {party}’s {sent} from the coordinator."),
+        None => format!("The coordinator sees each {party}’s {sent}."),
     };
     let noise = match (&plan.privacy, plan.is_simulated) {
         (None, _) => {
@@ -152,7 +165,7 @@ fn tiles(run: &Evidence) -> Vec<(String, String)> {
         Some(("Rounds".into(), count(run.rounds.len()))),
         (run.summary.as_ref().map(|summary| summary.train_examples).filter(|&examples| examples > 0))
             .map(|examples| ("Training examples".into(), count(examples))),
-        total(|round| (round.bytes_up + round.bytes_down) as f64)
+        total(|round| round.bytes_up as f64 + round.bytes_down as f64)
             .map(|bytes| ("Data moved".into(), amount(bytes, byte_unit))),
         (total(|round| round.simulated_seconds.unwrap_or(0.0)).map(|seconds| ("Simulated time", seconds)))
             .or(total(|round| round.seconds).map(|seconds| ("Time", seconds)))

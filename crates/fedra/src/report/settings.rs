@@ -6,6 +6,7 @@ use toml::{Table, Value};
 use super::words::counted;
 use super::{Evidence, table};
 use crate::job::Job;
+use crate::job::settings::Settings;
 
 /// A job may declare thousands of columns and categories.
 const MAX_KEYS: usize = 200;
@@ -17,6 +18,11 @@ pub fn flatten(job: &Job) -> Vec<(String, String)> {
     for path in settings.paths_mut() {
         *path = path.iter().skip(path.iter().count().saturating_sub(2)).collect();
     }
+    flatten_whole(&settings)
+}
+
+/// The same with whole paths, for comparing and not for showing.
+pub fn flatten_whole(settings: &Settings) -> Vec<(String, String)> {
     let mut keys = Vec::new();
     descend("", settings.to_table(), &mut keys);
     keys

@@ -45,7 +45,7 @@ pub fn baselines(run: &Evidence) -> Markup {
     let (name, party) = (words::metric(metric), run.party());
     let body = html! {
         p {
-            "Each model is scored on the same held-out examples, of every " (party) ". Only a simulation can train the others"
+            "Each model is scored on the same held-out examples. Only a simulation can train the others"
             @if summary.privacy.is_some() { ", and they have no noise" } "."
             @if alone.len() < baselines.alone.len() { " " (counted(alone.len(), party)) " are shown." }
         }
@@ -90,9 +90,9 @@ pub fn differences(run: &Evidence) -> Markup {
 
 fn label_mix(run: &Evidence) -> Chart {
     let shown = thin(&Vec::from_iter(&run.clients), MAX_ROWS);
-    let mut totals = BTreeMap::<&str, usize>::new();
+    let mut totals = BTreeMap::<&str, u128>::new();
     for (class, rows) in shown.iter().flat_map(|client| &client.labels) {
-        *totals.entry(class).or_default() += rows;
+        *totals.entry(class).or_default() += *rows as u128;
     }
     let mut classes: Vec<&str> = totals.keys().copied().collect();
     classes.sort_by_key(|class| std::cmp::Reverse(totals[class]));
@@ -102,8 +102,9 @@ fn label_mix(run: &Evidence) -> Chart {
     let series = groups.chain((!rare.is_empty()).then_some(("other", &rare[..]))).enumerate().map(
         |(colour, (name, members))| {
             let shares = shown.iter().map(|client| {
-                let rows: usize = members.iter().filter_map(|&class| client.labels.get(class)).sum();
-                Some(100.0 * rows as f64 / client.labels.values().sum::<usize>().max(1) as f64)
+                let rows: f64 =
+                    members.iter().filter_map(|&class| Some(*client.labels.get(class)? as f64)).sum();
+                Some(100.0 * rows / client.labels.values().map(|&rows| rows as f64).sum::<f64>().max(1.0))
             });
             Series::of_rows(name, colour, shares)
         },

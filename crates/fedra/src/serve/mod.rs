@@ -126,10 +126,11 @@ impl Service {
         let server = server.map_err(|cause| Error::new(format!("cannot start the server: {cause}")))?;
         let (folder, watched) = (recorder.folder.path.clone(), host.clone());
         let status = move || watched.status.lock().clone();
-        let _live = self
-            .dashboard
-            .map(|listener| Live::start(listener, folder, status, server.gauges()))
-            .transpose()?;
+        // The traffic would tell the size of a secret sample.
+        let gauges = (!job.plan.hides_participants()).then(|| server.gauges());
+        let gauges = move || gauges.as_ref().map_or(String::new(), |read| read());
+        let _live =
+            self.dashboard.map(|listener| Live::start(listener, folder, status, gauges)).transpose()?;
         tracing::info!(address, job = %job_hash, run, rounds_done, "serving");
 
         if let Some(checkpoint) = &start.checkpoint {

@@ -46,8 +46,8 @@ pub fn measure(sites: &Sites, last: &Checkpoint, interrupt: &AtomicBool) -> Resu
     let test_rows = match sites.central_test_set() {
         Some(folder) => folder.own_test_set(built)?.into_iter().collect(),
         None => {
-            let evaluators = roster.evaluators(&job.plan);
-            evaluators.into_iter().map(|client| own_test_rows[client as usize]).collect::<Vec<_>>()
+            let answered = last.progress.kept.iter().flat_map(|kept| &kept.answered);
+            answered.filter_map(|&client| own_test_rows.get(client as usize).copied()).collect::<Vec<_>>()
         }
     };
 

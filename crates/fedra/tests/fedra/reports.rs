@@ -114,7 +114,9 @@ fn a_page_singles_out_no_site_that_the_job_hides() {
     desk.simulate("sampled", "");
     let sampled = desk.read("sampled/report.html");
     assert_has(&sampled, &["and how many, is secret"]);
-    assert!(!sampled.contains("client-"));
+    assert!(
+        ["client-", "By data uploaded", "By time", "Data moved"].iter().all(|text| !sampled.contains(text))
+    );
 }
 
 #[test]
@@ -218,4 +220,25 @@ fn a_report_names_what_it_cannot_read_and_replaces_only_a_report() {
     desk.edit("run/rounds.jsonl", |log| log + "torn\n");
     desk.fails("report run", &["line 3", "rounds.jsonl"]);
     desk.fails("simulate job.toml --dashboard 0.0.0.0:0", &["loopback"]);
+}
+
+#[test]
+fn only_runs_that_differ_in_nothing_but_the_seed_are_averaged() {
+    let desk = Desk::with_hospitals();
+    let groups = |settings: &str| {
+        let printed = desk.ok(&format!("sweep job.toml --json --set training.rounds=1 {settings}")).stdout;
+        serde_json::from_str::<Value>(&printed).unwrap()["groups"].as_array().unwrap().len()
+    };
+    assert_eq!(groups("--set data.split_seed=1 --seeds 3"), 1);
+    desk.write("old/data/site.csv", desk.read("hungary.csv"));
+    desk.write("new/data/site.csv", desk.read("cleveland.csv"));
+    assert_eq!(groups("--set simulation.sites.cleveland=old/data/site.csv,new/data/site.csv"), 2);
+}
+
+#[test]
+fn baselines_are_scored_on_the_rows_of_the_devices_that_scored_the_model() {
+    let settings = "--set training.rounds=5 --set federation.buffer=2 --set simulation.fleet.dropout=0.2";
+    let summary = Desk::with_hospitals().simulate("run", &format!("{settings} --baselines"));
+    assert!(number(&summary["test_examples"]) < 276.0);
+    assert_eq!(summary["baselines"]["pooled"]["metrics"]["prevalence"], summary["metrics"]["prevalence"]);
 }

@@ -12,7 +12,8 @@ mod secure;
 mod stored;
 
 use std::fs::File;
-use std::net::TcpListener;
+use std::io::{Read, Write};
+use std::net::{TcpListener, TcpStream};
 use std::process::Child;
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
 
@@ -47,6 +48,14 @@ pub fn free_port() -> u16 {
     let candidate =
         || (20_000 + (std::process::id() * 101 + NEXT.fetch_add(1, Ordering::Relaxed)) % 12_000) as u16;
     std::iter::repeat_with(candidate).find(|&port| TcpListener::bind(("127.0.0.1", port)).is_ok()).unwrap()
+}
+
+/// A dashboard's whole response.
+pub fn get(port: u16, path: &str, host: &str) -> String {
+    let (mut stream, mut response) = (TcpStream::connect(("127.0.0.1", port)).unwrap(), String::new());
+    write!(stream, "GET {path} HTTP/1.1\r\nHost: {host}\r\nConnection: close\r\n\r\n").unwrap();
+    stream.read_to_string(&mut response).unwrap();
+    response
 }
 
 impl Consortium {

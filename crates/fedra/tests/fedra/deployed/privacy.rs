@@ -188,7 +188,10 @@ fn no_count_metric_or_sample_leaves_by_a_side_door() {
     for (settings, is_private) in [(private, true), ("", false)] {
         let consortium =
             Consortium::external(&names, weights(&[0.0; 3]), &format!("{settings}training.rounds = 8"));
-        let (desk, serve) = (&consortium.desk, consortium.serve("run", ""));
+        let (desk, port) = (&consortium.desk, free_port());
+        let serve = consortium.serve("run", &format!("--dashboard 127.0.0.1:{port}"));
+        serve.wait_for("serving");
+        assert_eq!(get(port, "/metrics", "localhost").contains("bytes_total"), !is_private);
         std::thread::scope(|scope| {
             names.iter().for_each(|name| _ = scope.spawn(|| consortium.join_with(name, Sentinels).unwrap()))
         });

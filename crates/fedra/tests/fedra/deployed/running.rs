@@ -1,6 +1,3 @@
-use std::io::{Read, Write};
-use std::net::TcpStream;
-
 use super::*;
 
 const SHORT: &str = "--set training.rounds=3";
@@ -62,15 +59,12 @@ fn an_operator_sees_who_is_holding_up_the_run() {
     assert_eq!((&members[0]["standing"], &members[1]["standing"]), (&"invited".into(), &"enrolled".into()));
     assert_has(&desk.ok("status --home hungary").stdout, &[members[1]["fingerprint"].as_str().unwrap()]);
 
-    let get = |path: &str, host: &str| {
-        let (mut stream, mut response) = (TcpStream::connect(("127.0.0.1", port)).unwrap(), String::new());
-        write!(stream, "GET {path} HTTP/1.1\r\nHost: {host}\r\nConnection: close\r\n\r\n").unwrap();
-        stream.read_to_string(&mut response).unwrap();
-        response
-    };
-    assert_has(&get("/health", "localhost"), &["200 OK"]);
-    assert_has(&get("/metrics", "127.0.0.1:9"), &["fedra_sites{state=\"missing\"} 3\n", "fedra_rounds 3\n"]);
-    assert_has(&get("/metrics", "rebound.example"), &["421"]);
+    assert_has(&get(port, "/health", "localhost"), &["200 OK"]);
+    assert_has(
+        &get(port, "/metrics", "127.0.0.1:9"),
+        &["fedra_sites{state=\"missing\"} 3\n", "fedra_rounds 3\n"],
+    );
+    assert_has(&get(port, "/metrics", "rebound.example"), &["421"]);
     drop(serve);
     assert_eq!(consortium.status()["serving"], false);
     desk.fails(

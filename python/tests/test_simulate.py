@@ -170,7 +170,8 @@ def test_a_crashed_worker_costs_only_the_client_that_crashed_it():
 def test_ctrl_c_ends_a_run_that_would_take_hours(workers):
     """With no workers the model is built in, and Rust has the time to itself."""
     program = f"""
-import pathlib, time, numpy, fedra
+import pathlib, signal, time, numpy, fedra
+signal.signal(signal.SIGINT, signal.default_int_handler)  # A shell's background job starts with it ignored.
 class Sleeps:
     def fit(self, weights, context):
         pathlib.Path("started").touch()

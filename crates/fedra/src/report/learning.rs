@@ -12,12 +12,14 @@ const POINT_BUDGET: usize = 4000;
 /// Runs whose costs differ this many times are compared on a logarithmic axis.
 const LOG_ABOVE: f64 = 5.0;
 
+type Figure<'a> = Box<dyn Fn(&Round) -> Option<f64> + 'a>;
+
 /// One figure of one run, round by round.
 pub struct Curve<'a> {
     pub name: String,
     pub colour: usize,
     pub rounds: &'a [Round],
-    pub figure: Box<dyn Fn(&Round) -> Option<f64> + 'a>,
+    pub figure: Figure<'a>,
 }
 
 #[derive(Clone, Copy, PartialEq)]

@@ -122,3 +122,12 @@ def test_a_cap_ends_a_secure_run_once_too_few_devices_are_left_for_a_sum():
     job["privacy"] = {"epsilon": 1, "max_participations": 1}
     summary = federate([Device(0, [])] * 8, w(0), job).summary
     assert (summary["rounds"], summary["ended"]) == (2, "budget")
+
+
+def test_an_over_selected_secure_sum_keeps_spare_clients_for_unmasking():
+    """28 are asked, and 19 must see the sum through. Were it closed at 20 reports, most attempts would fail."""
+    tables = {"training": {"rounds": 30, "clients_per_round": 20}, "federation": {"over_select": 1.4}}
+    tables |= {"simulation": {"fleet": UNEQUAL | {"dropout": 0.04}, "cryptography": False}}
+    run, _ = train(UNEQUAL, secure_aggregation={"enabled": True}, **tables)
+    assert len(run.rounds) == 30
+    assert max(record["reported"] for record in run.rounds) == 23

@@ -230,8 +230,10 @@ impl Coordinator {
         // Before a secure sum's upload nothing of the data has left, so one that fails there is free.
         if step.is_none_or(|step| step == Step::Upload) {
             self.charge(&attempt.task, inbox.cohort());
+            // A secure sum needs its quorum again at each later step, and loses clients on the way there.
+            let spare = if step.is_some() { quorum / 8 + 2 } else { 0 };
             inbox = inbox.with_goal(
-                request.goal(&self.plan, &self.roster).map_or(usize::MAX, |goal| goal.max(quorum)),
+                request.goal(&self.plan, &self.roster).map_or(usize::MAX, |goal| goal.max(quorum + spare)),
             );
         }
         // Once the inputs are in, a client's return could add nothing to them.

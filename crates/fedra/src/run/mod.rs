@@ -61,9 +61,16 @@ pub(crate) fn explain(failure: Failure, job: &Job) -> Error {
             )
         }
         Failure::TooFewReports { .. } if job.plan.secure.is_some() => {
-            "a secure sum needs over two thirds of its clients, and at least three: mend those named, lower \
-             `simulation.dropout` or use more clients; the rounds so far are kept"
-                .into()
+            let simulation = &job.settings.simulation;
+            let remedy = match job.plan.is_simulated {
+                true if simulation.dropout.is_some_and(|share| share > 0.0) => "lower `simulation.dropout`",
+                true if simulation.fleet.is_some() => "lower `simulation.fleet.dropout`",
+                _ => "raise `federation.round_timeout` if they are slow",
+            };
+            format!(
+                "a secure sum needs over two thirds of its clients, and at least three: mend those named, {remedy} \
+                 or use more clients; the rounds so far are kept"
+            )
         }
         Failure::TooFewReports { .. } => {
             "mend the clients named, or lower `federation.min_reports`; the rounds so far are kept".into()

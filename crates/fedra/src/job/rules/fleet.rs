@@ -36,12 +36,14 @@ impl Rules<'_> {
                 plan.mechanism() == Some(Mechanism::Distributed) && left_out > DEFAULT_DROPOUT,
                 "distributed noise allows for only up to 1.4",
             ),
-            (
-                plan.secure.is_some() && left_out > secure_aggregation.dropout.unwrap_or(DEFAULT_DROPOUT),
-                "counts as dropping out of the secure sum; raise `secure_aggregation.dropout` to allow for that",
-            ),
         ];
-        self.conflicts("federation.over_select", "leaves out the slowest clients, which", &conflicts)
+        self.conflicts("federation.over_select", "leaves out the slowest clients, which", &conflicts)?;
+        self.refuse(
+            plan.secure.is_some() && left_out > secure_aggregation.dropout.unwrap_or(DEFAULT_DROPOUT),
+            "federation.over_select",
+            "leaves out the slowest clients, which counts as dropping out of the secure sum",
+            &format!("lower it, or raise `secure_aggregation.dropout` above {left_out:.3}"),
+        )
     }
 
     fn buffer(&self) -> Result<()> {

@@ -212,3 +212,15 @@ fedra.simulate("long.toml", configure=lambda _: pathlib.Path("started").touch() 
 def test_mistakes_are_named(job, options, reason):
     with pytest.raises(fedra.Error, match=reason):
         fedra.simulate(job, lambda index: Returns(w(1)), **{"clients": 2, "initial": w(0)} | options)
+
+
+def test_a_report_does_not_claim_that_a_trainer_held_data_out():
+    class Tested:
+        def fit(self, weights, context):
+            return weights, 1, {}
+
+        def evaluate(self, weights, context):
+            return 5, {"loss": 1.0}
+
+    run = fedra.simulate({"training": {"rounds": 1}}, lambda _: Tested(), clients=3, initial={"w": np.zeros(1)})
+    assert "On the 15 examples that the trainers evaluate with" in (run.folder / "report.html").read_text("utf-8")

@@ -28,7 +28,8 @@ pub struct Options {
 const MODEL: &str = "[model]\nkind = \"linear\"  # or \"mlp\", with hidden = [64]\n";
 
 const RANGES: &str = "# A private job has no survey, so it states bounds, and values outside them are clamped. These were drafted
-# from the files, as were any categories above. Every site will see them: replace them by what is public knowledge.";
+# from the files, as were any categories above. Every site will see them: replace them by what is public knowledge.
+# A date's bounds are in days since 1970-01-01.";
 
 const PRIVACY: &str = r#"
 [privacy]

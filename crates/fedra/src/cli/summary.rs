@@ -2,7 +2,7 @@
 
 use fedra_core::coordinator::Ending;
 use fedra_core::metrics::Metrics;
-use indicatif::HumanBytes;
+use indicatif::DecimalBytes;
 
 use super::output::{self, table};
 use crate::error::Result;
@@ -24,7 +24,7 @@ pub fn print(run: &Run, job: &Job, json: bool) -> Result<()> {
     let model = format!("The model is {}\n{report}", run.folder.join(names::MODEL).display());
     let privacy = summary.privacy.as_ref().map(|privacy| privacy.paragraphs().join("\n"));
     let parts = [
-        Some(effort(summary)),
+        Some(effort(summary, job)),
         scores(summary, job),
         sites(summary, job),
         missed(summary),
@@ -50,13 +50,14 @@ fn why_nothing_is_held_out(job: &Job) -> &'static str {
     }
 }
 
-fn effort(summary: &Summary) -> String {
+fn effort(summary: &Summary, job: &Job) -> String {
     let Summary { rounds, kept_round, seconds, train_examples, .. } = summary;
     if *rounds == 0 {
         return "Evaluated the model without training it.".into();
     }
-    let (up, down) = (HumanBytes(summary.bytes_up), HumanBytes(summary.bytes_down));
-    let examples = if *train_examples > 0 { format!(" on {train_examples} examples") } else { String::new() };
+    let (up, down) = (DecimalBytes(summary.bytes_up), DecimalBytes(summary.bytes_down));
+    let is_counted = *train_examples > 0 && !job.admits_latecomers();
+    let examples = if is_counted { format!(" on {train_examples} examples") } else { String::new() };
     let bytes =
         if summary.secret { String::new() } else { format!(" in {seconds:.1} s ({up} up, {down} down)") };
     let mut text = format!("Trained{examples} for {rounds} rounds{bytes}.");
@@ -65,7 +66,7 @@ fn effort(summary: &Summary) -> String {
     {
         let [simulated, wasted] = [simulated, wasted]
             .map(|it| humantime::format_duration(std::time::Duration::from_secs(it as u64)));
-        let bytes = HumanBytes(bytes);
+        let bytes = DecimalBytes(bytes);
         text += &format!(
             "\nThe fleet would take {simulated}. Its devices spent {wasted} and {bytes} on work that was not used."
         );

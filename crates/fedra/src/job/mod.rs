@@ -91,6 +91,12 @@ impl Job {
         self.settings.model.kind == ModelKind::External
     }
 
+    /// Whether it may start without some sites, whose rows are then not counted.
+    #[cfg(feature = "coordinator")]
+    pub(crate) fn admits_latecomers(&self) -> bool {
+        !self.plan.is_simulated && (self.plan.is_fleet() || self.plan.patience.min_clients.is_some())
+    }
+
     /// The job as run: defaults filled in, and paths that work from any folder.
     pub(crate) fn as_run(&self) -> String {
         let mut settings = self.settings.clone();

@@ -81,9 +81,7 @@ impl<'a> Comparison<'a> {
         let header = ["", "Runs", &capitalised(&words::metric(metric)), "Range", "Rounds", "Uploaded", "ε"]
             .map(String::from);
         let rows = self.groups.iter().map(|group| {
-            let values = || group.results.iter().map(|(_, value)| *value);
-            let range =
-                values().reduce(f64::min).zip(values().reduce(f64::max)).filter(|_| group.results.len() > 1);
+            let range = group.range().filter(|_| group.results.len() > 1);
             let summaries = || group.runs.iter().filter_map(|run| run.summary.as_ref());
             let unfinished = group.runs.len() - summaries().count();
             let epsilon =
@@ -147,8 +145,12 @@ impl<'a> Comparison<'a> {
             let (mean, runs) = (words::value(metric, *mean), counted(group.results.len(), "run"));
             return Some(format!("The mean {name} of {runs} is {mean}."));
         };
+        let ((low, high), (other_low, other_high)) = (winner.range()?, runner_up.range()?);
         let doubt = match winner.results.len().min(runner_up.results.len()) {
             1 => "With one seed, a small difference may be chance.",
+            _ if low <= other_high && other_low <= high => {
+                "Their seeds’ ranges overlap, so the difference may be chance."
+            }
             _ => "Each figure is a mean over its seeds.",
         };
         let (name, [best, second]) =
@@ -161,7 +163,12 @@ impl<'a> Comparison<'a> {
 
     fn cautions(&self) -> Vec<&'static str> {
         let runs = || self.groups.iter().flat_map(|group| &group.runs);
+        let tested = || runs().filter_map(|run| Some(run.summary.as_ref()?.test_examples));
         let cautions = [
+            (
+                runs().any(|run| run.job.plan.is_fleet()) && tested().min() != tested().max(),
+                "A fleet is scored by the devices that are there, so these scores are not of the same examples.",
+            ),
             (
                 self.groups[0].settings.keys().any(|key| {
                     ["data.", "simulation.data", "simulation.sites"].iter().any(|it| key.starts_with(it))
@@ -202,7 +209,15 @@ impl<'a> Comparison<'a> {
 
 impl Group<'_> {
     fn mean(&self) -> Option<f64> {
-        mean(self.results.iter().map(|(_, value)| *value))
+        mean(self.values())
+    }
+
+    fn range(&self) -> Option<(f64, f64)> {
+        self.values().reduce(f64::min).zip(self.values().reduce(f64::max))
+    }
+
+    fn values(&self) -> impl Iterator<Item = f64> {
+        self.results.iter().map(|(_, value)| *value)
     }
 }
 

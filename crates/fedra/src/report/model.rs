@@ -124,7 +124,10 @@ pub fn coefficients(run: &Evidence) -> Markup {
         [_, positive] if outputs.len() == 1 => format!("“{positive}”"),
         _ => "its class".into(),
     };
-    let title = format!("The largest {} of {} coefficients", inputs.len(), count(names.len()));
+    let title = match inputs.len() < names.len() {
+        true => format!("The largest {} of {} coefficients", inputs.len(), count(names.len())),
+        false => "The coefficients, largest first".into(),
+    };
     let body = html! {
         p {
             "A bar to the right pushes towards " (towards) ". A number’s bar is the effect of one standard deviation, or of "

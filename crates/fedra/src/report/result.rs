@@ -107,6 +107,11 @@ fn score(run: &Evidence) -> Option<String> {
         return run.summary.as_ref().map(|_| reason.into());
     };
     let examples = match run.summary.as_ref().map_or(0, |summary| summary.test_examples) {
+        // Only its author knows whether a trainer holds anything out.
+        0 if run.job.is_external() => "the data that the trainers evaluate with".into(),
+        examples if run.job.is_external() => {
+            format!("the {} that the trainers evaluate with", counted(examples, "example"))
+        }
         0 => "held-out data".into(),
         // A model from elsewhere may have been trained on them.
         examples if run.job.settings.model.initial.is_some() => counted(examples, "held-out example"),
@@ -158,13 +163,15 @@ fn tiles(run: &Evidence) -> Vec<(String, String)> {
     let total =
         |figure: fn(&crate::Round) -> f64| Some(run.rounds.iter().map(figure).sum()).filter(|&sum| sum > 0.0);
     let epsilon = run.summary.as_ref().and_then(|summary| summary.privacy.as_ref()?.epsilon);
+    let examples =
+        if run.job.admits_latecomers() { "Training examples at the start" } else { "Training examples" };
     let tiles = [
         run.headline()
             .map(|(metric, value)| (capitalised(&words::metric(metric)), words::value(metric, value))),
         epsilon.map(|epsilon| ("Privacy spent".into(), format!("ε = {}", rounded_up(epsilon)))),
         Some(("Rounds".into(), count(run.rounds.len()))),
         (run.summary.as_ref().map(|summary| summary.train_examples).filter(|&examples| examples > 0))
-            .map(|examples| ("Training examples".into(), count(examples))),
+            .map(|number| (examples.into(), count(number))),
         total(|round| round.bytes_up as f64 + round.bytes_down as f64)
             .map(|bytes| ("Data moved".into(), amount(bytes, byte_unit))),
         (total(|round| round.simulated_seconds.unwrap_or(0.0)).map(|seconds| ("Simulated time", seconds)))

@@ -47,8 +47,10 @@ pub fn capitalised(text: &str) -> String {
 pub fn value(metric: &str, value: f64) -> String {
     match value.abs() {
         ..=1.0 if metric == "accuracy" => format!("{:.1}%", 100.0 * value),
-        0.0 | 0.01..100.0 => format!("{value:.3}"),
-        100.0..1e9 => format!("{value:.0}"),
+        0.0 | 0.01..10.0 => format!("{value:.3}"),
+        10.0..100.0 => format!("{value:.2}"),
+        100.0..1e3 => format!("{value:.1}"),
+        1e3..1e9 => format!("{value:.0}"),
         _ => format!("{value:.2e}"),
     }
 }

@@ -135,6 +135,10 @@ impl Attendance {
         clients.map(|client| roster.name(client).into_owned()).collect()
     }
 
+    pub fn has_declined(&self, site: &str) -> bool {
+        self.declined.contains_key(site)
+    }
+
     pub fn describe(&self, coordinator: &Coordinator, is_secret: bool, status: &mut Status) {
         let sites =
             self.clients.iter().filter(|(name, _)| !self.revoked.contains(*name)).map(|(name, &client)| {

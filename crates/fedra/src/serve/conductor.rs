@@ -146,14 +146,19 @@ impl Conductor<'_> {
         match self.coordinator.call() {
             Some(call) => call.to_string(),
             None if self.coordinator.is_starting() => {
-                let missing = roster.with_presence(Presence::Missing);
-                let names: Vec<_> = missing.iter().take(5).map(|&client| roster.name(client)).collect();
+                let away =
+                    roster.with_presence(Presence::Missing).into_iter().map(|client| roster.name(client));
+                let (declined, missing): (Vec<_>, _) =
+                    away.partition(|site| self.attendance.has_declined(site));
                 let (present, needed) = (roster.present(), self.coordinator.clients_to_start());
-                let more = if missing.len() > names.len() { " and more" } else { "" };
-                format!(
-                    "waiting for sites: {present} of {needed} are here; missing {}{more}",
-                    names.join(", ")
-                )
+                let mut phase = format!("waiting for sites: {present} of {needed} are here");
+                for (state, sites) in [("missing", missing), ("declined by", declined)] {
+                    if !sites.is_empty() {
+                        let more = if sites.len() > 5 { " and more" } else { "" };
+                        phase += &format!("; {state} {}{more}", sites[..sites.len().min(5)].join(", "));
+                    }
+                }
+                phase
             }
             None if self.coordinator.calls().next().is_some() => "training".into(),
             None => "waiting for enough sites to draw a cohort".into(),

@@ -200,6 +200,17 @@ fn a_sweep_runs_each_combination_as_simulate_would_and_compares_them() {
 }
 
 #[test]
+fn a_comparison_doubts_a_lead_that_is_within_the_seeds_spread() {
+    let desk = Desk::with_hospitals();
+    desk.ok("sweep job.toml --set training.rounds=4,5 --seeds 3 --out close");
+    assert_has(&desk.read("close/report.html"), &["ranges overlap"]);
+    desk.ok(
+        "sweep job.toml --set training.learning_rate=1e-9,0.05 --set training.rounds=4 --seeds 3 --out far",
+    );
+    assert!(!desk.read("far/report.html").contains("ranges overlap"));
+}
+
+#[test]
 fn a_sweep_checks_every_job_first_and_outlives_a_run_that_diverges() {
     let desk = Desk::with_hospitals();
     desk.fails("sweep job.toml --set training.rounds=2,many", &["rounds"]);

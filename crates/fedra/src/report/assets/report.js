@@ -31,7 +31,10 @@
     const x = { ...axis(spec.x), type: spec.log ? "logarithmic" : "linear", ticks: { maxTicksLimit: 6, maxRotation: 0 } };
     const y = { ...axis(spec.y), ticks: { maxTicksLimit: 6 } };
     if (spec.whole) x.ticks.precision = 0;
-    if (spec.log) x.afterBuildTicks = (scale) => (scale.ticks = scale.ticks.filter(({ value }) => Number.isInteger(+Math.log10(value).toFixed(6))));
+    const isPowerOfTen = ({ value }) => Number.isInteger(+Math.log10(value).toFixed(6));
+    // An axis that ends with the data has a tick there, which can land on the one before.
+    const hasRoom = ({ value }, place, all) => place < 2 || value - all[place - 1].value > 0.6 * (all[1].value - all[0].value);
+    x.afterBuildTicks = (scale) => (scale.ticks = scale.ticks.filter(spec.log ? isPowerOfTen : hasRoom));
     if (spec.log) x.ticks.callback = figure;
     if (spec.labels.length > 0) {
       // A long name is cut to a third of the chart, and the tooltip has all of it.

@@ -21,6 +21,7 @@ fn a_job_that_breaks_the_policy_is_declined_with_the_reason_on_both_sides() {
         serve.wait_for(reason);
     }
     eventually(|| consortium.status()["run"]["sites"]["hungary"] == "declined");
+    eventually(|| consortium.status()["run"]["phase"].as_str().unwrap().ends_with("; declined by hungary"));
     desk.write("hungary/policy.toml", "min_row = 5");
     assert_has(&consortium.join("hungary", "").exits(1), &["policy.toml:1", "did you mean `min_rows`"]);
 

@@ -26,10 +26,10 @@ fn a_large_fleet_is_paced_and_its_record_only_counts_a_large_round() {
     assert_has(&desk.read("large/record.jsonl"), &[r#""participants":[],"unlisted":102"#]);
     assert!(desk.json("large-0/summary.json")["own_rounds"].is_null());
 
-    let _serve = fleet.serve("paced", "--set training.rounds=1000000 --set training.clients_per_round=2");
-    std::thread::scope(|scope| {
-        (0..DEVICES).for_each(|device| _ = scope.spawn(move || take_part("paced", device)));
-        fleet.wait_for_round("paced", 1);
+    // The first round never ends, so the probe is never given a task, which would keep it from being sent away.
+    let _serve = fleet.serve("paced", "--set training.epochs=999999999 --set training.clients_per_round=2");
+    let probe = || {
+        eventually(|| fleet.status()["run"]["phase"] == "training");
         let (probe, mut come_back_ms) = (Puppet::enrol(fleet.invitation("probe")), None);
         eventually(|| {
             // An unknown ticket gets an answer at once.
@@ -37,9 +37,15 @@ fn a_large_fleet_is_paced_and_its_record_only_counts_a_large_round() {
             come_back_ms = news.unwrap().and_then(|news| news.come_back_ms);
             come_back_ms.is_some()
         });
+        come_back_ms
+    };
+    std::thread::scope(|scope| {
+        (0..DEVICES).for_each(|device| _ = scope.spawn(move || take_part("paced", device)));
+        // The devices must leave even if the probe panics, or the scope would wait for them for ever.
+        let come_back_ms = scope.spawn(probe).join();
         (0..DEVICES)
             .for_each(|it| fedra::Participation::Withdrawn.save(desk.path(&format!("{it}"))).unwrap());
-        assert!(come_back_ms >= Some(500));
+        assert!(come_back_ms.unwrap() >= Some(500));
     });
 }
 

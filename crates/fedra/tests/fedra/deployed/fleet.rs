@@ -1,6 +1,6 @@
 //! Fleets: pacing, large rounds, caps, and a coordinator that lingers.
 
-use fedra::Examples;
+use fedra::{Examples, Participation};
 
 use super::*;
 
@@ -26,10 +26,27 @@ fn a_large_fleet_is_paced_and_its_record_only_counts_a_large_round() {
     assert_has(&desk.read("large/record.jsonl"), &[r#""participants":[],"unlisted":102"#]);
     assert!(desk.json("large-0/summary.json")["own_rounds"].is_null());
 
-    // The first round never ends, so the probe is never given a task, which would keep it from being sent away.
-    let _serve = fleet.serve("paced", "--set training.epochs=999999999 --set training.clients_per_round=2");
-    let probe = || {
-        eventually(|| fleet.status()["run"]["phase"] == "training");
+    let with_all_devices = |run: &str, settings: &str, check: &(dyn Fn() + Sync)| {
+        let _serve = fleet.serve(run, &format!("--set training.clients_per_round=2 {settings}"));
+        let set_all = |choice: Participation| {
+            (0..DEVICES).for_each(|it| choice.save(desk.path(&format!("{it}"))).unwrap())
+        };
+        set_all(Participation::Active);
+        std::thread::scope(|scope| {
+            (0..DEVICES).for_each(|device| _ = scope.spawn(move || take_part(run, device)));
+            // The devices must leave even if the check panics, or the scope would wait for them for ever.
+            let checked = scope.spawn(check).join();
+            set_all(Participation::Withdrawn);
+            checked.unwrap();
+        });
+    };
+    with_all_devices("paced", "--set training.rounds=1000000", &|| fleet.wait_for_round("paced", 1));
+    // This round never ends, so the probe is never given a task, which would keep it from being sent away.
+    with_all_devices("held", "--set training.epochs=999999999", &|| {
+        eventually(|| {
+            let status = &fleet.status()["run"];
+            status["phase"] == "training" && status["run"].as_str().unwrap().ends_with("held")
+        });
         let (probe, mut come_back_ms) = (Puppet::enrol(fleet.invitation("probe")), None);
         eventually(|| {
             // An unknown ticket gets an answer at once.
@@ -37,15 +54,7 @@ fn a_large_fleet_is_paced_and_its_record_only_counts_a_large_round() {
             come_back_ms = news.unwrap().and_then(|news| news.come_back_ms);
             come_back_ms.is_some()
         });
-        come_back_ms
-    };
-    std::thread::scope(|scope| {
-        (0..DEVICES).for_each(|device| _ = scope.spawn(move || take_part("paced", device)));
-        // The devices must leave even if the probe panics, or the scope would wait for them for ever.
-        let come_back_ms = scope.spawn(probe).join();
-        (0..DEVICES)
-            .for_each(|it| fedra::Participation::Withdrawn.save(desk.path(&format!("{it}"))).unwrap());
-        assert!(come_back_ms.unwrap() >= Some(500));
+        assert!(come_back_ms >= Some(500));
     });
 }
 

@@ -206,7 +206,7 @@ fn a_revoked_site_is_shut_out_and_guessing_is_slowed() {
         (0..520).map(|_| TcpStream::connect(("127.0.0.1", consortium.port)).unwrap()).collect();
     silent.iter().for_each(|stream| stream.set_nonblocking(true).unwrap());
     let closed = || silent.iter().filter(|stream| stream.peek(&mut [0]).is_ok_and(|len| len == 0)).count();
-    eventually(|| closed() >= 6);
+    eventually(|| closed() >= 8);
     assert!(closed() < 520);
     eventually(|| closed() == 520);
 }

@@ -215,12 +215,9 @@ def test_mistakes_are_named(job, options, reason):
 
 
 def test_a_report_does_not_claim_that_a_trainer_held_data_out():
-    class Tested:
-        def fit(self, weights, context):
-            return weights, 1, {}
-
+    class Tested(Returns):
         def evaluate(self, weights, context):
             return 5, {"loss": 1.0}
 
-    run = fedra.simulate({"training": {"rounds": 1}}, lambda _: Tested(), clients=3, initial={"w": np.zeros(1)})
+    run = federate([Tested(w(1))] * 3, w(0))
     assert "On the 15 examples that the trainers evaluate with" in (run.folder / "report.html").read_text("utf-8")

@@ -64,10 +64,8 @@ fn every_job_key_is_in_its_section_of_the_reference_and_the_published_schema_is_
     assert!(names_in(&schema).len() > 120);
     for (table, keys) in schema["properties"].as_object().unwrap() {
         let section = reference.split("\n## ").find(|section| section.starts_with(&format!("`[{table}]`")));
-        let mut words = section
-            .unwrap_or(&reference)
-            .split(|letter: char| !letter.is_alphanumeric() && !"_-".contains(letter));
-        let words = Vec::from_iter(&mut words);
+        let is_gap = |letter: char| !letter.is_alphanumeric() && !"_-".contains(letter);
+        let words = Vec::from_iter(section.unwrap_or(&reference).split(is_gap));
         for name in names_in(keys).iter().chain([table]) {
             assert!(words.contains(&name.as_str()), "docs/job.md lacks `{name}` under [{table}]");
         }

@@ -301,7 +301,7 @@ fn every_built_in_model_learns_under_record_level_privacy() {
         assert!(number(&summary["metrics"]["accuracy"]) > 0.6, "{kind}: {summary}");
     }
     desk.fails("check job.toml --set data.classes=2", &["has the label 2", "data.classes"]);
-    let example = concat!(env!("CARGO_MANIFEST_DIR"), "/../../examples/mnist/private.toml");
+    let example = in_project("examples/mnist/private.toml");
     desk.write("job.toml", std::fs::read(example).unwrap());
     let summary =
         desk.simulate("example", "--set simulation={data='images',partition={kind='iid',clients=600}}");

@@ -67,7 +67,7 @@ pub fn secured(plan: Plan) -> Plan {
     Plan { secure: Some(Secure { rule: Default::default(), min_clients: 3 }), ..plan }
 }
 
-fn key_of(name: &str) -> SigningKey {
+pub fn key_of(name: &str) -> SigningKey {
     SigningKey::from_seed(&Seed(0).derive("key", name, 0))
 }
 
@@ -88,9 +88,9 @@ pub fn membership() -> Option<Membership> {
     })
 }
 
-/// The survivors for which a client has unmasked each task.
+/// The survivors for which a client has unmasked each task, and the releases that it was charged for.
 #[derive(Default)]
-pub struct Claims(HashMap<(i32, u32), Digest>);
+pub struct Claims(HashMap<(i32, u32), Digest>, pub Vec<u32>);
 
 impl Memory for Claims {
     fn state(&mut self, _: &Task) -> Result<Weights, Rejection> {
@@ -101,7 +101,8 @@ impl Memory for Claims {
         unreachable!("these clients keep no state")
     }
 
-    fn charge(&mut self, _: &Task, _: &fedra_core::privacy::Account) -> Result<(), Rejection> {
+    fn charge(&mut self, task: &Task, _: &fedra_core::privacy::Account) -> Result<(), Rejection> {
+        self.1.push(task.release);
         Ok(())
     }
 

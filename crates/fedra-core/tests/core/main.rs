@@ -2,6 +2,7 @@
 
 mod coordinator;
 mod fixtures;
+mod protocol_1;
 mod schedules;
 mod secure;
 mod sums;

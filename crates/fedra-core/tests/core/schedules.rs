@@ -7,11 +7,12 @@ use std::time::Duration;
 
 use fedra_core::algorithm::Optimizer;
 use fedra_core::client::{Client, Learner, Means, Turn};
-use fedra_core::coordinator::{Action, Checkpoint, Commit, Coordinator, Presence, Roster, Start};
+use fedra_core::coordinator::{Action, Commit, Coordinator, Presence, Roster, Start};
 use fedra_core::message::{Instruction, Rejection, Ticket};
 use fedra_core::metrics;
 use fedra_core::model::{Flat, Model};
-use fedra_core::plan::Plan;
+use fedra_core::plan::{Cohort, Plan};
+use fedra_core::privacy::{Mechanism, Privacy};
 use fedra_core::seed::{Seed, Stream};
 use fedra_core::update::Update;
 use fedra_core::wire::Framed;
@@ -73,6 +74,12 @@ struct World<'a> {
     replies: Vec<Option<(Ticket, Vec<u8>)>>,
     claims: Vec<Claims>,
     commits: Vec<Commit>,
+    /// The coordinator's durable charges.
+    ledger: Vec<u32>,
+    /// Under a buffer, the site and round of each update that this coordinator has taken and not yet used.
+    waiting: Vec<(usize, u32)>,
+    /// For each step, the updates that it used.
+    buffers: Vec<Vec<(usize, u32)>>,
 }
 
 fn name(site: usize) -> String {
@@ -90,8 +97,8 @@ fn coordinator(plan: &Arc<Plan>, start: Start) -> Coordinator {
 }
 
 impl<'a> World<'a> {
-    /// Runs until the job is finished, and returns the rounds that were committed.
-    fn play(plan: &'a Arc<Plan>, weather: Weather, seed: u64) -> Vec<Commit> {
+    /// Runs until the job is over.
+    fn play(plan: &'a Arc<Plan>, weather: Weather, seed: u64) -> World<'a> {
         let mut world = World {
             plan,
             weather,
@@ -105,13 +112,20 @@ impl<'a> World<'a> {
             replies: vec![None; SITES],
             claims: (0..SITES).map(|_| Claims::default()).collect(),
             commits: Vec::new(),
+            ledger: Vec::new(),
+            waiting: Vec::new(),
+            buffers: Vec::new(),
         };
         (0..SITES).for_each(|site| world.after(Duration::ZERO, Event::Poll(site)));
         world.after(Duration::ZERO, Event::Tick);
-        while world.step().is_none() {
+        while !world.step() {
             assert!(world.now < 1000 * TIMEOUT, "seed {seed} never finishes");
         }
-        world.commits.into_iter().filter(|commit| commit.round.is_some()).collect()
+        world
+    }
+
+    fn rounds(self) -> Vec<Commit> {
+        self.commits.into_iter().filter(|commit| commit.round.is_some()).collect()
     }
 
     fn after(&mut self, delay: Duration, event: Event) {
@@ -128,7 +142,8 @@ impl<'a> World<'a> {
         }
     }
 
-    fn step(&mut self) -> Option<Checkpoint> {
+    /// Returns whether the run is over.
+    fn step(&mut self) -> bool {
         let ((now, _), event) = self.events.pop_first().unwrap();
         self.now = now;
         match event {
@@ -141,10 +156,12 @@ impl<'a> World<'a> {
             }
             Event::Poll(site) => {
                 self.coordinator.set_presence(site as u32, Presence::Present);
-                if let Some(instruction) =
-                    self.coordinator.call().and_then(|call| call.instruction(site as u32))
+                let call = self.coordinator.calls().find(|call| call.inbox.asked(site as u32)).cloned();
+                if let Some((instruction, call)) =
+                    call.and_then(|it| it.instruction(site as u32).zip(Some(it)))
                 {
-                    let model = self.coordinator.call().unwrap().model.clone().unwrap();
+                    let (model, release) = (call.model.clone().unwrap(), call.task.release);
+                    assert!(release == 0 || !instruction.needs_learner() || self.ledger.contains(&release));
                     self.send(|| Event::Instruction(site, instruction.to_bytes(), model.clone()));
                 }
                 self.after(Duration::from_secs(2), Event::Poll(site));
@@ -164,8 +181,10 @@ impl<'a> World<'a> {
                 self.send(|| Event::Reply(site, ticket, reply.clone()));
             }
             Event::Reply(site, ticket, bytes) => {
-                if let Some(call) = self.coordinator.call() {
-                    let _ = call.inbox.deliver_bytes(site as u32, ticket, &mut &bytes[..]);
+                for call in self.coordinator.calls() {
+                    let is_taken = call.inbox.deliver_bytes(site as u32, ticket, &mut &bytes[..]).is_ok();
+                    self.waiting
+                        .extend((is_taken && call.task.purpose.trains()).then_some((site, call.task.round)));
                 }
             }
         }
@@ -176,21 +195,38 @@ impl<'a> World<'a> {
                 break;
             }
             match action {
-                Action::Charge { .. } => unreachable!("these plans are not private"),
-                Action::Commit(commit) => self.commits.push(*commit),
-                Action::Finish(last) => return Some(*last),
+                Action::Charge { release, .. } => self.ledger.push(release),
+                Action::Commit(commit) => {
+                    if let Some(size) = self.plan.fleet.buffer.filter(|_| commit.round.is_some()) {
+                        assert_eq!(commit.participants.len(), size);
+                        let oldest = |&site: &u32| {
+                            let at = self.waiting.iter().position(|(other, _)| *other == site as usize);
+                            self.waiting.remove(at.expect("an update is used twice, or was never sent"))
+                        };
+                        self.buffers.push(commit.participants.iter().map(oldest).collect());
+                    }
+                    self.commits.push(*commit);
+                }
+                Action::Finish(_) => return true,
+                Action::Fail(failure) if failure.to_string().contains("budget went to failed") => {
+                    return true;
+                }
                 Action::Fail(_) => self.restart(),
                 Action::Ask | Action::Warn(_) => {}
             }
         }
-        None
+        false
     }
 
     fn restart(&mut self) {
         (self.restarts, self.started) = (self.restarts + 1, self.now);
+        self.waiting.clear();
+        let charged = self.ledger.last().copied().unwrap_or(0);
         let checkpoint = self.commits.last().map(|commit| commit.checkpoint.clone());
-        self.coordinator =
-            coordinator(self.plan, Start { checkpoint, restarts: self.restarts, ..Start::default() });
+        self.coordinator = coordinator(
+            self.plan,
+            Start { checkpoint, restarts: self.restarts, charged, ..Start::default() },
+        );
     }
 }
 
@@ -204,11 +240,11 @@ fn blips_and_crashes_shorter_than_a_deadline_never_change_the_model() {
     (plan.aggregation.optimizer, plan.patience.round_timeout) = (Optimizer::Adam, 100 * TIMEOUT);
     let plan = Arc::new(plan);
     let calm = Weather { loss: 0.0, longest_delay: Duration::ZERO, coordinator_crash: 0.0, site_crash: 0.0 };
-    let unbroken: Vec<_> = World::play(&plan, calm, 0).iter().map(value).collect();
+    let unbroken: Vec<_> = World::play(&plan, calm, 0).rounds().iter().map(value).collect();
     for seed in 0..1500 {
         let weather = Weather { loss: 0.3, longest_delay: TIMEOUT, coordinator_crash: 0.1, site_crash: 0.03 };
         assert_eq!(
-            World::play(&plan, weather, seed).iter().map(value).collect::<Vec<_>>(),
+            World::play(&plan, weather, seed).rounds().iter().map(value).collect::<Vec<_>>(),
             unbroken,
             "seed {seed}"
         );
@@ -241,7 +277,7 @@ fn check_rounds(mut plan: Plan, seeds: u64, timeout_seconds: u64, crash: f64) ->
             coordinator_crash: crash,
             site_crash: 0.6 * crash,
         };
-        let (commits, mut before) = (World::play(&plan, weather, seed), 0.0);
+        let (commits, mut before) = (World::play(&plan, weather, seed).rounds(), 0.0);
         assert_eq!(commits.len(), ROUNDS as usize, "seed {seed}");
         for (commit, round) in commits.iter().zip(1..) {
             let sites = || commit.participants.iter().map(|&site| site as usize);
@@ -262,4 +298,82 @@ fn check_rounds(mut plan: Plan, seeds: u64, timeout_seconds: u64, crash: f64) ->
         }
     }
     (short_rounds, skipped_rounds)
+}
+
+fn storm(crash: f64) -> Weather {
+    Weather { loss: 0.2, longest_delay: TIMEOUT / 2, coordinator_crash: crash, site_crash: 0.6 * crash }
+}
+
+fn private(mechanism: Mechanism, plan: Plan) -> Plan {
+    let privacy = Privacy {
+        mechanism,
+        epsilon: None,
+        noise_multiplier: Some(1.0),
+        delta: 1e-5,
+        clip: Some(1.0),
+        max_participations: None,
+        shares_metrics: false,
+        accounts: Arc::default(),
+    };
+    let aggregation =
+        fedra_core::plan::Aggregation { weighting: fedra_core::plan::Weighting::Uniform, ..MEAN };
+    let patience = fedra_core::plan::Patience { round_timeout: Duration::from_secs(10), ..plan.patience };
+    Plan { privacy: Some(privacy), aggregation, patience, is_simulated: true, ..plan }
+}
+
+#[test]
+fn in_any_weather_each_noisy_release_has_a_charge_of_its_own_within_the_budget() {
+    let cases = [
+        (private(Mechanism::Central, plan(ROUNDS)), 300, 0.05),
+        (private(Mechanism::Central, Plan { cohort: Cohort::Count(2), ..plan(ROUNDS) }), 300, 0.05),
+        (private(Mechanism::Local, plan(ROUNDS)), 300, 0.05),
+        (private(Mechanism::Distributed, secured(plan(ROUNDS))), 30, 0.01),
+    ];
+    for (plan, seeds, crash) in cases {
+        let (plan, mut lost_releases) = (Arc::new(plan), 0);
+        for seed in 0..seeds {
+            let World { commits, ledger, claims, .. } = World::play(&plan, storm(crash), seed);
+            assert!(
+                ledger.iter().copied().eq(1..=ledger.len() as u32) && ledger.len() <= ROUNDS as usize,
+                "seed {seed}"
+            );
+            let spent = |commit: &Commit| commit.checkpoint.progress.spending.as_ref().unwrap().releases;
+            let rounds: Vec<_> = commits.iter().filter(|commit| commit.round.is_some()).collect();
+            assert!(rounds.is_sorted_by(|one, next| spent(one) < spent(next)), "seed {seed}");
+            for commit in rounds.iter().filter(|_| plan.mechanism() != Some(Mechanism::Central)) {
+                let has_paid = |&site: &u32| claims[site as usize].1.contains(&spent(commit));
+                assert!(commit.participants.iter().all(has_paid), "seed {seed}");
+            }
+            // The ε that a finished run reports counts the attempts that a crash swallowed.
+            assert!(
+                rounds.is_empty() || spent(commits.last().unwrap()) as usize == ledger.len(),
+                "seed {seed}"
+            );
+            lost_releases += ledger.len() - rounds.len();
+        }
+        assert!(lost_releases > 5, "the weather tests too little: {lost_releases}");
+    }
+}
+
+#[test]
+fn in_any_weather_a_buffered_step_is_the_discounted_mean_of_updates_used_once() {
+    let mut plan = plan(2 * ROUNDS);
+    (plan.fleet.buffer, plan.patience.round_timeout) = (Some(2), Duration::from_secs(10));
+    let (plan, mut stale_updates) = (Arc::new(plan), 0);
+    for seed in 0..300 {
+        let world = World::play(&plan, storm(0.03), seed);
+        let (buffers, mut models) = (world.buffers.clone(), vec![0.0]);
+        for ((commit, buffer), round) in world.rounds().iter().zip(buffers).zip(1..) {
+            let moved = buffer.iter().map(|&(site, began)| {
+                let delta = (target(site, began) - models[began as usize - 1]) / 2.0;
+                (site + 1) as f32 * delta / ((1 + round - began) as f32).sqrt()
+            });
+            let step = moved.sum::<f32>() / buffer.iter().map(|(site, _)| site + 1).sum::<usize>() as f32;
+            assert!((value(commit) - models[round as usize - 1] - step).abs() < 1e-6, "seed {seed}");
+            stale_updates += buffer.iter().filter(|(_, began)| *began < round).count();
+            models.push(value(commit));
+        }
+        assert_eq!(models.len() as u32, 2 * ROUNDS + 1, "seed {seed}");
+    }
+    assert!(stale_updates > 300, "the weather tests too little: {stale_updates}");
 }

@@ -13,7 +13,7 @@ fn room(bulk: u64) -> Allowance {
     Allowance { head: 1 << 10, bulk }
 }
 
-fn full_reply() -> Reply {
+pub fn full_reply() -> Reply {
     let update = delta(3, &[1.0, -2.0])
         .with("wide", Values::Doubles(vec![0.5]))
         .with("counts", Values::Counts(vec![0, 300]))

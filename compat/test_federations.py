@@ -1,0 +1,88 @@
+"""Released sites with this coordinator, the reverse, and an upgrade in the middle of a run."""
+
+import json
+import socket
+import time
+
+import pytest
+from conftest import job_arguments
+from modes import DEPLOYED, DEPLOYED_AT_RANDOM
+
+SITES = ["cleveland", "hungary", "long-beach", "switzerland"]
+
+
+class Federation:
+    def __init__(self, founder, mode):
+        with socket.create_server(("127.0.0.1", 0)) as probe:
+            self.address = f"127.0.0.1:{probe.getsockname()[1]}"
+        self.invitations = founder.ok("invite", *SITES, "--home", "home", "--url", self.address).split()
+        self.folder, self.job, self.processes = founder.folder, job_arguments(mode), []
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        for process in self.processes:
+            process.kill()
+            process.wait()
+
+    def start(self, coordinator, sites):
+        self.processes = [
+            coordinator.start("serve", *self.job, "--home", "home", "--out", "run", "--listen", self.address)
+        ]
+        for build, name, invitation in zip(sites, SITES, self.invitations, strict=True):
+            self.processes.append(
+                build.start("join", invitation, "--home", name, "--data", f"{name}.csv", "--out", f"run-{name}")
+            )
+
+    def finish(self, *verifiers):
+        for process in self.processes:
+            assert process.wait(timeout=120) == 0, (self.folder / "stderr").read_text()
+        for build in verifiers:
+            build.ok("verify", "run", *(f"run-{name}" for name in SITES), "--home", SITES[0])
+        rounds = [json.loads(line) for line in (self.folder / "run/rounds.jsonl").read_text().splitlines()]
+        assert rounds and not any(line.get("rejected") for line in rounds)
+        return (self.folder / "run/model.safetensors").read_bytes()
+
+
+def simulated(build, mode):
+    build.ok("simulate", *job_arguments(mode), "--out", "simulated")
+    return (build.folder / "simulated/model.safetensors").read_bytes()
+
+
+@pytest.mark.parametrize("mode", DEPLOYED + DEPLOYED_AT_RANDOM)
+@pytest.mark.parametrize("mix", ["released sites", "released coordinator", "some of each"])
+def test_builds_federate(old, new, mode, mix):
+    coordinator, *sites = {
+        "released sites": [new, old, old, old, old],
+        "released coordinator": [old, new, new, new, new],
+        "some of each": [new, old, new, old, new],
+    }[mix]
+    with Federation(coordinator, mode) as federation:
+        federation.start(coordinator, sites)
+        model = federation.finish(old, new)
+    assert mode not in DEPLOYED or model == simulated(old, mode)
+
+
+@pytest.mark.parametrize("mode", [it for it in DEPLOYED + DEPLOYED_AT_RANDOM if "early_stopping" not in it])
+def test_everyone_upgrades_in_the_middle_of_a_run(old, new, desk, mode):
+    longer, log = f"{mode} training.rounds=40", desk / "run/rounds.jsonl"
+    with Federation(old, longer) as federation:
+        federation.start(old, [old] * 4)
+        while not (log.exists() and log.read_text().count("\n") >= 3):
+            assert federation.processes[0].poll() is None, (desk / "stderr").read_text()
+            time.sleep(0.001)
+    assert not (desk / "run/summary.json").exists()
+    with federation:
+        federation.start(new, [new] * 4)
+        model = federation.finish(old, new)
+    assert mode not in DEPLOYED or model == simulated(old, longer)
+
+
+@pytest.mark.parametrize("mode", ["job", "private", DEPLOYED_AT_RANDOM[7]])
+def test_a_finished_run_is_offered_again_unchanged(old, new, mode):
+    with Federation(old, mode) as federation:
+        federation.start(old, [old] * 4)
+        model = federation.finish()
+    new.ok("serve", *federation.job, "--home", "home", "--out", "run", "--listen", federation.address)
+    assert federation.finish(old, new) == model

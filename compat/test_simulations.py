@@ -1,0 +1,75 @@
+"""Both builds simulate the same job, and must leave the same model, log, summary and words."""
+
+import itertools
+import re
+import signal
+import time
+
+import pytest
+from conftest import job_arguments, untimed
+from differences import as_released
+from modes import CENTRAL, FEATURES, RECORD, SIMULATED
+
+
+def simulate(build, mode, out, *flags):
+    done = build.run("simulate", *job_arguments(mode), "--out", out, "--json", *flags)
+    said = [line for line in done.stderr.splitlines() if not re.match(r"round \d+/|The run is in", line)]
+    if done.returncode:
+        return {"exit": done.returncode, "said": said}
+    return {"said": said, **results(build.folder / out)}
+
+
+def results(run):
+    return {
+        "summary": untimed((run / "summary.json").read_text()),
+        "rounds": [untimed(line) for line in (run / "rounds.jsonl").read_text().splitlines()],
+        "job": (run / "job.toml").read_text(),
+        "model": (run / "model.safetensors").read_bytes(),
+    }
+
+
+def assert_same(old, new, mode, *flags):
+    assert simulate(new, mode, "new", *flags) == simulate(old, mode, "old", *flags)
+    then, now = (build.run("check", *job_arguments(mode)) for build in [old, new])
+    assert (now.returncode, as_released(now.stdout), now.stderr) == (then.returncode, then.stdout, then.stderr)
+    return then.returncode == 0
+
+
+@pytest.mark.parametrize("mode", SIMULATED)
+def test_a_mode(old, new, mode):
+    assert assert_same(old, new, mode, "--baselines"), "the release refuses this job"
+
+
+@pytest.mark.parametrize("pair", itertools.combinations(FEATURES, 2), ids=" ".join)
+def test_two_features_run_alike_or_are_refused_alike(old, new, pair):
+    assert_same(old, new, f"images {' '.join(pair)}")
+
+
+@pytest.mark.parametrize("feature", [*FEATURES, ""])
+def test_an_external_job_is_described_alike(old, new, feature):
+    then, now = (build.run("check", *job_arguments(f"external {feature}")) for build in [old, new])
+    assert (as_released(now.stdout), now.stderr) == (then.stdout, then.stderr)
+
+
+@pytest.mark.parametrize(
+    "feature", [it for it in FEATURES if not re.search("buffer|early_stopping|participations", it)]
+)
+def test_a_released_simulation_resumes(old, new, desk, feature):
+    mode = f"images training.rounds=300 {feature}"
+    process, log = old.start("simulate", *job_arguments(mode), "--out", "run"), desk / "run/rounds.jsonl"
+    while process.poll() is None and not (log.exists() and log.read_text().count("\n") >= 2):
+        time.sleep(0.001)
+    process.send_signal(signal.SIGINT)
+    assert process.wait() == 130
+    for build, out in [(new, "run"), (old, "unbroken")]:
+        build.ok("simulate", *job_arguments(mode), "--out", out, "--resume")
+    assert results(desk / "run")["model"] == results(desk / "unbroken")["model"]
+
+
+@pytest.mark.parametrize("mode", ["table", "text", f"declared {RECORD}", f"images {CENTRAL}"])
+def test_an_audit_finds_the_same(old, new, mode):
+    then, now = (
+        build.ok("audit", *job_arguments(mode), "--json", "--seconds", "300", "--out", out)
+        for build, out in [(old, "old"), (new, "new")]
+    )
+    assert now == then

@@ -1,7 +1,7 @@
 //! Tensors as Python gets them: a name, a NumPy type, a shape and bytes. That needs no NumPy on this side.
 
-use fedra::embed::tensor_from_bytes;
 use fedra::{Dtype, Tensor, Weights};
+use fedra_core::tensor_from_bytes;
 use half::bf16;
 use pyo3::prelude::*;
 use pyo3::pybacked::PyBackedBytes;

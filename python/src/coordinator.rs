@@ -2,13 +2,16 @@
 
 use std::path::PathBuf;
 
-use fedra::embed::{self, Executor, Hooks, Options};
 use fedra::{Metrics, Run, Weights};
+use fedra_coordinator::{Executor, Service, Simulation, Trainers, serve_training};
+use fedra_job::Job;
+use fedra_learn::Hooks;
 use pyo3::prelude::*;
 use pyo3::pybacked::PyBackedBytes;
 use pyo3::types::PyBytes;
 
 use crate::arrays::{Incoming, Outgoing, from_python, to_python};
+use crate::job::{read_job, toml_of};
 use crate::{Interrupt, error, message};
 
 /// A run's folder, its summary and rounds as JSON, and its weights.
@@ -28,6 +31,15 @@ pub struct Settings {
     on_round: Option<Py<PyAny>>,
 }
 
+struct Options {
+    job: Job,
+    initial: Option<Weights>,
+    out: Option<PathBuf>,
+    hooks: Hooks,
+    /// Returns whether the run goes on.
+    on_round: Box<dyn FnMut(&fedra::Round) -> bool + Send>,
+}
+
 #[pyfunction]
 pub fn simulate(
     py: Python,
@@ -36,10 +48,15 @@ pub fn simulate(
     resume: bool,
     interrupt: &Interrupt,
 ) -> PyResult<Finished> {
-    let options = settings.into_options(interrupt)?;
+    let Options { job, initial, out, hooks, on_round } = settings.into_options()?;
     let clients =
-        clients.map(|(count, start, run)| (count, Box::new(PyExecutor { start, run }) as Box<dyn Executor>));
-    let run = py.detach(|| embed::simulate(options, clients, resume));
+        clients.map(|(count, start, run)| (count, Trainers::Elsewhere(Box::new(PyExecutor { start, run }))));
+    let mut simulation = Simulation { initial, hooks, clients, ..Simulation::new(&job) };
+    let simulator = &mut simulation.simulator;
+    (simulator.out, simulator.resume, simulator.interrupt) = (out, resume, interrupt.0.clone());
+    (simulator.on_round, simulator.on_warning) =
+        (on_round, Box::new(|warning: &str| tracing::warn!("{warning}")));
+    let run = py.detach(|| simulation.run());
     Ok(finished(py, run.map_err(error)?))
 }
 
@@ -51,14 +68,16 @@ pub fn serve(
     listen: String,
     interrupt: &Interrupt,
 ) -> PyResult<Finished> {
-    let options = settings.into_options(interrupt)?;
-    let run = py.detach(|| embed::serve(options, home, listen));
+    let Options { job, initial, out, hooks, on_round } = settings.into_options()?;
+    let service =
+        Service { out, listen, on_round, interrupt: interrupt.0.clone(), ..Service::new(job, home) };
+    let run = py.detach(|| serve_training(service, initial, hooks));
     Ok(finished(py, run.map_err(error)?))
 }
 
 fn finished(py: Python, run: Run) -> Finished {
-    let rounds = run.rounds.iter().map(embed::round_json).collect();
-    (run.folder.clone(), embed::summary_json(&run), rounds, to_python(py, &run.weights()))
+    let rounds = run.rounds.iter().map(fedra::Round::log_line).collect();
+    (run.folder.clone(), run.summary.to_json(), rounds, to_python(py, &run.weights()))
 }
 
 /// Runs `call` under the interpreter lock, and gives an exception as its message.
@@ -67,15 +86,15 @@ fn attached<T>(call: impl FnOnce(Python) -> PyResult<T>) -> Result<T, String> {
 }
 
 impl Settings {
-    fn into_options(self, interrupt: &Interrupt) -> PyResult<Options> {
+    fn into_options(self) -> PyResult<Options> {
         crate::log::start();
         let Settings { path, json, buffers, initial, out, configure, evaluate, aggregate, on_round } = self;
-        let job = embed::toml_of(&json).and_then(|toml| embed::read_job(path.as_deref(), &toml, buffers));
+        let job = toml_of(&json).and_then(|toml| read_job(path.as_deref(), &toml, buffers));
         let initial = initial.map(|arrays| from_python(arrays, &Weights::new())).transpose();
         let configure = configure.map(|hook| {
             Box::new(move |round| {
                 let json: String = attached(|py| hook.call1(py, (round,))?.extract(py))?;
-                embed::toml_of(&json).map_err(|problem| format!("in the `configure` hook, {problem}"))
+                toml_of(&json).map_err(|problem| format!("in the `configure` hook, {problem}"))
             }) as _
         });
         let evaluate = evaluate.map(|hook| {
@@ -96,18 +115,16 @@ impl Settings {
             }) as _
         });
         // When the hook fails, Python has interrupted the run, which leaves it ready to resume.
-        let on_round = Box::new(move |round: &_| {
-            let stops =
-                |hook: &Py<PyAny>| attached(|py| hook.call1(py, (embed::round_json(round),))?.extract(py));
+        let on_round = Box::new(move |round: &fedra::Round| {
+            let stops = |hook: &Py<PyAny>| attached(|py| hook.call1(py, (round.log_line(),))?.extract(py));
             on_round.as_ref().map(stops) != Some(Ok(true))
         });
         Ok(Options {
             job: job.map_err(error)?,
-            initial: initial.map_err(|problem| error(format!("the initial {problem}")))?,
+            initial: initial.map_err(|problem| error(fedra::Error::new(format!("the initial {problem}"))))?,
             out,
             hooks: Hooks { configure, evaluate, aggregate },
             on_round,
-            interrupt: interrupt.0.clone(),
         })
     }
 }

@@ -2,6 +2,7 @@
 
 mod arrays;
 mod coordinator;
+mod job;
 mod log;
 mod trainer;
 
@@ -18,8 +19,10 @@ pyo3::create_exception!(
     "Why Fedra could not do what was asked."
 );
 
-fn error(cause: impl std::fmt::Display) -> PyErr {
-    Error::new_err(cause.to_string())
+/// The error as an exception, with its kind in `kind`.
+fn error(cause: fedra::Error) -> PyErr {
+    let (exception, kind) = (Error::new_err(cause.to_string()), serde_json::json!(cause.kind()));
+    Python::attach(|py| exception.value(py).setattr("kind", kind.as_str()).err().unwrap_or(exception))
 }
 
 /// An exception's own words, without its type.
@@ -52,6 +55,7 @@ fn command(py: Python, arguments: Vec<OsString>) -> u8 {
 
 #[pymodule]
 fn _native(module: &Bound<PyModule>) -> PyResult<()> {
+    module.py().get_type::<Error>().setattr("kind", "other")?;
     module.add("Error", module.py().get_type::<Error>())?;
     module.add("VERSION", env!("CARGO_PKG_VERSION"))?;
     module.add_class::<Interrupt>()?;

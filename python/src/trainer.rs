@@ -4,7 +4,8 @@ use std::cell::OnceCell;
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use fedra::{Context, Report, Site, Trainer, TrainerError, Weights, embed};
+use fedra::{Context, Report, Site, Trainer, TrainerError, Weights};
+use fedra_store::model_file;
 use pyo3::exceptions::PyException;
 use pyo3::prelude::*;
 use pyo3::types::PyBytes;
@@ -92,13 +93,13 @@ impl Trainer for PyTrainer<'_> {
 
 /// Carries out a simulation's orders.
 #[pyclass(frozen)]
-pub struct Worker(embed::Worker);
+pub struct Worker(fedra_coordinator::Worker);
 
 #[pymethods]
 impl Worker {
     #[new]
     fn new(job: &str) -> PyResult<Worker> {
-        embed::Worker::new(job).map(Worker).map_err(error)
+        fedra_coordinator::Worker::new(job).map(Worker).map_err(error)
     }
 
     fn work<'py>(
@@ -111,7 +112,7 @@ impl Worker {
         let outcome = py.detach(|| {
             let shared = Shared::default();
             let make = |index| PyTrainer { turn: &turn, index, shared: Some(&shared) };
-            let outcome = self.0.work((model, order), &shared.cancelled, make).map_err(error);
+            let outcome = self.0.work(model, order, &shared.cancelled, make).map_err(error);
             shared.escaped.into_inner().map_or(outcome, Err)
         });
         Ok(PyBytes::new(py, &outcome?))
@@ -132,9 +133,9 @@ pub fn join(
         let site = Site::with_trainer(home, PyTrainer { turn: &turn, index: 0, shared: None });
         let site = out.into_iter().fold(invitation.into_iter().fold(site, Site::invitation), Site::out);
         let run = site.interrupt(interrupt.0.clone()).join()?;
-        embed::final_weights(&run.folder).map(|weights| (run, weights))
+        model_file::read(&model_file::to_use(&run.folder)).map(|file| (run, file.weights))
     });
     let (run, weights) = joined.map_err(error)?;
-    let summary = serde_json::to_string(&run).map_err(error)?;
+    let summary = serde_json::to_string(&run).expect("plain data");
     Ok((run.folder, summary, to_python(py, &weights)))
 }

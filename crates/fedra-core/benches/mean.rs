@@ -4,14 +4,10 @@
 use std::sync::Arc;
 use std::time::Instant;
 
-use fedra_core::algorithm::Optimizer;
-use fedra_core::form::Form;
-use fedra_core::inbox::{Inbox, Intake};
-use fedra_core::message::{Answer, Reply, Ticket};
-use fedra_core::plan::{Aggregation, Weighting};
-use fedra_core::seed::Seed;
-use fedra_core::update::{DELTA, Shape, Update, Values};
 use fedra_core::wire::Framed;
+use fedra_core::{
+    Answer, DELTA, Inbox, Pipeline, Reply, Seed, Shape, Shapes, Summing, Ticket, Update, Values,
+};
 use rand::RngExt;
 use rayon::prelude::*;
 
@@ -25,19 +21,15 @@ fn main() {
             Update::new(600).with(DELTA, Values::Floats((0..len).map(|_| stream.random()).collect()));
         Reply { ticket: Ticket(1), answer: Answer::Update(update) }.to_bytes()
     });
-    let aggregation = Aggregation {
-        rule: fedra_core::algorithm::Rule::Mean,
-        max_norm: None,
-        weighting: Weighting::Examples,
-        max_examples: None,
-        optimizer: Optimizer::Sgd,
-        learning_rate: 1.0,
-    };
+
     let seconds = [(); 3].map(|()| {
         let began = Instant::now();
-        let form = Form::default().with(DELTA, Shape::Floats(len));
-        let inbox =
-            Arc::new(Inbox::new(Ticket(1), (0..updates as u32).collect(), form, aggregation, Intake::Sum));
+        let shapes = Shapes::default().with(DELTA, Shape::Floats(len));
+        let inbox = Arc::new(Inbox::new(
+            Ticket(1),
+            (0..updates as u32).collect(),
+            Pipeline::plain(shapes, Summing::Together, Default::default()).into(),
+        ));
         (0..updates).into_par_iter().for_each(|client| {
             inbox.deliver_bytes(client as u32, Ticket(1), &mut &frames[client % 2][..]).unwrap();
         });

@@ -1,195 +1,125 @@
-//! The lanes that a task expects, and the check that every update passes before it is summed.
+//! Forms: all that a job takes from a site, lane by lane and in plain words.
+//!
+//! Both the consent text and the [`Guard`](crate::Guard) read the forms, so a lane that the text does not describe
+//! cannot be sent.
 
-use std::ops::Range;
-use std::sync::Arc;
+use crate::message::Purpose;
+use crate::plan::Plan;
 
-use crate::message::{Cause, Rejection, printable};
-use crate::metrics;
-use crate::model::{Blueprint, TensorSpec};
-use crate::sum::{self, Real};
-use crate::update::{DELTA, Lane, SHARED, Shape, Update, Values, WIDE_DELTA};
+/// Stands for an update's number of examples, as if that were a lane.
+pub const EXAMPLES: &str = "examples";
+/// Stands for the same number, where it counts people and not rows.
+pub const PEOPLE: &str = "people";
 
-/// The most examples that one client may claim.
-pub const MAX_EXAMPLES: u64 = 10_000_000_000;
-/// The largest count in a lane. Sixteen million clients at this value still fit a `u64`.
-const MAX_COUNT: u64 = 1 << 40;
+/// What a lane is, which decides how the guard treats it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Role {
+    /// A change to the model, or a figure that follows from it.
+    Delta,
+    /// A count or a sum over training rows.
+    Statistic,
+    /// How well the model does. A site's policy may withhold it.
+    Metric,
+    /// Names. They cannot be added up, so they alone may leave unmasked in a secure job.
+    Declaration,
+}
 
-/// The lanes that a task expects.
-#[derive(Clone, Debug, Default)]
+/// One line of the consent text, with the lanes that it describes.
+#[derive(Clone, Debug)]
 pub struct Form {
-    lanes: Vec<(String, Shape)>,
-    /// If metrics are admitted, what becomes of the shape of their lanes.
-    metric_shape: Option<fn(Shape) -> Shape>,
-    /// Names the tensor when a delta is refused.
-    blueprint: Option<Arc<Blueprint>>,
-}
-
-/// An update that fits its form. Only [`Form::check`] makes one.
-#[derive(Debug)]
-pub struct Checked {
-    pub(crate) examples: u64,
-    /// Each lane, with the largest magnitude in it where it is averaged.
-    pub(crate) lanes: Vec<(Lane, f64)>,
-}
-
-impl Checked {
-    pub(crate) fn into_update(self) -> Update {
-        Update {
-            examples: self.examples as i64,
-            lanes: self.lanes.into_iter().map(|(lane, _)| lane).collect(),
-        }
-    }
+    purpose: Purpose,
+    /// When it is sent, such as "Once".
+    occasion: String,
+    phrases: Vec<String>,
+    /// A name that ends in `*` stands for all that begin like it.
+    lanes: Vec<(&'static str, Role)>,
 }
 
 impl Form {
-    /// The form of a training update: the model's delta, and any metrics.
-    pub fn for_training(blueprint: &Arc<Blueprint>) -> Form {
-        let mut form = Form { blueprint: Some(blueprint.clone()), ..Form::default() }.with_metrics();
-        let (narrow, wide) = (blueprint.layout.narrow_len(), blueprint.layout.wide_len());
-        if narrow > 0 {
-            form = form.with(DELTA, Shape::Floats(narrow));
-        }
-        if wide > 0 {
-            form = form.with(WIDE_DELTA, Shape::Doubles(wide));
-        }
-        form
+    /// A form that takes nothing yet. It lets a site be asked, and answer with zeros.
+    pub fn new(purpose: Purpose, occasion: impl Into<String>) -> Form {
+        Form { purpose, occasion: occasion.into(), phrases: Vec::new(), lanes: Vec::new() }
     }
 
-    /// The form that `update` has, so that its values alone can be checked.
-    pub(crate) fn of(update: &Update) -> Form {
-        let lanes = update.lanes.iter().map(|lane| (lane.name.clone(), lane.values.shape()));
-        Form { lanes: lanes.collect(), ..Form::default() }
-    }
-
-    /// The same lanes in other shapes.
-    pub(crate) fn reshaped(&self, reshape: fn(Shape) -> Shape) -> Form {
-        let lanes = self.lanes().map(|(name, shape)| (name.to_owned(), reshape(shape))).collect();
-        Form { lanes, metric_shape: self.metric_shape.and(Some(reshape)), blueprint: None }
-    }
-
-    /// The form of what is left of an update once its vectors are folded.
-    pub(crate) fn without_vectors(&self) -> Form {
-        let mut form = self.clone();
-        form.lanes.retain(|(_, shape)| !matches!(shape, Shape::Floats(_) | Shape::Doubles(_)));
-        form
-    }
-
-    pub(crate) fn takes_metrics(&self) -> bool {
-        self.metric_shape.is_some()
-    }
-
-    /// The shape that the most metrics would have as one lane, if any are admitted.
-    pub(crate) fn most_metrics(&self) -> Option<Shape> {
-        self.metric_shape.map(|reshape| reshape(Shape::Reals(metrics::MAX_FIGURES)))
-    }
-
-    /// About how long a reply of this form is, which a simulation needs before there is one.
-    pub fn usual_bytes(&self) -> u64 {
-        let lanes = self.lanes().map(|(_, shape)| match shape {
-            Shape::Floats(len) => 4 * len as u64,
-            Shape::Doubles(len) | Shape::Reals(len) => 8 * len as u64,
-            Shape::Counts(len) => len as u64,
-            Shape::Packed { bits, len } => crate::stage::Packed::byte_len(bits, len as u64),
-            Shape::Names => 0,
-        });
-        100 + lanes.sum::<u64>()
-    }
-
-    /// Whether nothing in it can be added up.
-    pub(crate) fn has_only_names(&self) -> bool {
-        !self.takes_metrics() && self.lanes().all(|(_, shape)| shape == Shape::Names)
-    }
-
-    /// Requires one more lane.
-    pub fn with(mut self, name: impl Into<String>, shape: Shape) -> Form {
-        self.lanes.push((name.into(), shape));
+    /// Adds `lanes`, and the `phrase` that says what they hold.
+    pub fn with(mut self, role: Role, lanes: &[&'static str], phrase: impl Into<String>) -> Form {
+        self.lanes.extend(lanes.iter().map(|&lane| (lane, role)));
+        self.phrases.push(phrase.into());
         self
     }
 
-    /// The same lanes a second time, for scores of the shared model.
-    pub(crate) fn with_shared_copy(self) -> Form {
-        self.lanes.clone().into_iter().fold(self, |form, (name, shape)| form.with(name + SHARED, shape))
+    fn line(&self) -> Option<String> {
+        let (last, others) = self.phrases.split_last()?;
+        let others: String = others.iter().map(|phrase| format!("{phrase}, ")).collect();
+        Some(format!("{}: {others}{}{last}.", self.occasion, if others.is_empty() { "" } else { "and " }))
+    }
+}
+
+/// A job's forms, with the sentences about protection that only its computations can write.
+#[derive(Clone, Debug, Default)]
+pub struct Forms {
+    pub all: Vec<Form>,
+    /// What the coordinator still sees of each site under secure aggregation.
+    pub unmasked: String,
+    /// What a very small site gives away without secure aggregation.
+    pub small_sites: Option<String>,
+    /// What every site receives, and what that may reveal without differential privacy.
+    pub published: String,
+}
+
+impl Forms {
+    pub(crate) fn lanes(&self, purpose: Purpose) -> Option<impl Iterator<Item = (&'static str, Role)>> {
+        // A calibration is a round of training of which only the range leaves.
+        let purpose = if purpose.trains() { Purpose::Train } else { purpose };
+        let mut forms = self.all.iter().filter(move |form| form.purpose == purpose).peekable();
+        forms.peek().is_some().then(|| forms.flat_map(|form| form.lanes.iter().copied()))
     }
 
-    /// Also admits metrics under names of the trainer's choosing.
-    pub fn with_metrics(mut self) -> Form {
-        self.metric_shape = Some(std::convert::identity);
-        self
+    /// The role of `lane` by the closest name that a form has for it.
+    pub(crate) fn role(&self, purpose: Purpose, lane: &str) -> Option<Role> {
+        let names = |name: &str| name.strip_suffix('*').map_or(name == lane, |start| lane.starts_with(start));
+        self.lanes(purpose)?.filter(|(name, _)| names(name)).max_by_key(|(name, _)| name.len()).map(|it| it.1)
     }
 
-    /// The required lanes.
-    pub fn lanes(&self) -> impl Iterator<Item = (&str, Shape)> {
-        self.lanes.iter().map(|(name, shape)| (name.as_str(), *shape))
+    /// What leaves a site, a sentence for each form.
+    pub fn leaves(&self) -> Vec<String> {
+        self.all.iter().filter_map(Form::line).collect()
     }
 
-    /// Checks the whole update, so that a bad one leaves no trace in a sum.
-    pub fn check(&self, update: Update) -> Result<Checked, Rejection> {
-        let examples = (u64::try_from(update.examples).ok().filter(|&count| count <= MAX_EXAMPLES))
-            .ok_or_else(|| Rejection::invalid(format!("it claims {} examples", update.examples)))?;
-        if update.lanes.len() > self.lanes.len() + metrics::MAX_PER_UPDATE {
-            return Err(Rejection::invalid(format!("it has over {} metrics", metrics::MAX_PER_UPDATE)));
+    /// Who can learn what from it, on this plan's pipeline.
+    pub fn protection(&self, plan: &Plan) -> Vec<String> {
+        let min_clients = plan.secure.map(|secure| secure.min_clients);
+        if plan.privacy.is_some() {
+            let sums = min_clients.map_or(
+                "The coordinator sees each site's contribution on its own.".into(),
+                |sites| {
+                    format!(
+                        "Secure aggregation shows the coordinator only totals over at least {sites} sites."
+                    )
+                },
+            );
+            return vec![sums, "Every site receives each round's model, which the guarantee covers.".into()];
         }
-        if update.lanes.iter().filter_map(|lane| metrics::figures_in(&lane.name)).sum::<usize>()
-            > metrics::MAX_FIGURES
-        {
-            return Err(Rejection::invalid(format!("its metrics have over {} values", metrics::MAX_FIGURES)));
-        }
-        for (name, _) in &self.lanes {
-            if update.lanes.iter().all(|lane| lane.name != *name) {
-                return Err(Rejection::invalid(format!("its `{name}` is missing")));
-            }
-        }
-        let mut lanes: Vec<(Lane, f64)> = Vec::with_capacity(update.lanes.len());
-        for lane in update.lanes {
-            if lanes.iter().any(|(earlier, _)| earlier.name == lane.name) {
-                return Err(Rejection::invalid(format!("it has `{}` twice", lane.name)));
-            }
-            let peak = self.check_lane(&lane)?;
-            lanes.push((lane, peak));
-        }
-        Ok(Checked { examples, lanes })
-    }
-
-    fn check_lane(&self, Lane { name, values }: &Lane) -> Result<f64, Rejection> {
-        let expected = match self.lanes().find(|(required, _)| required == name) {
-            Some((_, shape)) => shape,
-            None if let Some((reshape, figures)) = self.metric_shape.zip(metrics::figures_in(name)) => {
-                reshape(Shape::Reals(figures))
-            }
-            None => return Err(Rejection::invalid(format!("its `{}` was not asked for", printable(name)))),
+        let Some(min_clients) = min_clients else {
+            let rows = std::iter::once(SMALL_SUMS).chain(self.small_sites.as_deref());
+            return vec![Vec::from_iter(rows).join(" "), IN_THE_OPEN.into(), self.published.clone()];
         };
-        if values.shape() != expected {
-            return Err(Rejection::invalid(format!("its `{name}` has {}, not {expected}", values.shape())));
-        }
-        let layout = self.blueprint.as_ref().map(|blueprint| &blueprint.layout);
-        match values {
-            Values::Floats(values) => check_delta(values, layout.into_iter().flat_map(|l| l.narrow())),
-            Values::Doubles(values) => check_delta(values, layout.into_iter().flat_map(|l| l.wide())),
-            Values::Counts(counts) if counts.iter().any(|&count| count > MAX_COUNT) => {
-                Err(Rejection::invalid(format!("its `{name}` holds a count above {MAX_COUNT}")))
-            }
-            Values::Reals(figures) if !figures.iter().all(|figure| figure.abs() < sum::MAX_FIGURE) => {
-                Err(Rejection::new(
-                    Cause::Diverged,
-                    format!("its `{}` is NaN, infinite or above 1e60", metrics::name_of(name)),
-                ))
-            }
-            _ => Ok(0.0),
-        }
+        let totals = format!(
+            "Secure aggregation masks every number. The coordinator learns who took part, and only the totals over \
+             at least {min_clients} sites. A total is still one site's figure if the others add nothing, as \
+             when they withhold their metrics."
+        );
+        let sentences =
+            [&totals, &self.unmasked, DIFFERENCING].into_iter().chain((min_clients < 3).then_some(TWO_SITES));
+        sentences.chain([&*self.published]).map(String::from).collect()
     }
 }
 
-fn check_delta<'a, T: Real>(
-    values: &[T],
-    mut tensors: impl Iterator<Item = (&'a TensorSpec, Range<usize>)>,
-) -> Result<f64, Rejection> {
-    let peak = T::peak(values);
-    if peak <= sum::MAX_DELTA {
-        return Ok(peak);
-    }
-    let at = values.iter().position(|&value| !(..=sum::MAX_DELTA).contains(&value.into().abs())).unwrap_or(0);
-    let tensor = tensors.find(|(_, range)| range.contains(&at)).map_or("?", |(spec, _)| &spec.name);
-    let problem =
-        if values[at].into().is_finite() { "moved by more than 6e10" } else { "holds NaN or infinity" };
-    Err(Rejection::new(Cause::Diverged, format!("tensor `{tensor}` {problem}")))
-}
+const SMALL_SUMS: &str =
+    "No row is sent as such, but a count or sum over very few people can give away their own values.";
+const IN_THE_OPEN: &str = "Secure aggregation is off, so the coordinator sees each site's contribution on its own. \
+    An update can reveal the rows behind it, above all when they are few, so the sites must trust the coordinator.";
+const DIFFERENCING: &str = "The coordinator can still work out a site's part by comparing a total that has it with \
+    a like one that does not, as when it drops out; or by summing it with colluding or fake sites. A site prevents \
+    both by pinning its `peers` in its policy, with a `min_clients` that counts them all and itself.";
+const TWO_SITES: &str = "The job allows a sum of two sites. Each of the two can then subtract its own update, and learn the other's.";

@@ -7,13 +7,11 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 
 use parking_lot::{Mutex, RwLock};
 
-use crate::form::{Checked, Form};
 use crate::message::{Answer, ClientId, Rejection, Reply, Ticket};
 use crate::model::Flat;
-use crate::plan::Aggregation;
-use crate::stage::{Codec, Decoding, Guarded, Signature};
-use crate::sum::{RingSums, Sum, Totals};
-use crate::update::{Update, Values};
+use crate::pipeline::{Kept, Pipeline, Received};
+use crate::sum::{Checked, RingSums, Shapes, Sum};
+use crate::update::{Totals, Update, Values};
 use crate::wire;
 
 /// Why a reply was not counted.
@@ -33,22 +31,6 @@ pub enum Refusal {
     Rejected(#[from] Rejection),
 }
 
-/// What an inbox does with an update.
-pub enum Intake {
-    /// Adds it to the sum.
-    Sum,
-    /// Adds it, and also keeps its lanes apart.
-    SumAndKeep,
-    /// Only keeps its lanes.
-    Keep,
-    /// Undoes its compression as far as is needed to add it.
-    Expand(Arc<Codec>),
-    /// Turns it into a whole delta, which it then adds or keeps apart.
-    Decode(Arc<Decoding>),
-    /// Clips it too, and adds it as whole numbers.
-    Guard(Arc<Guarded>),
-}
-
 /// Takes at most one answer from each client of a cohort, until it is closed.
 pub struct Inbox {
     ticket: Ticket,
@@ -60,9 +42,8 @@ pub struct Inbox {
     room: AtomicUsize,
     goal: usize,
     closed: AtomicBool,
-    form: Form,
-    aggregation: Aggregation,
-    intake: Intake,
+    shapes: Shapes,
+    pipeline: Arc<Pipeline>,
     /// The vectors of updates that are folded already, for the next to be read into.
     spare_buffers: Mutex<Vec<Vec<f32>>>,
     /// Deliveries hold this for reading from claim to fold, so closing never splits an update.
@@ -80,35 +61,28 @@ struct Pile {
 /// One update that is in the sum.
 #[derive(Debug)]
 pub struct Report {
-    /// Whose.
     pub client: ClientId,
     /// The examples that it claimed.
     pub examples: u64,
-    /// Its own lanes, where the inbox was told to keep them.
-    pub alone: Option<Totals>,
-    /// Its delta, where the inbox was told to keep that apart.
-    pub delta: Option<Flat>,
-    /// Its delta's direction, where the inbox was told to note that.
-    pub signature: Option<Signature>,
+    pub kept: Kept,
 }
 
 /// What a closed inbox held. The lists are in the order of the roster.
 #[derive(Debug, Default)]
 pub struct Collected {
-    /// The sum.
     pub totals: Totals,
     /// The sum of the masked lanes.
-    pub rings: RingSums,
-    /// The sum of the guarded vectors, which is yet to be noised.
-    pub steps: Vec<i64>,
+    pub(crate) rings: RingSums,
+    /// A private sum, which is yet to get its noise.
+    pub(crate) steps: Vec<i64>,
     /// The updates in it.
     pub reports: Vec<Report>,
     /// The answers that are not in it.
     pub rejections: Vec<(ClientId, Rejection)>,
     /// The clients that did not answer.
     pub silent: Vec<ClientId>,
-    /// Of a buffer, the mean number of steps that the model took while its updates were made.
-    pub staleness: Option<f64>,
+    /// Whether the sum was given up, which happens only to a question that [allows it](crate::Question::may_skip).
+    pub is_skipped: bool,
 }
 
 impl Collected {
@@ -120,50 +94,29 @@ impl Collected {
     }
 
     /// The deltas that were kept apart, with their examples. One made from no examples has no say.
-    pub(crate) fn take_deltas(&mut self) -> impl Iterator<Item = (Flat, u64)> {
+    pub fn take_deltas(&mut self) -> impl Iterator<Item = (Flat, u64)> {
         let reports = self.reports.iter_mut().filter(|report| report.examples > 0);
-        reports.filter_map(|report| Some((report.delta.take()?, report.examples)))
+        reports.filter_map(|report| Some((report.kept.delta.take()?, report.examples)))
     }
 }
 
 impl Inbox {
-    /// Opens an inbox for updates of `form`.
-    pub fn new(
-        ticket: Ticket,
-        mut cohort: Vec<ClientId>,
-        form: Form,
-        aggregation: Aggregation,
-        intake: Intake,
-    ) -> Inbox {
+    /// Opens an inbox for updates that go through `pipeline`.
+    pub fn new(ticket: Ticket, mut cohort: Vec<ClientId>, pipeline: Arc<Pipeline>) -> Inbox {
         cohort.sort_unstable();
-        let sum = match &intake {
-            Intake::Expand(codec) => Sum::new(&codec.expanded_form()),
-            Intake::Decode(decoding) if !decoding.keeps => Sum::new(&decoding.form),
-            Intake::Guard(_) | Intake::Decode(_) => Sum::new(&Form::default()),
-            _ => Sum::new(&form),
-        };
-        let pile = Pile {
-            sum,
-            steps: Mutex::default(),
-            excused: Mutex::default(),
-            reports: Mutex::default(),
-            rejections: Mutex::default(),
-        };
-        let answered = cohort.iter().map(|_| AtomicBool::new(false)).collect();
-        let open = RwLock::new(Some(pile));
+        let (steps, excused, reports, rejections) = Default::default();
         Inbox {
             ticket,
+            answered: cohort.iter().map(|_| AtomicBool::new(false)).collect(),
             cohort,
-            answered,
             accepted: AtomicUsize::new(0),
             room: AtomicUsize::new(usize::MAX),
             goal: usize::MAX,
             closed: AtomicBool::new(false),
-            form,
-            aggregation,
-            intake,
+            shapes: pipeline.sent(),
             spare_buffers: Mutex::default(),
-            open,
+            open: RwLock::new(Some(Pile { sum: pipeline.new_sum(), steps, excused, reports, rejections })),
+            pipeline,
         }
     }
 
@@ -202,8 +155,8 @@ impl Inbox {
     }
 
     /// The lanes that updates must have.
-    pub fn form(&self) -> &Form {
-        &self.form
+    pub fn shapes(&self) -> &Shapes {
+        &self.shapes
     }
 
     /// The clients that were asked, in ascending order.
@@ -246,11 +199,11 @@ impl Inbox {
     ) -> Result<(), Refusal> {
         let spare = self.spare_buffers.lock().pop().unwrap_or_default();
         let reply =
-            Reply::read_reusing(bytes, wire::Allowance::of(&self.form), spare).unwrap_or_else(|error| {
+            Reply::read_reusing(bytes, wire::Allowance::of(&self.shapes), spare).unwrap_or_else(|error| {
                 Reply { ticket, answer: Answer::Declined(Rejection::invalid(error.to_string())) }
             });
         for (lane, _) in self.take(client, reply)?.lanes {
-            if let (Values::Floats(buffer), Intake::Sum) = (lane.values, &self.intake) {
+            if let (Values::Floats(buffer), true) = (lane.values, self.takes_partial_sums()) {
                 self.spare_buffers.lock().push(buffer);
             }
         }
@@ -291,54 +244,28 @@ impl Inbox {
     }
 
     fn fold(&self, client: ClientId, update: Update, pile: &Pile) -> Result<Checked, Rejection> {
-        let mut alone =
-            matches!(self.intake, Intake::SumAndKeep | Intake::Keep).then(|| Totals::of(update.clone()));
-        let mut update = self.form.check(update)?;
-        let codec = match &self.intake {
-            Intake::Expand(codec) => Some(&**codec),
-            Intake::Guard(guarded) => guarded.codec(),
-            Intake::Decode(decoding) => decoding.codec.as_ref(),
-            _ => None,
-        };
-        if let Some(codec) = codec {
-            update = codec.expanded_form().check(codec.expand(update.into_update())?)?;
-        }
-        if let Intake::Guard(guarded) = &self.intake {
-            let mut rest = update.into_update();
-            let steps = guarded.take_steps(&mut rest);
-            update = Form::of(&rest).check(rest)?;
+        let Received { update, kept, steps } = self.pipeline.receive(self.shapes.check(update)?)?;
+        if !steps.is_empty() {
             let mut sum = pile.steps.lock();
             sum.resize(steps.len(), 0);
             sum.iter_mut().zip(steps).for_each(|(sum, steps)| *sum += steps);
         }
-        let (mut delta, mut signature) = (None, None);
-        if let Intake::Decode(decoding) = &self.intake {
-            let (decoded, rest) = decoding.decode(update.into_update());
-            signature = decoding.sign(&decoded);
-            alone = decoding.keeps.then(|| Totals::of(rest.clone()));
-            (update, delta) = match decoding.keeps {
-                true => (Form::of(&rest).check(rest)?, Some(decoded)),
-                false => (decoding.form.check(rest.with_delta(decoded))?, None),
-            };
-        }
-        if !matches!(self.intake, Intake::Keep) {
-            pile.sum.add(&update, self.aggregation.weight(update.examples));
-        }
-        Ok(self.accept(pile, Report { client, examples: update.examples, alone, delta, signature }, update))
+        self.pipeline.weight(&update).into_iter().for_each(|weight| pile.sum.add(&update, weight));
+        Ok(self.accept(pile, client, kept, update))
     }
 
-    fn accept(&self, pile: &Pile, report: Report, update: Checked) -> Checked {
-        pile.reports.lock().push(report);
+    fn accept(&self, pile: &Pile, client: ClientId, kept: Kept, update: Checked) -> Checked {
+        pile.reports.lock().push(Report { client, examples: update.examples, kept });
         self.accepted.fetch_add(1, Ordering::AcqRel);
         update
     }
 
     /// Whether updates are added just as they come, so that a [`Partial`](crate::partial::Partial) can add some.
     pub fn takes_partial_sums(&self) -> bool {
-        matches!(self.intake, Intake::Sum)
+        self.pipeline.is_plain_sum()
     }
 
-    /// Adds a partial sum. `None` if the bytes are not one of this form, and the inbox is then of no further use.
+    /// Adds a partial sum. `None` if the bytes are not one of these lanes, and the inbox is then of no further use.
     pub fn merge(&self, partial: &[u8]) -> Option<()> {
         self.open.read().as_ref()?.sum.import_vectors(partial)
     }
@@ -346,13 +273,9 @@ impl Inbox {
     /// Delivers what a partial sum left of a reply.
     pub fn deliver_folded(&self, client: ClientId, reply: Reply) -> Result<(), Refusal> {
         let rest = |update, pile: &Pile| {
-            let update = self.form.without_vectors().check(update)?;
-            pile.sum.add_rest(&update, self.aggregation.weight(update.examples));
-            Ok(self.accept(
-                pile,
-                Report { client, examples: update.examples, alone: None, delta: None, signature: None },
-                update,
-            ))
+            let update = self.shapes.without_vectors().check(update)?;
+            self.pipeline.weight(&update).into_iter().for_each(|weight| pile.sum.add_rest(&update, weight));
+            Ok(self.accept(pile, client, Kept::default(), update))
         };
         self.take_by(client, reply, rest).map(drop)
     }
@@ -367,6 +290,6 @@ impl Inbox {
         let mut silent = pile.excused.into_inner();
         silent.extend(self.cohort.iter().filter(|&&client| self.awaits(client)));
         let (totals, rings) = pile.sum.finish();
-        Collected { totals, rings, steps, reports, rejections, silent, staleness: None }.sorted()
+        Collected { totals, rings, steps, reports, rejections, silent, is_skipped: false }.sorted()
     }
 }

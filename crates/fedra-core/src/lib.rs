@@ -1,4 +1,4 @@
-//! The round path of Fedra: the plan, the model, exact sums and the two state machines.
+//! The path that every computation takes: a question to the sites, the sum of their answers, and a step.
 //!
 //! Nothing here touches a file, a socket or a clock. This crate is internal to Fedra and makes no
 //! promise of stability; depend on `fedra` instead.
@@ -6,21 +6,48 @@
 #[cfg(target_endian = "big")]
 compile_error!("Fedra stores and sends tensors as they lie in memory, which must be little-endian");
 
-pub mod algorithm;
-pub mod client;
-pub mod coordinator;
-pub mod fleet;
-pub mod form;
-pub mod inbox;
-pub mod message;
+mod client;
+mod coordinator;
+mod error;
+mod form;
+mod guard;
+mod inbox;
+mod message;
 pub mod metrics;
-pub mod model;
-pub mod partial;
-pub mod plan;
-pub mod privacy;
-pub mod record;
-pub mod seed;
-pub mod stage;
-pub mod sum;
-pub mod update;
+mod model;
+mod numbers;
+mod partial;
+mod pipeline;
+mod plan;
+mod record;
+mod seed;
+mod sum;
+mod update;
 pub mod wire;
+
+pub use client::{Client, ClientContext, Identity, Learner, Memory, Randomness, State, Turn};
+pub use coordinator::{
+    Action, Assessment, Availability, Call, Checkpoint, Commit, Computation, Coordinator, DROWNED_BELOW,
+    Ending, Failure, Hook, Membership, Moments, Outcomes, Presence, Program, Progress, Question, Rejected,
+    Roster, Round, RunState, ScoreBin, Scores, Start, Step,
+};
+pub use error::{Error, ErrorKind, Result, closest};
+pub use form::{EXAMPLES, Form, Forms, PEOPLE, Role};
+pub use guard::{Guard, Limits, Objection, TaskGuard};
+pub use inbox::{Collected, Inbox, Refusal};
+pub use message::{Answer, Cause, ClientId, Instruction, Purpose, Rejection, Reply, Task, Ticket, printable};
+pub use model::{
+    Blueprint, Dtype, Element, Flat, Layout, Model, ModelError, Tensor, TensorRole, TensorSpec, Weights,
+    tensor_from_bytes,
+};
+pub use numbers::{Packed, Real, squared_distance};
+pub use partial::Partial;
+pub use pipeline::{Pipeline, Summing, spare_buffers};
+pub use plan::{
+    Account, Choices, ClientState, Cohort, Compression, Condition, Fleet, Mechanism, Needs, Patience, Plan,
+    Privacy, Schedule, Secure, Spending, Weighing, Weighting, rules,
+};
+pub use record::{Chain, Event, Published};
+pub use seed::{Seed, Stream};
+pub use sum::{MAX_EXAMPLES, Shapes};
+pub use update::{DELTA, SHARED, Shape, Totals, Update, Values, WIDE_DELTA};

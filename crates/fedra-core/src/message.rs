@@ -26,6 +26,8 @@ pub enum Purpose {
     Evaluate = 3,
     /// To learn the range of the deltas, before the first secure sum of them.
     Calibrate = 4,
+    /// To take one step of any other computation, whose question is published as the model.
+    Compute = 5,
 }
 
 impl Purpose {
@@ -42,6 +44,7 @@ impl std::fmt::Display for Purpose {
             Purpose::Train => "training",
             Purpose::Evaluate => "evaluation",
             Purpose::Calibrate => "calibration",
+            Purpose::Compute => "computation",
         })
     }
 }
@@ -49,7 +52,6 @@ impl std::fmt::Display for Purpose {
 /// One piece of work for a cohort.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Task {
-    /// Why.
     pub purpose: Purpose,
     /// The round, from 1; for a survey, its step.
     pub round: u32,
@@ -59,7 +61,7 @@ pub struct Task {
     pub model_version: u64,
     /// The number of clients that were asked.
     pub cohort_size: u32,
-    /// What a survey asks, which is opaque here; or the sizes of site that record-level privacy is accounted for.
+    /// What the computation tells its learners beside the model. It is opaque here.
     pub brief: String,
     /// In a secure sum of deltas, the magnitude up to which weighted values are represented.
     pub range: f64,
@@ -83,7 +85,7 @@ impl Task {
 pub struct Instruction {
     /// To be quoted in the reply.
     pub ticket: Ticket,
-    /// The work.
+
     pub task: Arc<Task>,
     /// The step, if the task is a secure sum.
     pub prompt: Option<Prompt>,
@@ -99,9 +101,8 @@ impl Instruction {
 /// A client's reply to an [`Instruction`].
 #[derive(Clone, Debug, PartialEq)]
 pub struct Reply {
-    /// The instruction's ticket.
     pub ticket: Ticket,
-    /// The answer.
+
     pub answer: Answer,
 }
 
@@ -118,7 +119,6 @@ pub enum Answer {
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{reason}")]
 pub struct Rejection {
-    /// The kind of reason.
     pub cause: Cause,
     /// The reason, safe to print.
     pub reason: String,
@@ -148,6 +148,11 @@ impl Rejection {
     /// A rejection whose reason may be anybody's text.
     pub fn new(cause: Cause, reason: impl AsRef<str>) -> Rejection {
         Rejection { cause, reason: printable(reason.as_ref()) }
+    }
+
+    /// Something that the client will not do.
+    pub fn refused(reason: impl AsRef<str>) -> Rejection {
+        Rejection::new(Cause::Refused, reason)
     }
 
     /// An update that does not fit the task.

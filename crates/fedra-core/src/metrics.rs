@@ -2,8 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use crate::sum::Totals;
-use crate::update::{Update, Values};
+use crate::update::{Totals, Update, Values};
 
 /// Metrics by name. An array has one entry for each of its values, as `name[0,1]`.
 pub type Metrics = BTreeMap<String, f64>;
@@ -12,9 +11,10 @@ pub type Metrics = BTreeMap<String, f64>;
 const MEAN: &str = "mean/";
 /// The lane `sum/SHAPE/NAME` holds an array's values. With the shape in the name, unlike arrays are never added.
 const SUM: &str = "sum/";
-/// Sums that the round itself needs, each times the client's weight: a delta's squared norm, and FedNova's steps.
-pub(crate) const SQUARED_NORM: &str = "@norm";
-pub(crate) const EFFORT: &str = "@effort";
+/// Begins the name of a sum that an algorithm needs for its step, and that no log shows.
+const INTERNAL: &str = "sum//@";
+/// Every lane of this module, as a [`Form`](crate::Form) names them.
+pub const LANES: &[&str] = &["mean/*", "sum/*"];
 const MAX_NAME_BYTES: usize = 64 + crate::update::SHARED.len();
 const MAX_DIMENSIONS: usize = 4;
 /// The most metrics in one update: a trainer's on its own and on the shared model, and the round's.
@@ -50,39 +50,21 @@ pub(crate) fn complete(mut update: Update, lanes: &[String]) -> Update {
     update
 }
 
-/// The same lanes as `update` with zeros in them, as from a client without examples.
-pub fn withhold(update: Update) -> Update {
-    update.lanes.into_iter().fold(Update::new(0), |update, lane| match lane.values {
-        Values::Counts(counts) => update.with(lane.name, Values::Counts(vec![0; counts.len()])),
-        Values::Reals(figures) => update.with(lane.name, Values::Reals(vec![0.0; figures.len()])),
-        _ => update,
-    })
-}
-
 /// Each metric's mean or sum over the clients that reported it.
 pub fn read(totals: &Totals) -> Metrics {
     let mut metrics = Metrics::new();
-    for (lane, figures) in totals.all_reals() {
+    for (lane, figures) in totals.lanes.keys().map(|lane| (lane, totals.reals(lane))) {
         if let (Some(name), &[sum, examples]) = (lane.strip_prefix(MEAN), figures)
             && examples >= 1.0
         {
             metrics.insert(name.to_owned(), sum / examples);
-        } else if let Some((shape, name)) =
-            parse_sum(lane).filter(|(_, name)| ![SQUARED_NORM, EFFORT].contains(name))
-        {
+        } else if let Some((shape, name)) = parse_sum(lane).filter(|_| !lane.starts_with(INTERNAL)) {
             metrics.extend(
                 figures.iter().enumerate().map(|(at, &figure)| (element_name(name, &shape, at), figure)),
             );
         }
     }
     metrics
-}
-
-impl Totals {
-    /// The weighted mean of one of the round's own sums, if clients sent it.
-    pub(crate) fn weighted_mean(&self, name: &str) -> Option<f64> {
-        Some(self.reals(&format!("{SUM}/{name}")).first()? / self.weight.max(1) as f64)
-    }
 }
 
 /// The number of figures in the lane of this name, if it is a metric's.

@@ -13,7 +13,6 @@ const LABEL: &str = "record";
 /// What one entry attests.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-#[allow(missing_docs)]
 pub enum Event {
     /// The run has its first model.
     Start { format: u32, authority: PublicKey, run: Digest, job: Digest, model: Digest },
@@ -55,7 +54,6 @@ struct Line<'a> {
 
 /// Why a line does not continue a chain.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[allow(missing_docs)]
 pub enum Flaw {
     #[error("is not an entry of a record")]
     Malformed,
@@ -130,5 +128,25 @@ impl Chain {
     /// Whether the last entry ends the run.
     pub fn has_ended(&self) -> bool {
         self.ended
+    }
+}
+
+/// The digests of the models that a run has committed, as clients download them.
+#[derive(Default)]
+pub struct Published {
+    /// The rounds before the first of `models`. Only a resumed simulation has any.
+    pub earlier_rounds: u32,
+    pub models: Vec<Digest>,
+    pub has_ended: bool,
+}
+
+impl Published {
+    /// The rounds that are committed, once there is a first model.
+    pub fn rounds(&self) -> Option<u32> {
+        Some(self.earlier_rounds + self.models.len().checked_sub(1)? as u32)
+    }
+
+    pub fn model_after(&self, rounds: u32) -> Option<Digest> {
+        self.models.get(rounds.checked_sub(self.earlier_rounds)? as usize).copied()
     }
 }

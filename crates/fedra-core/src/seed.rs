@@ -1,14 +1,13 @@
 //! Reproducible randomness. Nothing secret may be drawn from it in a deployment.
 
-use rand::SeedableRng;
-
 use fedra_privacy::Digest;
+use rand::SeedableRng;
 
 /// A stream of reproducible random numbers. It is no `CryptoRng`, so keys and masks cannot use it.
 pub type Stream = rand::rngs::Xoshiro256PlusPlus;
 
 /// The job's seed, from which every stream derives.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Seed(pub u64);
 
 impl Seed {

@@ -1,17 +1,15 @@
-//! What a client contributes to a sum: a list of named lanes.
+//! A client's update is a list of named lanes. The totals are those of many clients, combined.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use crate::model::Flat;
-use crate::stage::Packed;
+use crate::numbers::Packed;
 
 /// The lane with the delta of the f32, f16 and bf16 tensors.
 pub const DELTA: &str = "delta";
 /// The lane with the delta of the f64 and integer tensors.
 pub const WIDE_DELTA: &str = "delta-wide";
 
-/// The lane with the change of SCAFFOLD's control.
-pub const CONTROL: &str = "control";
 /// Ends the name of a lane that scores the shared model, where clients have models of their own.
 pub const SHARED: &str = "@shared";
 /// The lane with a message of the masking protocol.
@@ -22,40 +20,27 @@ pub const MESSAGE: &str = "message";
 pub struct Update {
     /// The number of examples behind it, as the client claims.
     pub examples: i64,
-    /// Its lanes.
+
     pub lanes: Vec<Lane>,
 }
 
 impl Update {
-    /// An update with no lanes yet.
     pub fn new(examples: usize) -> Update {
         Update { examples: examples.try_into().unwrap_or(i64::MAX), lanes: Vec::new() }
     }
 
-    /// Adds a lane.
     pub fn with(mut self, name: impl Into<String>, values: Values) -> Update {
         self.lanes.push(Lane { name: name.into(), values });
         self
     }
 
-    /// Whether its figures are such that a sum would take them.
-    pub(crate) fn is_finite(&self) -> bool {
-        let is_tame = |figures: &[f64]| figures.iter().all(|figure| figure.abs() < crate::sum::MAX_FIGURE);
-        self.lanes.iter().all(|lane| !matches!(&lane.values, Values::Reals(figures) if !is_tame(figures)))
-    }
-
-    /// Removes a lane.
     pub(crate) fn take(&mut self, name: &str) -> Option<Values> {
         self.lanes.iter().position(|lane| lane.name == name).map(|index| self.lanes.remove(index).values)
     }
 
     /// Undoes [`Update::with_delta`].
     pub fn take_delta(&mut self) -> Flat {
-        let narrow = if let Some(Values::Floats(narrow)) = self.take(DELTA) { narrow } else { Vec::new() };
-        Flat {
-            narrow,
-            wide: if let Some(Values::Doubles(wide)) = self.take(WIDE_DELTA) { wide } else { Vec::new() },
-        }
+        delta_of(self.take(DELTA), self.take(WIDE_DELTA))
     }
 
     /// Adds a lane for each store of `delta` that holds values.
@@ -72,7 +57,6 @@ impl Update {
 
 /// A named part of an update, summed apart from the others.
 #[derive(Clone, Debug, PartialEq)]
-#[allow(missing_docs)]
 pub struct Lane {
     pub name: String,
     pub values: Values,
@@ -97,7 +81,6 @@ pub enum Values {
 
 /// The variant of a [`Values`], with its length where that is fixed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[allow(missing_docs)]
 pub enum Shape {
     Floats(usize),
     Doubles(usize),
@@ -108,7 +91,21 @@ pub enum Shape {
 }
 
 impl Values {
-    /// The variant and length.
+    /// Whether it tells nothing: every number is zero, and there is no name.
+    pub(crate) fn is_blank(&self) -> bool {
+        self.blank().as_ref() == Some(self)
+    }
+
+    /// The same lane as a client without rows would send it. A vector has no such form.
+    pub(crate) fn blank(&self) -> Option<Values> {
+        match self {
+            Values::Counts(counts) => Some(Values::Counts(vec![0; counts.len()])),
+            Values::Reals(figures) => Some(Values::Reals(vec![0.0; figures.len()])),
+            Values::Names(_) => Some(Values::Names(BTreeSet::new())),
+            Values::Floats(_) | Values::Doubles(_) | Values::Packed(_) => None,
+        }
+    }
+
     pub fn shape(&self) -> Shape {
         match self {
             Values::Floats(values) => Shape::Floats(values.len()),
@@ -131,5 +128,81 @@ impl std::fmt::Display for Shape {
             Shape::Names => f.write_str("names"),
             Shape::Packed { bits, len } => write!(f, "{len} integers of {bits} bits"),
         }
+    }
+}
+
+/// The lanes of many updates, combined. A lane that nobody sent reads as empty.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Totals {
+    /// The examples behind them.
+    pub examples: u64,
+    /// The sum of their weights.
+    pub weight: u64,
+    pub(crate) lanes: BTreeMap<String, Values>,
+}
+
+impl Totals {
+    /// One update on its own.
+    pub fn of(update: Update) -> Totals {
+        let lanes = update.lanes.into_iter().map(|lane| (lane.name, lane.values)).collect();
+        Totals { examples: update.examples.max(0) as u64, weight: 0, lanes }
+    }
+
+    /// Takes out the lanes that score the shared model, under their usual names.
+    pub fn take_shared(&mut self) -> Totals {
+        let shared = self.lanes.extract_if(.., |name, _| name.ends_with(SHARED));
+        let lanes =
+            shared.map(|(name, values)| (name[..name.len() - SHARED.len()].to_owned(), values)).collect();
+        Totals { lanes, ..*self }
+    }
+
+    pub(crate) fn into_update(self) -> Update {
+        let lanes = self.lanes.into_iter().map(|(name, values)| Lane { name, values }).collect();
+        Update { examples: self.examples as i64, lanes }
+    }
+
+    pub fn take(&mut self, lane: &str) -> Option<Values> {
+        self.lanes.remove(lane)
+    }
+
+    /// Removes and returns the mean delta.
+    pub fn take_delta(&mut self) -> Flat {
+        delta_of(self.take(DELTA), self.take(WIDE_DELTA))
+    }
+
+    pub(crate) fn put_delta(&mut self, delta: Flat) {
+        self.lanes.extend(Totals::of(Update::default().with_delta(delta)).lanes);
+    }
+
+    /// The sums of a lane of counts.
+    pub fn counts(&self, lane: &str) -> &[u64] {
+        match self.lanes.get(lane) {
+            Some(Values::Counts(counts)) => counts,
+            _ => &[],
+        }
+    }
+
+    /// The sums of a lane of figures.
+    pub fn reals(&self, lane: &str) -> &[f64] {
+        match self.lanes.get(lane) {
+            Some(Values::Reals(figures)) => figures,
+            _ => &[],
+        }
+    }
+
+    /// The union of a lane of names.
+    pub fn names(&self, lane: &str) -> &BTreeSet<String> {
+        static NONE: BTreeSet<String> = BTreeSet::new();
+        match self.lanes.get(lane) {
+            Some(Values::Names(names)) => names,
+            _ => &NONE,
+        }
+    }
+}
+
+fn delta_of(narrow: Option<Values>, wide: Option<Values>) -> Flat {
+    Flat {
+        narrow: if let Some(Values::Floats(narrow)) = narrow { narrow } else { Vec::new() },
+        wide: if let Some(Values::Doubles(wide)) = wide { wide } else { Vec::new() },
     }
 }

@@ -40,4 +40,5 @@ pub use read::{
 };
 pub use spec::{SpecError, TableSpec, Task};
 pub use survey::draft::Draft;
-pub use table::{Table, agree::agree};
+pub use table::Table;
+pub use table::agree::agree;

@@ -1,14 +1,16 @@
 //! A site's requests. Each blocks its thread, and any of them can be called off from another.
 
 use std::future::Future;
-use std::io::{self, Read};
+use std::io::{
+    Read, {self},
+};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
 use bytes::{Buf, Bytes};
-use fedra_core::message::{Reply, Ticket, printable};
 use fedra_core::wire::{MAX_MESSAGE_BYTES, VERSION};
+use fedra_core::{Reply, Ticket, printable};
 use fedra_privacy::{Digest, PublicKey, SigningKey};
 use prost::Message;
 use reqwest::header::CONTENT_LENGTH;
@@ -16,7 +18,7 @@ use reqwest::{Body, RequestBuilder, Response, StatusCode};
 use tokio::runtime::Runtime;
 
 use crate::messages::{Enrolment, Farewell, Membership, News, Offer};
-use crate::{Trouble, body, trust};
+use crate::{TransportError, body, trust};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 /// How long an answer may stall. It must exceed the longest that the server holds a poll.
@@ -37,7 +39,6 @@ static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| {
 
 /// A site's key and its certificate, in DER.
 #[derive(Clone, Copy)]
-#[allow(missing_docs)]
 pub struct Credentials<'a> {
     pub key: &'a SigningKey,
     pub certificate: &'a [u8],
@@ -56,8 +57,8 @@ impl Connection {
         url: &str,
         authority: PublicKey,
         credentials: Option<Credentials>,
-    ) -> Result<Connection, Trouble> {
-        let tls = trust::client_config(authority, credentials).map_err(|_| Trouble::BadCertificate)?;
+    ) -> Result<Connection, TransportError> {
+        let tls = trust::client_config(authority, credentials).map_err(|_| TransportError::BadCertificate)?;
         let _runtime = RUNTIME.enter();
         let http = reqwest::Client::builder()
             .tls_backend_preconfigured(tls)
@@ -70,12 +71,12 @@ impl Connection {
     }
 
     /// Enrols, or renews a certificate.
-    pub fn enrol(&self, request: &Enrolment, cancel: &AtomicBool) -> Result<Membership, Trouble> {
+    pub fn enrol(&self, request: &Enrolment, cancel: &AtomicBool) -> Result<Membership, TransportError> {
         self.exchange(self.post("enrol").body(request.encode_to_vec()), cancel)
     }
 
     /// The job that is being served.
-    pub fn offer(&self, cancel: &AtomicBool) -> Result<Offer, Trouble> {
+    pub fn offer(&self, cancel: &AtomicBool) -> Result<Offer, TransportError> {
         self.exchange(self.get("job"), cancel)
     }
 
@@ -86,7 +87,7 @@ impl Connection {
         ticket: Ticket,
         entries: usize,
         cancel: &AtomicBool,
-    ) -> Result<Option<News>, Trouble> {
+    ) -> Result<Option<News>, TransportError> {
         let request = self.get(&format!("runs/{run}/news?ticket={}&entries={entries}", ticket.0));
         let response = send(request, STALL_TIMEOUT, cancel)?;
         (response.status() != StatusCode::NO_CONTENT).then(|| decode(response, cancel)).transpose()
@@ -98,7 +99,7 @@ impl Connection {
         run: Digest,
         version: u64,
         cancel: &'a AtomicBool,
-    ) -> Result<Download<'a>, Trouble> {
+    ) -> Result<Download<'a>, TransportError> {
         Ok(Download::new(
             send(self.get(&format!("runs/{run}/models/{version}")), STALL_TIMEOUT, cancel)?,
             cancel,
@@ -106,13 +107,18 @@ impl Connection {
     }
 
     /// The next lines of the record after so many `entries`, at once. This is no heartbeat.
-    pub fn record(&self, run: Digest, entries: usize, cancel: &AtomicBool) -> Result<Vec<String>, Trouble> {
+    pub fn record(
+        &self,
+        run: Digest,
+        entries: usize,
+        cancel: &AtomicBool,
+    ) -> Result<Vec<String>, TransportError> {
         let news: News = self.exchange(self.get(&format!("runs/{run}/record?entries={entries}")), cancel)?;
         Ok(news.record)
     }
 
     /// The frame of the last committed model.
-    pub fn latest<'a>(&self, run: Digest, cancel: &'a AtomicBool) -> Result<Download<'a>, Trouble> {
+    pub fn latest<'a>(&self, run: Digest, cancel: &'a AtomicBool) -> Result<Download<'a>, TransportError> {
         Ok(Download::new(send(self.get(&format!("runs/{run}/latest")), STALL_TIMEOUT, cancel)?, cancel))
     }
 
@@ -122,7 +128,7 @@ impl Connection {
         run: Digest,
         entries: usize,
         cancel: &'a AtomicBool,
-    ) -> Result<Download<'a>, Trouble> {
+    ) -> Result<Download<'a>, TransportError> {
         Ok(Download::new(
             send(self.get(&format!("runs/{run}/model?entries={entries}")), STALL_TIMEOUT, cancel)?,
             cancel,
@@ -130,7 +136,7 @@ impl Connection {
     }
 
     /// Sends a reply, for as long as that takes. The round's deadline calls it off.
-    pub fn reply(&self, run: Digest, reply: &Arc<Reply>, cancel: &AtomicBool) -> Result<(), Trouble> {
+    pub fn reply(&self, run: Digest, reply: &Arc<Reply>, cancel: &AtomicBool) -> Result<(), TransportError> {
         let (len, bytes) = body::stream(reply);
         let request =
             self.post(&format!("runs/{run}/replies/{}", reply.ticket.0)).header(CONTENT_LENGTH, len);
@@ -138,25 +144,25 @@ impl Connection {
     }
 
     /// Says that this site has the final model, or why it declines.
-    pub fn leave(&self, run: Digest, farewell: &Farewell, cancel: &AtomicBool) -> Result<(), Trouble> {
+    pub fn leave(&self, run: Digest, farewell: &Farewell, cancel: &AtomicBool) -> Result<(), TransportError> {
         let request = self.post(&format!("runs/{run}/farewell")).body(farewell.encode_to_vec());
         send(request, STALL_TIMEOUT, cancel).map(drop)
     }
 
     /// Posts any bytes to a route, which is how tests play a faulty site.
-    pub fn post_bytes(&self, route: &str, bytes: Vec<u8>) -> Result<(), Trouble> {
+    pub fn post_bytes(&self, route: &str, bytes: Vec<u8>) -> Result<(), TransportError> {
         send(self.post(route).body(bytes), STALL_TIMEOUT, &AtomicBool::new(false)).map(drop)
     }
 
     /// A GET, or with a body a POST, that holds no thread. A load generator plays thousands of devices with it.
-    pub async fn request(&self, route: &str, body: Option<Vec<u8>>) -> Result<Option<Bytes>, Trouble> {
+    pub async fn request(&self, route: &str, body: Option<Vec<u8>>) -> Result<Option<Bytes>, TransportError> {
         let response =
             body.map_or_else(|| self.get(route), |body| self.post(route).body(body)).send().await?;
         let (status, bytes) = (response.status(), response.bytes().await?);
         if status.is_success() {
             Ok((status != StatusCode::NO_CONTENT).then_some(bytes))
         } else {
-            Err(Trouble::Refused(status.as_u16(), status.to_string()))
+            Err(TransportError::Refused(status.as_u16(), status.to_string()))
         }
     }
 
@@ -172,12 +178,12 @@ impl Connection {
         &self,
         request: RequestBuilder,
         cancel: &AtomicBool,
-    ) -> Result<M, Trouble> {
+    ) -> Result<M, TransportError> {
         decode(send(request, STALL_TIMEOUT, cancel)?, cancel)
     }
 }
 
-fn send(request: RequestBuilder, limit: Duration, cancel: &AtomicBool) -> Result<Response, Trouble> {
+fn send(request: RequestBuilder, limit: Duration, cancel: &AtomicBool) -> Result<Response, TransportError> {
     let response = wait(async { request.send().await }, limit, cancel)?;
     let status = response.status();
     if status.is_success() {
@@ -191,19 +197,19 @@ fn send(request: RequestBuilder, limit: Duration, cancel: &AtomicBool) -> Result
     if status.is_server_error()
         || matches!(status, StatusCode::TOO_MANY_REQUESTS | StatusCode::REQUEST_TIMEOUT)
     {
-        return Err(Trouble::Unreachable { problem: reason, check: "the coordinator's log" });
+        return Err(TransportError::Unreachable { problem: reason, check: "the coordinator's log" });
     }
-    Err(Trouble::Refused(status.as_u16(), reason))
+    Err(TransportError::Refused(status.as_u16(), reason))
 }
 
-fn decode<M: Message + Default>(response: Response, cancel: &AtomicBool) -> Result<M, Trouble> {
+fn decode<M: Message + Default>(response: Response, cancel: &AtomicBool) -> Result<M, TransportError> {
     let bytes = Download::new(response, cancel).consume(|download| {
         let mut bytes = Vec::new();
         download.take(MAX_MESSAGE_BYTES + 1).read_to_end(&mut bytes).map(|_| bytes)
     })?;
-    match bytes.map_err(Trouble::garbled)? {
-        bytes if bytes.len() as u64 > MAX_MESSAGE_BYTES => Err(Trouble::garbled("it is too large")),
-        bytes => M::decode(&bytes[..]).map_err(Trouble::garbled),
+    match bytes.map_err(TransportError::garbled)? {
+        bytes if bytes.len() as u64 > MAX_MESSAGE_BYTES => Err(TransportError::garbled("it is too large")),
+        bytes => M::decode(&bytes[..]).map_err(TransportError::garbled),
     }
 }
 
@@ -211,7 +217,7 @@ fn wait<T>(
     work: impl Future<Output = reqwest::Result<T>>,
     limit: Duration,
     cancel: &AtomicBool,
-) -> Result<T, Trouble> {
+) -> Result<T, TransportError> {
     let cancelled = async {
         while !cancel.load(Ordering::Relaxed) {
             tokio::time::sleep(CANCEL_CHECK).await;
@@ -220,8 +226,8 @@ fn wait<T>(
     RUNTIME.block_on(async {
         tokio::select! {
             biased;
-            () = cancelled => Err(Trouble::Cancelled),
-            outcome = tokio::time::timeout(limit, work) => Ok(outcome.map_err(|_| Trouble::timed_out())??),
+            () = cancelled => Err(TransportError::Cancelled),
+            outcome = tokio::time::timeout(limit, work) => Ok(outcome.map_err(|_| TransportError::timed_out())??),
         }
     })
 }
@@ -231,18 +237,18 @@ pub struct Download<'a> {
     response: Response,
     chunk: Bytes,
     cancel: &'a AtomicBool,
-    trouble: Option<Trouble>,
+    error: Option<TransportError>,
 }
 
 impl<'a> Download<'a> {
     fn new(response: Response, cancel: &'a AtomicBool) -> Download<'a> {
-        Download { response, chunk: Bytes::new(), cancel, trouble: None }
+        Download { response, chunk: Bytes::new(), cancel, error: None }
     }
 
     /// Lets `reader` read the body. A failure of the network is told apart from one of the reader's own.
-    pub fn consume<T>(mut self, reader: impl FnOnce(&mut Self) -> T) -> Result<T, Trouble> {
+    pub fn consume<T>(mut self, reader: impl FnOnce(&mut Self) -> T) -> Result<T, TransportError> {
         let outcome = reader(&mut self);
-        self.trouble.map_or(Ok(outcome), Err)
+        self.error.map_or(Ok(outcome), Err)
     }
 }
 
@@ -252,7 +258,7 @@ impl Read for Download<'_> {
             match wait(self.response.chunk(), STALL_TIMEOUT, self.cancel) {
                 Ok(Some(chunk)) => self.chunk = chunk,
                 Ok(None) => return Ok(0),
-                Err(trouble) => return Err(io::Error::other(self.trouble.insert(trouble).clone())),
+                Err(error) => return Err(io::Error::other(self.error.insert(error).clone())),
             }
         }
         let len = into.len().min(self.chunk.len());

@@ -26,7 +26,6 @@ impl Token {
 
 /// All that a site needs to enrol.
 #[derive(Clone, PartialEq, Eq)]
-#[allow(missing_docs)]
 pub struct Invitation {
     pub authority: PublicKey,
     pub token: Token,

@@ -6,18 +6,18 @@
 mod authority;
 mod body;
 mod client;
+mod error;
 mod invitation;
 pub mod messages;
 #[cfg(feature = "server")]
 pub mod server;
-mod trouble;
 mod trust;
 
 #[cfg(feature = "server")]
 pub use authority::Authority;
 pub use client::{Connection, Credentials};
+pub use error::{TransportError, backoff};
 pub use invitation::{Invitation, Token, check_url};
-pub use trouble::{Trouble, backoff};
 
 /// How long a site's certificate lasts. The site renews it when half of that has passed.
 pub const CERTIFICATE_LIFETIME: std::time::Duration = std::time::Duration::from_secs(90 * 24 * 3600);

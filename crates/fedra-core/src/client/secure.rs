@@ -9,14 +9,14 @@ use fedra_privacy::masking::{
 use fedra_privacy::{Digest, PublicKey, SecretRng, SigningKey};
 use rand::SeedableRng;
 
-use super::{Client, Means, refusal};
-use crate::form::Form;
+use super::{Client, ClientContext};
 use crate::message::{Cause, Rejection, Task};
 use crate::metrics;
 use crate::model::Model;
-use crate::plan::Secure;
-use crate::privacy::Mechanism;
-use crate::stage::{Packed, ring};
+use crate::numbers::Packed;
+use crate::pipeline::ring;
+use crate::plan::{Mechanism, Secure};
+use crate::sum::Shapes;
 use crate::update::{MESSAGE, Update, Values};
 
 /// Who a client is in a secure sum, and what it insists on.
@@ -64,7 +64,7 @@ enum Member {
 
 impl From<Abort> for Rejection {
     fn from(abort: Abort) -> Rejection {
-        refusal(format!("it gave up the secure sum: {abort}"))
+        Rejection::refused(format!("it gave up the secure sum: {abort}"))
     }
 }
 
@@ -74,17 +74,17 @@ impl Client<'_> {
         &mut self,
         task: &Task,
         prompt: &Prompt,
-        means: Means,
+        context: ClientContext,
     ) -> Result<Update, Rejection> {
         let sum = self.sum.take();
-        let (Some(secure), Some(identity)) = (&self.plan.secure, &self.identity) else {
-            return Err(refusal("the job has no secure aggregation"));
+        let (Some(secure), Some(identity)) = (&self.guard.plan.secure, &self.identity) else {
+            return Err(Rejection::refused("the job has no secure aggregation"));
         };
-        let digest = task.digest(&identity.run, means.model.map(Model::digest));
+        let digest = task.digest(&identity.run, context.model.map(Model::digest));
         let (sum, message) = match (sum, prompt) {
             (_, Prompt::Advertise(seating)) => {
-                let minimum = self.plan.min_inputs(task).max(identity.min_clients);
-                self.advertise(secure, identity, (digest, minimum), seating)?
+                let minimum = self.guard.plan.min_inputs(task).max(identity.min_clients);
+                self.advertise(secure, identity, digest, minimum, seating)?
             }
             (None, _) => {
                 return Err(Rejection::new(
@@ -93,7 +93,9 @@ impl Client<'_> {
                 ));
             }
             (Some(sum), _) if sum.task != digest => {
-                return Err(refusal("the task or the model changed in the middle of the secure sum"));
+                return Err(Rejection::refused(
+                    "the task or the model changed in the middle of the secure sum",
+                ));
             }
             (Some(mut sum), prompt) => {
                 let blank = vec![0; prompt.step().message_bytes(sum.graph)];
@@ -109,7 +111,7 @@ impl Client<'_> {
                             Member::Unmasked => (Member::Unmasked, Masks::default()),
                             _ => return Err(out_of_order(Step::Upload)),
                         };
-                        let upload = self.upload(task, means, &masks)?;
+                        let upload = self.upload(task, context, &masks)?;
                         self.sum = Some(Sum { member, ..sum });
                         return Ok(upload);
                     }
@@ -122,8 +124,8 @@ impl Client<'_> {
                         let sum = Digest::of([&survivors.0[..], &task.range.to_le_bytes()]);
                         // An upload with fresh noise of its own was paid for, and may be unmasked like the first.
                         let is_paid_for = task.purpose.trains()
-                            && self.plan.mechanism().is_some_and(|it| it != Mechanism::Central);
-                        if !is_paid_for && !means.memory.claim_sum(task, sum)? {
+                            && self.guard.plan.mechanism().is_some_and(|it| it != Mechanism::Central);
+                        if !is_paid_for && !context.memory.claim_sum(task, sum)? {
                             return Err(Rejection::new(
                                 Cause::Spent,
                                 "it has helped to unmask this task for other survivors",
@@ -145,10 +147,11 @@ impl Client<'_> {
         &self,
         secure: &Secure,
         identity: &Identity,
-        (task, minimum): (Digest, usize),
+        task: Digest,
+        minimum: usize,
         seating: &Seating,
     ) -> Result<(Sum, Vec<u8>), Rejection> {
-        let graph = secure.rule.graph(seating.size).map_err(refusal)?;
+        let graph = secure.rule.graph(seating.size).map_err(Rejection::refused)?;
         identity.check_peers(graph, seating)?;
         let mut rng = self.secret_rng(identity, &format!("keys {task} {}", seating.attempt), 0);
         if identity.randomness == Randomness::UnmaskedForSimulation {
@@ -162,20 +165,21 @@ impl Client<'_> {
         Ok((Sum { task, graph, member: Member::Advertised(member), rng }, message))
     }
 
-    fn upload(&self, task: &Task, means: Means, masks: &Masks) -> Result<Update, Rejection> {
+    fn upload(&self, task: &Task, context: ClientContext, masks: &Masks) -> Result<Update, Rejection> {
         let identity = self.identity.as_ref().expect("the sum has begun");
-        let encoded = self.work(task, means, &mut self.secret_rng(identity, "rounding", task.round))?;
+        let encoded =
+            self.work(task, context, true, &mut self.secret_rng(identity, "rounding", task.round))?;
         let update = metrics::complete(encoded.update, &task.metrics);
         // Nobody can check the numbers once they are masked.
-        let checked = Form::of(&update).check(update)?;
-        let weight = self.plan.aggregation.weight(checked.examples);
+        let checked = Shapes::of(&update).check(update)?;
+        let weight = self.guard.plan.weighing.weight(checked.examples);
         Ok(ring::mask(checked.into_update(), encoded.levels, weight, masks))
     }
 
     fn secret_rng(&self, identity: &Identity, purpose: &str, round: u32) -> SecretRng {
         SecretRng::from_seed(match identity.randomness {
             Randomness::System => fedra_privacy::random_bytes(),
-            _ => self.plan.seed.derive(purpose, &self.name, round),
+            _ => self.guard.plan.seed.derive(purpose, &self.name, round),
         })
     }
 }
@@ -185,11 +189,13 @@ impl Identity {
     fn check_peers(&self, graph: Graph, seating: &Seating) -> Result<(), Rejection> {
         let Some(pinned) = &self.peers else { return Ok(()) };
         if !graph.is_complete() {
-            return Err(refusal("its policy pins its peers, which protects it only where all mask with all"));
+            return Err(Rejection::refused(
+                "its policy pins its peers, which protects it only where all mask with all",
+            ));
         }
         let mut others = seating.peers.iter().filter(|peer| peer.position != seating.position);
         match others.find(|peer| pinned.get(&peer.name) != Some(&peer.key)) {
-            Some(peer) => Err(refusal(format!(
+            Some(peer) => Err(Rejection::refused(format!(
                 "its policy does not pin {} with the fingerprint {}",
                 peer.name, peer.key
             ))),
@@ -203,5 +209,5 @@ fn message(bytes: Vec<u8>) -> Update {
 }
 
 fn out_of_order(step: Step) -> Rejection {
-    refusal(format!("the {step} step of the secure sum came out of order"))
+    Rejection::refused(format!("the {step} step of the secure sum came out of order"))
 }

@@ -7,10 +7,17 @@ use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::asking::Encoding;
-use super::{Call, Coordinator, Failure, MAX_ATTEMPTS, Phase, Presence, Request, Roster, failure};
+use super::attempt::{Attempt, Outcome};
+use super::computation::RunState;
+use super::exchange::Call;
+use super::failure;
+use super::failure::{Attempts, Failure};
+use super::progress::Round;
+use super::roster::{Presence, Roster};
+use super::selection::Request;
 use crate::inbox::{Collected, Report};
-use crate::message::{ClientId, Purpose};
+use crate::message::{ClientId, Task};
+use crate::pipeline::Kept;
 use crate::sum::Sum;
 
 /// How long to wait for more devices when none is free.
@@ -20,7 +27,7 @@ const STALEST: usize = 16;
 
 /// The calls that stand, and what has come of them since the last step.
 #[derive(Default)]
-pub(super) struct Flights {
+pub(super) struct Buffer {
     /// Oldest first, each with its deadline.
     calls: Vec<(Arc<Call>, Duration)>,
     /// Each update, with the round whose task it answers.
@@ -29,9 +36,11 @@ pub(super) struct Flights {
     failed: Collected,
     /// A client trains once on any one model.
     asked_for_this_step: HashSet<ClientId>,
+    /// No more clients are looked for before this time.
+    pause_until: Duration,
 }
 
-impl Flights {
+impl Buffer {
     pub fn calls(&self) -> impl DoubleEndedIterator<Item = &Arc<Call>> {
         self.calls.iter().map(|(call, _)| call)
     }
@@ -40,16 +49,17 @@ impl Flights {
         self.calls().any(|call| call.inbox.awaits(client))
     }
 
-    pub fn deadline(&self) -> Option<Duration> {
-        self.calls.first().map(|(_, deadline)| *deadline)
+    pub fn deadline(&self, run: &RunState) -> Option<Duration> {
+        let first_call = self.calls.first().map(|(_, deadline)| *deadline);
+        if self.working(&run.roster) < self.lacking(run) { Some(self.pause_until) } else { first_call }
     }
 
-    pub fn arrived(&self) -> usize {
-        self.arrived.len()
+    pub fn lacking(&self, run: &RunState) -> usize {
+        size(run).saturating_sub(self.arrived.len())
     }
 
     /// Takes in what has arrived, and closes the calls that are done, too late, or for a round before `oldest`.
-    pub fn collect(&mut self, oldest: u32, now: Duration) {
+    fn collect(&mut self, oldest: u32, now: Duration) {
         self.calls.retain(|(call, deadline)| {
             let is_done = !call.inbox.cohort().iter().any(|&client| call.inbox.awaits(client));
             let is_over = is_done || now >= *deadline || call.task.round < oldest;
@@ -62,108 +72,106 @@ impl Flights {
     }
 
     /// The clients whose updates may yet come.
-    pub fn working(&self, roster: &Roster) -> usize {
+    fn working(&self, roster: &Roster) -> usize {
         let is_working =
             |call: &Call, client| call.inbox.awaits(client) && roster.presence(client) == Presence::Present;
         self.calls()
             .map(|call| call.inbox.cohort().iter().filter(|&&client| is_working(call, client)).count())
             .sum()
     }
-}
-
-impl Coordinator {
-    pub(super) fn buffer_size(&self) -> usize {
-        self.plan.fleet.buffer.unwrap_or(1)
-    }
 
     /// Whether the buffer is full, or cannot become so without more clients.
-    pub(super) fn buffer_needs_attention(
+    pub fn is_due(&mut self, round: u32, run: &RunState, now: Duration) -> bool {
+        let usual_staleness = run.plan.selected(run.roster.members()).div_ceil(size(run));
+        self.collect(round.saturating_sub((STALEST * usual_staleness) as u32), now);
+        let lacking = self.lacking(run);
+        lacking == 0 || (now >= self.pause_until && self.working(&run.roster) < lacking)
+    }
+
+    /// As many free clients as bring the number at work back up.
+    pub fn draw(
+        &self,
+        request: &Request,
+        attempts: &Attempts,
+        run: &RunState,
+        is_free: impl Fn(ClientId) -> bool,
+    ) -> Vec<ClientId> {
+        let wanted = run.plan.selected(run.roster.members()).saturating_sub(self.working(&run.roster));
+        let attempt = format!("{} {}", attempts.failed, self.asked_for_this_step.len());
+        let stream = &mut run.plan.seed.stream("cohort", &attempt, request.task.round);
+        run.roster.sample_where(wanted, |it| is_free(it) && !self.asked_for_this_step.contains(&it), stream)
+    }
+
+    /// Sends `cohort` the latest model.
+    pub fn send(
         &mut self,
-        round: u32,
-        pause_until: Duration,
+        request: &Request,
+        cohort: Vec<ClientId>,
+        attempts: &mut Attempts,
+        run: &mut RunState,
         now: Duration,
-    ) -> bool {
-        let usual_staleness = self.plan.selected(self.roster.members()).div_ceil(self.buffer_size());
-        self.flights.collect(round.saturating_sub((STALEST * usual_staleness) as u32), now);
-        let lacking = self.buffer_size().saturating_sub(self.flights.arrived());
-        lacking == 0 || (now >= pause_until && self.flights.working(&self.roster) < lacking)
+    ) -> Result<(), Failure> {
+        let (concurrency, rejected) = (run.plan.selected(run.roster.members()), self.failed.rejections.len());
+        let is_stuck = cohort.is_empty() && self.working(&run.roster) == 0 && self.lacking(run) > 0;
+        if rejected >= concurrency || is_stuck {
+            // Only those who have trained on this model may be left, and a few devices must still make progress.
+            self.asked_for_this_step.clear();
+            self.give_up_rejected(&request.task, attempts, run)?;
+        }
+        self.pause_until = if cohort.is_empty() { now + PAUSE } else { now };
+        if !cohort.is_empty() {
+            self.asked_for_this_step.extend(&cohort);
+            let call = Attempt::new(request.clone(), concurrency, attempts, run)?.call(cohort, 0, run);
+            self.calls.push((call, now + run.plan.patience.round_timeout));
+        }
+        Ok(())
     }
 
-    pub(super) fn tend_buffer(&mut self, request: Request, now: Duration) -> Result<Phase, Failure> {
-        if self.flights.arrived() >= self.buffer_size() {
-            return self.empty_buffer(&request, now);
-        }
-        self.ask(request, now)
-    }
-
-    /// Sends the latest model to as many free clients as bring the number at work back up.
-    pub(super) fn fill_buffer(&mut self, request: Request, now: Duration) -> Result<Phase, Failure> {
-        let (round, concurrency) = (request.task.round, self.plan.selected(self.roster.members()));
-        let (flights, working) = (&self.flights, self.flights.working(&self.roster));
-        let is_free = |client| {
-            self.is_free(client, Purpose::Train, now) && !flights.asked_for_this_step.contains(&client)
-        };
-        let attempt = format!("{} {}", self.failed_attempts, flights.asked_for_this_step.len());
-        let mut stream = self.plan.seed.stream("cohort", &attempt, round);
-        let cohort = self.roster.sample_where(concurrency.saturating_sub(working), is_free, &mut stream);
-
-        let is_stuck = cohort.is_empty() && working == 0 && flights.arrived() < self.buffer_size();
-        if flights.failed.rejections.len() >= concurrency
-            || (is_stuck && !flights.failed.rejections.is_empty())
-        {
-            self.give_up_rejected(round)?;
-        } else if is_stuck {
-            // Only those who have trained on this model are left, and a few devices must still make progress.
-            self.flights.asked_for_this_step.clear();
-        }
-        if cohort.is_empty() {
-            return Ok(Phase::Buffering { request, pause_until: now + PAUSE });
-        }
-        self.flights.asked_for_this_step.extend(&cohort);
-        let call = self.call_on(request.clone(), cohort, concurrency)?;
-        self.flights.calls.push((call, now + self.plan.patience.round_timeout));
-        Ok(Phase::Buffering { request, pause_until: now })
-    }
-
-    /// So many rejections without a step count as one failed attempt.
-    fn give_up_rejected(&mut self, round: u32) -> Result<(), Failure> {
-        let failed = Collected {
-            rejections: std::mem::take(&mut self.flights.failed.rejections),
-            ..Collected::default()
-        };
-        let reason = failure::absences(&failed, &self.roster);
-        self.flights.asked_for_this_step.clear();
-        self.failed_attempts += 1;
-        if self.failed_attempts < MAX_ATTEMPTS {
-            self.warn(format!("round {round} still lacks updates: {reason}"));
+    /// The rejections since the last step, if there are any, count as one failed attempt.
+    fn give_up_rejected(
+        &mut self,
+        task: &Task,
+        attempts: &mut Attempts,
+        run: &mut RunState,
+    ) -> Result<(), Failure> {
+        let failed =
+            Collected { rejections: std::mem::take(&mut self.failed.rejections), ..Collected::default() };
+        if failed.rejections.is_empty() {
             return Ok(());
         }
-        Err(match failure::mostly_diverged(&failed) {
-            true => Failure::Diverged { round, evidence: reason },
-            false => {
-                Failure::TooFewReports { purpose: Purpose::Train, round, attempts: MAX_ATTEMPTS, reason }
-            }
-        })
+        let (round, reason) = (task.round, failure::absences(&failed, &run.roster));
+        if attempts.is_at_last() && failure::mostly_diverged(&failed) {
+            return Err(Failure::Diverged { round, evidence: reason });
+        }
+        attempts
+            .fail(task, &reason)
+            .map(|()| run.warn(format!("round {round} still lacks updates: {reason}")))
     }
 
-    fn empty_buffer(&mut self, request: &Request, now: Duration) -> Result<Phase, Failure> {
-        let (round, size, sum) = (request.task.round, self.buffer_size(), Sum::new(&request.form));
-        let mut got = std::mem::take(&mut self.flights.failed);
+    /// Adds up the oldest updates, as many as make a step.
+    pub fn empty(&mut self, Request { task, question, .. }: &Request, run: &RunState) -> Outcome {
+        let (sum, mut got) = (Sum::new(&question.shapes), std::mem::take(&mut self.failed));
         let mut total_staleness = 0;
-        for (trained_in, mut report) in self.flights.arrived.drain(..size) {
-            let (mut delta, rest) =
-                report.delta.take().zip(report.alone.take()).expect("a buffer keeps updates whole");
-            total_staleness += round - trained_in;
-            delta.scale(f64::from(1 + round - trained_in).sqrt().recip());
-            let update =
-                request.form.check(rest.into_update().with_delta(delta)).expect("it was checked on arrival");
-            sum.add(&update, self.plan.aggregation.weight(update.examples));
+        for (trained_in, mut report) in self.arrived.drain(..size(run)) {
+            let Kept { delta, lanes, .. } = std::mem::take(&mut report.kept);
+            let (mut delta, rest) = delta.zip(lanes).expect("a buffer keeps updates whole");
+            total_staleness += task.round - trained_in;
+            delta.scale(f64::from(1 + task.round - trained_in).sqrt().recip());
+            let update = question
+                .shapes
+                .check(rest.into_update().with_delta(delta))
+                .expect("it was checked on arrival");
+            sum.add(&update, run.plan.weighing.weight(update.examples));
             got.reports.push(report);
         }
         got.reports.sort_by_key(|report| report.client);
-        (got.totals, got.staleness) = (sum.finish().0, Some(f64::from(total_staleness) / size as f64));
-        self.flights.asked_for_this_step.clear();
-        self.failed_attempts = 0;
-        self.take_step(round, got, &Encoding::Plain, now)
+        got.totals = sum.finish().0;
+        self.asked_for_this_step.clear();
+        let staleness = Some(f64::from(total_staleness) / size(run) as f64);
+        Outcome::new(task, got, Round { staleness, ..Round::default() }, run)
     }
+}
+
+fn size(run: &RunState) -> usize {
+    run.plan.fleet.buffer.unwrap_or(1)
 }

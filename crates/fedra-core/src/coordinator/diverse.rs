@@ -5,25 +5,25 @@ use std::collections::BTreeMap;
 use rand::seq::SliceRandom;
 use serde::{Deserialize, Serialize};
 
-use super::Roster;
+use super::roster::Roster;
 use crate::inbox::Collected;
 use crate::message::ClientId;
+use crate::pipeline::Signature;
 use crate::seed::Stream;
-use crate::stage::Signature;
 
 /// The candidates for each seat.
 const CHOICE: usize = 3;
 
 /// For each client by name, the last round that asked it, and its signature if the coordinator has seen a delta.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Acquaintance(BTreeMap<String, (u32, Signature)>);
+pub struct SamplingHistory(BTreeMap<String, (u32, Signature)>);
 
-impl Acquaintance {
+impl SamplingHistory {
     pub(super) fn note(&mut self, round: u32, got: &Collected, roster: &Roster) {
         let failed =
             got.silent.iter().chain(got.rejections.iter().map(|(client, _)| client)).map(|it| (it, &None));
         for (&client, signature) in
-            got.reports.iter().map(|report| (&report.client, &report.signature)).chain(failed)
+            got.reports.iter().map(|report| (&report.client, &report.kept.signature)).chain(failed)
         {
             let known = self.0.entry(roster.name(client).into_owned()).or_default();
             known.0 = round;

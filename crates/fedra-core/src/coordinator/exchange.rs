@@ -5,15 +5,14 @@ use std::time::Duration;
 
 use fedra_privacy::masking::Step;
 
+use super::roster::{Presence, Roster};
 use super::secure::Prompts;
-use super::{Presence, Roster};
 use crate::inbox::{Collected, Inbox};
 use crate::message::{ClientId, Instruction, Task};
 use crate::model::Model;
 
 /// One request for answers. It never changes, so a driver can show it to clients from any thread.
 pub struct Call {
-    /// The work.
     pub task: Arc<Task>,
     /// The model that the task names, as clients get it.
     pub model: Option<Arc<Model>>,

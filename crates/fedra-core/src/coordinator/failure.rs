@@ -1,37 +1,30 @@
 //! Why a run cannot go on.
 
-use super::{Presence, Roster};
+use super::roster::{Presence, Roster};
+use crate::error::Error;
 use crate::inbox::Collected;
-use crate::message::{Cause, Purpose};
+use crate::message::{Cause, Purpose, Task};
 
 /// The most clients that one message names.
 const MAX_NAMED: usize = 5;
+/// Failures in a row that end the run.
+const MAX_ATTEMPTS: u32 = 3;
 
 /// Why a run cannot go on. Its last committed round stands.
-#[derive(Clone, Debug, PartialEq, thiserror::Error)]
-#[allow(missing_docs)]
+#[derive(Clone, Debug, thiserror::Error)]
 pub enum Failure {
     #[error("training diverged in round {round}: {evidence}")]
     Diverged { round: u32, evidence: String },
     #[error("{} failed {attempts} times in a row: {reason}", stage(*.purpose, *.round))]
     TooFewReports { purpose: Purpose, round: u32, attempts: u32, reason: String },
-    #[error("the stopping rule watches `{metric}`, but the evaluation gave [{}]", .known.join(", "))]
-    NoSuchMetric { metric: String, known: Vec<String> },
-    /// The user's own code on the coordinator failed.
-    #[error("{0}")]
-    Hook(String),
-    /// The job's privacy cannot be given.
-    #[error("{0}")]
-    Privacy(String),
-    /// The survey's answers, or the initial model, cannot be made into a model.
-    #[error("{0}")]
-    Recipe(String),
+    #[error(transparent)]
+    Other(#[from] Error),
 }
 
 pub(super) fn stage(purpose: Purpose, round: u32) -> String {
     match purpose {
         Purpose::Survey => "the survey".to_owned(),
-        Purpose::Train | Purpose::Calibrate => format!("round {round}"),
+        Purpose::Train | Purpose::Calibrate | Purpose::Compute => format!("round {round}"),
         Purpose::Evaluate => format!("the evaluation of round {round}"),
     }
 }
@@ -61,4 +54,25 @@ pub(super) fn mostly_diverged(collected: &Collected) -> bool {
     let diverged = collected.rejections.iter().filter(|(_, why)| why.cause == Cause::Diverged).count();
     diverged > 0
         && 2 * diverged >= collected.reports.len() + collected.rejections.len() + collected.silent.len()
+}
+
+/// Counts the attempts that have failed in a row.
+#[derive(Default)]
+pub(super) struct Attempts {
+    pub failed: u32,
+}
+
+impl Attempts {
+    /// Counts one more, and fails once there have been too many.
+    pub fn fail(&mut self, &Task { purpose, round, .. }: &Task, reason: &str) -> Result<(), Failure> {
+        self.failed += 1;
+        match self.failed {
+            ..MAX_ATTEMPTS => Ok(()),
+            attempts => Err(Failure::TooFewReports { purpose, round, attempts, reason: reason.into() }),
+        }
+    }
+
+    pub fn is_at_last(&self) -> bool {
+        self.failed + 1 >= MAX_ATTEMPTS
+    }
 }

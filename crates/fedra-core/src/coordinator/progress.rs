@@ -5,23 +5,22 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::Scores;
-use crate::algorithm::Moments;
+use super::diverse::SamplingHistory;
+use super::scores::Scores;
+use crate::message::ClientId;
 use crate::metrics::Metrics;
-use crate::model::Model;
-
-/// How the reason begins when it was a client's evaluation that was rejected, and not its update.
-pub const IN_EVALUATION: &str = "in the evaluation, ";
+use crate::model::{Flat, Model};
+use crate::plan::Spending;
 
 /// The most clients whose missed rounds the summary lists.
 const MAX_MISSED_CLIENTS: usize = 100;
 
 /// The coordinator's whole state between two rounds.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct Checkpoint {
-    /// The latest model.
+    /// What is published: the latest model or, for another computation, its next question.
     pub model: Arc<Model>,
-    /// The server optimiser's memory.
+    /// What the computation remembers, and never publishes.
     pub moments: Arc<Moments>,
     /// Under early stopping, the best model so far.
     pub best: Option<Arc<Model>>,
@@ -29,7 +28,22 @@ pub struct Checkpoint {
     pub progress: Progress,
 }
 
+/// The running mean of the deltas and of their squares, for a server optimiser. Empty until it first needs them.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Moments {
+    pub first: Flat,
+    pub second: Flat,
+}
+
 impl Checkpoint {
+    /// Notes that the latest model has no scores, where it is the one to keep. Older scores do not describe it.
+    pub fn leave_unscored(&mut self) {
+        let Progress { round, kept, .. } = &mut self.progress;
+        if self.best.is_none() && kept.as_ref().is_none_or(|kept| kept.round != *round) {
+            *kept = Some(Assessment { round: *round, ..Assessment::default() });
+        }
+    }
+
     /// The model that the run hands over: the best under early stopping, otherwise the latest.
     pub fn kept_model(&self) -> &Arc<Model> {
         self.best.as_ref().unwrap_or(&self.model)
@@ -49,10 +63,11 @@ pub struct Progress {
     pub range: Option<f64>,
     /// What a private run has spent.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub spending: Option<crate::privacy::Spending>,
+    pub spending: Option<Spending>,
     /// What diverse sampling knows of the clients.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub acquaintance: Option<Arc<super::diverse::Acquaintance>>,
+    #[serde(rename = "acquaintance")]
+    pub sampling_history: Option<Arc<SamplingHistory>>,
     /// The evaluation of the kept model.
     pub kept: Option<Assessment>,
     /// Evaluations since the kept model's.
@@ -87,7 +102,7 @@ pub struct Assessment {
     pub sites: BTreeMap<String, Scores>,
     /// In a simulation, which they were, so that its baselines can be scored on the same rows.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub answered: Vec<crate::message::ClientId>,
+    pub answered: Vec<ClientId>,
 }
 
 /// Why a run ended well.
@@ -168,6 +183,52 @@ pub struct Round {
     /// The metrics on the validation rows, if there are any and this round was evaluated.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub validation_metrics: Option<Metrics>,
+}
+
+/// All that may be known of a round whose sample was secret. It has no time and no count, which would tell the
+/// sample's size, so a new field of [`Round`] stays hidden until it is added here.
+#[derive(Serialize, Deserialize)]
+struct SecretRound {
+    round: u32,
+    #[serde(default)]
+    secret: bool,
+    clip: Option<f64>,
+    epochs: f64,
+    train_metrics: Metrics,
+    metrics: Option<Metrics>,
+    shared_metrics: Option<Metrics>,
+    central_metrics: Option<Metrics>,
+    validation_metrics: Option<Metrics>,
+}
+
+/// For Fedra's own crates.
+#[doc(hidden)]
+impl Round {
+    /// Its line in the log, without the line break. The signed record has the digest of exactly this text.
+    pub fn log_line(&self) -> String {
+        if self.secret {
+            self.as_secret().to_string()
+        } else {
+            serde_json::to_string(self).expect("plain data")
+        }
+    }
+
+    /// The round as a deployment that samples in secret would have logged it.
+    pub fn without_counts(&self) -> Round {
+        serde_json::from_value(self.as_secret()).expect("every field has a default")
+    }
+
+    pub fn reject(&mut self, client: &str, reason: String) {
+        self.rejected.push(Rejected { client: client.into(), reason });
+    }
+
+    fn as_secret(&self) -> serde_json::Value {
+        let known: SecretRound =
+            serde_json::from_value(serde_json::json!(self)).expect("a round has these fields");
+        let mut fields = serde_json::json!(known);
+        fields.as_object_mut().into_iter().for_each(|fields| fields.retain(|_, value| !value.is_null()));
+        fields
+    }
 }
 
 /// A client whose answer was not used.

@@ -3,15 +3,20 @@
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
-use fedra_privacy::masking::{Aggregator, Masks, Peer, Position, Prompt, Step};
+use fedra_privacy::masking::{Aggregator, Graph, Masks, Peer, Position, Prompt, Step};
 use fedra_privacy::{Digest, PublicKey};
+use rand::seq::SliceRandom;
 use rayon::prelude::*;
 
-use crate::form::Form;
-use crate::inbox::{Collected, Intake};
+use super::attempt::Attempt;
+use super::computation::RunState;
+use super::roster::Presence;
+use crate::inbox::Collected;
 use crate::message::{Cause, ClientId, Rejection};
-use crate::stage::{Codec, ring};
-use crate::sum::RingSums;
+use crate::model::Model;
+use crate::pipeline::{Pipeline, Summing, ring};
+use crate::plan::Weighing;
+use crate::sum::{RingSums, Shapes};
 use crate::update::{MESSAGE, Shape, Values};
 
 /// Finds the lasting key of the client of this name, if it has one yet.
@@ -21,7 +26,7 @@ pub type Directory = Box<dyn Fn(&str) -> Option<PublicKey> + Send + Sync>;
 pub struct Membership {
     /// Names the run and its job, as the clients name them.
     pub run: Digest,
-    /// The clients' keys.
+
     pub directory: Directory,
     /// False where simulated clients skip their masks and signatures.
     pub has_cryptography: bool,
@@ -57,18 +62,6 @@ pub(super) struct SecureSum {
 }
 
 impl SecureSum {
-    /// `members` and `peers` are in the order of their positions. `left_out` were selected, but cannot take part.
-    pub fn new(
-        aggregator: Aggregator,
-        members: Vec<ClientId>,
-        left_out: Vec<ClientId>,
-        has_cryptography: bool,
-    ) -> SecureSum {
-        let prompts = Prompts { aggregator, positions: Arc::new(members.iter().copied().zip(0..).collect()) };
-        let outcome = Collected { silent: left_out, ..Collected::default() };
-        SecureSum { prompts, members, has_cryptography, outcome, sums: RingSums::default(), is_spent: false }
-    }
-
     /// The clients to ask at this step, and how many must answer.
     pub fn cohort(&self) -> (Vec<ClientId>, usize) {
         let aggregator = &self.prompts.aggregator;
@@ -78,15 +71,16 @@ impl SecureSum {
         )
     }
 
-    /// What the inbox takes at this step, for a task whose lanes would be `form` without masks.
-    pub fn intake(&self, form: &Form) -> (Form, Intake) {
-        match self.prompts.step() {
-            Step::Upload => (ring::masked_form(form), Intake::Sum),
+    /// The pipeline of this step, in a sum whose lanes go through `unmasked`.
+    pub fn pipeline(&self, unmasked: &Pipeline) -> Pipeline {
+        let (shapes, summing) = match self.prompts.step() {
+            Step::Upload => (ring::masked_shapes(&unmasked.sent()), Summing::Together),
             step => {
                 let len = step.message_bytes(self.prompts.aggregator.graph());
-                (Form::default().with(MESSAGE, Shape::Packed { bits: 8, len }), Intake::Keep)
+                (Shapes::default().with(MESSAGE, Shape::Packed { bits: 8, len }), Summing::OnlyApart)
             }
-        }
+        };
+        Pipeline::plain(shapes, summing, Weighing::default())
     }
 
     /// Takes in a step's answers. Returns whether another step follows, or why the sum is lost.
@@ -94,7 +88,7 @@ impl SecureSum {
         let (step, Prompts { aggregator, positions }) = (self.prompts.step(), &self.prompts);
         let messages = got.reports.par_iter_mut().map(|report| {
             let (position, lane) =
-                (positions[&report.client], report.alone.as_mut().and_then(|alone| alone.take(MESSAGE)));
+                (positions[&report.client], report.kept.lanes.as_mut().and_then(|it| it.take(MESSAGE)));
             let message =
                 if let Some(Values::Packed(message)) = lane { message.bytes().to_vec() } else { Vec::new() };
             (
@@ -143,37 +137,69 @@ impl SecureSum {
             .map(|(name, (senders, _))| (name.as_str(), *senders == self.outcome.reports.len()))
     }
 
-    /// Removes the masks, and leaves the totals in the outcome. Levels without a `codec` are a guarded sum.
-    pub fn unmask(&mut self, form: &Form, codec: Option<&Codec>) -> Result<(), String> {
+    /// Removes the masks, and leaves the totals in the outcome.
+    pub fn unmask(&mut self, pipeline: &Pipeline) -> Result<(), String> {
         let masks = match self.has_cryptography {
             true => self.prompts.aggregator.unmasking().map_err(|abort| abort.to_string())?,
             false => Masks::default(),
         };
-        if codec.is_none() {
-            self.outcome.steps = ring::unmask_steps(&mut self.sums, form, &masks);
-        }
-        let totals =
-            ring::unmask(std::mem::take(&mut self.sums), self.outcome.reports.len(), form, codec, &masks);
-        self.outcome.totals =
-            totals.ok_or("the unmasked sum is garbled, so some client did not follow the protocol")?;
+        let unmasked = pipeline.unmask(std::mem::take(&mut self.sums), self.outcome.reports.len(), &masks);
+        (self.outcome.totals, self.outcome.steps) =
+            unmasked.ok_or("the unmasked sum is garbled, so some client did not follow the protocol")?;
         self.outcome.rejections.sort_by_key(|(client, _)| *client);
         self.outcome.silent.sort_unstable();
         Ok(())
     }
 }
 
-/// Those of `cohort` that have a key, as members and as peers, and then the others.
-pub(super) fn seat(
-    cohort: Vec<(ClientId, String, Option<PublicKey>)>,
-) -> (Vec<ClientId>, Vec<Peer>, Vec<ClientId>) {
-    let (mut members, mut peers, mut left_out) = (Vec::new(), Vec::new(), Vec::new());
-    for (client, name, key) in cohort {
-        let Some(key) = key else {
-            left_out.push(client);
-            continue;
-        };
-        peers.push(Peer { position: members.len() as Position, name, key });
-        members.push(client);
+/// A cohort's seats in a secure sum.
+#[derive(Default)]
+pub(super) struct Seats {
+    /// In the order of their positions, as are `peers`.
+    pub members: Vec<ClientId>,
+    peers: Vec<Peer>,
+    /// Those who were drawn, but have no key or are known to be away. They would only raise the threshold.
+    pub left_out: Vec<ClientId>,
+}
+
+impl Membership {
+    pub(super) fn seat(&self, mut cohort: Vec<ClientId>, round: u32, run: &RunState) -> Seats {
+        // A sparse graph is safe only with the clients placed on its ring at random. The job's seed is
+        // known before they enrol, but the name of a deployed run is not.
+        cohort.shuffle(&mut run.plan.seed.stream("ring", &self.run.to_string(), round));
+        let mut seats = Seats::default();
+        for client in cohort {
+            let name = run.roster.name(client).into_owned();
+            match (self.directory)(&name).filter(|_| run.roster.presence(client) != Presence::Absent) {
+                Some(key) => {
+                    seats.peers.push(Peer { position: seats.members.len() as Position, name, key });
+                    seats.members.push(client);
+                }
+                None => seats.left_out.push(client),
+            }
+        }
+        seats
     }
-    (members, peers, left_out)
+
+    /// Begins a secure sum of `attempt` that needs so many inputs.
+    pub(super) fn begin(
+        &self,
+        attempt: &Attempt,
+        seats: Seats,
+        graph: Graph,
+        quorum: usize,
+        serial: u64,
+    ) -> SecureSum {
+        let Seats { members, peers, left_out } = seats;
+        let task = attempt.task.digest(&self.run, attempt.request.model.as_deref().map(Model::digest));
+        let aggregator = Aggregator::new(&task, serial, graph, quorum, peers);
+        SecureSum {
+            prompts: Prompts { aggregator, positions: Arc::new(members.iter().copied().zip(0..).collect()) },
+            members,
+            has_cryptography: self.has_cryptography,
+            outcome: Collected { silent: left_out, ..Collected::default() },
+            sums: RingSums::default(),
+            is_spent: false,
+        }
+    }
 }

@@ -3,102 +3,88 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::{Coordinator, Presence, Roster};
-use crate::form::Form;
+use rand::Rng;
+
+use super::computation::{Question, RunState};
+use super::failure::Attempts;
 use crate::message::{ClientId, Purpose, Task};
 use crate::model::Model;
-use crate::plan::{Cohort, Plan};
+use crate::plan::Plan;
 
 /// Says whether a simulated device could work at this time.
 pub type Availability = Box<dyn Fn(ClientId, Duration) -> bool + Send + Sync>;
 
-/// A task before it has a cohort.
+/// A question with its task, before it has a cohort.
 #[derive(Clone)]
 pub(super) struct Request {
     pub task: Task,
-    /// The lanes of an answer, before any compression or masking.
-    pub form: Form,
-    pub cohort: Cohort,
+    pub question: Question,
     /// The model, as the clients get it.
     pub model: Option<Arc<Model>>,
 }
 
 impl Request {
-    /// Whether its cohort is drawn by secret coins. Nothing may then depend on how many they chose.
+    /// Whether its cohort is a secret Poisson sample. Nothing may then depend on how many that drew.
     pub fn is_secret(&self, plan: &Plan) -> bool {
         self.task.purpose == Purpose::Train && plan.samples_secretly()
     }
 
     /// Whether a missing client is worth waiting for. A device never is.
-    pub fn is_for_everyone(&self, plan: &Plan, roster: &Roster) -> bool {
-        !plan.is_fleet() && self.cohort.size(roster.members()) == roster.members()
+    pub fn is_for_everyone(&self, run: &RunState) -> bool {
+        !run.plan.is_fleet() && self.size(run) == run.roster.members()
     }
 
     /// The reports without which the sum is of no use.
-    pub fn quorum(&self, plan: &Plan, roster: &Roster) -> usize {
-        if self.is_secret(plan) {
-            return 0;
-        }
-        let selected = self.cohort.size(roster.members());
+    pub fn quorum(&self, run: &RunState) -> usize {
+        let (plan, selected) = (&run.plan, self.size(run));
         let quorum = match self.task.purpose {
+            _ if self.is_secret(plan) => return 0,
+            Purpose::Train | Purpose::Calibrate => plan.training_quorum(run.roster.members()),
             Purpose::Evaluate if plan.is_fleet() => 1,
             Purpose::Survey if plan.is_fleet() => {
                 plan.patience.quorum(plan.cohort.size(selected)).min(selected)
             }
-            // `min_reports` is set with the training cohort in mind, and fewer may evaluate or be surveyed.
-            Purpose::Evaluate | Purpose::Survey => plan.patience.quorum(selected).min(selected).max(1),
-            Purpose::Train | Purpose::Calibrate => plan.training_quorum(roster.members()),
+            // `min_reports` is set with the training cohort in mind, and other questions may go to fewer.
+            _ => plan.patience.quorum(selected).min(selected).max(1),
         };
         quorum.max(plan.secure.map_or(0, |secure| secure.min_clients))
     }
 
     /// The reports at which the sum closes without waiting for the rest, if there is such a goal.
-    pub fn goal(&self, plan: &Plan, roster: &Roster) -> Option<usize> {
-        plan.fleet
-            .over_select
-            .filter(|_| self.task.purpose.trains())
-            .map(|_| self.cohort.size(roster.members()))
-    }
-}
-
-impl Coordinator {
-    pub(super) fn survey_cohort(&self) -> Cohort {
-        let surveyed = self.plan.surveyed(self.roster.members());
-        if surveyed < self.roster.members() { Cohort::Count(surveyed) } else { Cohort::Everyone }
+    pub fn goal(&self, run: &RunState) -> Option<usize> {
+        run.plan.fleet.over_select.filter(|_| self.task.purpose.trains()).map(|_| self.size(run))
     }
 
-    pub(super) fn draw(&self, request: &Request, now: Duration) -> Vec<ClientId> {
-        let Task { purpose, round, .. } = request.task;
-        if request.is_secret(&self.plan) {
-            return self.draw_secretly(round);
+    pub fn draw(
+        &self,
+        attempts: &Attempts,
+        run: &RunState,
+        is_free: impl Fn(ClientId) -> bool,
+    ) -> Vec<ClientId> {
+        let (RunState { plan, roster, .. }, &Task { purpose, round, .. }) = (run, &self.task);
+        if let Some(spending) = run.spending().filter(|_| self.is_secret(plan)) {
+            // Every member is drawn or not on its own. One that is away just adds nothing.
+            let mut rng = plan.secret_rng(&format!("sample {}", spending.releases), "", round);
+            let below = (spending.accounts[0].schedule.sampling_rate * 2f64.powi(64)) as u64;
+            return roster.everyone().into_iter().filter(|_| rng.next_u64() < below).collect();
+        } else if self.is_for_everyone(run) {
+            return roster.everyone();
         }
-        if request.is_for_everyone(&self.plan, &self.roster) {
-            return self.roster.everyone();
-        }
-        let members = self.roster.members();
-        let count = if purpose.trains() { self.plan.selected(members) } else { request.cohort.size(members) };
+        let count = if purpose.trains() { plan.selected(roster.members()) } else { self.size(run) };
         // Those who evaluate, or answer the survey's steps, are the same each time as far as they can be.
-        let mut stream = match purpose {
-            Purpose::Evaluate => self.plan.seed.stream("evaluators", "", 0),
-            Purpose::Survey => self.plan.seed.stream("surveyed", &self.failed_attempts.to_string(), 0),
-            _ => self.plan.seed.stream("cohort", &self.failed_attempts.to_string(), round),
+        let stream = &mut match purpose {
+            Purpose::Evaluate => plan.seed.stream("evaluators", "", 0),
+            Purpose::Survey => plan.seed.stream("surveyed", &attempts.failed.to_string(), 0),
+            _ => plan.seed.stream("cohort", &attempts.failed.to_string(), round),
         };
-        let is_free = |client| self.is_free(client, purpose, now);
-        match self.state.as_ref().and_then(|state| state.progress.acquaintance.as_ref()) {
-            Some(acquaintance) if purpose.trains() => {
-                acquaintance.draw(count, &self.roster, is_free, &mut stream)
-            }
-            _ if self.plan.is_fleet() => self.roster.sample_where(count, is_free, &mut stream),
-            _ => self.roster.sample(count, &mut stream),
+        match &run.checkpoint.progress.sampling_history {
+            Some(history) if purpose.trains() => history.draw(count, roster, is_free, stream),
+            _ if plan.is_fleet() => roster.sample_where(count, is_free, stream),
+            _ => roster.sample(count, stream),
         }
     }
 
-    /// Whether a client could take on a task now.
-    pub(super) fn is_free(&self, client: ClientId, purpose: Purpose, now: Duration) -> bool {
-        self.roster.presence(client) == Presence::Present
-            && self.availability.as_ref().is_none_or(|is_available| is_available(client, now))
-            && !self.flights.holds(client)
-            && !(purpose.trains()
-                && self.spending().is_some_and(|it| it.has_used_up(&self.roster.name(client), &self.plan)))
+    fn size(&self, run: &RunState) -> usize {
+        self.question.cohort.size(run.roster.members())
     }
 }

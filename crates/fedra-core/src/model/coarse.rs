@@ -3,8 +3,9 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::{Blueprint, Flat, Layout, Model, ModelError, Role};
-use crate::stage::Packed;
+use super::layout::{Layout, TensorRole};
+use super::{Blueprint, Flat, Model, ModelError};
+use crate::numbers::Packed;
 
 /// Values that share a lowest value and a step.
 const BLOCK: usize = 256;
@@ -13,7 +14,7 @@ const SMALLEST_ROUNDED: usize = 1024;
 
 /// The narrow store of a rounded model, as it travels.
 #[derive(Clone, Debug, PartialEq)]
-pub(crate) struct Coarse {
+pub struct Coarse {
     /// Tensor by tensor: its values, or for each of its blocks the lowest value and the step.
     pub floats: Vec<f32>,
     pub levels: Packed,
@@ -77,5 +78,5 @@ impl Model {
 fn tensors(layout: &Layout) -> impl Iterator<Item = (bool, Range<usize>)> {
     layout
         .narrow()
-        .map(|(spec, range)| (spec.role == Role::Parameter && range.len() >= SMALLEST_ROUNDED, range))
+        .map(|(spec, range)| (spec.role == TensorRole::Parameter && range.len() >= SMALLEST_ROUNDED, range))
 }

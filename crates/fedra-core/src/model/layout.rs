@@ -5,7 +5,8 @@ use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Dtype, ModelError};
+use super::tensor::Dtype;
+use super::{Flat, ModelError};
 
 /// The most values in one model: far above what fits in memory, and safe from overflow.
 const MAX_VALUES: usize = 1 << 40;
@@ -13,7 +14,7 @@ const MAX_VALUES: usize = 1 << 40;
 /// How a tensor is trained.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
-pub enum Role {
+pub enum TensorRole {
     /// Moved by the server optimiser.
     Parameter,
     /// Averaged as it is, such as a running variance. Integer tensors always are.
@@ -22,16 +23,15 @@ pub enum Role {
 
 /// One tensor, without its values.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[allow(missing_docs)]
 pub struct TensorSpec {
     pub name: String,
     pub dtype: Dtype,
     pub shape: Vec<usize>,
-    pub role: Role,
+    pub role: TensorRole,
 }
 
 /// A model's tensors, and the range that each takes in the narrow or the wide store.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(try_from = "Vec<TensorSpec>", into = "Vec<TensorSpec>")]
 pub struct Layout {
     tensors: Vec<(TensorSpec, Range<usize>)>,
@@ -42,7 +42,7 @@ pub struct Layout {
 impl Layout {
     /// Lays the tensors out in this order.
     pub fn new(specs: Vec<TensorSpec>) -> Result<Layout, ModelError> {
-        let mut layout = Layout { tensors: Vec::new(), narrow_len: 0, wide_len: 0 };
+        let mut layout = Layout::default();
         let mut names = HashSet::new();
         for mut spec in specs {
             let store_len =
@@ -56,7 +56,7 @@ impl Layout {
                 return Err(ModelError::new(&spec.name, "appears twice"));
             }
             if !spec.dtype.is_float() {
-                spec.role = Role::Buffer;
+                spec.role = TensorRole::Buffer;
             }
             let range = start..*store_len;
             layout.tensors.push((spec, range));
@@ -79,19 +79,21 @@ impl Layout {
         self.tensors().filter(|(spec, _)| !spec.dtype.is_narrow())
     }
 
-    /// Zeroes the integer tensors' part of a delta, where a counter would take up all of a clipping norm.
-    pub(crate) fn clear_counters(&self, delta: &mut super::Flat) {
-        self.wide()
-            .filter(|(spec, _)| !spec.dtype.is_float())
-            .for_each(|(_, range)| delta.wide[range].fill(0.0));
+    /// Zeroes the part of a delta that belongs to the tensors that `is_cleared` picks.
+    pub fn clear(&self, delta: &mut Flat, is_cleared: impl Fn(&TensorSpec) -> bool) {
+        for (spec, range) in self.tensors().filter(|(spec, _)| is_cleared(spec)) {
+            if spec.dtype.is_narrow() { delta.narrow[range].fill(0.0) } else { delta.wide[range].fill(0.0) }
+        }
     }
 
     /// The squared distance over the parameters between two deltas, or from one to zero.
-    pub(crate) fn squared_distance(&self, one: &super::Flat, other: Option<&super::Flat>) -> f64 {
-        let parameters = self.tensors().filter(|(spec, _)| spec.role == Role::Parameter);
+    pub fn squared_distance(&self, one: &Flat, other: Option<&Flat>) -> f64 {
+        let parameters = self.tensors().filter(|(spec, _)| spec.role == TensorRole::Parameter);
         let squares = parameters.map(|(spec, at)| match (spec.dtype.is_narrow(), other) {
             (true, None) => fedra_privacy::clipping::norm(&one.narrow[at]).powi(2),
-            (true, Some(other)) => crate::sum::squared_distance(&one.narrow[at.clone()], &other.narrow[at]),
+            (true, Some(other)) => {
+                crate::numbers::squared_distance(&one.narrow[at.clone()], &other.narrow[at])
+            }
             (false, _) => {
                 at.map(|at| (one.wide[at] - other.map_or(0.0, |other| other.wide[at])).powi(2)).sum()
             }

@@ -6,11 +6,10 @@ mod tensor;
 
 use std::sync::{Arc, OnceLock};
 
+pub use coarse::Coarse;
 use fedra_privacy::Digest;
+pub use layout::{Layout, TensorRole, TensorSpec};
 use serde::{Deserialize, Serialize};
-
-pub(crate) use coarse::Coarse;
-pub use layout::{Layout, Role, TensorSpec};
 pub use tensor::{Dtype, Element, Tensor, Weights, tensor_from_bytes};
 
 /// What is wrong with one tensor.
@@ -99,21 +98,20 @@ impl Flat {
 }
 
 /// All that stays the same about a model from round to round.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Blueprint {
-    /// Its tensors.
     pub layout: Layout,
     /// What a built-in trainer needs beside the values, such as the feature encoding. Opaque here.
     pub description: String,
 }
 
 /// A model's values, with the blueprint that names them.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct Model {
     blueprint: Arc<Blueprint>,
     values: Flat,
-    /// SCAFFOLD's control, which clients fetch with the values. It is empty without that algorithm.
-    pub control: Vec<f32>,
+    /// A vector that an algorithm publishes beside the values: empty, or as long as the narrow store.
+    pub companion: Vec<f32>,
     /// The form in which it travels, if it was rounded for download.
     pub(crate) coarse: Option<Coarse>,
     pub(crate) digest: OnceLock<Digest>,
@@ -139,11 +137,14 @@ impl Model {
         if let Some((spec, _)) = narrow.or(wide) {
             return Err(ModelError::new(&spec.name, "holds NaN or infinity"));
         }
-        Ok(Model { blueprint, values, control: Vec::new(), coarse: None, digest: OnceLock::new() })
+        Ok(Model { blueprint, values, companion: Vec::new(), coarse: None, digest: OnceLock::new() })
     }
 
     /// A model of a user's own tensors, in the order of their names.
-    pub fn from_weights(weights: &Weights, role_of: impl Fn(&str) -> Role) -> Result<Model, ModelError> {
+    pub fn from_weights(
+        weights: &Weights,
+        role_of: impl Fn(&str) -> TensorRole,
+    ) -> Result<Model, ModelError> {
         let specs = weights.iter().map(|(name, tensor)| TensorSpec {
             name: name.clone(),
             dtype: tensor.dtype(),
@@ -198,7 +199,6 @@ impl Model {
         &self.blueprint.layout
     }
 
-    /// The values.
     pub fn values(&self) -> &Flat {
         &self.values
     }

@@ -6,6 +6,8 @@
 use parking_lot::Mutex;
 use rayon::prelude::*;
 
+use crate::numbers::Real;
+
 /// The largest magnitude in a delta. With the largest weight, 2²⁴ updates still fit an `i128`.
 pub const MAX_DELTA: f64 = (1u64 << 36) as f64;
 
@@ -17,35 +19,6 @@ const FAST_LIMIT: f64 = (1u64 << 51) as f64;
 const BLOCK: usize = 1 << 14;
 /// Up to this length each thread has a sum of its own, which then stays in its cache.
 const REPLICATED_UP_TO: usize = 1 << 19;
-
-/// A float that can be summed.
-pub trait Real: Copy + Default + Send + Sync + Into<f64> {
-    /// The nearest value of this type.
-    fn nearest(value: f64) -> Self;
-    /// The largest magnitude, or NaN if any value is NaN.
-    fn peak(values: &[Self]) -> f64;
-}
-
-macro_rules! real {
-    ($type:ty) => {
-        impl Real for $type {
-            fn nearest(value: f64) -> Self {
-                value as $type
-            }
-
-            fn peak(values: &[Self]) -> f64 {
-                // Magnitudes order as their bits do, with NaN above infinity; and integers vectorise.
-                let bits = pulp::Arch::new().dispatch(
-                    #[inline(always)]
-                    || values.iter().fold(0, |peak, value| value.abs().to_bits().max(peak)),
-                );
-                <$type>::from_bits(bits).into()
-            }
-        }
-    };
-}
-real!(f32);
-real!(f64);
 
 /// A running weighted sum of vectors of one length.
 pub struct FixedSum {

@@ -1,21 +1,17 @@
 //! Exact sums of updates, folded on arrival. Memory follows the model, not the cohort.
 
-mod distance;
 pub(crate) mod figure;
 mod fixed;
+mod shapes;
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use parking_lot::Mutex;
-
-pub(crate) use distance::squared_distance;
-pub(crate) use figure::MAX_FIGURE;
+pub use figure::{LIMBS, MAX_FIGURE};
 use fixed::FixedSum;
-pub(crate) use fixed::{MAX_DELTA, Real};
+use parking_lot::Mutex;
+pub use shapes::{Checked, MAX_EXAMPLES, Shapes};
 
-use crate::form::{Checked, Form};
-use crate::model::Flat;
-use crate::update::{DELTA, Lane, SHARED, Shape, Update, Values, WIDE_DELTA};
+use crate::update::{Lane, Shape, Totals, Values};
 
 /// The running sum of one task's updates. Any number of threads may add at once.
 pub struct Sum {
@@ -44,16 +40,16 @@ pub struct RingSums {
 }
 
 impl Sum {
-    /// An empty sum of updates of this form.
-    pub fn new(form: &Form) -> Sum {
-        let vectors = form.lanes().filter_map(|(name, shape)| match shape {
+    /// An empty sum of updates of these shapes.
+    pub fn new(shapes: &Shapes) -> Sum {
+        let vectors = shapes.lanes().filter_map(|(name, shape)| match shape {
             Shape::Floats(len) | Shape::Doubles(len) => Some((name.to_owned(), shape, FixedSum::new(len))),
             _ => None,
         });
         Sum { vectors: vectors.collect(), tally: Mutex::default() }
     }
 
-    /// Folds in an update that was checked against this sum's form.
+    /// Folds in an update that was checked against this sum's shapes.
     pub fn add(&self, update: &Checked, weight: u64) {
         self.add_vectors(update, weight);
         self.add_rest(update, weight);
@@ -75,7 +71,7 @@ impl Sum {
             match update.lanes.iter().find(|(lane, _)| lane.name == *name) {
                 Some((Lane { values: Values::Floats(values), .. }, peak)) => sum.add(values, weight, *peak),
                 Some((Lane { values: Values::Doubles(values), .. }, peak)) => sum.add(values, weight, *peak),
-                _ => unreachable!("the form requires this lane"),
+                _ => unreachable!("the shapes require this lane"),
             }
         }
     }
@@ -130,82 +126,5 @@ impl Tally {
             }
             Values::Names(names) => self.names.entry(name.clone()).or_default().extend(names.iter().cloned()),
         }
-    }
-}
-
-/// The lanes of many updates, combined. A lane that nobody sent reads as empty.
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct Totals {
-    /// The examples behind them.
-    pub examples: u64,
-    /// The sum of their weights.
-    pub(crate) weight: u64,
-    lanes: BTreeMap<String, Values>,
-}
-
-impl Totals {
-    /// One update on its own.
-    pub fn of(update: Update) -> Totals {
-        let lanes = update.lanes.into_iter().map(|lane| (lane.name, lane.values)).collect();
-        Totals { examples: update.examples.max(0) as u64, weight: 0, lanes }
-    }
-
-    /// Takes out the lanes that score the shared model, under their usual names.
-    pub(crate) fn take_shared(&mut self) -> Totals {
-        let shared = self.lanes.extract_if(.., |name, _| name.ends_with(SHARED));
-        let lanes =
-            shared.map(|(name, values)| (name[..name.len() - SHARED.len()].to_owned(), values)).collect();
-        Totals { lanes, ..*self }
-    }
-
-    pub(crate) fn into_update(self) -> Update {
-        let lanes = self.lanes.into_iter().map(|(name, values)| Lane { name, values }).collect();
-        Update { examples: self.examples as i64, lanes }
-    }
-
-    /// Removes and returns a lane.
-    pub(crate) fn take(&mut self, lane: &str) -> Option<Values> {
-        self.lanes.remove(lane)
-    }
-
-    /// Removes and returns the mean delta.
-    pub fn take_delta(&mut self) -> Flat {
-        let mut delta = Flat::default();
-        if let Some(Values::Floats(narrow)) = self.lanes.remove(DELTA) {
-            delta.narrow = narrow;
-        }
-        if let Some(Values::Doubles(wide)) = self.lanes.remove(WIDE_DELTA) {
-            delta.wide = wide;
-        }
-        delta
-    }
-
-    /// The sums of a lane of counts.
-    pub fn counts(&self, lane: &str) -> &[u64] {
-        match self.lanes.get(lane) {
-            Some(Values::Counts(counts)) => counts,
-            _ => &[],
-        }
-    }
-
-    /// The sums of a lane of figures.
-    pub fn reals(&self, lane: &str) -> &[f64] {
-        match self.lanes.get(lane) {
-            Some(Values::Reals(figures)) => figures,
-            _ => &[],
-        }
-    }
-
-    /// The union of a lane of names.
-    pub fn names(&self, lane: &str) -> &BTreeSet<String> {
-        static NONE: BTreeSet<String> = BTreeSet::new();
-        match self.lanes.get(lane) {
-            Some(Values::Names(names)) => names,
-            _ => &NONE,
-        }
-    }
-
-    pub(crate) fn all_reals(&self) -> impl Iterator<Item = (&str, &[f64])> {
-        self.lanes.keys().map(|lane| (lane.as_str(), self.reals(lane)))
     }
 }

@@ -9,7 +9,7 @@ use prost::Message;
 use super::WireError;
 use crate::message::{Instruction, Purpose, Task, Ticket, printable};
 use crate::metrics;
-use crate::stage::Packed;
+use crate::numbers::Packed;
 
 #[derive(prost::Message)]
 struct InstructionMessage {
@@ -91,32 +91,19 @@ impl Task {
     }
 
     fn message(&self, Ticket(ticket): Ticket, prompt: Option<PromptMessage>) -> InstructionMessage {
-        let Task {
-            purpose,
-            round,
-            model_version,
-            cohort_size,
-            brief,
-            range,
-            metrics,
-            attempt,
-            clip,
-            release,
-            config,
-        } = self.clone();
         InstructionMessage {
             ticket,
-            purpose: purpose.into(),
-            round,
-            model_version,
-            cohort_size,
-            brief,
-            range,
-            metrics,
-            attempt,
-            clip,
-            release,
-            config,
+            purpose: self.purpose.into(),
+            round: self.round,
+            model_version: self.model_version,
+            cohort_size: self.cohort_size,
+            brief: self.brief.clone(),
+            range: self.range,
+            metrics: self.metrics.clone(),
+            attempt: self.attempt,
+            clip: self.clip,
+            release: self.release,
+            config: self.config.clone(),
             prompt,
         }
     }
@@ -130,42 +117,28 @@ impl Instruction {
 
     /// Reads what [`Instruction::to_bytes`] wrote.
     pub fn from_bytes(bytes: &[u8]) -> Result<Instruction, WireError> {
-        let InstructionMessage {
-            ticket,
-            purpose,
-            round,
-            model_version,
-            cohort_size,
-            brief,
-            range,
-            metrics,
-            attempt,
-            clip,
-            release,
-            config,
-            prompt,
-        } = Message::decode(bytes)?;
-        if !(0.0..=f64::MAX).contains(&range) || metrics.len() > metrics::MAX_PER_UPDATE {
+        let message = InstructionMessage::decode(bytes)?;
+        if !(0.0..=f64::MAX).contains(&message.range) || message.metrics.len() > metrics::MAX_PER_UPDATE {
             return Err(WireError::malformed("its range or its metrics are out of bounds"));
         }
-        let purpose = Purpose::try_from(purpose).map_err(WireError::malformed)?;
-        let prompt = prompt.map(|prompt| {
-            read_prompt(prompt, cohort_size).ok_or_else(|| WireError::malformed("its prompt is cut short"))
-        });
         let task = Arc::new(Task {
-            purpose,
-            round,
-            model_version,
-            cohort_size,
-            brief,
-            range,
-            metrics,
-            attempt,
-            clip,
-            release,
-            config,
+            purpose: Purpose::try_from(message.purpose).map_err(WireError::malformed)?,
+            round: message.round,
+            model_version: message.model_version,
+            cohort_size: message.cohort_size,
+            brief: message.brief,
+            range: message.range,
+            metrics: message.metrics,
+            attempt: message.attempt,
+            clip: message.clip,
+            release: message.release,
+            config: message.config,
         });
-        Ok(Instruction { ticket: Ticket(ticket), task, prompt: prompt.transpose()? })
+        let prompt = message.prompt.map(|prompt| {
+            read_prompt(prompt, task.cohort_size)
+                .ok_or_else(|| WireError::malformed("its prompt is cut short"))
+        });
+        Ok(Instruction { ticket: Ticket(message.ticket), prompt: prompt.transpose()?, task })
     }
 }
 

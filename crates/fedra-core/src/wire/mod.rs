@@ -8,10 +8,9 @@ mod reply;
 use std::io::Read;
 
 use prost::Message;
-
 pub use reply::Allowance;
 
-use crate::stage::Packed;
+use crate::numbers::Packed;
 
 /// The version of the wire protocol, which is part of every route.
 pub const VERSION: u32 = 1;

@@ -8,6 +8,7 @@ use fedra_privacy::Digest;
 use super::{
     Framed, MAX_MESSAGE_BYTES, WireError, read_end, read_head, read_packed, read_values, write_head,
 };
+use crate::error::Error;
 use crate::model::{Blueprint, Coarse, Flat, Model};
 
 #[derive(prost::Message)]
@@ -18,9 +19,9 @@ struct ModelHead {
     /// The width of a rounded model's levels, or zero.
     #[prost(uint32, tag = "2")]
     bits: u32,
-    /// Whether SCAFFOLD's control follows the values.
+    /// Whether the companion vector follows the values.
     #[prost(bool, tag = "3")]
-    has_control: bool,
+    has_companion: bool,
 }
 
 impl Framed for Model {
@@ -28,7 +29,7 @@ impl Framed for Model {
         let blueprint = serde_json::to_string(self.blueprint()).expect("a blueprint is plain data");
         write_head(&ModelHead {
             blueprint,
-            has_control: !self.control.is_empty(),
+            has_companion: !self.companion.is_empty(),
             bits: self.coarse.as_ref().map_or(0, |coarse| coarse.levels.bits().into()),
         })
     }
@@ -37,7 +38,7 @@ impl Framed for Model {
         let wide = bytemuck::cast_slice(&self.values().wide);
         match &self.coarse {
             None => {
-                vec![bytemuck::cast_slice(&self.values().narrow), wide, bytemuck::cast_slice(&self.control)]
+                vec![bytemuck::cast_slice(&self.values().narrow), wide, bytemuck::cast_slice(&self.companion)]
             }
             Some(Coarse { floats, levels }) => vec![bytemuck::cast_slice(floats), wide, levels.bytes()],
         }
@@ -53,9 +54,9 @@ impl Model {
     /// Reads a frame. `admit` sees the blueprint before any memory is taken for the values.
     pub fn read(
         from: &mut impl Read,
-        admit: impl FnOnce(&Blueprint) -> Result<(), String>,
+        admit: impl FnOnce(&Blueprint) -> Result<(), Error>,
     ) -> Result<Model, WireError> {
-        let ModelHead { blueprint, bits, has_control } = read_head(from, MAX_MESSAGE_BYTES)?;
+        let ModelHead { blueprint, bits, has_companion } = read_head(from, MAX_MESSAGE_BYTES)?;
         let blueprint: Arc<Blueprint> = serde_json::from_str(&blueprint).map_err(WireError::malformed)?;
         admit(&blueprint).map_err(WireError::malformed)?;
         let layout = &blueprint.layout;
@@ -64,9 +65,9 @@ impl Model {
             (read_values(from, floats as u64)?, read_values(from, layout.wide_len() as u64)?);
         let model = match bits {
             0 => {
-                let control = read_values(from, if has_control { floats.len() as u64 } else { 0 })?;
+                let companion = read_values(from, if has_companion { floats.len() as u64 } else { 0 })?;
                 Model::new(blueprint, Flat { narrow: floats, wide }).map(|mut model| {
-                    model.control = control;
+                    model.companion = companion;
                     model
                 })
             }

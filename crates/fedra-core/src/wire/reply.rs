@@ -3,12 +3,12 @@
 use std::io::Read;
 
 use super::{Framed, WireError, read_end, read_head, read_packed, read_values, write_head};
-use crate::form::Form;
 use crate::message::{Answer, Cause, Rejection, Reply, Ticket};
-use crate::stage::Packed;
+use crate::numbers::Packed;
+use crate::sum::Shapes;
 use crate::update::{Lane, Shape, Update, Values};
 
-/// The most lanes in a reply. Forms allow far fewer; this bounds the work before one is consulted.
+/// The most lanes in a reply. A task allows far fewer; this bounds the work before one is consulted.
 const MAX_LANES: usize = 256;
 /// Room in every head for the lanes' names.
 const SPARE_HEAD_BYTES: u64 = 64 << 10;
@@ -95,10 +95,10 @@ pub struct Allowance {
 }
 
 impl Allowance {
-    /// Room for any reply of this form.
-    pub fn of(form: &Form) -> Allowance {
+    /// Room for any reply of these shapes.
+    pub fn of(shapes: &Shapes) -> Allowance {
         let mut allowance = Allowance { head: SPARE_HEAD_BYTES, bulk: 0 };
-        for shape in form.lanes().map(|(_, shape)| shape).chain(form.most_metrics()) {
+        for shape in shapes.lanes().map(|(_, shape)| shape).chain(shapes.most_metrics()) {
             match shape {
                 Shape::Floats(len) => allowance.bulk += 4 * len as u64,
                 Shape::Doubles(len) => allowance.bulk += 8 * len as u64,

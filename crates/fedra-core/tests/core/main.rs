@@ -1,9 +1,8 @@
 //! The round path, tested without files or sockets.
 
-mod coordinator;
 mod fixtures;
+mod guard;
 mod protocol_1;
-mod schedules;
-mod secure;
+
 mod sums;
 mod wire;

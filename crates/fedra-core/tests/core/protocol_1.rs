@@ -2,19 +2,16 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
 
-use fedra_core::client::Means;
-use fedra_core::message::{Answer, Cause, Instruction, Purpose, Rejection, Reply, Task, Ticket};
-use fedra_core::model::{Model, Role, Tensor, Weights};
-use fedra_core::record::{Chain, Event};
-use fedra_core::update::Values;
 use fedra_core::wire::{Allowance, Framed};
+use fedra_core::{
+    Answer, Cause, Chain, EXAMPLES, Event, Form, Forms, Guard, Instruction, Limits, Model, Purpose,
+    Rejection, Reply, Role, Task, Tensor, TensorRole, Ticket, Update, Values, Weights, metrics,
+};
 use fedra_privacy::Digest;
 use fedra_privacy::masking::{Aggregator, Peer, Step};
 
 use crate::fixtures::*;
-use crate::schedules::Halfway;
 use crate::wire::full_reply;
 
 fn assert_pinned(name: &str, bytes: &[u8]) {
@@ -74,10 +71,10 @@ fn models() {
         ("mean".into(), Tensor::new(&[1], &[0.5f64])),
         ("w".into(), Tensor::new(&[1, 2], &[1f32, -2.0])),
     ]);
-    let role = |name: &str| if name == "mean" { Role::Buffer } else { Role::Parameter };
+    let role = |name: &str| if name == "mean" { TensorRole::Buffer } else { TensorRole::Parameter };
     let plain = Model::from_weights(&weights, role).unwrap();
     let mut with_control = plain.clone();
-    with_control.control = vec![0.25, 4.0];
+    with_control.companion = vec![0.25, 4.0];
     let rounded =
         Arc::new(model(&(0..1024).map(|at| (at % 5) as f32).collect::<Vec<_>>())).for_download(Some(1));
     for (name, model) in [("plain", &plain), ("control", &with_control), ("rounded", &rounded)] {
@@ -110,7 +107,10 @@ fn entries_of_the_record() {
 
 #[test]
 fn every_step_of_a_secure_sum() {
-    let (plan, model, names) = (secured(plan(1)), model(&[0.5]), ["a", "b", "c"]);
+    let (plan, model, names) = (plan(secured()), model(&[0.5]), ["a", "b", "c"]);
+    let form = Form::new(Purpose::Evaluate, "").with(Role::Metric, &[EXAMPLES, "mean/seen"], "");
+    let forms = Forms { all: vec![form], ..Forms::default() };
+    let guard = Guard { plan: &plan, forms: &forms, limits: Limits::default() };
     let task = Arc::new(Task { purpose: Purpose::Evaluate, round: 1, cohort_size: 3, ..Task::default() });
     let peers = names.iter().zip(0..).map(|(&name, position)| Peer {
         position,
@@ -120,18 +120,13 @@ fn every_step_of_a_secure_sum() {
     let (digest, graph) =
         (task.digest(&Digest::default(), Some(model.digest())), plan.secure.unwrap().rule.graph(3));
     let mut aggregator = Aggregator::new(&digest, 5, graph.unwrap(), 3, peers.collect());
-    let mut clients = names.map(|name| client(&plan, name));
+    let mut clients = names.map(|name| client(guard, name));
     while let Some(step) = aggregator.step() {
         let mut messages = BTreeMap::new();
         for (client, position) in clients.iter_mut().zip(0..) {
             let instruction =
                 Instruction { ticket: Ticket(8), task: task.clone(), prompt: aggregator.prompt(position) };
-            let (learner, memory, cancelled) =
-                (&mut Halfway(0), &mut Claims::default(), &AtomicBool::new(false));
-            let reply = client.respond(
-                &instruction,
-                Means { model: Some(&model), learner: Some(learner), memory, cancelled },
-            );
+            let reply = respond(client, &instruction, Ok(metrics::attach(Update::new(1), [("seen", 0.5)])));
             if position == 1 {
                 assert_instruction(&format!("secure/{step}/instruction"), &instruction);
                 assert_reply(&format!("secure/{step}/reply"), &reply);

@@ -1,8 +1,4 @@
-use fedra_core::form::Form;
-use fedra_core::inbox::{Inbox, Intake, Refusal};
-use fedra_core::message::Ticket;
-use fedra_core::sum::Totals;
-use fedra_core::update::{DELTA, Shape, Update, Values};
+use fedra_core::{DELTA, Inbox, Pipeline, Refusal, Shape, Shapes, Summing, Ticket, Totals, Update, Values};
 use proptest::prelude::*;
 use rayon::prelude::*;
 
@@ -10,13 +6,17 @@ use crate::fixtures::*;
 
 const TICKET: Ticket = Ticket(7);
 
-fn inbox(clients: usize, form: Form) -> Inbox {
-    Inbox::new(TICKET, (0..clients as u32).collect(), form, MEAN, Intake::Sum)
+fn inbox(clients: usize, shapes: Shapes) -> Inbox {
+    Inbox::new(
+        TICKET,
+        (0..clients as u32).collect(),
+        Pipeline::plain(shapes, Summing::Together, Default::default()).into(),
+    )
 }
 
-fn total(form: &Form, updates: &[Update], threads: usize) -> Totals {
+fn total(shapes: &Shapes, updates: &[Update], threads: usize) -> Totals {
     rayon::ThreadPoolBuilder::new().num_threads(threads).build().unwrap().install(|| {
-        let inbox = inbox(updates.len(), form.clone());
+        let inbox = inbox(updates.len(), shapes.clone());
         updates
             .par_iter()
             .enumerate()
@@ -25,8 +25,8 @@ fn total(form: &Form, updates: &[Update], threads: usize) -> Totals {
     })
 }
 
-fn floats(len: usize) -> Form {
-    Form::default().with(DELTA, Shape::Floats(len))
+fn floats(len: usize) -> Shapes {
+    Shapes::default().with(DELTA, Shape::Floats(len))
 }
 
 proptest! {
@@ -59,7 +59,7 @@ proptest! {
     fn a_figure_survives_between_two_huge_ones_that_cancel(mantissa in -1f64..1.0, exponent in -40i32..50) {
         let figure = mantissa * 10f64.powi(exponent);
         let updates = [1e55, figure, -1e55].map(|value| Update::new(1).with("x", Values::Reals(vec![value])));
-        let totals = total(&Form::default().with("x", Shape::Reals(1)), &updates, 2);
+        let totals = total(&Shapes::default().with("x", Shape::Reals(1)), &updates, 2);
         prop_assert_eq!(totals.reals("x"), [figure]);
     }
 }
@@ -95,7 +95,7 @@ fn a_bad_update_leaves_no_trace() {
         (delta(1, &[1.0, 1.0]).with("mean/loss", Values::Reals(vec![f64::NAN, 1.0])), "is NaN"),
     ];
     for (update, expected) in bad {
-        let inbox = inbox(2, Form::for_training(first.blueprint()));
+        let inbox = inbox(2, Shapes::for_training(first.blueprint()));
         let refusal = inbox.deliver(0, reply(TICKET, update)).unwrap_err();
         assert!(refusal.to_string().contains(expected), "{refusal}");
         inbox.deliver(1, reply(TICKET, delta(5, &[0.25, 0.5]))).unwrap();
@@ -116,12 +116,4 @@ fn no_reply_counts_twice_or_out_of_turn() {
     let got = inbox.close();
     assert_eq!(deliver(1, TICKET), Err(Refusal::Late));
     assert_eq!((got.totals.examples, got.silent), (1, vec![1]));
-}
-
-#[test]
-fn the_proximal_gradient_and_the_servers_control_follow_their_papers() {
-    use fedra_core::algorithm::{fedprox, scaffold};
-    let (pull, offset) = fedprox::proximal_term(1.0, &[5.0]);
-    assert_eq!(pull * 7.0 + offset[0], 2.0);
-    assert_eq!(scaffold::server_step(&[], &[1.0], 2, 10), [0.2]);
 }

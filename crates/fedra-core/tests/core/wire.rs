@@ -1,10 +1,7 @@
 use std::sync::Arc;
 
-use fedra_core::message::{Answer, Instruction, Purpose, Rejection, Reply, Task, Ticket};
-use fedra_core::model::Model;
-use fedra_core::stage::Packed;
-use fedra_core::update::Values;
 use fedra_core::wire::{Allowance, Framed, WireError};
+use fedra_core::{Answer, Instruction, Model, Packed, Purpose, Rejection, Reply, Task, Ticket, Values};
 use proptest::prelude::*;
 
 use crate::fixtures::*;

@@ -27,10 +27,11 @@ mod xlsx;
 
 use std::path::Path;
 
-use crate::error::DataError;
 use header::Request;
 use memory::Rows;
 use raw::RawTable;
+
+use crate::error::DataError;
 
 /// Where a table's rows are.
 #[derive(Clone, Copy)]

@@ -82,7 +82,8 @@ impl Prompts {
         use std::io::Read;
 
         use super::source;
-        use crate::{error::quote, limits};
+        use crate::error::quote;
+        use crate::limits;
 
         let (magic, file) = source::open(path)?;
         let mut text = String::new();

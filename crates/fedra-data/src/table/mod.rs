@@ -8,6 +8,7 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::path::PathBuf;
 
+use column::{Categories, Column, Level};
 use rand::{Rng, RngExt};
 
 use crate::cell::Kind;
@@ -16,7 +17,6 @@ use crate::error::DataError;
 use crate::holdout::{Fractions, Holdout, hold_out_by_class, hold_out_by_hash};
 use crate::labels::BinaryRule;
 use crate::spec::{Declarations, TableSpec, Task};
-use column::{Categories, Column, Level};
 
 /// The labelled rows of a file, with only the columns that its spec uses.
 ///

@@ -16,15 +16,12 @@ use std::sync::atomic::{AtomicU32, AtomicU64, AtomicUsize, Ordering};
 use std::time::Duration;
 
 use bytes::Bytes;
-use fedra_core::coordinator::Call;
-use fedra_core::message::ClientId;
-use fedra_core::model::Model;
+pub use dashboard::{Dashboard, View};
+use fedra_core::{Call, ClientId, Model};
 use fedra_privacy::{Digest, PublicKey};
 use parking_lot::RwLock;
 use tokio::runtime::{Builder, Runtime};
 use tokio::sync::{Semaphore, watch};
-
-pub use dashboard::{Dashboard, View};
 
 use crate::{Authority, Token};
 

@@ -3,8 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
-use fedra_core::coordinator::Call;
-use fedra_core::message::ClientId;
+use fedra_core::{Call, ClientId};
 use tokio::time::{Instant, timeout_at};
 
 use super::{Board, Pace, Shared, SiteEvent, limits};

@@ -8,13 +8,14 @@ use std::time::SystemTime;
 use axum::body::{Body, Bytes};
 use axum::extract::{Path, Query, Request, State};
 use axum::http::{StatusCode, header};
-use axum::middleware::{self, Next};
+use axum::middleware::{
+    Next, {self},
+};
 use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post};
 use axum::{Extension, Router};
-use fedra_core::inbox::Refusal;
-use fedra_core::message::{Answer, Rejection, Reply, Ticket, printable};
 use fedra_core::wire::{Allowance, VERSION, WireError};
+use fedra_core::{Answer, Refusal, Rejection, Reply, Ticket, printable};
 use fedra_privacy::Digest;
 use futures_util::StreamExt;
 use prost::Message;
@@ -23,7 +24,9 @@ use tokio::task::spawn_blocking;
 use tokio::time::timeout;
 
 use super::listener::Peer;
-use super::news::{self, Seen, call_of};
+use super::news::{
+    Seen, call_of, {self},
+};
 use super::{Board, Denial, REVOKED, Shared, SiteEvent, limits};
 use crate::messages::{Enrolment, Farewell, Membership, News, Offer};
 use crate::{CERTIFICATE_LIFETIME, body};
@@ -216,7 +219,7 @@ async fn reply(
     if !call.inbox.awaits(client) {
         return Err(conflict(Refusal::Repeated));
     }
-    let allowance = Allowance::of(call.inbox.form()).total();
+    let allowance = Allowance::of(call.inbox.shapes()).total();
     let mut boards = shared.board.subscribe();
     let closed =
         async { _ = boards.wait_for(|board| !board.calls.iter().any(|now| Arc::ptr_eq(now, &call))).await };

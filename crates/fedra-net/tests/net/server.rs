@@ -4,10 +4,10 @@ use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use fedra_core::message::Ticket;
+use fedra_core::Ticket;
 use fedra_net::messages::{Enrolment, Farewell};
 use fedra_net::server::{Board, Denial, Host, Pace, Server, Setup, SiteEvent};
-use fedra_net::{Authority, Connection, Credentials, Token, Trouble};
+use fedra_net::{Authority, Connection, Credentials, Token, TransportError};
 use fedra_privacy::{Digest, PublicKey, SigningKey};
 
 static NEVER: AtomicBool = AtomicBool::new(false);
@@ -71,8 +71,8 @@ impl Served {
     }
 }
 
-fn status<T>(outcome: Result<T, Trouble>) -> u16 {
-    if let Err(Trouble::Refused(status, _)) = outcome { status } else { 0 }
+fn status<T>(outcome: Result<T, TransportError>) -> u16 {
+    if let Err(TransportError::Refused(status, _)) = outcome { status } else { 0 }
 }
 
 #[test]
@@ -94,10 +94,10 @@ fn only_a_current_member_sees_the_job() {
 fn a_site_tells_another_federations_server_from_a_server_that_is_down() {
     let served = Served::start();
     let elsewhere = Connection::new(&served.url, SigningKey::generate().public(), None).unwrap();
-    assert_eq!(elsewhere.offer(&NEVER).err(), Some(Trouble::Impostor));
+    assert_eq!(elsewhere.offer(&NEVER).err(), Some(TransportError::Impostor));
     let stranger = served.stranger();
     drop(served);
-    assert!(matches!(stranger.offer(&NEVER), Err(Trouble::Unreachable { .. })));
+    assert!(matches!(stranger.offer(&NEVER), Err(TransportError::Unreachable { .. })));
 }
 
 #[test]

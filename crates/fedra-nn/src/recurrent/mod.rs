@@ -10,13 +10,14 @@ mod weights;
 
 use std::cmp::Reverse;
 
+use grid::Grid;
+use lstm::Lstm;
+use weights::{Accumulator, Weights, add};
+
 use crate::buffer::CHUNK_ROWS;
 use crate::loss;
 use crate::network::{LayerShape, Network, Objective};
 use crate::simd::InstructionSet;
-use grid::Grid;
-use lstm::Lstm;
-use weights::{Accumulator, Weights, add};
 
 /// The state carries on from one window of this many positions to the next, but the gradient stops.
 pub const UNROLL: usize = 80;

@@ -27,7 +27,6 @@ const RUNGS: u32 = 10 * RUNGS_PER_DECADE;
 
 /// Why there is no answer.
 #[derive(Clone, Copy, Debug, PartialEq, thiserror::Error)]
-#[allow(missing_docs)]
 pub enum AccountingError {
     #[error("the sampling rate must be above 0 and at most 1, not {0:?}")]
     SamplingRate(f64),

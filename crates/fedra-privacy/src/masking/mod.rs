@@ -81,7 +81,6 @@ impl std::fmt::Display for Step {
 
 /// A member, as the others know it.
 #[derive(Clone, Debug, PartialEq, Eq)]
-#[allow(missing_docs)]
 pub struct Peer {
     pub position: Position,
     pub name: String,
@@ -90,7 +89,6 @@ pub struct Peer {
 
 /// One member's message, as the coordinator passes it on to another.
 #[derive(Clone, Debug, PartialEq, Eq)]
-#[allow(missing_docs)]
 pub struct Parcel {
     pub from: Position,
     pub bytes: Vec<u8>,
@@ -141,7 +139,6 @@ impl Prompt {
 
 /// Why a party gives up on a sum.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[allow(missing_docs)]
 pub enum Abort {
     #[error("{left} clients are left at the {step} step, and it needs {needed}")]
     TooFew { step: Step, left: usize, needed: usize },

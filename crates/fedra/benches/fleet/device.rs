@@ -4,15 +4,14 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::time::Duration;
 
-use fedra_core::client::{Client, Identity, Learner, Means, Memory, Randomness, State, Turn};
-use fedra_core::message::{Instruction, Rejection, Task};
-use fedra_core::model::{Flat, Model};
-use fedra_core::plan::Plan;
-use fedra_core::privacy::Account;
-use fedra_core::update::Update;
 use fedra_core::wire::Framed;
+use fedra_core::{
+    Account, Client, ClientContext, Flat, Guard, Identity, Instruction, Learner, Memory, Model, Randomness,
+    Rejection, State, Task, Turn, Update,
+};
+use fedra_job::name_run;
 use fedra_net::messages::{Enrolment, Membership, News, Offer};
-use fedra_net::{Connection, Credentials, Invitation, Trouble};
+use fedra_net::{Connection, Credentials, Invitation, TransportError};
 use fedra_privacy::{Digest, SigningKey};
 use parking_lot::Mutex;
 use prost::Message;
@@ -26,7 +25,7 @@ const ABSENCE: Duration = Duration::from_secs(5);
 /// What all devices have in common.
 pub struct Fleet {
     pub invitation: Invitation,
-    pub plan: &'static Plan,
+    pub guard: Guard<'static>,
     /// How often the coordinator has been restarted, and the devices that it has answered since.
     pub restarts: AtomicUsize,
     pub returned: AtomicUsize,
@@ -60,12 +59,12 @@ impl Member {
         let run = Digest(offer.run.try_into().unwrap());
         let identity = Identity {
             key: self.key,
-            run: fedra::embed::name_run(run, Digest::of([offer.job.as_bytes()])),
+            run: name_run(run, Digest::of([offer.job.as_bytes()])),
             randomness: Randomness::System,
             min_clients: 0,
             peers: None,
         };
-        let client = Client::new(fleet.plan, self.name.clone(), Some(identity));
+        let client = Client::new(fleet.guard, self.name.clone(), Some(identity));
         let worker = Arc::new(Worker {
             connection: connection.clone(),
             run,
@@ -73,7 +72,7 @@ impl Member {
             model: Mutex::default(),
         });
         let (mut ticket, mut entries, mut restarts) = (0, 0, 0);
-        let mut luck = fleet.plan.seed.stream("dropout", &self.name, 0);
+        let mut luck = fleet.guard.plan.seed.stream("dropout", &self.name, 0);
         loop {
             let route = |ticket, entries| format!("runs/{run}/news?ticket={ticket}&entries={entries}");
             let news: Option<News> = ask(&connection, &route(ticket, entries), None).await;
@@ -104,11 +103,11 @@ async fn insist(
     connection: &Connection,
     route: &str,
     body: Option<Vec<u8>>,
-) -> Result<Option<Vec<u8>>, Trouble> {
+) -> Result<Option<Vec<u8>>, TransportError> {
     let mut failures = 0;
     loop {
         match connection.request(route, body.clone()).await {
-            Err(Trouble::Unreachable { .. }) => sleep(fedra_net::backoff(failures)).await,
+            Err(TransportError::Unreachable { .. }) => sleep(fedra_net::backoff(failures)).await,
             answer => return answer.map(|body| body.map(Vec::from)),
         }
         failures += 1;
@@ -129,7 +128,7 @@ struct Worker {
 
 impl Worker {
     /// Fails if the task is over, which the next poll will say.
-    async fn answer(self: Arc<Self>, instruction: Instruction) -> Result<(), Trouble> {
+    async fn answer(self: Arc<Self>, instruction: Instruction) -> Result<(), TransportError> {
         let (connection, run, version) = (self.connection.clone(), self.run, instruction.task.model_version);
         let held = self.model.lock().clone().filter(|(held, _)| *held == version);
         let model = match held {
@@ -145,9 +144,13 @@ impl Worker {
         let route = format!("runs/{run}/replies/{}", instruction.ticket.0);
         let reply = tokio::task::spawn_blocking(move || {
             let cancelled = &AtomicBool::new(false);
-            let means =
-                Means { model: Some(&model), learner: Some(&mut AddOne), memory: &mut Forgetful, cancelled };
-            self.client.lock().respond(&instruction, means).to_bytes()
+            let context = ClientContext {
+                model: Some(&model),
+                learner: Some(&mut AddOne),
+                memory: &mut Forgetful,
+                cancelled,
+            };
+            self.client.lock().respond(&instruction, context).to_bytes()
         });
         insist(&connection, &route, reply.await.ok()).await.map(drop)
     }
@@ -156,16 +159,9 @@ impl Worker {
 struct AddOne;
 
 impl Learner for AddOne {
-    fn survey(&mut self, _: &str, _: &Turn) -> Result<Update, Rejection> {
-        unreachable!("an external model has no survey")
-    }
-
-    fn train(&mut self, model: &Model, _: &Turn) -> Result<(Flat, Update), Rejection> {
-        Ok((Flat { narrow: vec![1.0; model.layout().narrow_len()], wide: Vec::new() }, Update::new(1)))
-    }
-
-    fn evaluate(&mut self, _: &Model, _: &Turn) -> Result<Update, Rejection> {
-        Ok(Update::new(0))
+    fn answer(&mut self, turn: &Turn) -> Result<Update, Rejection> {
+        let delta = Flat { narrow: vec![1.0; turn.model.layout().narrow_len()], wide: Vec::new() };
+        Ok(if turn.task.purpose.trains() { Update::new(1).with_delta(delta) } else { Update::new(0) })
     }
 }
 

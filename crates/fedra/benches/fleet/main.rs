@@ -82,11 +82,12 @@ fn measure(&Load { devices, reports, values, rounds, is_secure }: &Load) {
          federation = {{ over_select = 1.3, min_clients = {devices} }}\nsecure_aggregation.enabled = {is_secure}"
     );
     write_job(folder, &vec![0.0; values], &settings);
-    let plan =
-        Box::leak(Box::new(fedra::embed::plan_of(&fedra::Job::read(folder.join("job.toml")).unwrap())));
+    let job = &*Box::leak(Box::new(fedra_job::Job::read(&folder.join("job.toml"), Vec::new()).unwrap()));
+    let forms = Box::leak(Box::new(fedra_learn::external_forms(&job.training, &job.plan)));
+    let guard = fedra_core::Guard { plan: &job.plan, forms, limits: Default::default() };
     let invitation =
         Invitation::from_text(&invite(folder, &format!("device --uses {}", devices + 1))[0]).unwrap();
-    let fleet = Arc::new(Fleet { invitation, plan, restarts: 0.into(), returned: 0.into() });
+    let fleet = Arc::new(Fleet { invitation, guard, restarts: 0.into(), returned: 0.into() });
     let start = || Coordinator(serve(folder, &format!("job.toml --dashboard {DASHBOARD}")));
     let wait_until = |happened: &mut dyn FnMut() -> bool| {
         while !happened() {

@@ -2,14 +2,13 @@
 
 use std::path::PathBuf;
 
-use fedra_core::privacy::Spending;
+use fedra_coordinator::Sites;
+use fedra_core::{Result, Spending};
+use fedra_job::Job;
+use fedra_report::Disclosure;
 use serde_json::json;
 
 use super::{JobOptions, output};
-use crate::disclosure::Disclosure;
-use crate::error::Result;
-use crate::job::Job;
-use crate::simulate::{self, Population, Sites};
 
 /// The most sites that get a line.
 const MAX_SITES: usize = 12;
@@ -77,7 +76,7 @@ fn inspect_one_site(job: &Job, file: PathBuf) -> Result<Findings> {
 }
 
 fn inspect(sites: &Sites, is_whole_federation: bool) -> Result<Findings> {
-    let roster = sites.roster();
+    let roster = &sites.roster;
     let rows = roster.clients().take(MAX_SITES).map(|client| {
         let share = sites.share(client);
         let (train, validation) = (share.holdout.train.len(), share.holdout.validation.len());
@@ -89,14 +88,14 @@ fn inspect(sites: &Sites, is_whole_federation: bool) -> Result<Findings> {
         spending: None,
         sites: rows.collect(),
         warnings: sites.warnings(),
-        features: sites.datasets[0].table().map(fedra_data::Table::feature_names),
+        features: sites.features(),
     };
     if is_whole_federation {
-        let (first, warnings) = simulate::rehearse(sites)?;
+        let (first, warnings) = sites.rehearse()?;
         (findings.parameters, findings.warnings) = (Some(first.model.layout().narrow_len()), warnings);
         findings.spending = first.progress.spending;
     } else {
-        sites.recipe()?;
+        sites.program(Default::default())?;
     }
     Ok(findings)
 }

@@ -3,10 +3,11 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
+use fedra_core::{Error, Result};
+use fedra_site::{Participation, SiteHome};
+use fedra_store::names;
+
 use super::{interrupt_flag, output};
-use crate::error::{Error, Result};
-use crate::names;
-use crate::site::{Fetch, Participation, SiteHome};
 
 #[derive(clap::Args)]
 pub struct OwnerOptions {
@@ -46,18 +47,14 @@ pub fn choose(choice: Participation, OwnerOptions { home }: OwnerOptions) -> Res
             "Resumed. This site takes part whenever `fedra join` runs and it is eligible."
         }
         Participation::Paused => "Paused. A running `fedra join` stops work, and waits for `fedra resume`.",
-        Participation::Withdrawn => {
-            "Withdrawn. A running `fedra join` leaves, and none starts until `fedra resume`."
-        }
+        _ => "Withdrawn. A running `fedra join` leaves, and none starts until `fedra resume`.",
     });
     Ok(())
 }
 
 pub fn fetch(FetchOptions { invitation, home, out, patience, json }: FetchOptions) -> Result<()> {
-    let mut fetch = Fetch::new(home, &out).interrupt(interrupt_flag()?);
-    if let Some(invitation) = invitation.filter(|text| !text.is_empty()) {
-        fetch = fetch.invitation(invitation);
-    }
+    let mut fetch = crate::Fetch::new(home, &out).interrupt(interrupt_flag()?).0;
+    fetch.invitation = invitation.filter(|text| !text.is_empty());
     fetch.patience = patience.unwrap_or(fetch.patience);
     let fetched = fetch.run()?;
     if json {

@@ -3,14 +3,14 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
+use fedra_core::{Error, Result, printable};
 use fedra_data::{Suggestion, TableSpec, Task};
+use fedra_job::settings::{LEARNING_RATE, REGRESSION_LEARNING_RATE};
+use fedra_job::{Job, is_site_name};
+use fedra_models::data_error;
 use toml::Value;
 
 use super::output;
-use crate::builtin::data_error;
-use crate::error::{Error, Result};
-use crate::job::settings::{LEARNING_RATE, REGRESSION_LEARNING_RATE};
-use crate::job::{Job, is_site_name};
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -40,8 +40,7 @@ delta = 1e-5
 
 pub fn run(Options { files, label, private }: Options) -> Result<()> {
     let Suggestion { spec, ranges, notes } = fedra_data::suggest(&files, &label).map_err(data_error)?;
-    let notes: String =
-        notes.iter().map(|note| format!("# - {}\n", fedra_core::message::printable(note))).collect();
+    let notes: String = notes.iter().map(|note| format!("# - {}\n", printable(note))).collect();
     let rate = match spec.task {
         // Clipping shortens every gradient.
         _ if private => 0.3,

@@ -3,16 +3,16 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use fedra_core::message::printable;
+use fedra_core::{Result, printable};
+use fedra_job::rounded_up;
+use fedra_models::named_features;
+use fedra_report::Disclosure;
+use fedra_site::{Offered, Policy, SiteRun};
+use fedra_store::model_file;
 use serde_json::json;
 
 use super::log::LogOptions;
 use super::{interrupt_flag, output};
-use crate::builtin::LocalData;
-use crate::disclosure::Disclosure;
-use crate::error::Result;
-use crate::model_file;
-use crate::site::{Offered, Policy, Site, SiteRun};
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -53,14 +53,9 @@ pub struct Options {
 pub fn run(options: Options) -> Result<()> {
     let Options { invitation, home, data, out, job, dry_run, stay, url, patience, log, json } = options;
     log.start();
-    let mut site = Site::with_data(home, data).interrupt(interrupt_flag()?);
-    if let Some(invitation) = invitation.filter(|text| !text.is_empty()) {
-        site = site.invitation(invitation);
-    }
-    if let Some(out) = out {
-        site = site.out(out);
-    }
-    (site.url, site.only_job) = (url, job);
+    let mut site = crate::Site::with_data(home, data).interrupt(interrupt_flag()?).0;
+    (site.invitation, site.out, site.url, site.only_job) =
+        (invitation.filter(|text| !text.is_empty()), out, url, job);
     site.patience = patience.unwrap_or(if stay { Duration::MAX } else { site.patience });
     site.on_job = Box::new(move |offered, policy| {
         let disclosure = disclosure(offered, policy);
@@ -81,8 +76,8 @@ pub fn run(options: Options) -> Result<()> {
 
 fn disclosure(offered: &Offered, policy: &Policy) -> Disclosure {
     let (features, spending) =
-        (LocalData::features(&offered.job), offered.job.planned_spending(Some(offered.sites)));
-    let mut disclosure = Disclosure::of(&offered.job, features.ok().flatten().as_deref(), spending.as_ref());
+        (named_features(&offered.job), offered.job.planned_spending(Some(offered.sites)));
+    let mut disclosure = Disclosure::of(&offered.job, features.as_deref(), spending.as_ref());
     if offered.job.plan.shares_metrics() && !policy.shares_metrics() {
         disclosure
             .leaves
@@ -129,9 +124,7 @@ fn print_run(run: &SiteRun, json: bool) -> Result<()> {
         ]);
     }
     let own = run.own_rounds.map(|rounds| format!(", of which {rounds} used this site's update"));
-    let spent = run
-        .epsilon
-        .map(|epsilon| format!(" It cost this site ε = {}.", crate::guarantee::rounded_up(epsilon)));
+    let spent = run.epsilon.map(|epsilon| format!(" It cost this site ε = {}.", rounded_up(epsilon)));
     output::print(format!(
         "The federation finished after {} rounds{}.{}\n{}\n\n{model}",
         run.rounds,

@@ -24,10 +24,9 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use clap::{Args, CommandFactory, Parser, Subcommand};
-
-use crate::error::{Error, Result};
-use crate::job::Job;
-use crate::site::Participation;
+use fedra_core::{Error, Result};
+use fedra_job::Job;
+use fedra_site::Participation;
 
 /// The exit code of a process that Ctrl-C ended.
 const INTERRUPTED: u8 = 130;
@@ -135,7 +134,7 @@ struct JobOptions {
 
 impl JobOptions {
     fn read(&self) -> Result<Job> {
-        Job::read_with(&self.job, &self.overrides)
+        Job::read(&self.job, self.overrides.clone())
     }
 }
 
@@ -195,7 +194,7 @@ pub fn run(arguments: impl IntoIterator<Item = OsString>) -> u8 {
         Command::Verify(options) => verify::run(options),
         Command::Privacy(options) => privacy::run(options),
         Command::Audit(options) => audit::run(options),
-        Command::Schema => output::print_json(&crate::job::schema::schema()),
+        Command::Schema => output::print_json(&fedra_job::schema()),
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Cli::command(), "fedra", &mut script);

@@ -3,17 +3,15 @@
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use fedra_coordinator::Federation;
+use fedra_core::{Error, Result};
+use fedra_job::rounded_up;
+use fedra_report::Status;
+use fedra_site::{Budget, Enrolled, Participation};
+use fedra_store::{Verified, clock, files};
 use serde_json::json;
 
 use super::output;
-use crate::error::{Error, Result};
-use crate::federation::status::Status;
-use crate::federation::{self, Federation};
-use crate::guarantee::rounded_up;
-use crate::site::budget::Budget;
-use crate::site::{Enrolled, Participation};
-use crate::verify::Verified;
-use crate::{clock, files};
 
 const LOCAL_URL: &str = "https://localhost:7443";
 
@@ -104,7 +102,7 @@ pub fn status(HomeOptions { home, json }: HomeOptions) -> Result<()> {
     }
     let federation = Federation::open(&home)?;
     let (fingerprint, url) = (federation.fingerprint(), federation.url()?.unwrap_or_default());
-    let (serving, status) = (federation::lock(&home).is_err(), Status::left_in(&home));
+    let (serving, status) = (Federation::lock(&home).is_err(), Status::left_in(&home));
     if json {
         return output::print_json(
             &json!({ "federation": fingerprint, "url": url, "serving": serving, "run": status }),
@@ -128,7 +126,7 @@ fn site_status(home: &Path, enrolled: Enrolled, json: bool) -> Result<()> {
     let journals = files::children(&home.join("runs")).unwrap_or_default();
     let runs: Vec<_> = journals.iter().filter_map(|journal| Verified::read(journal).ok()).collect();
     let (renewed, charges) = (clock::text(certified), Budget::statement(home)?);
-    let (epsilon, delta) = crate::site::budget::total(&charges);
+    let (epsilon, delta) = Budget::total(&charges);
     let participation = Participation::read(home)?;
     if json {
         return output::print_json(&json!({

@@ -1,16 +1,15 @@
 //! Results on stdout, and progress and diagnostics on stderr.
 
 use std::fmt::Display;
-use std::io::{self, Write};
+use std::io::{
+    Write, {self},
+};
 use std::time::{Duration, Instant};
 
-use fedra_core::coordinator::Round;
-use fedra_core::message::printable;
 use fedra_core::metrics::Metrics;
+use fedra_core::{Error, Result, Round, printable};
+use fedra_job::Job;
 use indicatif::{HumanDuration, ProgressBar, ProgressStyle};
-
-use crate::error::{Error, Result};
-use crate::job::Job;
 
 /// How often progress is printed where there is no terminal to draw a bar on.
 const LINE_INTERVAL: Duration = Duration::from_secs(10);

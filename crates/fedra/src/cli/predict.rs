@@ -4,11 +4,12 @@ use std::borrow::Cow;
 use std::io;
 use std::path::PathBuf;
 
+use fedra_core::{Error, Result};
+use fedra_models::{Prediction, Predictions, Predictor, Supply};
+use fedra_report::scarce_class;
 use serde_json::json;
 
 use super::output;
-use crate::builtin::{Prediction, Predictions, Predictor, Supply};
-use crate::error::{Error, Result};
 
 #[derive(clap::Args)]
 pub struct EvaluateOptions {
@@ -36,7 +37,7 @@ pub struct PredictOptions {
 
 pub fn evaluate(EvaluateOptions { run, data, json }: EvaluateOptions) -> Result<()> {
     let (metrics, examples, warnings) = Predictor::open(&run)?.evaluate(&data)?;
-    warnings.iter().chain(&crate::run::scarce_class(&metrics, examples)).for_each(output::warn);
+    warnings.iter().chain(&scarce_class(&metrics, examples)).for_each(output::warn);
     if json {
         return output::print_json(&json!({ "examples": examples, "metrics": metrics }));
     }
@@ -81,6 +82,7 @@ fn write_csv(predictions: &Predictions, keep: &[String], has_classes: bool) -> c
                 out.write_record([&*inert(class), &(*probability as f32).to_string()])
             }
             Prediction::Value(value) => out.write_record([value.to_string()]),
+            _ => unreachable!("the command knows every kind of prediction"),
         }?;
     }
     Ok(out.flush()?)
@@ -93,6 +95,7 @@ fn as_json(predictions: &Predictions, keep: &[String]) -> Vec<serde_json::Value>
                 json!({ "prediction": class, "probability": probability })
             }
             Prediction::Value(value) => json!({ "prediction": value }),
+            _ => unreachable!("the command knows every kind of prediction"),
         };
         keep.iter().zip(&predictions.kept).for_each(|(name, column)| object[name] = json!(column[row]));
         object

@@ -1,9 +1,9 @@
 //! `fedra privacy`.
 
+use fedra_core::{Error, Result};
 use fedra_privacy::accountant::{Accountant, AccountingError};
 
 use super::output;
-use crate::error::{Error, Result};
 
 #[derive(clap::Args)]
 #[command(allow_negative_numbers = true)]

@@ -2,12 +2,12 @@
 
 use std::path::{Path, PathBuf};
 
+use fedra_core::{Error, Result};
+use fedra_report::{Audited, Comparison, RunData, write_audit, write_page};
+use fedra_store::names;
 use serde_json::json;
 
 use super::output;
-use crate::error::{Error, Result};
-use crate::names;
-use crate::report::{self, Audited, Comparison, Evidence};
 
 /// More lines than this cannot be told apart.
 pub const MAX_RUNS: usize = 200;
@@ -50,8 +50,8 @@ pub fn run(Options { folders, out, json }: Options) -> Result<()> {
         output::warn(format!("{} holds real records: guard it as you do the data", out.display()));
     }
     match (runs.first(), audit.map(|(_, audit)| audit)) {
-        (Some(run), audit) => report::write(&Evidence { audit, ..Evidence::read(run)? }, &out),
-        (None, audit) => audit.iter().try_for_each(|audit| report::write_audit(audit, &out)),
+        (Some(run), audit) => write_page(&RunData { audit, ..RunData::read(run)? }, &out),
+        (None, audit) => audit.iter().try_for_each(|audit| write_audit(audit, &out)),
     }?;
     if json {
         output::print_json(&json!({ "report": out.to_string_lossy() }))
@@ -68,7 +68,7 @@ pub fn compare(folders: &[PathBuf], out: &Path, json: bool) -> Result<()> {
             folders.len()
         )));
     }
-    let mut runs = folders.iter().map(|folder| Evidence::read(folder)).collect::<Result<Vec<_>>>()?;
+    let mut runs = folders.iter().map(|folder| RunData::read(folder)).collect::<Result<Vec<_>>>()?;
     let names: Vec<String> = runs.iter().map(|run| run.name.clone()).collect();
     for (run, place) in runs.iter_mut().zip(1..) {
         // Their paths would tell them apart, but the page may be sent anywhere.

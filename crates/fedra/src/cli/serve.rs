@@ -3,10 +3,11 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
+use fedra_coordinator::{DEFAULT_ADDRESS, Service, serve_training};
+use fedra_core::Result;
+
 use super::log::LogOptions;
 use super::{DashboardOption, JobOptions, interrupt_flag, summary};
-use crate::error::Result;
-use crate::serve::Service;
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -19,7 +20,7 @@ pub struct Options {
     #[arg(long, value_name = "RUN")]
     out: Option<PathBuf>,
     /// The address and port at which sites connect
-    #[arg(long, value_name = "ADDR", default_value = "0.0.0.0:7443")]
+    #[arg(long, value_name = "ADDR", default_value = DEFAULT_ADDRESS)]
     listen: String,
     #[command(flatten)]
     dashboard: DashboardOption,
@@ -37,16 +38,8 @@ pub fn run(Options { job, home, out, listen, dashboard, linger, log, json }: Opt
     let job = job.read()?;
     log.start();
     let dashboard = dashboard.bind(|url| tracing::info!(url, "dashboard"))?;
-    let service = Service {
-        job: job.clone(),
-        initial: None,
-        hooks: Default::default(),
-        home,
-        out,
-        listen,
-        dashboard,
-        linger,
-    };
-    let run = service.run(&*interrupt_flag()?, &mut |_| true)?;
+    let interrupt = interrupt_flag()?;
+    let service = Service { out, listen, dashboard, linger, interrupt, ..Service::new(job.clone(), home) };
+    let run = serve_training(service, None, Default::default())?;
     summary::print(&run, &job, json)
 }

@@ -2,14 +2,14 @@
 
 use std::path::PathBuf;
 
-use fedra_core::coordinator::Ending;
+use fedra_coordinator::{Run, Simulation};
+use fedra_core::{Ending, Result};
+use fedra_job::Job;
 
-use super::output::{self, Progress};
+use super::output::{
+    Progress, {self},
+};
 use super::{DashboardOption, JobOptions, interrupt_flag, summary};
-use crate::error::Result;
-use crate::job::Job;
-use crate::run::Run;
-use crate::simulate::Simulation;
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -43,26 +43,35 @@ pub struct Effort {
 pub fn run(Options { job, out, effort, baselines, dashboard, json }: Options) -> Result<()> {
     let (job, interrupt) = (job.read()?.simulated(), interrupt_flag()?);
     let dashboard = dashboard.bind(|url| output::tell(format!("The dashboard is at {url}")))?;
-    let run = simulate(&job, effort, |mut simulation| {
-        (simulation.out, simulation.dashboard) = (out, dashboard);
-        simulation.baselines(baselines).interrupt(interrupt)
-    })?;
+    let mut simulation = Simulation { baselines, ..effort.simulation(&job) };
+    let simulator = &mut simulation.simulator;
+    (simulator.out, simulator.dashboard, simulator.interrupt) = (out, dashboard, interrupt);
+    let run = simulate(simulation)?;
     if baselines && run.summary.metrics.is_empty() {
         output::warn("--baselines has nothing to compare, because no test rows were held out");
     }
     summary::print(&run, &job, json)
 }
 
-/// Runs the simulation that `adjust` makes, and shows its progress.
-pub fn simulate(job: &Job, effort: Effort, adjust: impl FnOnce(Simulation) -> Simulation) -> Result<Run> {
-    let mut progress = Progress::new(job);
-    let simulation = Simulation::new(job.clone())
-        .threads(effort.threads.unwrap_or(0).into())
-        .resume(effort.resume)
-        .on_warning(progress.warner())
-        .on_round(move |round| progress.advance(round));
-    let run = adjust(simulation).run()?;
-    if !job.plan.evaluation.stop_at.is_empty() && run.summary.ended != Ending::Target {
+impl Effort {
+    pub fn simulation(self, job: &Job) -> Simulation<'static> {
+        let mut simulation = Simulation::new(job);
+        (simulation.threads, simulation.simulator.resume) = (self.threads.unwrap_or(0).into(), self.resume);
+        simulation
+    }
+}
+
+/// Runs the simulation, and shows its progress.
+pub fn simulate(mut simulation: Simulation) -> Result<Run> {
+    let (mut progress, training) =
+        (Progress::new(&simulation.simulator.job), simulation.simulator.job.training.clone());
+    simulation.simulator.on_warning = Box::new(progress.warner());
+    simulation.simulator.on_round = Box::new(move |round| {
+        progress.advance(round);
+        true
+    });
+    let run = simulation.run()?;
+    if !training.evaluation.stop_at.is_empty() && run.summary.ended != Ending::Target {
         output::warn("the run ended without meeting `evaluation.stop_at`");
     }
     Ok(run)

@@ -1,14 +1,16 @@
 //! A finished run's summary, for a person to read.
 
-use fedra_core::coordinator::Ending;
+use fedra_coordinator::Run;
 use fedra_core::metrics::Metrics;
+use fedra_core::{Ending, Result};
+use fedra_job::Job;
+use fedra_report::Summary;
+use fedra_store::names;
 use indicatif::DecimalBytes;
 
-use super::output::{self, table};
-use crate::error::Result;
-use crate::job::Job;
-use crate::names;
-use crate::run::{Run, Summary};
+use super::output::{
+    table, {self},
+};
 
 /// The most sites that get a line. `summary.json` has the rest.
 const MAX_SITES: usize = 12;
@@ -103,8 +105,11 @@ fn scores(summary: &Summary, job: &Job) -> Option<String> {
             .collect::<Vec<_>>()
     };
     let mut rows = vec![std::iter::once("").chain(names.iter().copied()).map(str::to_owned).collect()];
-    rows.push(row(if job.plan.personal.is_on() { "personal" } else { "federated" }.into(), &summary.metrics));
-    rows.extend(job.plan.personal.is_on().then(|| row("shared".into(), &summary.shared_metrics)));
+    rows.push(row(
+        if job.training.personal.is_on() { "personal" } else { "federated" }.into(),
+        &summary.metrics,
+    ));
+    rows.extend(job.training.personal.is_on().then(|| row("shared".into(), &summary.shared_metrics)));
     if let Some(baselines) = &summary.baselines {
         let pooled = if summary.privacy.is_some() { "pooled, no noise" } else { "pooled" };
         rows.push(row(pooled.into(), &baselines.pooled.metrics));

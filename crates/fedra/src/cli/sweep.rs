@@ -2,12 +2,13 @@
 
 use std::path::PathBuf;
 
+use fedra_core::{Error, ErrorKind, Result};
+use fedra_job::Job;
+use fedra_store::{files, names};
+
 use super::report::{MAX_RUNS, compare};
 use super::simulate::{Effort, simulate};
 use super::{interrupt_flag, output};
-use crate::error::{Error, Result};
-use crate::job::Job;
-use crate::{files, names};
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -42,10 +43,10 @@ pub fn run(Options { job: path, overrides, seeds, out, effort, json }: Options) 
     // Every job is read first, so that a mistake in the last costs no time.
     let mut jobs = Vec::new();
     for combination in combinations(&choices) {
-        let first_seed = Job::read_with(&path, &combination)?.settings.seed;
+        let first_seed = Job::read(&path, combination.clone())?.settings.seed;
         for seed in (0..seeds).map(|later| first_seed + u64::from(later)) {
             let assignments = [&combination[..], &[format!("seed={seed}")]].concat();
-            jobs.push((Job::read_with(&path, &assignments)?, assignments.join(" ")));
+            jobs.push((Job::read(&path, assignments.clone())?, assignments.join(" ")));
         }
     }
     let out =
@@ -60,7 +61,10 @@ pub fn run(Options { job: path, overrides, seeds, out, effort, json }: Options) 
         output::tell(format!("run {number} of {count}: {settings}"));
         let folder = out.join(format!("run-{number:0width$}", width = count.to_string().len()));
         let effort = Effort { resume: effort.resume && folder.exists(), ..effort };
-        match simulate(&job, effort, |simulation| simulation.out(&folder).interrupt(interrupt.clone())) {
+        let mut simulation = effort.simulation(&job);
+        (simulation.simulator.out, simulation.simulator.interrupt) =
+            (Some(folder.clone()), interrupt.clone());
+        match simulate(simulation) {
             Ok(_) => {}
             Err(error) if error.is_interruption() => {
                 return Err(
@@ -68,7 +72,7 @@ pub fn run(Options { job: path, overrides, seeds, out, effort, json }: Options) 
                 );
             }
             // A rate that diverges is a result. A file that is missing, or another job's run, would be so each time.
-            Err(error) if error.is_of_a_round() => {
+            Err(error) if error.kind() == ErrorKind::RunFailed => {
                 output::warn(format!("run {number} failed: {error}"));
                 failures += 1;
             }

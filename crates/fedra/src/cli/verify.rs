@@ -2,10 +2,11 @@
 
 use std::path::PathBuf;
 
+use fedra_core::{Error, Result};
+use fedra_site::SiteHome;
+use fedra_store::Verified;
+
 use super::{operate, output};
-use crate::error::{Error, Result};
-use crate::site::SiteHome;
-use crate::verify::Verified;
 
 #[derive(clap::Args)]
 pub struct Options {

@@ -2,14 +2,13 @@
 
 use std::path::{Path, PathBuf};
 
+use fedra_audit::{Audit, Exhibit, Target};
+use fedra_core::{Error, Result};
 use fedra_data::Encoding;
+use fedra_models::Input;
+use fedra_store::{files, names};
 
-use crate::audit::{Audit, Exhibit, Target};
-use crate::builtin::Input;
 use crate::cli::predict::inert;
-use crate::error::{Error, Result};
-use crate::files;
-use crate::names;
 
 /// Small images are enlarged to about this many pixels a side.
 const TILE: usize = 84;

@@ -2,14 +2,14 @@
 
 use std::path::Path;
 
-use fedra_core::privacy::Mechanism;
+use fedra_audit::{Attack, Audit, CANDIDATES, Canaries, Inversion, Membership, Outcome, Target};
+use fedra_core::Mechanism;
+use fedra_job::Job;
+use fedra_job::settings::ModelKind;
+use fedra_models::Input;
+use fedra_report::Verdict;
 
-use crate::audit::{Attack, Audit, CANDIDATES, Canaries, Inversion, Membership, Outcome, Target};
-use crate::builtin::Input;
 use crate::cli::output;
-use crate::job::Job;
-use crate::job::settings::ModelKind;
-use crate::report::Verdict;
 
 pub fn name(target: Target) -> &'static str {
     match target {

@@ -7,11 +7,11 @@ mod secret;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use fedra_audit::Audit;
+use fedra_core::{Error, Result};
+use fedra_store::{files, names};
+
 use super::{JobOptions, interrupt_flag, output};
-use crate::audit::Audit;
-use crate::error::{Error, Result};
-use crate::files;
-use crate::names;
 
 #[derive(clap::Args)]
 pub struct Options {

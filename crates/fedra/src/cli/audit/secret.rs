@@ -1,8 +1,7 @@
 //! What became of the planted secret, in words.
 
-use fedra_core::message::printable;
-
-use crate::audit::{Extraction, Outcome, Secret};
+use fedra_audit::{Extraction, Outcome, Secret};
+use fedra_core::printable;
 
 /// A rank within this share of the candidates is better than chance.
 const SIGNIFICANCE: f64 = 0.01;

@@ -18,7 +18,7 @@ use std::process::Child;
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
 
 use fedra::{Run, Simulation, Site, SiteRun, Trainer, Weights};
-use fedra_core::message::Instruction;
+use fedra_core::Instruction;
 use fedra_net::messages::Enrolment;
 use fedra_net::{Connection, Credentials, Invitation};
 use fedra_privacy::{Digest, SigningKey};
@@ -198,7 +198,7 @@ pub struct Puppet {
     pub certificate: Vec<u8>,
     pub connection: Connection,
     pub run: Digest,
-    ticket: fedra_core::message::Ticket,
+    ticket: fedra_core::Ticket,
 }
 
 impl Puppet {
@@ -230,7 +230,7 @@ impl Puppet {
         }
     }
 
-    pub fn post(&self, instruction: &Instruction, bytes: Vec<u8>) -> Result<(), fedra_net::Trouble> {
+    pub fn post(&self, instruction: &Instruction, bytes: Vec<u8>) -> Result<(), fedra_net::TransportError> {
         self.connection.post_bytes(&format!("runs/{}/replies/{}", self.run, instruction.ticket.0), bytes)
     }
 }

@@ -4,10 +4,9 @@ use std::io::{Read, Write};
 use std::net::TcpStream;
 
 use fedra::{Context, Report, TrainerError};
-use fedra_core::message::{Answer, Purpose, Reply};
-use fedra_core::update::{DELTA, Update, Values};
 use fedra_core::wire::Framed;
-use fedra_net::{Authority, Trouble};
+use fedra_core::{Answer, DELTA, Purpose, Reply, Update, Values};
+use fedra_net::{Authority, TransportError};
 use rand::RngExt;
 
 use super::*;
@@ -21,9 +20,9 @@ fn delta(examples: i64, values: &[f32]) -> Update {
     Update { examples, lanes: vec![] }.with(DELTA, Values::Floats(values.to_vec()))
 }
 
-fn status<T>(outcome: Result<T, Trouble>) -> u16 {
+fn status<T>(outcome: Result<T, TransportError>) -> u16 {
     match outcome.err() {
-        Some(Trouble::Refused(status, _)) => status,
+        Some(TransportError::Refused(status, _)) => status,
         other => panic!("expected a refusal, not {other:?}"),
     }
 }

@@ -1,0 +1,16 @@
+//! The drivers on the coordinator's side: the server for real sites, the simulator, and what both store.
+//!
+//! This crate is internal to Fedra and makes no promise of stability; depend on `fedra` instead.
+
+mod database;
+mod federation;
+mod run;
+mod serve;
+mod simulate;
+mod training;
+
+pub use federation::Federation;
+pub use run::{Run, explain};
+pub use serve::{DEFAULT_ADDRESS, Service};
+pub use simulate::{Driver, Executor, Memories, Population, Simulator};
+pub use training::{Attack, Simulation, Sites, Trainers, Worker, serve_training, trainees};

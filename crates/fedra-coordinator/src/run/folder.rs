@@ -1,0 +1,219 @@
+//! The run folder, kept up to date while a coordinator works.
+
+use std::fs::File;
+use std::io::Write;
+use std::path::{Path, PathBuf};
+
+use fedra_core::{Checkpoint, Error, Result, Round, Start};
+use fedra_job::Job;
+use fedra_report::{Baselines, StoredOutcomes, Summary};
+use fedra_store::{files, model_file, names};
+
+use super::Run;
+use super::store::{
+    Store, {self},
+};
+
+const MAX_WARNINGS: usize = 100;
+
+/// A run in progress. Only one process at a time can have it open.
+pub struct RunFolder {
+    pub path: PathBuf,
+    store: Store,
+    log: File,
+    rounds: Vec<Round>,
+    stored_rounds: usize,
+    warnings: Vec<String>,
+}
+
+impl RunFolder {
+    /// A new folder under `runs/`, named for the job.
+    pub fn fresh_path(job: &Job) -> Result<PathBuf> {
+        files::fresh_run_folder(&job.short_name())
+    }
+
+    /// The latest unfinished run of this job under `runs/`.
+    pub fn unfinished_path(
+        job: &Job,
+        identity: &str,
+        is_finished: impl Fn(&Path, &Store) -> Result<bool>,
+    ) -> Result<Option<PathBuf>> {
+        for (_, path) in
+            files::run_folders(&job.short_name()).into_iter().rev().filter(|(_, path)| has_store(path))
+        {
+            // A run that another process has open is not one to take over.
+            let Some(store) = Store::open(&path.join(names::STATE))? else { continue };
+            if store.get::<String>("job")?.as_deref() == Some(identity) && !is_finished(&path, &store)? {
+                return Ok(Some(path));
+            }
+        }
+        Ok(None)
+    }
+
+    /// Opens the run of the job with this `identity`, and says where its coordinator starts.
+    pub fn open(path: PathBuf, job_text: &str, identity: &str, resume: bool) -> Result<(RunFolder, Start)> {
+        let elsewhere = "choose another --out, or delete that folder";
+        if !has_store(&path)
+            && let Some(name) = [
+                names::MODEL,
+                names::JOB,
+                names::ROUNDS,
+                names::SUMMARY,
+                names::REPORT,
+                names::OUTCOMES,
+                names::CLIENTS,
+                names::STATE,
+                names::LEDGER,
+            ]
+            .iter()
+            .find(|name| is_in_use(&path.join(name)))
+        {
+            let error = Error::new(format!("a run in {} would overwrite its {name}", path.display()));
+            return Err(error.help("choose another --out"));
+        }
+        let store = open_store(&path)?;
+        let stored_identity: Option<String> = store.get("job")?;
+        let same_job = stored_identity.as_deref() == Some(identity);
+        match store.progress()?.filter(|progress| progress.round > 0 || progress.ended.is_some()) {
+            _ if resume && same_job => {}
+            _ if resume && stored_identity.is_some() => {
+                let difference = difference(&stored_identity.unwrap_or_default(), identity);
+                let error = Error::new(format!("{} is a run of another job: {difference}", path.display()));
+                return Err(
+                    error.help("resume it with the job and data that began it, or choose another --out")
+                );
+            }
+            None => store.clear()?,
+            Some(_) if path.join(names::SUMMARY).exists() => {
+                return Err(Error::new(format!("{} holds a finished run", path.display())).help(elsewhere));
+            }
+            Some(_) => {
+                let help = if same_job {
+                    format!("pass --resume to finish it; or {elsewhere}")
+                } else {
+                    elsewhere.into()
+                };
+                return Err(Error::new(format!("{} holds an unfinished run", path.display())).help(help));
+            }
+        }
+        let restarts = store.get::<u32>("restarts")?.map_or(0, |restarts| restarts + 1);
+        store.put("restarts", &restarts)?;
+        store.put("job", &identity)?;
+        files::write(&path.join(names::JOB), job_text)?;
+
+        // The log may run ahead of the store, or end in half a line, so it is written anew.
+        let (rounds, log_path) = (store.rounds()?, path.join(names::ROUNDS));
+        files::write(&log_path, rounds.iter().map(|round| round.log_line() + "\n").collect::<String>())?;
+        let log = File::options().append(true).open(&log_path).map_err(Error::cannot("write", &log_path))?;
+        let start = Start { checkpoint: store.checkpoint()?, restarts, ..Start::default() };
+        let warnings = store.get("warnings")?.unwrap_or_default();
+        Ok((RunFolder { path, store, log, stored_rounds: rounds.len(), rounds, warnings }, start))
+    }
+
+    /// The rounds so far.
+    pub fn rounds(&self) -> &[Round] {
+        &self.rounds
+    }
+
+    /// Adds a round to the log. It is durable once the next commit is.
+    pub fn log(&mut self, round: Round) -> Result<()> {
+        self.log
+            .write_all((round.log_line() + "\n").as_bytes())
+            .map_err(Error::cannot("write", &self.path.join(names::ROUNDS)))?;
+        self.rounds.push(round);
+        Ok(())
+    }
+
+    /// Keeps a warning for the summary.
+    pub fn note_warning(&mut self, warning: &str) {
+        if self.warnings.len() < MAX_WARNINGS && !self.warnings.iter().any(|earlier| earlier == warning) {
+            self.warnings.push(warning.to_owned());
+        }
+    }
+
+    /// Makes `checkpoint` durable with the rounds logged so far, with one more `round` that is logged
+    /// only then, and with what `also` writes.
+    pub fn commit(
+        &mut self,
+        checkpoint: &Checkpoint,
+        round: Option<Round>,
+        also: impl FnOnce(&Store) -> Result<()>,
+    ) -> Result<()> {
+        self.store.commit(checkpoint, self.rounds[self.stored_rounds..].iter().chain(&round), |store| {
+            store.put("warnings", &self.warnings)?;
+            also(store)
+        })?;
+        round.into_iter().try_for_each(|round| self.log(round))?;
+        self.stored_rounds = self.rounds.len();
+        Ok(())
+    }
+
+    pub fn store(&self) -> &Store {
+        &self.store
+    }
+
+    /// The folder of the store.
+    pub fn state_path(&self) -> PathBuf {
+        self.path.join(names::STATE)
+    }
+
+    /// Writes the model, and then the summary, whose presence marks the run as finished.
+    pub fn finish(&self, job: &Job, last: &Checkpoint, baselines: Option<Baselines>) -> Result<Run> {
+        if let Some(baselines) = &baselines {
+            self.store.put("baselines", baselines)?;
+        }
+        let mut summary = Summary::new(&last.progress, &self.rounds, self.warnings.clone());
+        summary.privacy = job.guarantee(last.progress.spending.as_ref());
+        summary.baselines = self.store.get("baselines")?;
+        model_file::write(
+            &self.path.join(names::MODEL),
+            last.kept_model(),
+            !job.training.personal.tensors.is_empty(),
+        )?;
+        if let Some(outcomes) = last.progress.kept.as_ref().and_then(|kept| kept.scores.outcomes.clone()) {
+            let text = serde_json::to_string(&StoredOutcomes::from(outcomes)).expect("plain data");
+            files::write(&self.path.join(names::OUTCOMES), text + "\n")?;
+        }
+        files::write(&self.path.join(names::SUMMARY), summary.to_json() + "\n")?;
+
+        Ok(Run {
+            folder: self.path.clone(),
+            summary,
+            rounds: self.rounds.clone(),
+            model: last.kept_model().clone(),
+        })
+    }
+}
+
+fn has_store(run: &Path) -> bool {
+    run.join(names::STATE).join(store::DATABASE).exists()
+}
+
+/// Whether something of the user's is at `path`. A crash at the very start leaves a folder with a lock.
+fn is_in_use(path: &Path) -> bool {
+    files::children(path)
+        .map_or(path.exists(), |children| children.iter().any(|child| !child.ends_with("lock")))
+}
+
+fn open_store(run: &Path) -> Result<Store> {
+    Store::open(&run.join(names::STATE))?.ok_or_else(|| {
+        Error::new(format!("another Fedra process is running {}", run.display()))
+            .help("stop it first, or choose another --out")
+    })
+}
+
+/// The first line in which two identities differ.
+fn difference(before: &str, now: &str) -> String {
+    let only_in = |one: &str, other: &str| {
+        one.lines().find(|line| other.lines().all(|o| o != *line)).map(str::to_owned)
+    };
+    match (only_in(before, now), only_in(now, before)) {
+        (Some(old), Some(_)) if old.contains("\"sha256:") => {
+            format!("the file of `{}` has changed", old.split(" = ").next().unwrap_or_default())
+        }
+        (Some(old), Some(new)) => format!("it had `{old}`, and this has `{new}`"),
+        (Some(old), None) => format!("it had `{old}`"),
+        (None, Some(new)) => format!("it did not have `{new}`"),
+        (None, None) => "its settings differ".into(),
+    }
+}

@@ -1,0 +1,119 @@
+//! Commits a deployed run's rounds together with their signed entries.
+
+use std::fs::File;
+use std::io::Write;
+use std::sync::Arc;
+
+use fedra_core::{Chain, Checkpoint, ClientState, Commit, Error, Event, Plan, Result, Roster};
+use fedra_job::Job;
+use fedra_net::Authority;
+use fedra_privacy::Digest;
+use fedra_store::{Ledger, files, names};
+
+use crate::run::{Run, RunFolder};
+
+/// Above this, a round's entry only counts its participants.
+const MAX_LISTED: u32 = 100;
+
+pub struct Recorder {
+    pub folder: RunFolder,
+    pub run: Digest,
+    job: Digest,
+    has_state: bool,
+    authority: Arc<Authority>,
+    chain: Chain,
+    file: File,
+    ledger: Option<Ledger>,
+    /// The releases in the ledger when it was opened.
+    pub charged: u32,
+}
+
+/// A line of the coordinator's ledger.
+#[derive(serde::Serialize, serde::Deserialize)]
+struct Charge {
+    release: u32,
+    round: u32,
+}
+
+impl Recorder {
+    /// Picks up the folder's record, and returns its lines so far.
+    pub fn open(
+        folder: RunFolder,
+        authority: Arc<Authority>,
+        job: Digest,
+        plan: &Plan,
+    ) -> Result<(Recorder, Vec<String>)> {
+        let has_state = plan.client_state() != ClientState::Never;
+        let run = folder.store().get("run")?.unwrap_or_else(|| Digest(fedra_privacy::random_bytes()));
+        folder.store().put("run", &run)?;
+        let (lines, path, mut chain) =
+            (folder.store().record()?, folder.path.join(names::RECORD), Chain::default());
+        for line in &lines {
+            chain.extend(line).map_err(|flaw| {
+                Error::new(format!("an entry in the state of {} {flaw}", folder.path.display()))
+            })?;
+        }
+        files::write(&path, lines.iter().flat_map(|line| [line, "\n"]).collect::<String>())?;
+        let file = File::options().append(true).open(&path).map_err(Error::cannot("write", &path))?;
+        let ledger = plan.privacy.as_ref().map(|_| Ledger::open::<Charge>(&folder.path)).transpose()?;
+        let charged =
+            ledger.iter().flat_map(|(_, charges)| charges).map(|charge| charge.release).max().unwrap_or(0);
+        let ledger = ledger.map(|(ledger, _)| ledger);
+        Ok((Recorder { folder, run, job, has_state, authority, chain, file, ledger, charged }, lines))
+    }
+
+    pub fn charge(&mut self, release: u32, round: u32) -> Result<()> {
+        self.ledger.as_mut().expect("only a private run is charged").charge(Charge { release, round })
+    }
+
+    /// Makes a commit durable, with `sites` as those to wait for after a restart. Returns its entry.
+    pub fn commit(&mut self, commit: Commit, roster: &Roster, sites: &[String]) -> Result<Option<String>> {
+        let (model, Commit { checkpoint, round, participants, .. }) = (commit.published.digest(), commit);
+        let event = match &round {
+            Some(round) => {
+                // A client with state learns from the list whether to adopt it.
+                let unlisted =
+                    Some(participants.len() as u32).filter(|&count| count > MAX_LISTED && !self.has_state);
+                let listed = participants.iter().filter(|_| unlisted.is_none());
+                let participants = listed.map(|&client| roster.name(client).into_owned()).collect();
+                let log = Digest::of([round.log_line().as_bytes()]);
+                Some(Event::Round { round: round.round, participants, unlisted, model, log })
+            }
+            None if self.chain.entries() == 0 => {
+                Some(Event::start(self.authority.key().public(), self.run, self.job, model))
+            }
+            None => None,
+        };
+        let line = event.map(|event| self.chain.sign(self.authority.key(), event));
+        self.folder.commit(&checkpoint, round, |store| {
+            store.put("sites", &sites)?;
+            line.iter().try_for_each(|line| store.extend_record(line))
+        })?;
+        line.map(|line| self.append(line)).transpose()
+    }
+
+    /// Writes the results, and the entry that vouches for them unless an earlier start has.
+    pub fn finish(&mut self, job: &Job, last: &Checkpoint) -> Result<(Run, Option<String>)> {
+        let run = self.folder.finish(job, last, None)?;
+        if self.chain.has_ended() {
+            return Ok((run, None));
+        }
+        let path = run.folder.join(names::MODEL);
+        let event = Event::End {
+            model_file: files::digest(&path)?,
+            model_bytes: path.metadata().map_err(Error::cannot("read", &path))?.len(),
+            summary_file: files::digest(&run.folder.join(names::SUMMARY))?,
+            test_examples: run.summary.test_examples,
+            metrics: run.summary.metrics.clone(),
+        };
+        let line = self.chain.sign(self.authority.key(), event);
+        self.folder.store().extend_record(&line)?;
+        Ok((run, Some(self.append(line)?)))
+    }
+
+    fn append(&mut self, line: String) -> Result<String> {
+        self.chain.extend(&line).expect("it was signed to continue this chain");
+        let written = self.file.write_all(format!("{line}\n").as_bytes());
+        written.map(|()| line).map_err(Error::cannot("write", &self.folder.path.join(names::RECORD)))
+    }
+}

@@ -1,0 +1,163 @@
+//! Running a whole federation on this machine.
+
+mod driver;
+mod executor;
+mod fleet;
+
+mod memories;
+mod population;
+mod stage;
+mod watch;
+
+use std::net::TcpListener;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::time::{Duration, Instant};
+
+pub use driver::Driver;
+pub use executor::{Executor, Order, Outcome, Played, Seat, WorkerPool, read_state};
+use fedra_core::{Action, Checkpoint, Commit, Error, Program, Result, Round, Start};
+use fedra_job::Job;
+use fedra_report::Live;
+use fedra_store::names;
+pub use memories::Memories;
+pub use population::Population;
+use watch::Watch;
+
+use crate::run::{
+    Run, RunFolder, {self},
+};
+
+/// The most work that a crash can cost, unless storing a checkpoint takes over a twentieth of it.
+const CHECKPOINT_INTERVAL: Duration = Duration::from_secs(2);
+/// The folder of the clients' states, and the fact that says which are current.
+const CLIENT_STATES: &str = "clients";
+
+/// Runs a job's program on this machine, with every client simulated.
+pub struct Simulator<'a> {
+    pub job: Job,
+    pub out: Option<PathBuf>,
+    pub resume: bool,
+    pub interrupt: Arc<AtomicBool>,
+    pub dashboard: Option<TcpListener>,
+    /// It outlasts the rounds, so that an open page gets the result too.
+    live: Option<Live>,
+    /// Returns whether the run goes on.
+    pub on_round: Box<dyn FnMut(&Round) -> bool + Send + 'a>,
+    pub on_warning: Box<dyn FnMut(&str) + Send + 'a>,
+}
+
+impl<'a> Simulator<'a> {
+    pub fn new(job: &Job) -> Simulator<'a> {
+        let (job, (out, resume, interrupt, dashboard, live)) = (job.simulated(), Default::default());
+        let (on_round, on_warning) = (Box::new(|_: &Round| true), Box::new(|_: &str| {}));
+        Simulator { job, out, resume, interrupt, dashboard, live, on_round, on_warning }
+    }
+
+    /// Opens the run's folder, runs the rounds and writes the results.
+    pub fn run(mut self, population: &Population, program: Program) -> Result<Run> {
+        let (mut folder, start) = self.open_folder(&self.job.identity()?, population.roster.members())?;
+        let last = self.drive(population, program, &mut folder, start)?;
+        folder.finish(&self.job, &last, None)
+    }
+
+    /// Only a run with the same `identity` is resumed.
+    pub(crate) fn open_folder(&mut self, identity: &str, clients: usize) -> Result<(RunFolder, Start)> {
+        self.job.check_fits(clients)?;
+        let path = match self.out.take() {
+            Some(path) => path,
+            None if self.resume => RunFolder::unfinished_path(&self.job, identity, |path, _| {
+                Ok(path.join(names::SUMMARY).exists())
+            })?
+            .ok_or_else(|| {
+                Error::new("there is no unfinished run of this job under runs/")
+                    .help("name its folder with --out")
+            })?,
+            None => RunFolder::fresh_path(&self.job)?,
+        };
+        RunFolder::open(path, &self.job.as_run(), identity, self.resume)
+    }
+
+    /// Runs the rounds, and returns the last checkpoint. However it ends, the last round is stored.
+    pub(crate) fn drive(
+        &mut self,
+        population: &Population,
+        program: Program,
+        folder: &mut RunFolder,
+        start: Start,
+    ) -> Result<Checkpoint> {
+        if self.resume && start.checkpoint.is_none() {
+            (self.on_warning)(&format!(
+                "{} has nothing to resume, so the run starts from round 1",
+                folder.path.display()
+            ));
+        }
+        let (job, interrupt) = (self.job.clone(), self.interrupt.clone());
+        let memories = Memories::new(
+            folder.state_path().join(CLIENT_STATES),
+            folder.store().get(CLIENT_STATES)?.unwrap_or_default(),
+        );
+
+        let mut driver = Driver::new(&job, population, program, start, memories, &interrupt);
+        driver.set_time(fleet::time_after(folder.rounds()));
+        if let Some(listener) = self.dashboard.take() {
+            let (roster, rounds_done) = (population.roster.clone(), folder.rounds().len() as u32);
+            let watch =
+                Arc::new(Watch::new(roster, job.plan.samples_secretly(), rounds_done, job.plan.rounds));
+            driver.watch = Some(watch.clone());
+            self.live =
+                Some(Live::start(listener, folder.path.clone(), move || watch.status(), String::new)?);
+        }
+        let (mut round_began, mut store_at) = (Instant::now(), Instant::now() + CHECKPOINT_INTERVAL);
+        let mut unstored = None;
+        let outcome = loop {
+            match driver.next_action() {
+                Ok(Action::Commit(commit)) => {
+                    let Commit { checkpoint, round, .. } = *commit;
+                    let now = Instant::now();
+                    if let Some(mut round) = round {
+                        round.seconds = (now - round_began).as_secs_f64();
+                        folder.log(round)?;
+                        if !(self.on_round)(folder.rounds().last().expect("it was just logged")) {
+                            driver.stop();
+                        }
+                    }
+                    unstored = Some(checkpoint);
+                    if let Some(checkpoint) = unstored.take_if(|_| now >= store_at) {
+                        store(&checkpoint, folder, &mut driver)?;
+                        store_at = Instant::now() + CHECKPOINT_INTERVAL.max(20 * now.elapsed());
+                    }
+                    round_began = now;
+                }
+                Ok(Action::Warn(warning)) => self.warn(folder, &warning),
+                Ok(Action::Finish(last)) => break Ok(*last),
+                Ok(Action::Fail(failure)) => break Err(run::explain(failure, &job)),
+                // A round that is lost repeats with the same noise, so the checkpoint's own count is enough.
+                Ok(Action::Ask | Action::Charge { .. }) => {}
+                Err(error) => break Err(resumable(error, folder)),
+            }
+        };
+        unstored.iter().try_for_each(|checkpoint| store(checkpoint, folder, &mut driver))?;
+        outcome.inspect(|_| _ = std::fs::remove_dir_all(folder.state_path().join(CLIENT_STATES)))
+    }
+
+    pub(crate) fn warn(&mut self, folder: &mut RunFolder, warning: &str) {
+        folder.note_warning(warning);
+        (self.on_warning)(warning);
+    }
+}
+
+fn store(checkpoint: &Checkpoint, folder: &mut RunFolder, driver: &mut Driver) -> Result<()> {
+    driver
+        .memories()
+        .store(|adopted| folder.commit(checkpoint, None, |store| store.put(CLIENT_STATES, adopted)))
+}
+
+pub(crate) fn resumable(error: Error, folder: &RunFolder) -> Error {
+    if !error.is_interruption() {
+        return error;
+    }
+    Error::interrupted(format!("interrupted after round {}", folder.rounds().len()))
+        .help(format!("the same command with --resume finishes {}", folder.path.display()))
+}

@@ -1,0 +1,128 @@
+//! Is federating worth it? Trains the same model on pooled rows and at each site alone, from the
+//! same first weights and with the same encoding, and scores each on the federation's test rows.
+
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use fedra_core::{Checkpoint, Error, Limits, Model, Result, Task, Turn};
+use fedra_learn::{Effort, FedAvg, Lesson, LocalTraining};
+use fedra_models::{Passage, Scorer, Subset, first_model, train_round};
+use fedra_nn::Inputs;
+use fedra_report::{Baseline, Baselines};
+use rayon::prelude::*;
+
+use super::sites::Sites;
+
+const MAX_ALONE: usize = 100;
+
+/// Each baseline trains for as many rounds as the model that the run kept.
+pub fn measure(sites: &Sites, last: &Checkpoint, interrupt: &AtomicBool) -> Result<Baselines> {
+    let (job, roster) = (&sites.factory.job, &sites.roster);
+    let (built, class_weights) = sites.factory.built(last.model.blueprint())?;
+    let first = first_model(job, built)?;
+    let rounds = last.progress.kept.as_ref().map_or(last.progress.round, |kept| kept.round);
+
+    let train = |name: &str, rows: Subset, local: &LocalTraining| {
+        (1..=rounds).try_fold(first.clone(), |model, round| {
+            let (task, state) = (&Task { round, ..Task::default() }, &Default::default());
+            let turn = Turn {
+                plan: &job.plan,
+                name,
+                task,
+                model: &model,
+                state,
+                limits: Limits::default(),
+                cancelled: interrupt,
+            };
+            // Without a federation there is no drift to hold back.
+            let lesson = Lesson { turn, local, variant: &FedAvg, is_tuning: false };
+            model.moved_by(train_round(built, class_weights, rows, &lesson).ok()?.0).ok()
+        })
+    };
+    let score = |model: &Option<Model>, rows: &[Subset]| {
+        let metrics = model.iter().flat_map(|model| Scorer::new(built).score(built, model, rows).metrics);
+        metrics.filter(|(_, value)| value.is_finite()).collect()
+    };
+
+    let shares: Vec<_> = roster.clients().map(|client| sites.share(client)).collect();
+    let train_rows = shares.iter().map(|share| share.train(built)).collect::<Result<Vec<_>>>()?;
+    let own_test_rows = shares.iter().map(|share| share.test(built)).collect::<Result<Vec<_>>>()?;
+    let test_rows = match sites.central_test_set() {
+        Some(folder) => folder.own_test_set(built)?.into_iter().collect(),
+        None => {
+            let answered = last.progress.kept.iter().flat_map(|kept| &kept.answered);
+            answered.filter_map(|&client| own_test_rows.get(client as usize).copied()).collect::<Vec<_>>()
+        }
+    };
+
+    let mut pooled_training = job.training.local.clone();
+    if let Effort::Steps(steps) = &mut pooled_training.effort
+        && pooled_training.batch_size.is_some()
+    {
+        // The pooled model takes as many batches as a whole cohort does.
+        *steps = steps.saturating_mul(job.plan.cohort.size(shares.len()) as u32);
+    }
+    let pool = Pool::gather(&train_rows, built.network.inputs())?;
+    let pooled =
+        || Baseline::new(score(&train("", pool.subset(), &pooled_training), &test_rows), Default::default());
+    let alone = || {
+        let clients = (0..shares.len()).into_par_iter().step_by(shares.len().div_ceil(MAX_ALONE));
+        let baselines = clients.map(|client| {
+            let name = roster.name(client as u32).into_owned();
+            let model = train(&name, train_rows[client], &job.training.local);
+            (name, Baseline::new(score(&model, &test_rows), score(&model, &[own_test_rows[client]])))
+        });
+        baselines.collect()
+    };
+    let mut baselines = Baselines::default();
+    (baselines.pooled, baselines.alone) = rayon::join(pooled, alone);
+    if interrupt.load(Ordering::Relaxed) {
+        return Err(Error::interrupted("interrupted"));
+    }
+    Ok(baselines)
+}
+
+/// Every client's training rows, copied into one matrix.
+#[derive(Default)]
+struct Pool {
+    floats: Vec<f32>,
+    pixels: Vec<u8>,
+    lines: Option<Passage>,
+    targets: Vec<f32>,
+    rows: Vec<u32>,
+}
+
+impl Pool {
+    fn gather(subsets: &[Subset], width: usize) -> Result<Pool> {
+        let mut pool = Pool::default();
+        // Clients of one file may share rows, and pooling them means holding each once.
+        let mut seen = std::collections::HashSet::new();
+        for subset in subsets {
+            for row in subset
+                .rows
+                .iter()
+                .map(|&row| row as usize)
+                .filter(|&row| seen.insert((subset.targets.as_ptr(), row)))
+            {
+                match subset.inputs {
+                    Inputs::Floats(values) => pool.floats.extend(&values[row * width..][..width]),
+                    Inputs::Pixels(values) => pool.pixels.extend(&values[row * width..][..width]),
+                    Inputs::Sequences { .. } => {
+                        _ = pool.lines.get_or_insert_default().copy(subset.inputs, row as u32)?
+                    }
+                }
+                pool.rows.push(pool.targets.len() as u32);
+                pool.targets.push(subset.targets[row]);
+            }
+        }
+        Ok(pool)
+    }
+
+    fn subset(&self) -> Subset<'_> {
+        if let Some(lines) = &self.lines {
+            return lines.subset(&self.rows);
+        }
+        let inputs =
+            if self.pixels.is_empty() { Inputs::Floats(&self.floats) } else { Inputs::Pixels(&self.pixels) };
+        Subset { inputs, targets: &self.targets, rows: &self.rows }
+    }
+}

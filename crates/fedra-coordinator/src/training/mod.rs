@@ -1,0 +1,146 @@
+//! A job that trains, as the simulator and the server run it: its program, its simulated clients and its report.
+
+mod attack;
+mod baselines;
+mod clients;
+mod external;
+mod label_mix;
+mod sites;
+mod worker;
+
+use std::sync::Arc;
+
+pub use attack::Attack;
+use clients::remote_trainees;
+pub use clients::trainees;
+use external::external_program;
+use fedra_core::{Error, Result, Roster, Weights};
+use fedra_job::Job;
+use fedra_learn::{External, Hooks, Trainer, Training, external_forms};
+use fedra_models::{ModelFactory, builtin_program};
+use fedra_report::{RunData, write_page};
+use fedra_store::names;
+pub use sites::Sites;
+pub use worker::Worker;
+
+use crate::run::Run;
+use crate::serve::Service;
+use crate::simulate::{Executor, Simulator, resumable};
+
+const MAX_THREADS: usize = 1024;
+
+/// A job to train on this machine.
+pub struct Simulation<'a> {
+    pub simulator: Simulator<'a>,
+    /// Zero is one for each core.
+    pub threads: usize,
+    pub baselines: bool,
+    /// An external model's first weights, in place of the job's `model.initial`.
+    pub initial: Option<Weights>,
+    pub hooks: Hooks,
+    /// An external model's number of clients, and where they train.
+    pub clients: Option<(usize, Trainers<'a>)>,
+}
+
+pub enum Trainers<'a> {
+    /// On the simulator's threads. The function gets a client's index.
+    Here(Box<dyn Fn(usize) -> Box<dyn Trainer + 'a> + Send + Sync + 'a>),
+    Elsewhere(Box<dyn Executor>),
+}
+
+impl<'a> Simulation<'a> {
+    pub fn new(job: &Job) -> Simulation<'a> {
+        let (threads, baselines, initial, hooks, clients) = Default::default();
+        Simulation { simulator: Simulator::new(job), threads, baselines, initial, hooks, clients }
+    }
+
+    pub fn run(mut self) -> Result<Run> {
+        if self.threads > MAX_THREADS {
+            return Err(Error::new(format!(
+                "{} threads are more than the limit of {MAX_THREADS}",
+                self.threads
+            )));
+        }
+        let job = self.simulator.job.with_hooks(&self.hooks)?;
+        self.simulator.job = job.clone();
+        let pool = rayon::ThreadPoolBuilder::new().num_threads(self.threads).build();
+        let pool = pool.map_err(|cause| Error::new(format!("cannot start threads: {cause}")))?;
+        pool.install(|| if job.is_external() { self.run_external(&job) } else { self.run_builtin(&job) })
+    }
+
+    fn run_builtin(self, job: &Job) -> Result<Run> {
+        if self.clients.is_some() || self.initial.is_some() {
+            let error = job.error("model.kind", "is a built-in model, so it takes no trainers or weights");
+            return Err(error.help("set it to \"external\""));
+        }
+        let (sites, identity) = rayon::join(|| Sites::load(job), || job.identity());
+        let (sites, identity, mut simulator) = (sites?, identity?, self.simulator);
+        let program = sites.program(self.hooks)?;
+        let (mut folder, start) = simulator.open_folder(&identity, sites.roster.members())?;
+        sites.warnings().iter().for_each(|warning| simulator.warn(&mut folder, warning));
+        let mut last = simulator.drive(&sites.population(), program, &mut folder, start)?;
+        if job.plan.privacy.is_some() {
+            last.progress.train_examples = sites.train_rows();
+        }
+        for warning in sites.datasets.iter().flat_map(|dataset| dataset.encoding_warnings()) {
+            simulator.warn(&mut folder, warning);
+        }
+        label_mix::write(&sites, &last.model, &folder.path)?;
+        let baselines = self.baselines.then(|| baselines::measure(&sites, &last, &simulator.interrupt));
+        let run =
+            folder.finish(job, &last, baselines.transpose().map_err(|error| resumable(error, &folder))?)?;
+        write_report(&run).map(|()| run)
+    }
+
+    fn run_external(self, job: &Job) -> Result<Run> {
+        let Some((clients @ 1.., trainers)) = self.clients else {
+            let error =
+                job.error("model.kind", "is external, so the job needs clients with their own trainer");
+            return Err(error.help(
+                "run it from a program that gives it clients: `fedra.simulate` in Python, or `Simulation::trainers` \
+                 in Rust",
+            ));
+        };
+        if self.baselines {
+            return Err(Error::new(
+                "baselines need a built-in model, since Fedra cannot pool a trainer's data",
+            ));
+        }
+        let (mut simulator, (program, inputs)) =
+            (self.simulator, external_program(job, self.initial, self.hooks)?);
+        let identity = format!("{}clients = {clients}\n{inputs}", job.identity()?);
+        let (mut folder, start) = simulator.open_folder(&identity, clients)?;
+        let replayed = Training { personal: Default::default(), ..Training::clone(&job.training) };
+        let population = match trainers {
+            Trainers::Elsewhere(executor) => remote_trainees(job, &replayed, clients, executor)?,
+            Trainers::Here(ref make) => {
+                let trainee =
+                    move |client, _| Box::new(External { job, trainer: make(client as usize) }) as _;
+                trainees(job, Roster::numbered(clients), external_forms(&job.training, &job.plan), trainee)
+            }
+        };
+        let last = simulator.drive(&population, program, &mut folder, start)?;
+        let run = folder.finish(job, &last, None)?;
+        write_report(&run).map(|()| run)
+    }
+}
+
+/// Trains the `service`'s job with real sites. An external model may start from `initial`.
+pub fn serve_training(service: Service, initial: Option<Weights>, hooks: Hooks) -> Result<Run> {
+    let job = service.job.with_hooks(&hooks)?;
+    let (program, inputs) = match initial {
+        _ if job.is_external() => external_program(&job, initial, hooks)?,
+        Some(_) => return Err(job.error("model.kind", "is a built-in model, so it takes no weights")),
+        None => {
+            (builtin_program(&Arc::new(ModelFactory::new(job.clone())), None, None, hooks)?, String::new())
+        }
+    };
+    Service { job, on_finish: write_report, ..service }.run(program, &inputs)
+}
+
+fn write_report(run: &Run) -> Result<()> {
+    let written =
+        RunData::read(&run.folder).and_then(|data| write_page(&data, &run.folder.join(names::REPORT)));
+    written
+        .map_err(|error| error.help("the run itself is finished and stored; `fedra report` writes its page"))
+}

@@ -1,0 +1,311 @@
+//! The simulated clients of a built-in model, with the data that `[simulation]` gives them.
+
+use std::borrow::Cow;
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::PathBuf;
+use std::sync::atomic::AtomicBool;
+use std::sync::{Arc, OnceLock};
+
+use fedra_core::{Action, Checkpoint, ClientId, Presence, Program, Result, Roster, Start, printable};
+use fedra_data::{Holdout, Partition};
+use fedra_job::settings::PartitionKind;
+use fedra_job::{Job, settings};
+use fedra_learn::dpsgd::DpSgd;
+use fedra_learn::{Hooks, Trainee};
+use fedra_models::{
+    BuiltinTrainee, Dataset, ModelFactory, Share, Supply, builtin_forms, builtin_program, data_error,
+    drowning,
+};
+use fedra_store::model_file;
+use rayon::prelude::*;
+
+use super::clients::trainees;
+use crate::run::explain;
+use crate::simulate::{Driver, Memories, Population};
+
+/// The most clients that one warning names.
+const MAX_NAMED: usize = 3;
+
+pub struct Sites {
+    pub factory: Arc<ModelFactory>,
+    /// One for each client, or a single one that they divide.
+    pub datasets: Vec<Arc<Dataset>>,
+    pub roster: Roster,
+    rows: Rows,
+    is_partitioned: bool,
+    mean_size: OnceLock<f64>,
+}
+
+enum Rows {
+    Split(Vec<Holdout>),
+    /// For populations whose rows would not fit in memory, or cost nothing to split.
+    OnDemand(Partition),
+}
+
+impl Sites {
+    /// Reads and checks every file.
+    pub fn load(job: &Job) -> Result<Sites> {
+        let simulation = &job.settings.simulation;
+        let factory = Arc::new(ModelFactory::new(job.simulated()));
+        let sites = if let Some((path, partition)) =
+            simulation.data.as_ref().zip(simulation.partition.as_ref())
+        {
+            let dataset = Dataset::of(Supply::Path(path), job)?;
+            let (roster, rows) = divide(&dataset, partition, job)?;
+            Sites {
+                factory,
+                datasets: vec![Arc::new(dataset)],
+                roster,
+                rows,
+                is_partitioned: true,
+                mean_size: OnceLock::new(),
+            }
+        } else if simulation.sites.is_empty() {
+            let help = "list a file for each site under [simulation.sites], or set `data` and `partition`";
+            return Err(job.error("simulation", "names no data").help(help));
+        } else {
+            let read = simulation
+                .sites
+                .par_iter()
+                .map(|(_, path)| Dataset::of(Supply::Path(path), job).map(Arc::new));
+            // Collected whole first, so that the error shown is the first file's on any thread count.
+            let datasets = read.collect::<Vec<_>>().into_iter().collect::<Result<Vec<_>>>()?;
+            let tables: Vec<_> = datasets.iter().filter_map(|dataset| dataset.table()).collect();
+            fedra_data::agree(&tables).map_err(data_error)?;
+            let holdouts =
+                simulation.sites.keys().zip(&datasets).map(|(name, dataset)| dataset.hold_out_all(name));
+            let rows = Rows::Split(holdouts.collect());
+            let roster = Roster::named(simulation.sites.keys().cloned(), Presence::Present);
+            Sites { factory, datasets, roster, rows, is_partitioned: false, mean_size: OnceLock::new() }
+        };
+        if let Some(dp_sgd) = DpSgd::new(&job.plan, &job.training.local)
+            && let Some(share) = sites.large_share()
+        {
+            dp_sgd
+                .account(share.people().len())
+                .map_err(|why| job.error("privacy", format!("does not suit the data: {why}")))?;
+        }
+        Ok(sites)
+    }
+
+    pub fn share(&self, client: ClientId) -> Share<'_> {
+        let dataset = &self.datasets[if self.is_partitioned { 0 } else { client as usize }];
+        let holdout = match &self.rows {
+            Rows::Split(holdouts) => Cow::Borrowed(&holdouts[client as usize]),
+            Rows::OnDemand(partition) => {
+                Cow::Owned(dataset.hold_out(&self.roster.name(client), &partition.rows(client as usize)))
+            }
+        };
+        Share { dataset, holdout, owns_test_set: !self.is_partitioned, flips_labels: false }
+    }
+
+    /// The folder whose own test set belongs to no client.
+    pub fn central_test_set(&self) -> Option<&Arc<Dataset>> {
+        self.datasets.first().filter(|dataset| self.is_partitioned && dataset.has_own_test_set())
+    }
+
+    pub fn features(&self) -> Option<Vec<String>> {
+        self.datasets[0].table().map(fedra_data::Table::feature_names)
+    }
+
+    pub fn program(&self, hooks: Hooks) -> Result<Program> {
+        builtin_program(&self.factory, self.features(), self.central_test_set().cloned(), hooks)
+    }
+
+    pub fn trainee(&self, client: ClientId, flips_labels: bool) -> Box<dyn Trainee + '_> {
+        Box::new(BuiltinTrainee {
+            factory: &self.factory,
+            share: Share { flips_labels, ..self.share(client) },
+        })
+    }
+
+    pub fn population(&self) -> Population<'_> {
+        let (job, trainee) = (&self.factory.job, |client, flips_labels| self.trainee(client, flips_labels));
+        Population {
+            relative_size: Box::new(|client| self.relative_size(client)),
+            check: Box::new(|| self.datasets.iter().try_for_each(|dataset| dataset.check())),
+            ..trainees(job, self.roster.clone(), builtin_forms(job, self.features().as_deref()), trainee)
+        }
+    }
+
+    /// Runs only the survey, which finds whatever would stop a run before its first round.
+    pub fn rehearse(&self) -> Result<(Checkpoint, Vec<String>)> {
+        let (job, population, never) = (&self.factory.job, self.population(), AtomicBool::new(false));
+        job.check_fits(self.roster.members())?;
+        // The survey stores nothing.
+        let (program, memories) =
+            (self.program(Hooks::default())?, Memories::new(PathBuf::new(), Default::default()));
+        let mut driver = Driver::new(job, &population, program, Start::default(), memories, &never);
+        let mut warnings = self.warnings();
+        loop {
+            match driver.next_action()? {
+                Action::Warn(warning) => warnings.push(warning),
+                Action::Fail(failure) => return Err(explain(failure, job)),
+                Action::Commit(commit) => {
+                    let (built, _) = self.factory.built(commit.checkpoint.model.blueprint())?;
+                    for dataset in &self.datasets {
+                        dataset.subset(built, &[])?;
+                        warnings.extend_from_slice(dataset.encoding_warnings());
+                    }
+                    return Ok((commit.checkpoint, warnings));
+                }
+                Action::Ask | Action::Charge { .. } | Action::Finish(_) => {}
+            }
+        }
+    }
+
+    /// What the user should know about how the files were read and divided.
+    pub fn warnings(&self) -> Vec<String> {
+        let mut warnings: Vec<String> = self.datasets.iter().flat_map(|dataset| dataset.warnings()).collect();
+        let overlapping = self.factory.job.settings.simulation.partition.iter().any(|p| p.examples.is_some());
+        if overlapping && self.datasets[0].holds_rows_out() {
+            warnings.push(
+                "clients share rows, so one's held-out rows train another and metrics will flatter".into(),
+            );
+        }
+        warnings.extend(self.divided_subjects());
+        warnings.extend(self.exposed_clients());
+        warnings.extend(self.repeated_files());
+        warnings.extend(self.drowning());
+        warnings
+    }
+
+    /// The largest of the first clients' shares, which weighs most in the mean.
+    fn large_share(&self) -> Option<Share<'_>> {
+        self.roster
+            .clients()
+            .take(100)
+            .map(|client| self.share(client))
+            .max_by_key(|share| share.holdout.train.len())
+    }
+
+    fn drowning(&self) -> Option<String> {
+        drowning(
+            &self.factory,
+            &self.large_share()?,
+            self.factory.job.plan.cohort.size(self.roster.members()),
+        )
+    }
+
+    /// The training rows of all clients, which a private run does not count.
+    pub fn train_rows(&self) -> u64 {
+        let clients = (0..self.roster.members() as ClientId).into_par_iter();
+        clients.map(|client| self.share(client).holdout.train.len() as u64).sum()
+    }
+
+    fn exposed_clients(&self) -> Option<String> {
+        self.datasets[0].table()?;
+        let initial = self.factory.job.settings.model.initial.as_deref();
+        // A model that Fedra saved needs no survey.
+        if initial.is_some_and(|path| model_file::read(path).is_ok_and(|file| file.description.is_some())) {
+            return None;
+        }
+        let clients = (0..self.roster.members() as ClientId).into_par_iter();
+        let exposed: Vec<_> = clients.filter(|&client| self.share(client).exposes_individuals()).collect();
+        let named =
+            exposed.iter().take(MAX_NAMED).map(|&client| printable(&self.roster.name(client)).to_string());
+        let names = named.collect::<Vec<_>>().join(", ");
+        let clients = match exposed.len() {
+            0 => return None,
+            1 => return self.share(exposed[0]).warnings(&format!("client {names}")).pop(),
+            count @ ..=MAX_NAMED => format!("{count} clients ({names})"),
+            count => format!("{count} clients ({names} and more)"),
+        };
+        Some(Share::exposure_warning(&clients))
+    }
+
+    fn repeated_files(&self) -> Vec<String> {
+        let mut readers = BTreeMap::<_, Vec<&str>>::new();
+        for (name, path) in &self.factory.job.settings.simulation.sites {
+            readers.entry(path.canonicalize().unwrap_or(path.clone())).or_default().push(name);
+        }
+        let repeated = readers.into_iter().filter(|(_, names)| names.len() > 1).map(|(path, names)| {
+            format!(
+                "the sites {} all read {}, so its rows count more than once and metrics may flatter",
+                names.join(", "),
+                path.display()
+            )
+        });
+        repeated.collect()
+    }
+
+    /// A `split` column, or a client's need for someone to train on, can put a person on two sides.
+    fn divided_subjects(&self) -> Option<String> {
+        let Rows::Split(holdouts) = &self.rows else { return None };
+        self.factory.job.settings.data.subject.as_ref()?;
+        let (mut sides, mut divided) = (BTreeMap::new(), BTreeSet::new());
+        for (holdout, dataset) in holdouts.iter().zip(self.datasets.iter().cycle()) {
+            let table = dataset.table()?;
+            for (side, rows) in [&holdout.train, &holdout.validation, &holdout.test].into_iter().enumerate() {
+                let subjects = rows.iter().filter_map(|&row| table.subject(row));
+                divided.extend(subjects.filter(|&subject| *sides.entry(subject).or_insert(side) != side));
+            }
+        }
+        (!divided.is_empty()).then(|| {
+            format!(
+                "clients put {} of the subjects on different sides of the split; \
+                 if an identifier means the same person everywhere, metrics will flatter",
+                divided.len()
+            )
+        })
+    }
+
+    fn relative_size(&self, client: ClientId) -> f64 {
+        let size = |client| self.share(client).holdout.train.len() as f64;
+        let mean = self.mean_size.get_or_init(|| {
+            let sizes: Vec<f64> =
+                self.roster.clients().step_by(self.roster.members().div_ceil(1000)).map(size).collect();
+            (sizes.iter().sum::<f64>() / sizes.len() as f64).max(1.0)
+        });
+        size(client) / mean
+    }
+}
+
+fn divide(dataset: &Dataset, how: &settings::Partition, job: &Job) -> Result<(Roster, Rows)> {
+    let mut stream = job.plan.seed.stream("partition", "", 0);
+    let (people, clients) = (dataset.table().and_then(fedra_data::Table::people), how.clients.unwrap_or(0));
+    let mut roster = Roster::numbered(clients);
+    let partition = match how.kind {
+        PartitionKind::Iid => {
+            Partition::iid(dataset.rows(), people.as_deref(), clients, how.examples, &mut stream)
+        }
+        PartitionKind::Shards => Partition::shards(
+            &dataset.strata(),
+            people.as_deref(),
+            clients,
+            how.per_client.unwrap_or(0),
+            &mut stream,
+        ),
+        PartitionKind::Dirichlet | PartitionKind::Quantity => {
+            let strata =
+                if how.kind == PartitionKind::Dirichlet { dataset.strata() } else { vec![0; dataset.rows()] };
+            Partition::dirichlet(&strata, people.as_deref(), (clients, how.alpha.unwrap_or(0.0)), &mut stream)
+        }
+        PartitionKind::Feature => Partition::by_score(
+            (&dataset.strata(), &dataset.project(&mut stream)),
+            people.as_deref(),
+            clients,
+            &mut stream,
+        ),
+        PartitionKind::Column => {
+            let (names, groups): (Vec<_>, Vec<_>) =
+                dataset.table().into_iter().flat_map(|t| t.groups()).unzip();
+            roster = Roster::named(names, Presence::Present);
+            if roster.members() != groups.len() {
+                let problem = "gives two clients one name, because a value contains `/`";
+                return Err(job.error("simulation.partition.by", problem));
+            }
+            Ok(Partition::from_groups(groups))
+        }
+    };
+    let partition =
+        partition.map_err(|error| job.error("simulation.partition", format!("does not fit: {error}")))?;
+    if how.examples.is_some() || dataset.table().is_none() {
+        return Ok((roster, Rows::OnDemand(partition)));
+    }
+    let holdouts = roster
+        .clients()
+        .map(|client| dataset.hold_out(&roster.name(client), &partition.rows(client as usize)));
+    let rows = Rows::Split(holdouts.collect());
+    Ok((roster, rows))
+}

@@ -1,0 +1,89 @@
+//! The coordinator's part in differential privacy: the account, the charge, the noise and the budget.
+
+use std::sync::Arc;
+
+use super::computation::{Action, RunState};
+use crate::message::{ClientId, Purpose, Task};
+use crate::model::{Flat, TensorRole};
+use crate::pipeline::Pipeline;
+use crate::plan::{Mechanism, Spending};
+use crate::sum::Shapes;
+
+/// Below this ratio of the most that the clients can teach to the noise, little will be learnt.
+pub const DROWNED_BELOW: f64 = 2.0;
+
+impl RunState {
+    /// Opens the account of a run that protects clients, and refuses now whatever would stop its first round.
+    pub(super) fn open_client_account(&mut self) -> Result<(), String> {
+        let (plan, model) = (self.plan.clone(), self.checkpoint.model.clone());
+        let Some(privacy) = plan.client_privacy() else { return Ok(()) };
+        let spending = Spending::new(&plan, privacy, self.roster.members())?;
+        let (cohort, account) = (spending.expected_cohort(&plan, spending.population), spending.accounts[0]);
+        let try_with = |cohort_size: u32| {
+            let task = Task { purpose: Purpose::Train, cohort_size, ..Task::default() };
+            Pipeline::for_deltas(&plan, &task, Shapes::for_training(model.blueprint()), spending.population)
+                .map(drop)
+        };
+        try_with(cohort.round() as u32)?;
+        if plan.is_fleet() {
+            try_with(plan.training_quorum(spending.population) as u32).map_err(|problem| {
+                format!("in a round of only `federation.min_reports` devices, {problem}")
+            })?;
+        }
+        self.checkpoint.progress.spending = Some(spending);
+
+        let values = (model.layout().narrow_len() + model.layout().wide_len()) as f64;
+        let copies = if privacy.mechanism == Mechanism::Local { 4.0 * cohort } else { 1.0 };
+        let rounds =
+            privacy.max_participations.map_or(plan.rounds.min(account.max_releases), |_| plan.rounds);
+        let noise = account.noise_multiplier * (copies * values / f64::from(rounds)).sqrt();
+        if cohort < DROWNED_BELOW * noise {
+            self.warn(format!(
+                "the noise will drown the signal: over the whole run it is {:.1} times the most that {cohort:.0} clients a \
+                 round can teach a model of {values} values. Use more clients, a smaller model or a larger epsilon; for \
+                 a few sites, use `unit = \"record\"`",
+                noise / cohort
+            ));
+        }
+        if model.layout().tensors().any(|(spec, _)| spec.role == TensorRole::Buffer) {
+            self.warn(
+                "under privacy, buffers are clipped and noised with the parameters and integer tensors stay as they \
+                 began; running statistics suffer, so prefer GroupNorm or LayerNorm to BatchNorm",
+            );
+        }
+        Ok(())
+    }
+
+    pub fn spending(&self) -> Option<&Spending> {
+        self.checkpoint.progress.spending.as_ref()
+    }
+
+    pub(super) fn is_budget_spent(&self) -> bool {
+        self.spending().is_some_and(|spending| spending.is_exhausted(&self.plan, self.roster.members()))
+    }
+
+    /// Has the driver charge for `task`, before any client is asked for its update.
+    pub(super) fn charge(&mut self, task: &Task, cohort: &[ClientId]) {
+        if let Some(spending) =
+            self.checkpoint.progress.spending.as_mut().filter(|_| task.purpose == Purpose::Train)
+        {
+            spending.releases = task.release;
+            for &client in cohort.iter().filter(|_| self.plan.max_participations().is_some()) {
+                *Arc::make_mut(&mut spending.participations)
+                    .entry(self.roster.name(client).into())
+                    .or_default() += 1;
+            }
+            self.actions.push_back(Action::Charge { release: task.release, round: task.round });
+        }
+    }
+
+    /// The noisy mean delta, if `pipeline` makes a private sum.
+    pub(super) fn release(&mut self, pipeline: &Pipeline, steps: Vec<i64>, task: &Task) -> Option<Flat> {
+        let spending = self.checkpoint.progress.spending.as_mut()?;
+        let rng = &mut self.plan.secret_rng(&format!("noise {}", spending.releases), "", task.round);
+        let delta;
+        (delta, spending.clip) =
+            pipeline.release(steps, spending.expected_cohort(&self.plan, self.roster.members()), rng)?;
+        Some(delta)
+    }
+}

@@ -1,0 +1,133 @@
+//! A job's differential privacy, and what its releases cost.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use fedra_privacy::accountant::{Accountant, AccountingError};
+use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
+
+/// Differential privacy.
+#[derive(Clone, Debug)]
+pub struct Privacy {
+    pub mechanism: Mechanism,
+
+    pub epsilon: Option<f64>,
+    /// The noise over the clipping norm. Without it, the budget is spread over the job's rounds.
+    pub noise_multiplier: Option<f64>,
+
+    pub delta: f64,
+    /// The clipping norm; `None` follows the median norm of the deltas.
+    pub clip: Option<f64>,
+    /// The most rounds that any one client is asked to train in, which are then all that its ε counts.
+    pub max_participations: Option<u32>,
+    /// Whether clients send their held-out metrics, which the guarantee does not cover.
+    pub shares_metrics: bool,
+    /// Calibrating takes a while, and every client of one size asks the same.
+    pub accounts: Arc<Mutex<Accounts>>,
+}
+
+/// By the bits of the sampling rate, and the steps.
+type Accounts = HashMap<(u64, u64), Result<Account, String>>;
+
+/// What is protected, and who adds the noise.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Mechanism {
+    /// A client, by the coordinator's noise on the sum.
+    Central,
+    /// A client, by its own noise.
+    Local,
+    /// A client, by the noise of all in a secure sum.
+    Distributed,
+    /// A person, by the noise that each learner adds itself.
+    Record,
+}
+
+/// The noisy sums that make up one release.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Schedule {
+    /// The probability that a unit is in a sum, as far as it is credited.
+    pub sampling_rate: f64,
+    /// The number of sums.
+    pub steps: u64,
+    /// Whether the noise is too coarse to be accounted as Gaussian, so that only its Rényi bound holds.
+    pub is_coarse: bool,
+    /// Whether one unit can take another's place in a sum, which doubles what it can change.
+    pub displaces: bool,
+}
+
+impl Schedule {
+    fn sensitivity(self) -> f64 {
+        if self.displaces { 2.0 } else { 1.0 }
+    }
+
+    fn accountant(self, releases: u32, delta: f64) -> Result<Accountant, AccountingError> {
+        let accountant =
+            Accountant::new(self.sampling_rate, self.steps.saturating_mul(releases.into()), delta)?;
+        Ok(if self.is_coarse { accountant.renyi_only() } else { accountant })
+    }
+}
+
+/// A schedule with its noise, and how often the budget lets it be released.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Account {
+    /// One release.
+    #[serde(flatten)]
+    pub schedule: Schedule,
+    /// The noise over the clipping norm.
+    pub noise_multiplier: f64,
+
+    pub max_releases: u32,
+}
+
+impl Account {
+    /// The ε of so many releases together.
+    pub fn epsilon(&self, releases: u32, delta: f64) -> f64 {
+        if releases == 0 {
+            return 0.0;
+        }
+        let epsilon = self
+            .schedule
+            .accountant(releases, delta)
+            .and_then(|it| it.epsilon(self.noise_multiplier / self.schedule.sensitivity()));
+        epsilon.unwrap_or(f64::MAX)
+    }
+}
+
+impl Privacy {
+    /// The noise and the limit that this job gives to `schedule`, or why it cannot be run.
+    pub fn account(&self, schedule: Schedule, rounds: u32) -> Result<Account, String> {
+        let mut accounts = self.accounts.lock();
+        let key = (schedule.sampling_rate.to_bits(), schedule.steps);
+        accounts.entry(key).or_insert_with(|| self.open_account(schedule, rounds)).clone()
+    }
+
+    fn open_account(&self, schedule: Schedule, rounds: u32) -> Result<Account, String> {
+        let unsound = |error: AccountingError| format!("the privacy cannot be accounted: {error}");
+        let cap = self.max_participations.unwrap_or(u32::MAX);
+        let rounds = rounds.min(cap);
+        let accountant = schedule.accountant(rounds, self.delta).map_err(unsound)?;
+        let Some(noise_multiplier) = self.noise_multiplier else {
+            let noise_multiplier =
+                accountant.calibrate(self.epsilon.unwrap_or(0.0)).map_err(unsound)? * schedule.sensitivity();
+            return Ok(Account { schedule, noise_multiplier, max_releases: rounds });
+        };
+        // Failed attempts are charged too, so without a budget the rounds are the limit that a site agreed to.
+        let account = Account { schedule, noise_multiplier, max_releases: rounds };
+        let Some(budget) = self.epsilon else { return Ok(account) };
+        let (mut affordable, mut too_many) = (0, (2 * rounds + 10).min(cap.saturating_add(1)));
+        while affordable + 1 < too_many {
+            let releases = u32::midpoint(affordable, too_many);
+            *if account.epsilon(releases, self.delta) <= budget { &mut affordable } else { &mut too_many } =
+                releases;
+        }
+        if affordable == 0 {
+            let cost = account.epsilon(1, self.delta);
+            return Err(format!(
+                "one round at `noise_multiplier = {noise_multiplier}` costs ε = {cost:.3}, over the budget of {budget}"
+            ));
+        }
+        Ok(Account { max_releases: affordable, ..account })
+    }
+}

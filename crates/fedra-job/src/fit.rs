@@ -1,0 +1,91 @@
+//! Whether a job can be run by the number of clients that there turn out to be.
+
+use fedra_core::{Result, Secure, Spending};
+
+use crate::job::Job;
+
+const MAX_KRUM_COHORT: usize = 3000;
+const MAX_DIVERSE_CLIENTS: usize = 10_000;
+
+impl Job {
+    /// Refuses counts that so many `clients` cannot meet.
+    pub fn check_fits(&self, clients: usize) -> Result<()> {
+        let (settings, cohort) = (&self.settings, self.plan.cohort.size(clients));
+        let limits = [
+            ("training.clients_per_round", settings.training.clients_per_round, clients),
+            ("federation.min_clients", settings.federation.min_clients, clients),
+            ("federation.buffer", settings.federation.buffer, cohort),
+            ("federation.min_reports", settings.federation.min_reports, cohort),
+        ];
+        if let Some((key, _, most)) =
+            limits.into_iter().find(|&(_, wanted, most)| wanted.is_some_and(|wanted| wanted > most))
+        {
+            return Err(self
+                .error(key, format!("is more than the {most} clients there are"))
+                .help("lower it"));
+        }
+        let needed = self.plan.needs.min_updates;
+        if needed > cohort || (needed > 0 && cohort > MAX_KRUM_COHORT) {
+            let problem = format!(
+                "needs from {needed} to {MAX_KRUM_COHORT} clients in a round, and there are {cohort}"
+            );
+            return Err(self
+                .error("aggregation.rule", problem)
+                .help("Krum needs 2 × `byzantine` + 3, and compares every pair"));
+        }
+        if self.plan.is_diverse && clients > MAX_DIVERSE_CLIENTS {
+            let problem =
+                format!("is diverse, which keeps notes on each of at most {MAX_DIVERSE_CLIENTS} clients");
+            return Err(self
+                .error("federation.sampling", problem)
+                .help("remove it; large even samples are diverse too"));
+        }
+        if self.plan.client_privacy().is_some_and(|privacy| privacy.delta * clients as f64 >= 1.0) {
+            let problem = format!("would allow one of the {clients} clients to be exposed outright");
+            return Err(self
+                .error("privacy.delta", problem)
+                .help(format!("set it well below {:e}", 1.0 / clients as f32)));
+        }
+        let Some(secure) = self.plan.secure else { return Ok(()) };
+        if settings.federation.min_clients.is_some_and(|clients| clients < secure.min_clients) {
+            let problem = format!("is below the {} clients that a secure sum needs", secure.min_clients);
+            return Err(self.error("federation.min_clients", problem).help("raise it"));
+        }
+        let sums = [
+            ("a round", self.plan.selected(clients), self.plan.rounds > 0),
+            ("an evaluation", self.training.evaluation.clients.min(clients), true),
+            ("the survey", self.plan.surveyed(clients), !self.is_external()),
+        ];
+        sums.into_iter()
+            .filter(|(.., happens)| *happens)
+            .try_for_each(|(sum, size, _)| self.check_secure_sum(secure, sum, size))
+    }
+
+    /// The account of a client-level private job, if what is known of the number of `clients` settles it.
+    pub fn planned_spending(&self, clients: Option<usize>) -> Option<Spending> {
+        let needs_clients =
+            self.plan.samples_secretly() && self.settings.training.clients_per_round.is_some();
+        let clients = clients.or((!needs_clients).then_some(1))?;
+        Spending::new(&self.plan, self.plan.privacy.as_ref()?, clients).ok()
+    }
+
+    fn check_secure_sum(&self, secure: Secure, sum: &str, size: usize) -> Result<()> {
+        let too_few =
+            |why: &str| self.error("secure_aggregation.enabled", format!("is true, but {sum} has {why}"));
+        match size {
+            ..2 => Err(too_few("one client, and the sum of one update is that update")
+                .help("use more clients, or switch it off")),
+            2 if secure.min_clients > 2 => {
+                Err(too_few("two clients, each of which could subtract its own update and learn the other's")
+                    .help("set `secure_aggregation.allow_two_sites = true` if both accept that"))
+            }
+            _ => secure.rule.graph(size as u32).map(drop).map_err(|problem| {
+                self.error(
+                    "secure_aggregation",
+                    format!("does not suit the {size} clients of {sum}: {problem}"),
+                )
+                .help("lower `corruption` or `dropout`, or leave `neighbours` and `threshold` to Fedra")
+            }),
+        }
+    }
+}

@@ -1,0 +1,176 @@
+//! A job's differential privacy in words that a data protection officer can read.
+
+use fedra_core::{Mechanism, Privacy, Spending, printable};
+use serde::{Deserialize, Serialize};
+
+use crate::job::Job;
+use crate::settings::Format;
+
+/// What differential privacy guarantees for a job or a run, and what it leaves out.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Guarantee {
+    /// What is protected: `client` or `record`.
+    pub unit: String,
+    /// Who adds the noise: `central`, `local` or `distributed`.
+    pub noise: String,
+    /// An upper bound on ε. A job has none only while it depends on sites that are not at hand; a run always has.
+    pub epsilon: Option<f64>,
+    /// The δ at which ε holds.
+    pub delta: f64,
+    /// The noise over the clipping norm, unless each site chose its own.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub noise_multiplier: Option<f64>,
+    /// The attempts that were charged, failed ones included.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub releases: Option<u32>,
+    /// The guarantee, in words.
+    pub statement: String,
+    /// Who must be trusted for it to hold.
+    pub trust: String,
+    /// What it does not cover.
+    pub unprotected: Vec<String>,
+}
+
+impl Job {
+    /// The guarantee of a job that has yet to run, with its opened account if there is one.
+    pub fn planned_guarantee(&self, spending: Option<&Spending>) -> Option<Guarantee> {
+        let privacy = self.plan.privacy.as_ref()?;
+        let accounts = spending.iter().flat_map(|spending| &spending.accounts);
+        let costs = accounts.map(|it| it.epsilon(self.plan.rounds.min(it.max_releases), privacy.delta));
+        Some(Guarantee::new(self, privacy, spending, privacy.epsilon.or(costs.reduce(f64::max))))
+    }
+
+    /// The guarantee of a run that has spent this much.
+    pub fn guarantee(&self, spending: Option<&Spending>) -> Option<Guarantee> {
+        let (privacy, spending) = self.plan.privacy.as_ref().zip(spending)?;
+        let guarantee = Guarantee::new(self, privacy, Some(spending), Some(spending.epsilon(privacy)));
+        Some(Guarantee { releases: Some(spending.releases), ..guarantee })
+    }
+}
+
+impl Guarantee {
+    fn new(job: &Job, privacy: &Privacy, spending: Option<&Spending>, epsilon: Option<f64>) -> Guarantee {
+        let (unit, noise) = match privacy.mechanism {
+            Mechanism::Central => ("client", "central"),
+            Mechanism::Local => ("client", "local"),
+            Mechanism::Distributed => ("client", "distributed"),
+            Mechanism::Record => ("record", "local"),
+        };
+        let calibrated = spending.and_then(|spending| Some(spending.accounts.first()?.noise_multiplier));
+        Guarantee {
+            unit: unit.into(),
+            noise: noise.into(),
+            epsilon,
+            delta: privacy.delta,
+            noise_multiplier: privacy.noise_multiplier.or(calibrated),
+            releases: None,
+            statement: statement(job, privacy, epsilon),
+            trust: trust(job, privacy),
+            unprotected: unprotected(job, privacy),
+        }
+    }
+
+    /// The statement, the trust and the exceptions, a paragraph each.
+    #[doc(hidden)]
+    pub fn paragraphs(&self) -> [String; 3] {
+        [
+            self.statement.clone(),
+            self.trust.clone(),
+            format!("Not protected: {}.", self.unprotected.join("; ")),
+        ]
+    }
+}
+
+fn statement(job: &Job, privacy: &Privacy, epsilon: Option<f64>) -> String {
+    let (unit, change) = match (privacy.mechanism, &job.settings.data.subject) {
+        (Mechanism::Record, Some(subject)) => (
+            format!("each person, with all the rows of one `{}` at one site", printable(subject)),
+            "Whether or not training learns from one person's rows",
+        ),
+        (Mechanism::Record, None) => ("each row".into(), "Whether or not training learns from one row"),
+        (Mechanism::Local, _) => ("each client's whole data".into(), "Any change to one client's data"),
+        _ => ("each client's whole data".into(), "Whether or not training learns from one client's data"),
+    };
+    let delta = privacy.delta;
+    let Some(epsilon) = epsilon else {
+        return format!(
+            "Differential privacy protects {unit}, at δ = {delta:e}. The job sets the noise and no budget, so ε depends \
+             on the sites; set `privacy.epsilon` to bound it."
+        );
+    };
+    let meaning = match epsilon {
+        ..=10.0 => format!(
+            "{change} makes no outcome of the whole run more than {:.1} times as likely, but for a chance of δ",
+            (epsilon.exp() * 10.0).ceil() / 10.0
+        ),
+        _ => "An ε this large is a weak guarantee: it rules out little".into(),
+    };
+    let simulated = match job.plan.is_simulated {
+        true => {
+            " This was a simulation, whose noise follows the seed: the figure describes the job, not this model."
+        }
+        false => "",
+    };
+    format!(
+        "Differential privacy protects {unit}, with ε = {} and δ = {delta:e}. {meaning}.{simulated}",
+        rounded_up(epsilon)
+    )
+}
+
+fn trust(job: &Job, privacy: &Privacy) -> String {
+    match (privacy.mechanism, job.plan.secure) {
+        (Mechanism::Central, Some(_)) => {
+            "The coordinator must be trusted: it sees the sum of the updates before it adds the noise.".into()
+        }
+        (Mechanism::Central, None) if job.plan.samples_secretly() => {
+            "The coordinator must be trusted: it sees each update, adds the noise, and keeps secret whom it drew for \
+             each round. The guarantee is weaker against anyone who can tell that from the network or from how long \
+             rounds take."
+                .into()
+        }
+        (Mechanism::Central, None) => "The coordinator must be trusted: it sees each update, and adds the noise.".into(),
+        (Mechanism::Distributed, _) => {
+            "Each client adds a share of the noise, and the coordinator sees only a sum with enough shares in it. The \
+             other clients must be real and add theirs: one of them may be curious or collude, or the share that \
+             `secure_aggregation.corruption` allows for. Above 100 clients in a round, or with `neighbours` set, the coordinator must also follow \
+             the protocol."
+                .into()
+        }
+        (Mechanism::Local | Mechanism::Record, _) => {
+            "Nobody else must be trusted: each site adds all the noise itself, and keeps its own ledger.".into()
+        }
+    }
+}
+
+fn unprotected(job: &Job, privacy: &Privacy) -> Vec<String> {
+    let (plan, data) = (&job.plan, &job.settings.data);
+    let is_record = privacy.mechanism == Mechanism::Record;
+    let items = [
+        (plan.is_simulated, "the metrics and counts that a simulation shows, which are the true ones"),
+        (
+            privacy.shares_metrics,
+            "the held-out rows, whose metrics are sent without noise and may choose the model",
+        ),
+        (is_record, "how many people each site trains on, which one person's presence in its file changes"),
+        (
+            is_record && data.subject.is_none(),
+            "a person's several rows together, unless `data.subject` names them",
+        ),
+        (is_record, "a person's rows at several sites together, whose guarantees add up"),
+        (!plan.samples_secretly(), "who takes part in each round"),
+        (plan.is_fleet(), "each device's speed and hours, which show in the record and shape the model"),
+        (data.format == Some(Format::Idx), "the size of the images"),
+        (data.format == Some(Format::Table), "the `ranges` and `levels` written in the job"),
+        (job.settings.model.initial.is_some(), "whatever the initial model was trained on"),
+        (true, "how long a site takes, and whether its file or its trainer fails"),
+        (true, "other runs on the same data, such as those that tuned this job"),
+    ];
+    items.into_iter().filter(|(applies, _)| *applies).map(|(_, item)| item.into()).collect()
+}
+
+/// An ε to three decimals. Rounding to the nearest could claim more privacy than there is.
+pub fn rounded_up(epsilon: f64) -> f64 {
+    // The nudge keeps a budget such as 0.3 from being raised by the error of its own product.
+    if epsilon < 1e12 { (epsilon * 1e3 * (1.0 - f64::EPSILON)).ceil() / 1e3 } else { epsilon }
+}

@@ -1,0 +1,183 @@
+//! A job, read once into checked settings and a plan.
+
+use std::fmt::Display;
+use std::path::Path;
+use std::sync::Arc;
+
+use fedra_core::metrics::Metrics;
+use fedra_core::{Error, Plan, Result};
+use fedra_learn::{Hooks, JobTables, Training};
+use fedra_privacy::Digest;
+use fedra_store::files;
+
+use crate::rules::metrics_of;
+use crate::settings::Settings;
+use crate::source::Source;
+use crate::{plan, rules};
+
+/// A job whose settings have been checked, with the plan and the training that they give.
+#[derive(Clone, Debug)]
+pub struct Job {
+    source: Source,
+    pub settings: Settings,
+    pub plan: Arc<Plan>,
+    pub training: Arc<Training>,
+}
+
+impl Job {
+    /// Reads a job file with `overrides`, each `table.key=value`. Its paths are relative to its own folder.
+    pub fn read(path: &Path, overrides: Vec<String>) -> Result<Job> {
+        Job::new(Source::read(path, overrides)?, path.parent().unwrap_or(path))
+    }
+
+    pub fn new(source: Source, folder: &Path) -> Result<Job> {
+        let mut settings: Settings = source.parse()?;
+        settings.fill_defaults();
+        rules::check(&settings).map_err(|conflict| source.locate(conflict))?;
+        settings.paths_mut().for_each(|path| *path = folder.join(&path));
+        let job = Job::planned(source, plan::training(&settings), settings)?;
+        rules::check_against_plan(&job.settings, &job.plan)
+            .map_err(|conflict| job.source.locate(conflict))?;
+        #[cfg(feature = "data")]
+        crate::specs::check(&job.settings, &job.source)?;
+        Ok(job)
+    }
+
+    fn planned(source: Source, training: Training, settings: Settings) -> Result<Job> {
+        let plan = training.plan(plan::choices(&settings)).map_err(|conflict| source.locate(conflict))?;
+        Ok(Job { source, settings, plan: plan.into(), training: training.into() })
+    }
+
+    /// This job with other settings, which must still make a plan. It is how an audit sets up its experiments.
+    pub fn with_settings(&self, settings: Settings) -> Result<Job> {
+        Ok(Job::planned(self.source.clone(), plan::training(&settings), settings)?
+            .run_as(self.plan.is_simulated))
+    }
+
+    /// This job as it runs with the user's `hooks`, if they go with it.
+    pub fn with_hooks(&self, hooks: &Hooks) -> Result<Job> {
+        let training =
+            Training { has_custom_rule: hooks.aggregate.is_some(), ..Training::clone(&self.training) };
+        Ok(Job::planned(self.source.clone(), training, self.settings.clone())?.run_as(self.plan.is_simulated))
+    }
+
+    /// This job as a simulation runs it: its secrets follow the seed.
+    pub fn simulated(&self) -> Job {
+        self.run_as(true)
+    }
+
+    /// This job as real sites would run it.
+    pub fn deployed(&self) -> Job {
+        self.run_as(false)
+    }
+
+    fn run_as(&self, is_simulated: bool) -> Job {
+        Job { plan: self.plan.run_as(is_simulated).into(), ..self.clone() }
+    }
+
+    /// An error about the dotted `key`, which points at its line.
+    pub fn error(&self, key: &str, problem: impl Display) -> Error {
+        self.source.error(key, problem)
+    }
+
+    /// A word for this job, to name its runs by.
+    pub fn short_name(&self) -> String {
+        let path = std::path::absolute(&self.source.name).unwrap_or_default();
+        let named = path.file_stem().filter(|stem| *stem != "job").or_else(|| path.parent()?.file_name());
+        named.map_or("job".into(), |name| name.to_string_lossy().into_owned())
+    }
+
+    pub fn is_external(&self) -> bool {
+        self.training.is_external
+    }
+
+    /// Whether it may start without some sites, whose rows are then not counted.
+    pub fn admits_latecomers(&self) -> bool {
+        !self.plan.is_simulated && (self.plan.is_fleet() || self.plan.patience.min_clients.is_some())
+    }
+
+    /// The job as run: defaults filled in, and paths that work from any folder.
+    pub fn as_run(&self) -> String {
+        let mut settings = self.settings.clone();
+        for path in settings.paths_mut() {
+            // TOML holds only Unicode.
+            *path = std::path::absolute(&path).unwrap_or(path.clone()).to_string_lossy().as_ref().into();
+        }
+        settings.to_table().to_string()
+    }
+
+    /// The job with each path replaced by its file's digest: equal texts mean equal runs.
+    pub fn identity(&self) -> Result<String> {
+        with_digests(self.settings.clone())
+    }
+
+    /// The job as sites get it, and as its hash covers it: no path, and nothing about simulating.
+    pub fn for_sites(&self) -> Result<String> {
+        let mut settings = self.settings.clone();
+        let partition = std::mem::take(&mut settings.simulation).partition;
+        if settings.data.features.is_none() && settings.data.text.is_none() {
+            settings.data.ignore.0.extend(partition.into_iter().flat_map(|partition| partition.by.0));
+        }
+        with_digests(settings)
+    }
+
+    /// The names of the `metrics` that are worth a column, in their order.
+    pub fn metrics_to_show<'a>(&self, metrics: &'a Metrics) -> Vec<&'a str> {
+        let known = self.settings.data.task.map(|task| metrics_of(task).to_vec());
+        let mut names = known.unwrap_or_else(|| metrics.keys().map(String::as_str).collect());
+        names.retain(|name| *name != "prevalence");
+        names
+    }
+
+    /// The metric to lead with.
+    pub fn headline<'a>(&self, metrics: &'a Metrics) -> Option<(&'a str, f64)> {
+        let preferred = self.settings.data.task.map_or(&["accuracy", "loss"][..], metrics_of);
+        let found =
+            preferred.iter().find_map(|name| metrics.get_key_value(*name)).or(metrics.first_key_value());
+        found.map(|(name, value)| (name.as_str(), *value))
+    }
+}
+
+impl JobTables for Job {
+    fn training(&self) -> &Training {
+        &self.training
+    }
+
+    fn training_table(&self, is_tuning: bool) -> toml::Table {
+        let mut training = self.settings.training.clone();
+        if is_tuning {
+            (training.epochs, training.steps) = (training.finetune_epochs, None);
+            training.proximal_mu.take().into_iter().for_each(|_| training.algorithm = Default::default());
+        }
+        toml::Table::try_from(training).expect("settings came from TOML")
+    }
+
+    fn config_table(&self) -> toml::Table {
+        self.settings.config.clone()
+    }
+
+    fn error_at(&self, key: &str, problem: &str) -> Error {
+        self.error(key, problem)
+    }
+}
+
+/// What secure sums are bound to: one run of one job.
+pub fn name_run(run: Digest, job_hash: Digest) -> Digest {
+    Digest::of([&run.0[..], &job_hash.0])
+}
+
+fn with_digests(mut settings: Settings) -> Result<String> {
+    for path in settings.paths_mut() {
+        *path = format!("sha256:{}", files::digest(path)?).into();
+    }
+    Ok(settings.to_table().to_string())
+}
+
+impl std::str::FromStr for Job {
+    type Err = Error;
+
+    /// Reads a job from its text. Its paths are relative to the current folder.
+    fn from_str(text: &str) -> Result<Job> {
+        Job::new(Source { name: "job".into(), text: text.into(), overrides: Vec::new() }, Path::new(""))
+    }
+}

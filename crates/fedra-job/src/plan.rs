@@ -1,0 +1,119 @@
+//! A job's checked settings, as the path and the training take them.
+
+use std::sync::Arc;
+
+use fedra_core::{Choices, Cohort, Compression, Fleet, Mechanism, Patience, Privacy, Secure, Seed, Weighing};
+use fedra_learn::{
+    Effort, EvaluationRules, FedAvg, FedNova, FedProx, LocalTraining, Personal, Rule, Scaffold, Training,
+};
+use fedra_privacy::masking::GraphRule;
+
+use crate::settings;
+use crate::settings::{Noise, Settings, Unit};
+use crate::values::{BatchSize, Clip};
+
+pub fn choices(settings: &Settings) -> Choices {
+    let Settings { seed, training, aggregation, federation, compression, .. } = settings;
+    let settings::SecureAggregation { enabled, allow_two_sites, corruption, dropout, neighbours, threshold } =
+        settings.secure_aggregation;
+    Choices {
+        secure: enabled.then_some(Secure {
+            rule: GraphRule { neighbours, threshold, corruption, dropout },
+            min_clients: if allow_two_sites == Some(true) { 2 } else { 3 },
+        }),
+        compression: Compression {
+            bits: compression.bits,
+            keep: compression.keep,
+            rotate: compression.rotate == Some(true),
+            top_k: compression.top_k,
+            error_feedback: compression.error_feedback == Some(true),
+            download_bits: compression.download_bits,
+        },
+        privacy: settings.privacy.as_ref().map(|privacy| Privacy {
+            mechanism: match (privacy.unit, privacy.noise.unwrap_or_default()) {
+                (Unit::Record, _) => Mechanism::Record,
+                (Unit::Client, Noise::Central) => Mechanism::Central,
+                (Unit::Client, Noise::Local) => Mechanism::Local,
+                (Unit::Client, Noise::Distributed) => Mechanism::Distributed,
+            },
+            epsilon: privacy.epsilon,
+            noise_multiplier: privacy.noise_multiplier,
+            delta: privacy.delta,
+            clip: if let Clip::Norm(norm) = privacy.clip { Some(norm) } else { None },
+            // A buffer may ask several times for one step, so it is the clients' turns that are counted.
+            max_participations: privacy.max_participations.or(federation.buffer.map(|_| training.rounds)),
+            shares_metrics: privacy.share_metrics,
+            accounts: Arc::default(),
+        }),
+
+        seed: Seed(*seed),
+        rounds: training.rounds,
+        cohort: (training.clients_per_round.map(Cohort::Count))
+            .or(training.fraction.map(Cohort::Fraction))
+            .unwrap_or(Cohort::Everyone),
+        fleet: Fleet {
+            require: federation.require.clone(),
+            over_select: Some(federation.over_select).filter(|&times| times > 1.0),
+            buffer: federation.buffer,
+        },
+        is_diverse: federation.sampling == settings::Sampling::Diverse,
+        weighing: Weighing {
+            weighting: aggregation.weighting.unwrap_or_default(),
+            max_examples: aggregation.max_examples,
+        },
+        max_norm: aggregation.max_norm,
+        patience: Patience {
+            min_clients: federation.min_clients,
+            min_reports: federation.min_reports,
+            round_timeout: federation.round_timeout.0,
+        },
+        ..Choices::default()
+    }
+}
+
+pub fn training(settings: &Settings) -> Training {
+    let Settings { training, aggregation, evaluation, .. } = settings;
+    Training {
+        personal: Personal {
+            tensors: settings.model.personal.0.clone(),
+            finetune_epochs: training.finetune_epochs,
+        },
+        variant: match training.algorithm {
+            settings::Algorithm::Fedavg | settings::Algorithm::Fedsgd => Arc::new(FedAvg),
+            settings::Algorithm::Fedprox => {
+                Arc::new(FedProx { mu: training.proximal_mu.unwrap_or_default() })
+            }
+            settings::Algorithm::Scaffold => Arc::new(Scaffold),
+            settings::Algorithm::Fednova => Arc::new(FedNova),
+        },
+        local: LocalTraining {
+            effort: training.steps.map_or(Effort::Epochs(training.epochs.unwrap_or(1)), Effort::Steps),
+            batch_size: match training.batch_size {
+                Some(BatchSize::Rows(rows)) => Some(rows as usize),
+                _ => None,
+            },
+            learning_rate: training.learning_rate.unwrap_or_default(),
+            learning_rate_decay: training.learning_rate_decay,
+            momentum: training.momentum,
+            weight_decay: training.weight_decay,
+        },
+        rule: match aggregation.rule {
+            settings::Rule::Mean => Rule::Mean,
+            settings::Rule::Median => Rule::Median,
+            settings::Rule::TrimmedMean => Rule::TrimmedMean(aggregation.trim.unwrap_or_default()),
+            settings::Rule::Krum => Rule::Krum(aggregation.byzantine.unwrap_or_default()),
+            settings::Rule::MultiKrum => Rule::MultiKrum(aggregation.byzantine.unwrap_or_default()),
+        },
+        has_custom_rule: false,
+        optimizer: aggregation.optimizer,
+        server_learning_rate: aggregation.learning_rate,
+        evaluation: EvaluationRules {
+            every: evaluation.every,
+            clients: evaluation.clients,
+            per_site: evaluation.per_site == Some(true),
+            stop_at: evaluation.stop_at.clone(),
+            early_stopping: evaluation.early_stopping.clone(),
+        },
+        is_external: settings.model.kind == settings::ModelKind::External,
+    }
+}

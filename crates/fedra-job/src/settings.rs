@@ -1,0 +1,342 @@
+//! The job file's tables and keys, as they are written.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use fedra_core::{Condition, Weighting};
+use fedra_learn::{EarlyStopping, Optimizer};
+use serde::{Deserialize, Serialize};
+
+use crate::values::{BatchSize, ClassWeight, Clip, Texts, Timeout};
+
+/// Declares a table that refuses unknown keys and has the given default for each known one.
+macro_rules! table {
+    ($(#[$meta:meta])* $name:ident { $($(#[$field_meta:meta])* $field:ident: $type:ty $(= $default:expr)?),* $(,)? }) => {
+        $(#[$meta])*
+        #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+        #[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
+        #[serde(default, deny_unknown_fields, expecting = "a table")]
+        pub struct $name { $($(#[$field_meta])* pub $field: $type,)* }
+
+        #[allow(clippy::derivable_impls)]
+        impl Default for $name {
+            fn default() -> Self {
+                $name { $($field: table!(@default $($default)?),)* }
+            }
+        }
+    };
+    (@default $default:expr) => { $default };
+    (@default) => { Default::default() };
+}
+
+/// Declares a key's choices. The first is the default.
+macro_rules! choice {
+    ($name:ident { $first:ident $(, $other:ident)* }) => {
+        #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+        #[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
+        #[serde(rename_all = "kebab-case")]
+        pub enum $name { #[default] $first, $($other,)* }
+
+        impl std::fmt::Display for $name {
+            fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+                self.serialize(f)
+            }
+        }
+    };
+}
+
+choice!(Format { Table, Idx, Text });
+choice!(Task { Binary, Multiclass, Regression, NextCharacter });
+choice!(ModelKind { Linear, Mlp, Cnn, Lstm, External });
+choice!(Algorithm { Fedavg, Fedsgd, Fedprox, Scaffold, Fednova });
+choice!(Rule { Mean, Median, TrimmedMean, Krum, MultiKrum });
+choice!(Sampling { Uniform, Diverse });
+choice!(AttackKind { SignFlip, LabelFlip, Noise, LittleIsEnough });
+choice!(Unit { Client, Record });
+choice!(Noise { Central, Local, Distributed });
+choice!(PartitionKind { Iid, Shards, Dirichlet, Quantity, Feature, Column });
+
+table!(Settings {
+    seed: u64,
+    #[cfg_attr(feature = "schemars", schemars(with = "BTreeMap<String, serde_json::Value>"))]
+    config: toml::Table,
+    data: Data,
+    model: Model,
+    training: Training,
+    evaluation: Evaluation,
+    aggregation: Aggregation,
+    federation: Federation,
+    secure_aggregation: SecureAggregation,
+    compression: Compression,
+    privacy: Option<Privacy>,
+    simulation: Simulation,
+});
+
+table!(Data {
+    format: Option<Format>,
+    task: Option<Task>,
+    label: Option<String>,
+    text: Option<String>,
+    positive: Texts,
+    negative: Texts,
+    columns: Option<Texts>,
+    features: Option<Texts>,
+    ignore: Texts,
+    categorical: Texts,
+    subject: Option<String>,
+    test_fraction: Option<f64>,
+    validation_fraction: Option<f64>,
+    split: Option<String>,
+    split_seed: Option<u64>,
+    min_count: Option<u32>,
+    classes: Option<usize>,
+    decimal: Option<char>,
+    sheet: Option<String>,
+    dates: BTreeMap<String, String>,
+    missing: BTreeMap<String, Texts>,
+    ranges: BTreeMap<String, [f64; 2]>,
+    levels: BTreeMap<String, Texts>,
+});
+
+table!(Model {
+    kind: ModelKind,
+    hidden: Option<Vec<usize>>,
+    initial: Option<PathBuf>,
+    personal: Texts,
+    buffers: Texts,
+});
+
+table!(Training {
+    algorithm: Algorithm,
+    rounds: u32 = 20,
+    clients_per_round: Option<usize>,
+    fraction: Option<f64>,
+    epochs: Option<u32>,
+    steps: Option<u32>,
+    batch_size: Option<BatchSize>,
+    learning_rate: Option<f64>,
+    learning_rate_decay: f64 = 1.0,
+    momentum: f64,
+    weight_decay: f64,
+    class_weight: Option<ClassWeight>,
+    proximal_mu: Option<f64>,
+    finetune_epochs: Option<u32>,
+});
+
+table!(Evaluation {
+    every: u32 = 1,
+    clients: usize = 1000,
+    per_site: Option<bool>,
+    stop_at: BTreeMap<String, f64>,
+    early_stopping: Option<EarlyStopping>,
+});
+
+table!(Aggregation {
+    rule: Rule,
+    trim: Option<f64>,
+    byzantine: Option<usize>,
+    max_norm: Option<f64>,
+    weighting: Option<Weighting>,
+    max_examples: Option<u64>,
+    optimizer: Optimizer,
+    learning_rate: f64 = 1.0,
+});
+
+table!(Federation {
+    min_clients: Option<usize>,
+    min_reports: Option<usize>,
+    round_timeout: Timeout = Timeout(std::time::Duration::from_secs(600)),
+    sampling: Sampling,
+    over_select: f64 = 1.0,
+    buffer: Option<usize>,
+    require: Vec<Condition>,
+});
+
+table!(SecureAggregation {
+    enabled: bool,
+    allow_two_sites: Option<bool>,
+    corruption: Option<f64>,
+    dropout: Option<f64>,
+    neighbours: Option<u32>,
+    threshold: Option<u32>,
+});
+
+table!(Compression {
+    bits: Option<u8>,
+    keep: Option<f64>,
+    rotate: Option<bool>,
+    top_k: Option<f64>,
+    error_feedback: Option<bool>,
+    download_bits: Option<u8>,
+});
+
+table!(Privacy {
+    unit: Unit,
+    noise: Option<Noise>,
+    epsilon: Option<f64>,
+    noise_multiplier: Option<f64>,
+    delta: f64 = 1e-5,
+    clip: Clip = Clip::Norm(1.0),
+    max_participations: Option<u32>,
+    share_metrics: bool,
+});
+
+table!(Simulation {
+    data: Option<PathBuf>,
+    partition: Option<Partition>,
+    dropout: Option<f64>,
+    attack: Option<Attack>,
+    fleet: Option<Fleet>,
+    cryptography: Option<bool>,
+    sites: BTreeMap<String, PathBuf>,
+});
+
+table!(Attack { kind: AttackKind, fraction: f64 = 0.2, scale: f64 = 1.0 });
+
+table!(Fleet {
+    train_time: Timeout = Timeout(std::time::Duration::from_secs(30)),
+    compute_sigma: f64 = 0.5,
+    download_mbps: f64 = 20.0,
+    upload_mbps: f64 = 5.0,
+    bandwidth_sigma: f64 = 0.5,
+    latency: Timeout = Timeout(std::time::Duration::from_millis(50)),
+    latency_sigma: f64 = 0.5,
+    availability: f64 = 1.0,
+    dropout: f64,
+});
+
+table!(Partition {
+    kind: PartitionKind,
+    clients: Option<usize>,
+    examples: Option<usize>,
+    per_client: Option<usize>,
+    alpha: Option<f64>,
+    by: Texts,
+});
+
+impl Data {
+    /// Whether a built-in model reads rows that each have a label.
+    pub fn has_labels(&self) -> bool {
+        matches!(self.format, Some(Format::Table | Format::Idx))
+    }
+}
+
+impl Settings {
+    /// Every path that the job names.
+    pub fn paths_mut(&mut self) -> impl Iterator<Item = &mut PathBuf> {
+        let Simulation { data, sites, .. } = &mut self.simulation;
+        self.model.initial.iter_mut().chain(data).chain(sites.values_mut())
+    }
+
+    /// Fills in the defaults that depend on other keys. Those that depend on the data stay open.
+    pub fn fill_defaults(&mut self) {
+        let Settings {
+            seed,
+            data,
+            model,
+            training,
+            evaluation,
+            secure_aggregation,
+            compression,
+            simulation,
+            aggregation,
+            federation,
+            privacy,
+            ..
+        } = self;
+        if training.steps.is_none() {
+            training.epochs.get_or_insert(1);
+        }
+        training.batch_size.get_or_insert(match training.algorithm {
+            Algorithm::Fedsgd => BatchSize::Full,
+            _ => BatchSize::Rows(32),
+        });
+        if training.algorithm == Algorithm::Fedprox {
+            training.proximal_mu.get_or_insert(0.01);
+        }
+        match aggregation.rule {
+            Rule::TrimmedMean => _ = aggregation.trim.get_or_insert(0.2),
+            Rule::Krum | Rule::MultiKrum => _ = aggregation.byzantine.get_or_insert(1),
+            Rule::Mean | Rule::Median => {}
+        }
+        // A full batch is steady, and takes too few steps to learn at the gentler rate.
+        let is_touchy = data.task == Some(Task::Regression) && training.batch_size != Some(BatchSize::Full);
+        training.learning_rate.get_or_insert(if is_touchy {
+            REGRESSION_LEARNING_RATE
+        } else if model.kind == ModelKind::Lstm {
+            LSTM_LEARNING_RATE
+        } else {
+            LEARNING_RATE
+        });
+        let by_client = privacy.as_mut().filter(|privacy| privacy.unit == Unit::Client);
+        let is_even = by_client.is_some()
+            || aggregation.rule != Rule::Mean
+            || training.algorithm == Algorithm::Scaffold;
+        aggregation.weighting.get_or_insert(if is_even { Weighting::Uniform } else { Weighting::Examples });
+        let noises_the_sum = by_client.is_some_and(|it| *it.noise.get_or_insert_default() != Noise::Local);
+        let can_keep_state = federation.buffer.is_none() && !(noises_the_sum && federation.over_select > 1.0);
+        // Who finishes first decides these runs, so their simulated devices need speeds.
+        if federation.over_select > 1.0 || federation.buffer.is_some() {
+            simulation.fleet.get_or_insert_default();
+        }
+        evaluation.per_site.get_or_insert(!secure_aggregation.enabled);
+        if compression.bits.is_some() || compression.keep.is_some() || compression.top_k.is_some() {
+            compression.rotate.get_or_insert(compression.top_k.is_none());
+            compression.error_feedback.get_or_insert(compression.top_k.is_some() && can_keep_state);
+        }
+        match model.kind {
+            ModelKind::External => return,
+            ModelKind::Linear => {}
+            ModelKind::Mlp => _ = model.hidden.get_or_insert_with(|| vec![64]),
+            ModelKind::Cnn => _ = model.hidden.get_or_insert_with(|| vec![512]),
+            ModelKind::Lstm => _ = model.hidden.get_or_insert_with(|| vec![256, 256]),
+        }
+        let format = *data.format.get_or_insert_default();
+        data.task.get_or_insert(match format {
+            Format::Table => Task::Binary,
+            Format::Idx => Task::Multiclass,
+            Format::Text => Task::NextCharacter,
+        });
+        if format == Format::Table {
+            data.min_count.get_or_insert(5);
+        } else if format == Format::Idx && privacy.is_some() {
+            data.classes.get_or_insert(10);
+        }
+        if data.split.is_none() {
+            if format != Format::Text || data.subject.is_some() {
+                data.split_seed.get_or_insert(*seed);
+            }
+            data.validation_fraction.get_or_insert(0.0);
+            if format != Format::Idx {
+                data.test_fraction.get_or_insert(DEFAULT_TEST_FRACTION);
+            }
+        }
+        if let Some(partition) = &mut simulation.partition {
+            match partition.kind {
+                PartitionKind::Shards => _ = partition.per_client.get_or_insert(2),
+                PartitionKind::Dirichlet | PartitionKind::Quantity => _ = partition.alpha.get_or_insert(0.5),
+                _ => {}
+            }
+        }
+    }
+
+    /// The job without its empty lists and tables.
+    pub fn to_table(&self) -> toml::Table {
+        let mut tables = toml::Table::try_from(self).expect("settings came from TOML");
+        let is_empty = |value: &toml::Value| {
+            value.as_array().is_some_and(Vec::is_empty) || value.as_table().is_some_and(toml::Table::is_empty)
+        };
+        for (_, table) in tables.iter_mut().filter(|(name, _)| *name != "config") {
+            table.as_table_mut().into_iter().for_each(|table| table.retain(|_, value| !is_empty(value)));
+        }
+        tables.retain(|_, table| !is_empty(table));
+        tables
+    }
+}
+
+pub const DEFAULT_TEST_FRACTION: f64 = 0.2;
+pub const LEARNING_RATE: f64 = 0.05;
+/// A squared error's gradient grows with the inputs, so batches need a gentler rate than classes do.
+pub const REGRESSION_LEARNING_RATE: f64 = 0.005;
+/// An LSTM's gradients are small, and it learns next to nothing at the usual rate.
+const LSTM_LEARNING_RATE: f64 = 1.0;

@@ -1,0 +1,157 @@
+//! Record-level privacy at one site: Abadi et al., "Deep Learning with Differential Privacy", 2016.
+//!
+//! Each person counts with all their rows. Neighbouring data sets differ in whether one person's gradients count,
+//! so the number of people is not hidden.
+
+use std::collections::BTreeSet;
+
+use fedra_core::{Account, DROWNED_BELOW, Flat, Plan, Privacy, Purpose, Rejection, Schedule, Spending, Turn};
+use fedra_privacy::clipping::FineGrid;
+use rand::Rng;
+
+use crate::local::{Effort, GradientTerm, LocalTraining};
+
+/// What DP-SGD needs of a model and its data.
+pub trait Gradients {
+    /// Called before each step, with the parameters at which its gradients are taken.
+    fn load(&mut self, parameters: &[f32]);
+    /// Writes the gradient of one person's loss.
+    fn gradient(&mut self, person: usize, gradient: &mut [f32]);
+}
+
+/// Lends a model's gradients to the function that it is given.
+pub type Lend<'a> = &'a mut dyn FnMut(&mut dyn Gradients) -> Result<(), Rejection>;
+
+/// DP-SGD under one job.
+#[derive(Clone, Copy)]
+pub struct DpSgd<'a> {
+    plan: &'a Plan,
+    privacy: &'a Privacy,
+    local: &'a LocalTraining,
+}
+
+impl<'a> DpSgd<'a> {
+    /// `None` unless the plan protects each person.
+    pub fn new(plan: &'a Plan, local: &'a LocalTraining) -> Option<DpSgd<'a>> {
+        plan.record_privacy().map(|privacy| DpSgd { plan, privacy, local })
+    }
+
+    /// The batches in one epoch over so many `people`. Each is in a batch with one over this probability.
+    pub fn batches(self, people: usize) -> u32 {
+        self.local.batch_size.map_or(1, |size| people.div_ceil(size)).max(1) as u32
+    }
+
+    /// Whether sites must first tell the coordinator their batches. It works out the ε of a given noise from them.
+    pub fn needs_batches(self) -> bool {
+        self.privacy.noise_multiplier.is_some()
+    }
+
+    /// The account of a site whose epoch has so many `batches`.
+    pub fn account_of_batches(self, batches: u32) -> Result<Account, String> {
+        let steps = match self.local.effort {
+            Effort::Epochs(epochs) => u64::from(epochs) * u64::from(batches),
+            Effort::Steps(steps) => steps.into(),
+        };
+        let schedule = Schedule { sampling_rate: f64::from(batches).recip(), steps, ..Schedule::default() };
+        self.privacy.account(schedule, self.plan.rounds)
+    }
+
+    /// The account of a site of so many `people`.
+    pub fn account(self, people: usize) -> Result<Account, String> {
+        if self.privacy.delta * people as f64 >= 1.0 {
+            return Err("`privacy.delta` is not below one over the people at the site, so one could be exposed outright".into());
+        }
+        self.account_of_batches(self.batches(people))
+    }
+
+    /// The coordinator's half: opens the run's account, for sites with these numbers of `batches`.
+    pub(crate) fn spending(self, population: usize, batches: BTreeSet<u32>) -> Result<Spending, String> {
+        let accounts =
+            batches.iter().map(|&batches| self.account_of_batches(batches)).collect::<Result<_, _>>()?;
+        Ok(Spending { batches, accounts, ..Spending::new(self.plan, self.privacy, population)? })
+    }
+
+    /// A warning if the noise leaves little to learn about so many `values` from `sites` of so many `people`.
+    pub fn drowning(self, values: usize, people: usize, sites: usize) -> Option<String> {
+        let Account { schedule, noise_multiplier, max_releases } = self.account(people).ok()?;
+        let sums = schedule.steps as f64 * f64::from(self.plan.rounds.min(max_releases)) * sites as f64;
+        let ratio =
+            noise_multiplier * (values as f64 / sums).sqrt() / (people as f64 * schedule.sampling_rate);
+        (DROWNED_BELOW * ratio > 1.0).then(|| {
+            format!(
+                "the noise will drown the signal: over the whole run it is {ratio:.1} times the most that sites of {people} \
+                 people can teach a model of {values} values. Use a smaller model, more data or a larger epsilon"
+            )
+        })
+    }
+
+    /// The client's half: one round's delta. `term` involves no data, so it goes on top of each noisy gradient.
+    pub(crate) fn train(
+        self,
+        turn: &Turn,
+        people: usize,
+        term: Option<GradientTerm>,
+        with_gradients: impl FnOnce(Lend) -> Result<(), Rejection>,
+    ) -> Result<Flat, Rejection> {
+        let (local, batches, start) = (self.local, self.batches(people), &turn.model.values().narrow);
+        let is_accounted =
+            || serde_json::from_str::<Vec<u32>>(&turn.task.brief).is_ok_and(|all| all.contains(&batches));
+        if self.needs_batches() && !is_accounted() {
+            return Err(Rejection::refused(
+                "the run's ε was worked out without this site, which came too late for that",
+            ));
+        }
+        let Account { schedule, noise_multiplier, .. } = self.account(people).map_err(Rejection::refused)?;
+        let (grid, clip) =
+            (FineGrid::new(noise_multiplier), self.privacy.clip.expect("the plan has a fixed clip"));
+        let (expected_batch, len) = ((people as f32 / batches as f32).max(1.0), start.len());
+        let GradientTerm { decay, offset } =
+            term.unwrap_or_else(|| GradientTerm { decay: 0.0, offset: vec![0.0; len] });
+        let (rate, momentum, decay) = (
+            local.learning_rate_in(turn.task.round) as f32,
+            local.momentum as f32,
+            local.weight_decay as f32 + decay,
+        );
+        let (mut parameters, rng) = (start.clone(), &mut turn.noise());
+        let (mut gradient, mut velocity, mut sum) = (vec![0.0; len], vec![0.0; len], vec![0; len]);
+        let mut descend = |model: &mut dyn Gradients| {
+            (0..schedule.steps).try_for_each(|_| {
+                model.load(&parameters);
+                sum.fill(0);
+                for person in 0..people {
+                    if batches == 1 || rng.next_u64() < u64::MAX / u64::from(batches) {
+                        turn.proceed()?;
+                        model.gradient(person, &mut gradient);
+                        grid.add(&gradient, clip, &mut sum);
+                    }
+                }
+                let noisy = grid.release(&mut sum, clip, rng);
+                for (((parameter, velocity), noisy), offset) in
+                    parameters.iter_mut().zip(&mut velocity).zip(noisy).zip(&offset)
+                {
+                    *velocity = momentum * *velocity + noisy / expected_batch + decay * *parameter + offset;
+                    *parameter -= rate * *velocity;
+                }
+                turn.proceed()
+            })
+        };
+        // Noise alone is enough to find the range of a secure sum, and costs no privacy.
+        if turn.task.purpose == Purpose::Train {
+            with_gradients(&mut descend)
+        } else {
+            descend(&mut NoData)
+        }?;
+        parameters.iter_mut().zip(start).for_each(|(trained, start)| *trained -= start);
+        Ok(Flat { narrow: parameters, wide: Vec::new() })
+    }
+}
+
+struct NoData;
+
+impl Gradients for NoData {
+    fn load(&mut self, _: &[f32]) {}
+
+    fn gradient(&mut self, _: usize, gradient: &mut [f32]) {
+        gradient.fill(0.0);
+    }
+}

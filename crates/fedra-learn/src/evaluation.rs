@@ -1,0 +1,167 @@
+//! The coordinator's half of evaluation: it reads the scores, and decides which model to keep and when to stop.
+
+use std::sync::Arc;
+
+use fedra_core::metrics::{Metrics, lower_is_better};
+use fedra_core::{
+    Assessment, Checkpoint, Cohort, Collected, Computation, Ending, Error, ErrorKind, Failure, Hook, Model,
+    Purpose, Question, RunState, Scores, Shapes, Step, Totals, Weights, metrics,
+};
+
+use crate::training::{EvaluationRules, Training};
+
+/// How the reason begins when it was a client's evaluation that was rejected, and not its update.
+pub const IN_EVALUATION: &str = "in the evaluation, ";
+
+/// How a kind of model is scored. By default, by the metrics that its trainers name.
+pub trait Scoring: Send {
+    /// The lanes of a client's evaluation, or `None` if clients hold nothing out.
+    fn shapes(&self, _model: &Model) -> Result<Option<Shapes>, Error> {
+        Ok(Some(Shapes::default().with_metrics()))
+    }
+
+    /// Reads the totals of an evaluation, of all clients or of one.
+    fn read(&self, _model: &Model, totals: &Totals) -> Scores {
+        Scores { metrics: metrics::read(totals), examples: totals.examples, ..Scores::default() }
+    }
+
+    /// Scores the model on a test set that the coordinator holds itself, as a simulation may.
+    fn score_centrally(&self, _model: &Model) -> Option<Scores> {
+        None
+    }
+}
+
+/// Scores an external model by the metrics that its trainers name.
+pub struct TrainersMetrics;
+
+impl Scoring for TrainersMetrics {}
+
+pub struct Evaluation {
+    training: Arc<Training>,
+    scoring: Box<dyn Scoring>,
+    hook: Option<Hook<Weights, Metrics>>,
+    /// Whether this round is one to evaluate.
+    is_due: bool,
+}
+
+impl Computation for Evaluation {
+    fn ask(&mut self, run: &RunState) -> Result<Option<Question>, Failure> {
+        let Training { evaluation: rules, personal, .. } = &*self.training;
+        let is_scheduled = run.checkpoint.progress.round.is_multiple_of(rules.every) && !run.is_round_skipped;
+        self.is_due = is_scheduled || run.is_last_round();
+        let shapes = if self.is_due { self.scoring.shapes(&run.checkpoint.model)? } else { None };
+        Ok(shapes.filter(|_| run.plan.shares_metrics()).map(|shapes| Question {
+            cohort: Cohort::Count(rules.clients),
+            // Scores that choose or describe the kept model must be those of the model itself.
+            is_exact: run.is_last_round() || !rules.stop_at.is_empty() || rules.early_stopping.is_some(),
+            keeps_apart: rules.per_site,
+            may_skip: true,
+            ..Question::new(
+                Purpose::Evaluate,
+                if personal.is_on() { shapes.with_shared_copy() } else { shapes },
+            )
+        }))
+    }
+
+    fn step(&mut self, run: &mut RunState, sum: Collected) -> Result<Step, Failure> {
+        if sum.is_skipped && self.training.evaluation.early_stopping.is_none() {
+            run.checkpoint.leave_unscored();
+        } else if self.is_due && !sum.is_skipped {
+            let assessment = self.assess(sum, run)?;
+            weigh(&self.training.evaluation, assessment, &mut run.checkpoint)?;
+        }
+        Ok(if run.checkpoint.progress.ended.is_some() { Step::Done } else { Step::Continue })
+    }
+}
+
+impl Evaluation {
+    pub fn new(
+        training: Arc<Training>,
+        scoring: Box<dyn Scoring>,
+        hook: Option<Hook<Weights, Metrics>>,
+    ) -> Evaluation {
+        Evaluation { training, scoring, hook, is_due: false }
+    }
+
+    /// Reads the scores, and puts them in the round's line.
+    fn assess(&mut self, mut sum: Collected, run: &mut RunState) -> Result<Assessment, Failure> {
+        let (model, round) = (&*run.checkpoint.model, run.checkpoint.progress.round);
+        let shared = self.scoring.read(model, &sum.totals.take_shared()).metrics;
+        let mut scores = Scores { shared, ..self.scoring.read(model, &sum.totals) };
+        if let Some(central) = self.scoring.score_centrally(model) {
+            scores = Scores { validation: scores.validation, shared: scores.shared, ..central };
+        }
+        if let Some((metric, _)) = scores.metrics.iter().find(|(_, value)| !value.is_finite()) {
+            return Err(Failure::Diverged {
+                round,
+                evidence: format!("the test {metric} is not a finite number"),
+            });
+        }
+        if let Some(hook) = &mut self.hook {
+            scores.central = hook(model.to_weights()).map_err(Error::new)?;
+        }
+        let scores = scores.finite();
+        if let Some(line) = &mut run.round {
+            let Scores { metrics, shared, central, validation, .. } = &scores;
+            [line.metrics, line.shared_metrics, line.central_metrics, line.validation_metrics] =
+                [metrics, shared, central, validation].map(|it| (!it.is_empty()).then(|| it.clone()));
+            for (client, why) in &sum.rejections {
+                line.reject(&run.roster.name(*client), format!("{IN_EVALUATION}{why}"));
+            }
+        }
+        let answered =
+            sum.reports.iter().filter(|_| run.plan.is_simulated).map(|report| report.client).collect();
+        let sites = sum.reports.into_iter().filter_map(|report| {
+            let mut own = report.kept.lanes?;
+            own.take_shared();
+            let scores = Scores { outcomes: None, ..self.scoring.read(model, &own).finite() };
+            (scores.examples > 0).then(|| (run.roster.name(report.client).into_owned(), scores))
+        });
+        Ok(Assessment { round, scores, sites: sites.collect(), answered })
+    }
+}
+
+/// Takes in the evaluation of the checkpoint's latest model.
+fn weigh(rules: &EvaluationRules, assessment: Assessment, state: &mut Checkpoint) -> Result<(), Error> {
+    let progress = &mut state.progress;
+    let mut on_target = !rules.stop_at.is_empty();
+    for (metric, &target) in &rules.stop_at {
+        on_target &= !beats(metric, target, watched(&assessment.scores, metric)?);
+    }
+    if let Some(early) = &rules.early_stopping {
+        let value = watched(&assessment.scores, &early.metric)?;
+        let best = progress.kept.as_ref().map(|kept| watched(&kept.scores, &early.metric)).transpose()?;
+        // A model that meets the target is kept whatever came before: it is the one asked for.
+        if !on_target && best.is_some_and(|best| !beats(&early.metric, value, best)) {
+            progress.stale_evaluations += 1;
+            if progress.stale_evaluations >= early.patience {
+                progress.ended = Some(Ending::EarlyStopping);
+            }
+            return Ok(());
+        }
+        progress.stale_evaluations = 0;
+        state.best = Some(state.model.clone());
+    }
+    progress.kept = Some(assessment);
+    if on_target {
+        progress.ended = Some(Ending::Target);
+    }
+    Ok(())
+}
+
+/// Stopping looks at validation rows where there are any, so that the test rows stay a fair test.
+fn watched(scores: &Scores, metric: &str) -> Result<f64, Error> {
+    let metrics = if scores.validation.is_empty() { &scores.metrics } else { &scores.validation };
+    metrics.get(metric).or(scores.central.get(metric)).copied().ok_or_else(|| {
+        let known = Vec::from_iter(metrics.keys().chain(scores.central.keys()).cloned()).join(", ");
+        Error::of(
+            ErrorKind::RunFailed,
+            format!("the stopping rule watches `{metric}`, but the evaluation gave [{known}]"),
+        )
+        .help("watch another metric, or hold out rows of every class")
+    })
+}
+
+fn beats(metric: &str, value: f64, other: f64) -> bool {
+    if lower_is_better(metric) { value < other } else { value > other }
+}

@@ -1,0 +1,28 @@
+//! Training by gradient descent, and evaluating what it makes: both halves of each, and every algorithm.
+//!
+//! This crate is internal to Fedra and makes no promise of stability; depend on `fedra` instead.
+
+mod algorithm;
+mod descent;
+pub mod dpsgd;
+mod evaluation;
+mod external;
+mod local;
+mod optimizer;
+mod participant;
+mod personal;
+mod program;
+mod rule;
+mod training;
+
+pub use algorithm::{FedAvg, FedNova, FedProx, Scaffold, Variant};
+pub use descent::GradientDescent;
+pub use evaluation::{IN_EVALUATION, Scoring, TrainersMetrics};
+pub use external::{Context, External, JobTables, Report, Trainer, TrainerError, external_forms};
+pub use local::{Effort, LocalTraining};
+pub use optimizer::Optimizer;
+pub use participant::{Lesson, Participant, Trainee};
+pub use personal::Personal;
+pub use program::{FirstModel, Hooks, training_program};
+pub use rule::Rule;
+pub use training::{EarlyStopping, EvaluationRules, PUBLISHED_MODEL, Training};

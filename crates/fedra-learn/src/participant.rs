@@ -1,0 +1,151 @@
+//! The site's half of training and of evaluation.
+
+use fedra_core::{
+    Account, Blueprint, Error, Flat, Learner, Model, Plan, Purpose, Rejection, SHARED, Scores, TensorRole,
+    Totals, Turn, Update, Values, Weights,
+};
+
+use crate::algorithm::{FedAvg, Variant};
+use crate::dpsgd::{DpSgd, Lend};
+use crate::evaluation::{Scoring, TrainersMetrics};
+use crate::local::{Effort, LocalTraining};
+use crate::personal::{Personal, diverged};
+use crate::rule::Rule;
+use crate::training::{SQUARED_NORM, Training};
+
+/// A kind of model, with one client's data. Each method works on the turn's model.
+pub trait Trainee {
+    /// Returns the delta, and an update with the examples and the metrics.
+    fn train(&mut self, lesson: &Lesson) -> Result<(Flat, Update), Rejection>;
+
+    /// Scores the model on held-out data.
+    fn evaluate(&mut self, _turn: &Turn) -> Result<Update, Rejection> {
+        Ok(Update::new(0))
+    }
+
+    /// Answers one step of the survey.
+    fn survey(&mut self, _turn: &Turn) -> Result<Update, Rejection> {
+        Err(Rejection::refused("its model has no survey"))
+    }
+
+    /// For [`DpSgd`], the number of people that it trains on.
+    fn people(&mut self) -> Result<usize, Rejection> {
+        Err(no_gradients())
+    }
+
+    /// For [`DpSgd`], lends `train` each person's gradient.
+    fn with_gradients(&mut self, _model: &Model, _train: Lend) -> Result<(), Rejection> {
+        Err(no_gradients())
+    }
+
+    /// Refuses a model that is not the job's, before memory is taken for it.
+    fn admit(&self, _blueprint: &Blueprint) -> Result<(), Error> {
+        Ok(())
+    }
+
+    /// Fails if a turn has found that the data cannot be used. The error may quote it.
+    fn check(&self) -> Result<(), Error> {
+        Ok(())
+    }
+
+    /// The model of a file's `weights`.
+    fn model_of(&self, _description: &str, weights: &Weights) -> Result<Model, Error> {
+        Model::from_weights(weights, |_| TensorRole::Parameter).map_err(Error::new)
+    }
+
+    /// Reads its own evaluation of `model`.
+    fn scores(&self, model: &Model, evaluation: &Totals) -> Scores {
+        TrainersMetrics.read(model, evaluation)
+    }
+}
+
+fn no_gradients() -> Rejection {
+    Rejection::refused("its trainer cannot clip each person's gradient")
+}
+
+/// One turn of local training.
+#[derive(Clone, Copy)]
+pub struct Lesson<'a> {
+    pub turn: Turn<'a>,
+    pub local: &'a LocalTraining,
+    pub variant: &'a dyn Variant,
+    /// Whether it only tunes the model for this client, and sends no delta.
+    pub is_tuning: bool,
+}
+
+/// The learner of a client in a job that trains.
+pub struct Participant<'a> {
+    pub training: &'a Training,
+    pub trainee: Box<dyn Trainee + 'a>,
+}
+
+impl Learner for Participant<'_> {
+    fn answer(&mut self, turn: &Turn) -> Result<Update, Rejection> {
+        match turn.task.purpose {
+            Purpose::Survey => self.trainee.survey(turn),
+            Purpose::Train | Purpose::Calibrate => self.contribute(turn),
+            Purpose::Evaluate => self.evaluate(turn),
+            Purpose::Compute => Err(Rejection::refused("the job only trains")),
+        }
+    }
+
+    fn account(&mut self, plan: &Plan) -> Result<Option<Account>, Rejection> {
+        let Some(dp_sgd) = DpSgd::new(plan, &self.training.local) else { return Ok(None) };
+        dp_sgd.account(self.trainee.people()?).map(Some).map_err(Rejection::refused)
+    }
+}
+
+impl Participant<'_> {
+    /// The client's delta and update, before the variant adds its part.
+    pub fn train(&mut self, turn: &Turn) -> Result<(Flat, Update), Rejection> {
+        let (Training { local, variant, personal, .. }, trainee) = (self.training, &mut self.trainee);
+        let Some(dp_sgd) = DpSgd::new(turn.plan, local) else {
+            return personal.train(turn, |turn| {
+                trainee.train(&Lesson { turn, local, variant: &**variant, is_tuning: false })
+            });
+        };
+        let (people, term) = (trainee.people()?, variant.gradient_term(turn));
+        let delta = dp_sgd.train(turn, people, term, |train| trainee.with_gradients(turn.model, train))?;
+        Ok((delta, Update::new(people)))
+    }
+
+    /// The model that this client uses: with its own tensors, and tuned if the job says so.
+    pub fn own_model(&mut self, turn: &Turn) -> Result<Model, Rejection> {
+        let own = Personal::with_own_tensors(turn)?;
+        let Some(epochs) = self.training.personal.finetune_epochs else { return Ok(own) };
+        let local = &LocalTraining { effort: Effort::Epochs(epochs), ..self.training.local.clone() };
+        let lesson = Lesson { turn: Turn { model: &own, ..*turn }, local, variant: &FedAvg, is_tuning: true };
+        let (delta, update) = self.trainee.train(&lesson)?;
+        turn.limits.check_rows(update.examples.max(0) as usize).map_err(Rejection::refused)?;
+        own.moved_by(delta).map_err(diverged)
+    }
+
+    fn contribute(&mut self, turn: &Turn) -> Result<Update, Rejection> {
+        let (Training { local, variant, rule, .. }, plan) = (self.training, turn.plan);
+        let (mut delta, update) = self.train(turn)?;
+        let mut update = variant.report(local, turn, &mut delta, update);
+        // Drift compares this with the norm of the mean, which noise, compression or a bound would distort.
+        let is_plain_mean = *rule == Rule::Mean && plan.max_norm.is_none() && !plan.takes_stale_updates();
+        if is_plain_mean && plan.privacy.is_none() && !plan.compression.shrinks_uploads() {
+            // A delta that is not finite is refused by its tensor's name, which says more than this figure would.
+            let square =
+                Some(turn.model.layout().squared_distance(&delta, None)).filter(|square| *square < 1e40);
+            let weight = plan.weighing.weight(update.examples.max(0) as u64) as f64;
+            update = update.with(SQUARED_NORM, Values::Reals(vec![weight * square.unwrap_or(0.0)]));
+        }
+        Ok(update.with_delta(delta))
+    }
+
+    fn evaluate(&mut self, turn: &Turn) -> Result<Update, Rejection> {
+        let of_shared = self.trainee.evaluate(turn)?;
+        if !self.training.personal.is_on() {
+            return Ok(of_shared);
+        }
+        let own = self.own_model(turn)?;
+        let update = self.trainee.evaluate(&Turn { model: &own, ..*turn })?;
+        Ok(of_shared
+            .lanes
+            .into_iter()
+            .fold(update, |update, lane| update.with(lane.name + SHARED, lane.values)))
+    }
+}

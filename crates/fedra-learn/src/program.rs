@@ -1,0 +1,65 @@
+//! A job that trains, as the coordinator runs it: a first model, then a step and an evaluation in each round.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use fedra_core::metrics::Metrics;
+use fedra_core::{
+    Collected, Computation, Error, Failure, Hook, Model, Plan, Program, Question, RunState, Step, Weights,
+};
+
+use crate::descent::{Aggregate, GradientDescent};
+use crate::dpsgd::DpSgd;
+use crate::evaluation::{Evaluation, Scoring};
+use crate::training::Training;
+
+/// A user's own code on the coordinator.
+#[derive(Default)]
+pub struct Hooks {
+    /// From a round, to TOML that its clients get on top of the job's `[config]`.
+    pub configure: Option<Hook<u32, String>>,
+    /// From a model, to its metrics on data that the coordinator holds.
+    pub evaluate: Option<Hook<Weights, Metrics>>,
+    pub aggregate: Option<Aggregate>,
+}
+
+/// The program of a job whose first model comes from `setup`, and whose clients' scores `scoring` reads.
+pub fn training_program(
+    training: &Arc<Training>,
+    plan: &Plan,
+    setup: impl Computation + 'static,
+    scoring: impl Scoring + 'static,
+    hooks: Hooks,
+) -> Program {
+    let descent =
+        (plan.rounds > 0).then(|| Box::new(GradientDescent::new(training.clone(), hooks.aggregate)) as _);
+    let evaluation = Box::new(Evaluation::new(training.clone(), Box::new(scoring), hooks.evaluate)) as _;
+    Program {
+        setup: vec![Box::new(setup)],
+        round: descent.into_iter().chain([evaluation]).collect(),
+        configure: hooks.configure,
+    }
+}
+
+/// The setup of a job whose first model is at hand.
+pub struct FirstModel {
+    pub training: Arc<Training>,
+    pub model: Model,
+    /// Where [`DpSgd`] needs them, the batches in an epoch at the various sites.
+    pub batches: BTreeSet<u32>,
+}
+
+impl Computation for FirstModel {
+    fn ask(&mut self, _: &RunState) -> Result<Option<Question>, Failure> {
+        Ok(None)
+    }
+
+    fn step(&mut self, run: &mut RunState, _: Collected) -> Result<Step, Failure> {
+        self.training.personal.check(self.model.layout()).map_err(Error::new)?;
+        let spending = DpSgd::new(&run.plan, &self.training.local)
+            .map(|it| it.spending(run.roster.members(), self.batches.clone()));
+        run.checkpoint.progress.spending = spending.transpose().map_err(Error::new)?;
+        run.checkpoint.model = std::mem::take(&mut self.model).into();
+        Ok(Step::Done)
+    }
+}

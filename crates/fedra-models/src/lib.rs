@@ -1,0 +1,26 @@
+//! The built-in models: where the data crate and the engine meet the round path.
+//!
+//! This crate is internal to Fedra and makes no promise of stability; depend on `fedra` instead.
+
+mod consent;
+mod dataset;
+mod examples;
+mod predictor;
+mod private;
+mod scores;
+mod setup;
+mod shape;
+mod survey;
+mod text;
+mod trainee;
+
+pub use consent::{builtin_forms, named_features};
+pub use dataset::{Dataset, Passage, Share, Subset};
+pub use examples::{Examples, Supply, data_error};
+pub use predictor::{Prediction, Predictions, Predictor};
+pub use private::drowning;
+pub use scores::Scorer;
+pub use setup::{builtin_program, first_model};
+pub use shape::{Built, Input, ModelFactory};
+pub use text::{continue_lines, score_lines};
+pub use trainee::{BuiltinTrainee, PersonGradients, train_round};

@@ -1,0 +1,177 @@
+//! Using a saved model on new rows.
+
+use std::path::Path;
+
+use fedra_core::{Error, Model, Result};
+use fedra_data::{Encoded, Prompts};
+use fedra_nn::{Inputs, Objective};
+use fedra_store::model_file;
+use rayon::prelude::*;
+
+use crate::dataset::{Pictures, Subset};
+use crate::examples::{Supply, data_error};
+use crate::scores::{Scorer, sigmoid};
+use crate::shape::Built;
+use crate::text::{continue_lines, softmax};
+
+const CHUNK: usize = 1000;
+
+pub struct Predictor {
+    built: Built,
+    model: Model,
+}
+
+/// What a model says about one example.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub enum Prediction {
+    /// A class, and the probability of the positive class or, among many, of this one. For text, the
+    /// rest of the line and its probability.
+    Class(String, f64),
+    /// The number that a regression predicts.
+    Value(f64),
+}
+
+/// The predictions for a file.
+pub struct Predictions {
+    pub rows: Vec<Prediction>,
+    /// For each column that was asked for, its cells.
+    pub kept: Vec<Vec<String>>,
+    pub warnings: Vec<String>,
+}
+
+impl Predictor {
+    pub fn open(run: impl AsRef<Path>) -> Result<Predictor> {
+        let run = run.as_ref();
+        let path = if run.is_dir() { model_file::to_use(run) } else { run.to_owned() };
+        if !path.exists() {
+            let error = Error::new(format!("there is no model at {}", path.display()));
+            return Err(
+                error.help("give the folder of a finished run; `--resume` finishes an interrupted one")
+            );
+        }
+        if path.extension().is_some_and(|extension| extension == "toml") {
+            let error = Error::new(format!("{} is a job, not a trained model", path.display()));
+            return Err(
+                error.help("give the folder of a finished run, such as the --out of `fedra simulate`")
+            );
+        }
+        let file = model_file::read(&path)?;
+        if file.lacks_personal {
+            let error =
+                Error::new(format!("{} is untrained in the tensors that each client kept", path.display()));
+            return Err(error.help("use a site's own run folder, which has its personal model"));
+        }
+        let description = file.description.ok_or_else(|| {
+            Error::new(format!("{} is not one of Fedra's built-in models", path.display()))
+                .help("load the weights into the code that trained them")
+        })?;
+        let built = Built::parse(&description).map_err(Error::cannot("use", &path))?;
+        let model = built.model_of(&file.weights).map_err(Error::cannot("use", &path))?;
+        Ok(Predictor { built, model })
+    }
+
+    pub fn has_classes(&self) -> bool {
+        self.built.objective != Objective::Regression
+    }
+
+    /// Predicts every row. A binary model says positive from `threshold` up, by default from a half.
+    pub fn predict_with(&self, data: Supply, keep: &[String], threshold: Option<f64>) -> Result<Predictions> {
+        if threshold.is_some() && self.built.objective != Objective::Binary {
+            return Err(Error::new("--threshold applies only to a binary model"));
+        }
+        if let Some(shape) = self.built.text() {
+            let Prompts { lines, kept, warnings } =
+                Prompts::read(data.rows()?, &shape.spec(), keep).map_err(data_error)?;
+            let rows = continue_lines(&self.built, &self.model, &lines).into_iter();
+            let rows = rows.map(|(rest, probability)| Prediction::Class(rest, probability)).collect();
+            return Ok(Predictions { rows, kept, warnings });
+        }
+        let threshold = threshold.unwrap_or(0.5);
+        let Some(encoding) = self.built.encoding() else {
+            if !keep.is_empty() {
+                return Err(Error::new("--keep names a column, but images have none"));
+            }
+            let pictures = Pictures::new(data.images()?);
+            let rows = self.interpret(pictures.all(&self.built)?, threshold);
+            return Ok(Predictions { rows, kept: Vec::new(), warnings: Vec::new() });
+        };
+        let scoring = fedra_data::read_for_prediction(data.rows()?, encoding, keep).map_err(data_error)?;
+        let all_rows = self.all_rows(&scoring.encoded);
+        let rows = self.interpret(subset(&scoring.encoded, &all_rows), threshold);
+        Ok(Predictions { rows, kept: scoring.kept, warnings: scoring.encoded.warnings })
+    }
+
+    /// The metrics on labelled data, the number of rows behind them, and any warnings.
+    #[cfg(feature = "tables")]
+    pub fn evaluate(&self, data: &Path) -> Result<(fedra_core::metrics::Metrics, u64, Vec<String>)> {
+        use crate::dataset::Passage;
+
+        let score = |subset: Subset| Scorer::new(&self.built).score(&self.built, &self.model, &[subset]);
+        let (fedra_core::Scores { metrics, examples: rows, .. }, warnings) = match self.built.encoding() {
+            Some(encoding) => {
+                let encoded = fedra_data::read_for_evaluation(data, encoding).map_err(data_error)?;
+                (score(subset(&encoded, &self.all_rows(&encoded))), encoded.warnings)
+            }
+            None if let Some(shape) = self.built.text() => {
+                let fedra_data::Corpus { lines, table } =
+                    fedra_data::Corpus::read(data, &shape.spec()).map_err(data_error)?;
+                let rows: Vec<u32> = (0..lines.count() as u32).collect();
+                (score(Passage::new(lines).subset(&rows)), table.warnings().to_vec())
+            }
+            None => {
+                let images = Supply::Path(data).images()?;
+                if images.labels.is_empty() {
+                    return Err(
+                        Error::new(format!("{} has no labels", data.display())).help("give the whole folder")
+                    );
+                }
+                (score(Pictures::new(images).all(&self.built)?), Vec::new())
+            }
+        };
+        if rows == 0 {
+            return Err(Error::new(format!(
+                "{} has no row with a label that the model knows",
+                data.display()
+            )));
+        }
+        Ok((metrics, rows, warnings))
+    }
+
+    fn all_rows(&self, encoded: &Encoded) -> Vec<u32> {
+        (0..(encoded.inputs.len() / self.built.network.inputs()) as u32).collect()
+    }
+
+    fn interpret(&self, subset: Subset, threshold: f64) -> Vec<Prediction> {
+        let predictions = subset.rows.par_chunks(CHUNK).flat_map_iter(|rows| {
+            let mut outputs = Vec::new();
+            self.built.with_engine(&self.model, |engine| engine.predict(subset.inputs, rows, &mut outputs));
+            let rows = outputs.chunks(self.built.network.outputs());
+            rows.map(|outputs| self.interpret_row(outputs, threshold)).collect::<Vec<_>>()
+        });
+        predictions.collect()
+    }
+
+    fn interpret_row(&self, outputs: &[f32], threshold: f64) -> Prediction {
+        let name =
+            |class: usize| self.built.encoding().map_or(class.to_string(), |e| e.classes()[class].clone());
+        match self.built.objective {
+            Objective::Binary => {
+                let probability = sigmoid(outputs[0].into());
+                Prediction::Class(name(usize::from(probability >= threshold)), probability)
+            }
+            Objective::Multiclass { .. } => {
+                let (class, log_total) = softmax(outputs);
+                Prediction::Class(name(class), (f64::from(outputs[class]) - log_total).exp())
+            }
+            Objective::Regression => {
+                let (mean, deviation) = self.built.target_scale();
+                Prediction::Value(mean + deviation * f64::from(outputs[0]))
+            }
+        }
+    }
+}
+
+fn subset<'a>(encoded: &'a Encoded, rows: &'a [u32]) -> Subset<'a> {
+    Subset { inputs: Inputs::Floats(&encoded.inputs), targets: &encoded.targets, rows }
+}

@@ -1,0 +1,132 @@
+//! The coordinator's half of the survey, which ends with a built-in model's first weights.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use fedra_core::{
+    Collected, Computation, Error, Failure, Flat, Model, Program, Purpose, Question, Result, RunState, Step,
+};
+use fedra_data::TableSpec;
+use fedra_job::{Job, table_spec};
+use fedra_learn::{FirstModel, Hooks, training_program};
+use fedra_store::model_file;
+use rand::RngExt;
+
+use crate::dataset::Dataset;
+use crate::private::{declared_input, needs_declarations, read_declarations};
+use crate::scores::BuiltinScoring;
+use crate::shape::{Built, ModelFactory, TextShape};
+use crate::survey::{Finding, SurveyStep};
+
+/// The program of a job with a built-in model. `features` are those of the files at hand; without files, the job
+/// must name them. `central` is a folder whose own test set the simulator scores.
+pub fn builtin_program(
+    factory: &Arc<ModelFactory>,
+    features: Option<Vec<String>>,
+    central: Option<Arc<Dataset>>,
+    hooks: Hooks,
+) -> Result<Program> {
+    let survey = Survey { central: central.clone(), ..Survey::new(factory.clone(), features)? };
+    Ok(training_program(
+        &factory.job.training,
+        &factory.job.plan,
+        survey,
+        BuiltinScoring { factory: factory.clone(), central },
+        hooks,
+    ))
+}
+
+struct Survey {
+    factory: Arc<ModelFactory>,
+    /// How tables are read and their feature names; `None` for images and text.
+    table: Option<(TableSpec, Vec<String>)>,
+    /// The description of a model that Fedra saved. Its weights depend on its own encoding, so it needs no survey.
+    saved: Option<String>,
+    step: SurveyStep,
+    /// It must fit the model.
+    central: Option<Arc<Dataset>>,
+}
+
+impl Survey {
+    fn new(factory: Arc<ModelFactory>, features: Option<Vec<String>>) -> Result<Survey> {
+        let job = &factory.job;
+        let table = table_spec(&job.settings).map(|spec| {
+            let features = features.or_else(|| spec.feature_names()).ok_or_else(|| {
+                job.error(
+                    "data.features",
+                    "is missing, and a deployed job must name every column that it uses",
+                )
+                .help("list them, or let `fedra init` write the job")
+            });
+            features.map(|features| (spec, features))
+        });
+        let (table, initial) = (table.transpose()?, job.settings.model.initial.as_deref());
+        let saved = initial.map(model_file::read).transpose()?.and_then(|file| file.description);
+        // A coordinator finds undeclared columns now, not once its sites have come.
+        if job.plan.privacy.is_some() && table.is_some() && saved.is_none() {
+            declared_input(job, table.as_ref(), BTreeSet::new())?;
+        }
+        let step = TextShape::of(job).map_or(SurveyStep::Describe, SurveyStep::CountLines);
+        Ok(Survey { factory, table, saved, step, central: None })
+    }
+}
+
+impl Computation for Survey {
+    fn ask(&mut self, run: &RunState) -> Result<Option<Question>, Failure> {
+        let ask =
+            |step: &SurveyStep, brief| Question { brief, ..Question::new(Purpose::Survey, step.shapes()) };
+        Ok(match run.plan.privacy {
+            Some(_) => {
+                needs_declarations(&self.factory.job).then(|| ask(&SurveyStep::Describe, String::new()))
+            }
+            None => self
+                .saved
+                .is_none()
+                .then(|| ask(&self.step, serde_json::to_string(&self.step).expect("plain data"))),
+        })
+    }
+
+    fn step(&mut self, run: &mut RunState, sum: Collected) -> Result<Step, Failure> {
+        let (job, (sizes, batches)) = (&self.factory.job, read_declarations(&sum.totals));
+        let built = match &self.saved {
+            Some(description) => Built::parse(description)?,
+            None if run.plan.privacy.is_some() => {
+                Built::new(self.factory.describe(declared_input(job, self.table.as_ref(), sizes)?))?
+            }
+            None => match self.step.conclude(&sum.totals, self.table.as_ref())? {
+                Finding::Ask(step) => {
+                    self.step = step;
+                    return Ok(Step::Continue);
+                }
+                Finding::Agreed(input, warnings) => {
+                    warnings.into_iter().for_each(|warning| run.warn(warning));
+                    run.checkpoint.progress.train_examples = estimate_examples(&sum, run);
+                    Built::new(self.factory.describe(input))?
+                }
+            },
+        };
+        self.factory.built(&built.blueprint)?;
+        self.central.iter().try_for_each(|central| central.own_test_set(&built).map(drop))?;
+        FirstModel { training: job.training.clone(), model: first_model(job, &built)?, batches }
+            .step(run, sum)
+    }
+}
+
+/// The training examples of all clients. A survey of only some gives an estimate.
+fn estimate_examples(sum: &Collected, run: &RunState) -> u64 {
+    let members = run.roster.members();
+    let is_whole = !run.plan.is_fleet() && run.plan.surveyed(members) == members;
+    let surveyed = if is_whole { members } else { sum.reports.len() };
+    (u128::from(sum.totals.examples) * members as u128 / surveyed.max(1) as u128) as u64
+}
+
+/// The model that training starts from: the job's initial weights, or seeded random ones.
+pub fn first_model(job: &Job, built: &Built) -> Result<Model> {
+    let Some(path) = &job.settings.model.initial else {
+        let mut stream = job.plan.seed.stream("initialisation", "", 0);
+        let narrow = built.network.initialise(|| stream.random());
+        return Model::new(built.blueprint.clone(), Flat { narrow, wide: Vec::new() }).map_err(Error::new);
+    };
+    let model = built.model_of(&model_file::read(path)?.weights);
+    model.map_err(|error| job.error("model.initial", format!("does not fit this job's model: {error}")))
+}

@@ -1,0 +1,162 @@
+//! The client's half of a built-in model.
+
+use fedra_core::{
+    Blueprint, Cause, Error, Flat, Model, Rejection, Result, Scores, Totals, Turn, Update, Weights, metrics,
+};
+use fedra_learn::dpsgd::{Gradients, Lend};
+use fedra_learn::{Effort, Lesson, Trainee};
+use fedra_nn::{Engine, Examples, Sgd};
+
+use crate::dataset::{Share, Subset};
+use crate::private::declare;
+use crate::scores::{Scorer, TEST, VALIDATION, held_out_parts};
+use crate::shape::{Built, ModelFactory};
+use crate::survey::SurveyStep;
+
+/// An untrained model's loss is a few units, since inputs and targets are scaled. A mean loss above
+/// this is divergence, even while every number is still finite.
+const DIVERGED_LOSS: f64 = 1e3;
+
+/// Trains and scores a built-in model on one client's rows.
+pub struct BuiltinTrainee<'a> {
+    pub factory: &'a ModelFactory,
+    pub share: Share<'a>,
+}
+
+impl BuiltinTrainee<'_> {
+    /// Keeps a fault where the data is, because its text may quote cells.
+    fn fault(&self, error: Error) -> Rejection {
+        self.share.dataset.note_fault(error);
+        Rejection::new(Cause::Failed, "its data does not fit the job")
+    }
+
+    /// Once the turn is called off, the result is incomplete.
+    fn score(&self, turn: &Turn) -> Result<Update> {
+        let (built, _) = self.factory.built(turn.model.blueprint())?;
+        let tally =
+            |subset| Scorer::new(built).tally_while(built, turn.model, subset, || turn.proceed().is_ok());
+        let test = tally(self.share.test(built)?);
+        let update = Update::new(test.rows());
+        let update = test.attach(update, TEST);
+        if !held_out_parts(&self.factory.job).contains(&VALIDATION) {
+            return Ok(update);
+        }
+        Ok(tally(self.share.validation(built)?).attach(update, VALIDATION))
+    }
+
+    fn training_rows(&self, model: &Model) -> Result<(&Built, Option<&[f32]>, Subset<'_>), Rejection> {
+        let (built, class_weights) =
+            self.factory.built(model.blueprint()).map_err(|error| self.fault(error))?;
+        Ok((built, class_weights, self.share.train(built).map_err(|error| self.fault(error))?))
+    }
+}
+
+impl Trainee for BuiltinTrainee<'_> {
+    fn survey(&mut self, turn: &Turn) -> Result<Update, Rejection> {
+        if turn.plan.privacy.is_some() {
+            return Ok(declare(&self.factory.job, &self.share));
+        }
+        let step = serde_json::from_str::<SurveyStep>(&turn.task.brief);
+        step.map_err(|_| Rejection::refused("the survey is malformed"))?
+            .answer(&self.share)
+            .map_err(|error| self.fault(error))
+    }
+
+    fn train(&mut self, lesson: &Lesson) -> Result<(Flat, Update), Rejection> {
+        let (built, class_weights, subset) = self.training_rows(lesson.turn.model)?;
+        train_round(built, class_weights, subset, lesson)
+    }
+
+    fn evaluate(&mut self, turn: &Turn) -> Result<Update, Rejection> {
+        let update = self.score(turn).map_err(|error| self.fault(error))?;
+        turn.proceed().map(|()| update)
+    }
+
+    fn people(&mut self) -> Result<usize, Rejection> {
+        Ok(self.share.people().len())
+    }
+
+    fn with_gradients(&mut self, model: &Model, train: Lend) -> Result<(), Rejection> {
+        let (built, class_weights, subset) = self.training_rows(model)?;
+        let people =
+            self.share.people().into_iter().map(|rows| Subset { rows: &rows, ..subset }.usable_rows(built));
+        let examples = Examples { inputs: subset.inputs, targets: subset.targets, class_weights };
+        built.with_engine(model, |engine| {
+            train(&mut PersonGradients { engine, examples, people: people.collect() })
+        })
+    }
+
+    fn admit(&self, blueprint: &Blueprint) -> Result<()> {
+        self.factory.built(blueprint).map(drop)
+    }
+
+    fn check(&self) -> Result<()> {
+        self.share.dataset.check()
+    }
+
+    fn model_of(&self, description: &str, weights: &Weights) -> Result<Model> {
+        Built::parse(description)?.model_of(weights)
+    }
+
+    fn scores(&self, model: &Model, evaluation: &Totals) -> Scores {
+        let built = self.factory.built(model.blueprint());
+        built.map(|(built, _)| Scorer::new(built).read(evaluation, TEST)).unwrap_or_default()
+    }
+}
+
+/// Each person's gradient, which is the mean over their rows.
+pub struct PersonGradients<'a> {
+    pub engine: &'a mut Engine,
+    pub examples: Examples<'a>,
+    /// Each person's rows that the model has a class for. A person without any still counts, and adds nothing.
+    pub people: Vec<Vec<u32>>,
+}
+
+impl Gradients for PersonGradients<'_> {
+    fn load(&mut self, parameters: &[f32]) {
+        self.engine.load(parameters);
+    }
+
+    fn gradient(&mut self, person: usize, gradient: &mut [f32]) {
+        self.engine.gradient(self.examples, &self.people[person], gradient);
+    }
+}
+
+/// One round of local training on `subset`.
+pub fn train_round(
+    built: &Built,
+    class_weights: Option<&[f32]>,
+    subset: Subset,
+    Lesson { turn, local, variant, .. }: &Lesson,
+) -> Result<(Flat, Update), Rejection> {
+    let rows = subset.usable_rows(built);
+    let examples = Examples { inputs: subset.inputs, targets: subset.targets, class_weights };
+    let (model, term) = (turn.model, variant.gradient_term(turn));
+    let sgd = Sgd {
+        learning_rate: local.learning_rate_in(turn.task.round) as f32,
+        momentum: local.momentum as f32,
+        weight_decay: local.weight_decay as f32 + term.as_ref().map_or(0.0, |term| term.decay),
+    };
+    let (mut loss, mut seen) = (0.0, 0.0);
+    let narrow = built.with_engine(model, |engine| {
+        term.iter().for_each(|term| engine.offset_gradients(&term.offset));
+        local.for_each_batch(&rows, &mut turn.stream("shuffle"), |batch| {
+            loss += engine.step(examples, batch, sgd);
+            seen += batch.len() as f64;
+            turn.proceed()
+        })?;
+        Ok::<_, Rejection>(engine.delta(&model.values().narrow))
+    })?;
+    let loss = loss / f64::max(seen, 1.0);
+    let heaviest_class =
+        class_weights.into_iter().flatten().fold(1f32, |heaviest, &weight| heaviest.max(weight));
+    // A mean over a handful of rows can be large from one outlier, so those get more room.
+    let limit = DIVERGED_LOSS * f64::from(heaviest_class) * (1.0 + 1e3 / f64::max(seen, 1.0));
+    if loss.is_nan() || loss > limit {
+        return Err(Rejection::new(Cause::Diverged, format!("its training loss is {loss:.1e}")));
+    }
+    let passes =
+        matches!(local.effort, Effort::Steps(_)).then(|| ("epochs", seen / rows.len().max(1) as f64));
+    let update = metrics::attach(Update::new(rows.len()), [("loss", loss)].into_iter().chain(passes));
+    Ok((Flat { narrow, wide: Vec::new() }, update))
+}

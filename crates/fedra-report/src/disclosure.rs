@@ -1,0 +1,53 @@
+//! The consent text: what a job takes from a site and what protects it, from its forms and its plan.
+
+use std::fmt;
+
+use fedra_core::{Spending, printable};
+use fedra_job::{Guarantee, Job};
+use fedra_learn::external_forms;
+use fedra_models::builtin_forms;
+
+/// What leaves a site under a job, and who can learn what from it.
+#[derive(serde::Serialize)]
+pub struct Disclosure {
+    columns: Option<Vec<String>>,
+    pub leaves: Vec<String>,
+    pub protection: Vec<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub privacy: Option<Guarantee>,
+}
+
+impl Disclosure {
+    /// `features` are those of a file at hand, for a job that does not list its own.
+    pub fn of(job: &Job, features: Option<&[String]>, spending: Option<&Spending>) -> Disclosure {
+        let data = &job.settings.data;
+        let features =
+            features.map(<[String]>::to_vec).or_else(|| data.features.clone().map(|names| names.0));
+        let features = features.or(data.text.as_ref().map(|_| Vec::new()));
+        let forms = match job.is_external() {
+            true => external_forms(&job.training, &job.plan),
+            false => builtin_forms(job, features.as_deref()),
+        };
+        let others = [&data.label, &data.text, &data.subject, &data.split].into_iter().flatten().cloned();
+        Disclosure {
+            columns: features.map(|features| features.into_iter().chain(others).collect()),
+            leaves: forms.leaves(),
+            protection: forms.protection(&job.plan),
+            privacy: job.planned_guarantee(spending),
+        }
+    }
+}
+
+impl fmt::Display for Disclosure {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if let Some(columns) = &self.columns {
+            let names: Vec<_> = columns.iter().map(|name| printable(name)).collect();
+            writeln!(f, "Columns used: {}.\n", names.join(", "))?;
+        }
+        let list = |items: &[String]| items.iter().map(|item| format!("\n  - {item}")).collect::<String>();
+        write!(f, "What leaves a site:{}\n\nWho learns what:{}", list(&self.leaves), list(&self.protection))?;
+        self.privacy
+            .iter()
+            .try_for_each(|privacy| write!(f, "\n\nThe guarantee:{}", list(&privacy.paragraphs())))
+    }
+}

@@ -1,0 +1,33 @@
+//! `report.html`: runs as one page that needs nothing else. The dashboard shows the same page while it grows.
+//!
+//! This crate is internal to Fedra and makes no promise of stability; depend on `fedra` instead.
+
+mod audit;
+mod chart;
+mod comparison;
+mod disclosure;
+mod learning;
+mod live;
+mod model;
+mod page;
+mod participation;
+mod privacy;
+mod result;
+mod run_data;
+mod run_page;
+mod settings;
+mod sites;
+mod status;
+mod summary;
+mod words;
+
+pub use audit::{Audited, Verdict, write_audit};
+pub use comparison::Comparison;
+pub use disclosure::Disclosure;
+pub use live::Live;
+pub use run_data::RunData;
+pub use run_page::write_page;
+pub use status::{FAILED, SiteState, Status};
+pub use summary::{
+    Baseline, Baselines, LabelMix, MAX_CLIENTS, SiteScores, StoredOutcomes, Summary, scarce_class,
+};

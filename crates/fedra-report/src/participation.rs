@@ -1,0 +1,106 @@
+//! Who was asked, who answered, and whose answers were not used.
+
+use std::collections::BTreeMap;
+
+use fedra_core::Round;
+use fedra_learn::IN_EVALUATION;
+use maud::{Markup, html};
+
+use crate::chart::{Chart, Kind, MAX_POINTS, Series};
+use crate::page;
+use crate::page::table;
+use crate::run_data::RunData;
+use crate::words::{capitalised, count, counted};
+
+const MAX_ROWS: usize = 8;
+
+pub fn section(run: &RunData) -> Markup {
+    let total = |figure: fn(&Round) -> usize| run.rounds.iter().map(figure).fold(0, usize::saturating_add);
+    let (asked, used) = (total(|round| round.selected), total(|round| round.reported));
+    let body = html! {
+        @if run.job.plan.samples_secretly() {
+            p { "Who was drawn for each round, and how many, is secret. The privacy guarantee counts on that." }
+        } @else if asked > 0 {
+            p {
+                (counted(asked, "update")) " were asked for, and "
+                @if used == asked { "all were used." } @else {
+                    (count(used)) " were used. " (count(total(lost))) " never came or came too late, and "
+                    (count(total(rejected))) " were rejected."
+                }
+            }
+            @if run.rounds.iter().any(|round| round.reported != run.rounds[0].selected) {
+                div.grid.pairs { (chart(run)) (absences(run)) }
+            }
+            (rejections(run))
+        }
+    };
+    page::section("participation", "Who took part", body)
+}
+
+/// The log also lists the answers that an evaluation rejected, which were no updates.
+fn rejected(round: &Round) -> usize {
+    let updates = round.rejected.iter().filter(|it| !it.reason.starts_with(IN_EVALUATION));
+    updates.count()
+}
+
+fn lost(round: &Round) -> usize {
+    round.selected.saturating_sub(round.reported).saturating_sub(rejected(round))
+}
+
+/// A long run is averaged over stretches of rounds, since skipping some would hide their dropouts.
+fn chart(run: &RunData) -> Chart {
+    let series = |name, colour, figure: fn(&Round) -> usize| {
+        let stretches = run.rounds.chunks(run.rounds.len().div_ceil(MAX_POINTS));
+        let mean = |rounds: &[Round]| {
+            rounds.iter().map(|round| figure(round) as f64).sum::<f64>() / rounds.len() as f64
+        };
+        Series::new(name, colour, stretches.map(|rounds| [rounds[0].round.into(), mean(rounds)]))
+    };
+    let series = [
+        series("Used", 0, |round| round.reported),
+        series("Dropped out", 1, lost),
+        series("Rejected", 3, rejected),
+    ];
+    Chart::new(Kind::Areas, "Updates in each round", ["rounds", &format!("{}s", run.party())], series)
+        .by_round()
+}
+
+fn absences(run: &RunData) -> Markup {
+    let mut missed = BTreeMap::<&str, (usize, u32)>::new();
+    for round in &run.rounds {
+        for client in &round.missing {
+            let (times, last) = missed.entry(client).or_default();
+            (*times, *last) = (*times + 1, round.round);
+        }
+    }
+    let header = [&capitalised(run.party()), "Rounds missed", "Last missed"].map(String::from);
+    most_frequent(
+        header,
+        missed.into_iter().map(|(client, (times, last))| (times, [client.into(), count(times), count(last)])),
+    )
+}
+
+fn rejections(run: &RunData) -> Markup {
+    let mut rejected = BTreeMap::<&str, (usize, &str)>::new();
+    for rejection in run.rounds.iter().flat_map(|round| &round.rejected) {
+        let (times, reason) = rejected.entry(&rejection.client).or_default();
+        (*times, *reason) = (*times + 1, &rejection.reason);
+    }
+    let header = [&capitalised(run.party()), "Answers rejected", "Latest reason"].map(String::from);
+    most_frequent(
+        header,
+        rejected.into_iter().map(|(client, (times, why))| (times, [client.into(), count(times), why.into()])),
+    )
+}
+
+fn most_frequent(header: [String; 3], rows: impl Iterator<Item = (usize, [String; 3])>) -> Markup {
+    let mut rows: Vec<_> = rows.collect();
+    rows.sort_by_key(|(times, _)| std::cmp::Reverse(*times));
+    let more = rows.len().saturating_sub(MAX_ROWS);
+    html! {
+        @if !rows.is_empty() { div {
+            (table(std::iter::once(header).chain(rows.into_iter().take(MAX_ROWS).map(|(_, row)| row)).map(Vec::from)))
+            @if more > 0 { p.note { "And " (count(more)) " more, in rounds.jsonl." } }
+        } }
+    }
+}

@@ -1,0 +1,37 @@
+//! The ε that was spent, and who learns what.
+
+use fedra_job::rounded_up;
+use maud::{Markup, html};
+
+use crate::disclosure::Disclosure;
+use crate::page;
+use crate::page::with_code;
+use crate::run_data::RunData;
+use crate::words::capitalised;
+
+pub fn section(run: &RunData) -> Markup {
+    let Disclosure { leaves, protection, privacy: planned, .. } =
+        Disclosure::of(&run.job.deployed(), None, None);
+    let spent = run.summary.as_ref().and_then(|summary| summary.privacy.as_ref());
+    let budget = run.job.plan.privacy.as_ref().and_then(|privacy| privacy.epsilon);
+    let list =
+        |items: &[String]| html! { ul { @for item in items { li { (with_code(&capitalised(item))) } } } };
+    let body = html! {
+        @if let Some((epsilon, budget)) = spent.and_then(|spent| spent.epsilon).zip(budget) {
+            p.budget {
+                progress value=(epsilon) max=(budget) {}
+                "ε = " (rounded_up(epsilon)) " spent, of a budget of " (budget)
+            }
+        }
+        @if let Some(guarantee) = spent.or(planned.as_ref()) { p { (with_code(&guarantee.statement)) } p { (with_code(&guarantee.trust)) } }
+        div.grid.pairs.prose {
+            div { h3 { "What leaves a site" } (list(&leaves)) }
+            div { h3 { "Who learns what" } (list(&protection)) }
+        }
+        @if let Some(guarantee) = spent.or(planned.as_ref()) {
+            h3 { "What the guarantee does not cover" }
+            (list(&guarantee.unprotected))
+        }
+    };
+    page::section("privacy", "Privacy", body)
+}

@@ -1,0 +1,30 @@
+//! The page of one run.
+
+use std::path::Path;
+
+use fedra_core::Result;
+use maud::{Markup, html};
+
+use crate::page::{page, save};
+use crate::run_data::RunData;
+use crate::{learning, model, participation, privacy, result, settings, sites};
+
+/// Writes the page of one run.
+pub fn write_page(run: &RunData, path: &Path) -> Result<()> {
+    save(page(&run.name, html! { (result::opening(run)) (details(run)) }), path)
+}
+
+/// Everything below the opening.
+pub fn details(run: &RunData) -> Markup {
+    html! {
+        (learning::of_one(run))
+        (sites::baselines(run))
+        (model::quality(run))
+        (model::coefficients(run))
+        (sites::differences(run))
+        (participation::section(run))
+        (privacy::section(run))
+        @if let Some(audit) = &run.audit { (audit.section()) }
+        (settings::section(run))
+    }
+}

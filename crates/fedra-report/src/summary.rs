@@ -1,0 +1,230 @@
+//! `summary.json`: a finished run in a few figures.
+
+use std::collections::BTreeMap;
+use std::ops::Add;
+
+use fedra_core::metrics::Metrics;
+use fedra_core::{Ending, Outcomes, Progress, Round};
+use fedra_job::{Guarantee, Job};
+use serde::{Deserialize, Serialize};
+
+const FORMAT: u32 = 1;
+/// With fewer rows of a class, a binary model's metrics are mostly chance.
+const FEW_OF_A_CLASS: f64 = 10.0;
+
+/// A finished run in a few figures, as `summary.json` holds them.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Summary {
+    /// The version of this file's format.
+    pub format: u32,
+    /// The rounds that were run.
+    pub rounds: u32,
+    /// The round whose model was kept: the last, or under early stopping the best.
+    pub kept_round: u32,
+    #[doc(hidden)]
+    pub ended: Ending,
+    /// The wall time of all rounds.
+    #[serde(default)]
+    pub seconds: f64,
+    /// The training examples of all clients.
+    pub train_examples: u64,
+    /// The held-out examples behind `metrics`.
+    pub test_examples: u64,
+    /// Whether the samples were secret. The time and the bytes then read as zero.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub secret: bool,
+    /// Bytes from all clients to the coordinator.
+    #[serde(default)]
+    pub bytes_up: u64,
+    /// Bytes from the coordinator to all clients.
+    #[serde(default)]
+    pub bytes_down: u64,
+    /// In a simulated fleet, how long all rounds took on the virtual clock.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub simulated_seconds: Option<f64>,
+    /// In a simulated fleet, the devices' time that went to work that was lost or came too late.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub wasted_seconds: Option<f64>,
+    /// What those devices had downloaded for it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub wasted_bytes: Option<u64>,
+    /// The kept model's metrics, on the clients' test rows together.
+    pub metrics: Metrics,
+    /// What differential privacy guarantees for the run, if it had any.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub privacy: Option<Guarantee>,
+    /// Where `metrics` are those of each client's own model, the shared model's.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub shared_metrics: Metrics,
+    /// Each metric's lowest value among `sites`, its three quartiles and its highest.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub spread: BTreeMap<String, [f64; 5]>,
+    /// Its metrics from the coordinator's own `evaluate` hook, if there is one.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub central_metrics: Metrics,
+    /// Its metrics on the validation rows, if there are any.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub validation_metrics: Metrics,
+    /// Its metrics at each site, if the job keeps them.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub sites: BTreeMap<String, SiteScores>,
+    /// For up to 100 clients, the first and last round of each stretch that lacked their update.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub missed: BTreeMap<String, Vec<[u32; 2]>>,
+    /// What the same training gives without federating, if that was asked for.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub baselines: Option<Baselines>,
+    /// The run's first hundred warnings.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub warnings: Vec<String>,
+}
+
+/// How the model does on one site's test rows.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct SiteScores {
+    /// The number of those rows.
+    pub test_examples: u64,
+    /// The metrics.
+    pub metrics: Metrics,
+}
+
+/// Models trained without federating.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Baselines {
+    /// Trained on all training rows in one place.
+    pub pooled: Baseline,
+    /// Trained on one site's rows, for each of up to 100 sites.
+    pub alone: BTreeMap<String, Baseline>,
+}
+
+/// The scores of one model trained without federating. They are empty if it diverged.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Baseline {
+    /// On the same test rows as the federated model.
+    pub metrics: Metrics,
+    /// For a site's own model, on that site's test rows.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub own_metrics: Metrics,
+}
+
+impl Baseline {
+    #[doc(hidden)]
+    pub fn new(metrics: Metrics, own_metrics: Metrics) -> Baseline {
+        Baseline { metrics, own_metrics }
+    }
+}
+
+/// The most lines of `clients.jsonl`.
+pub const MAX_CLIENTS: usize = 10_000;
+
+/// A line of `clients.jsonl`: what one simulated client trains on.
+#[derive(Serialize, Deserialize)]
+pub struct LabelMix {
+    pub client: String,
+    pub train_examples: usize,
+    /// Its training rows of each class.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub labels: BTreeMap<String, usize>,
+}
+
+/// `outcomes.json`.
+#[derive(Serialize, Deserialize)]
+pub struct StoredOutcomes {
+    format: u32,
+    #[serde(flatten)]
+    pub outcomes: Outcomes,
+}
+
+impl From<Outcomes> for StoredOutcomes {
+    fn from(outcomes: Outcomes) -> StoredOutcomes {
+        StoredOutcomes { format: FORMAT, outcomes }
+    }
+}
+
+/// For Fedra's own crates.
+#[doc(hidden)]
+impl Summary {
+    /// Reasons not to trust a built-in model or its metrics.
+    pub fn doubts(&self, job: &Job) -> Vec<String> {
+        if job.is_external() {
+            return Vec::new();
+        }
+        let mut doubts = Vec::from_iter(scarce_class(&self.metrics, self.test_examples));
+        if let Some(r2) = self.metrics.get("r2").filter(|r2| **r2 < 0.0) {
+            let mut doubt =
+                format!("r2 is {r2:.2}, so the model predicts the test rows worse than their mean does");
+            if self.rounds > 0 {
+                let rate = job.training.local.learning_rate;
+                doubt +=
+                    &format!("; try a `training.learning_rate` below {rate}, more rounds or other features");
+            }
+            doubts.push(doubt);
+        }
+        doubts
+    }
+
+    pub fn to_json(&self) -> String {
+        if !self.secret {
+            return serde_json::to_string_pretty(self).expect("plain data");
+        }
+        // These add up figures that secret rounds do not have. A zero would be false.
+        let (mut figures, unknown) = (serde_json::json!(self), ["seconds", "bytes_up", "bytes_down"]);
+        figures
+            .as_object_mut()
+            .into_iter()
+            .for_each(|all| all.retain(|key, _| !unknown.contains(&key.as_str())));
+        format!("{figures:#}")
+    }
+
+    pub fn new(progress: &Progress, rounds: &[Round], warnings: Vec<String>) -> Summary {
+        let kept = progress.kept.clone().unwrap_or_default();
+        let spread = kept.scores.metrics.keys().filter_map(|metric| {
+            let mut values: Vec<f64> =
+                kept.sites.values().filter_map(|site| site.metrics.get(metric).copied()).collect();
+            values.sort_by(f64::total_cmp);
+            let quartile = |quarter: usize| values[((values.len() - 1) * quarter + 2) / 4];
+            (values.len() > 1).then(|| (metric.clone(), std::array::from_fn(quartile)))
+        });
+        let (spread, sites) = (spread.collect(), kept.sites.into_iter());
+        Summary {
+            format: FORMAT,
+            rounds: progress.round,
+            kept_round: kept.round,
+            ended: progress.ended.unwrap_or(Ending::Rounds),
+            seconds: rounds.iter().fold(0.0, |total, round| total + round.seconds),
+            train_examples: progress.train_examples,
+            test_examples: kept.scores.examples,
+            bytes_up: rounds.iter().map(|round| round.bytes_up).sum(),
+            bytes_down: rounds.iter().map(|round| round.bytes_down).sum(),
+            metrics: kept.scores.metrics,
+            spread,
+            simulated_seconds: rounds.iter().filter_map(|round| round.simulated_seconds).reduce(Add::add),
+            wasted_seconds: rounds.iter().filter_map(|round| round.wasted_seconds).reduce(Add::add),
+            wasted_bytes: rounds.iter().filter_map(|round| round.wasted_bytes).reduce(Add::add),
+            shared_metrics: kept.scores.shared,
+            central_metrics: kept.scores.central,
+            validation_metrics: kept.scores.validation,
+            sites: sites
+                .map(|(name, s)| (name, SiteScores { test_examples: s.examples, metrics: s.metrics }))
+                .collect(),
+            missed: progress.missed.clone(),
+            baselines: None,
+            privacy: None,
+            secret: rounds.iter().any(|round| round.secret),
+            warnings,
+        }
+    }
+}
+
+/// A warning if the `examples` behind a binary model's metrics hold too few of one class.
+pub fn scarce_class(metrics: &Metrics, examples: u64) -> Option<String> {
+    let positives = (metrics.get("prevalence")? * examples as f64).round();
+    let negatives = examples as f64 - positives;
+    (positives.min(negatives) < FEW_OF_A_CLASS).then(|| {
+        format!("the metrics rest on {positives} positive and {negatives} negative rows, too few to rely on")
+    })
+}

@@ -1,0 +1,63 @@
+//! Figures as a reader would say them.
+
+use fedra_core::metrics::Metrics;
+
+/// With commas between the thousands.
+pub fn count(number: impl TryInto<u64>) -> String {
+    match number.try_into().unwrap_or(u64::MAX) {
+        small @ ..1000 => small.to_string(),
+        large => format!("{},{:03}", count(large / 1000), large % 1000),
+    }
+}
+
+pub fn counted(number: impl TryInto<u64>, noun: &str) -> String {
+    let number = count(number);
+    format!("{number} {noun}{}", if number == "1" { "" } else { "s" })
+}
+
+/// The size of the largest unit that leaves `bytes` above 1, and its name.
+pub fn byte_unit(bytes: f64) -> (f64, &'static str) {
+    let units = [(1e12, "TB"), (1e9, "GB"), (1e6, "MB"), (1e3, "kB")];
+    units.into_iter().find(|(size, _)| bytes >= *size).unwrap_or((1.0, "bytes"))
+}
+
+pub fn time_unit(seconds: f64) -> (f64, &'static str) {
+    let units = [(86_400.0, "days"), (3600.0, "hours"), (60.0, "minutes")];
+    units.into_iter().find(|(size, _)| seconds >= 2.0 * size).unwrap_or((1.0, "seconds"))
+}
+
+pub fn amount(value: f64, unit: fn(f64) -> (f64, &'static str)) -> String {
+    let (size, name) = unit(value);
+    format!("{:.*} {name}", usize::from(value < 100.0 * size), value / size)
+}
+
+/// A metric's name in a sentence.
+pub fn metric(name: &str) -> String {
+    match name {
+        "auc" | "rmse" => name.to_uppercase(),
+        "r2" => "R²".into(),
+        "brier" => "Brier score".into(),
+        other => other.replace('_', " "),
+    }
+}
+
+pub fn capitalised(text: &str) -> String {
+    let mut letters = text.chars();
+    letters.next().into_iter().flat_map(char::to_uppercase).chain(letters).collect()
+}
+
+pub fn value(metric: &str, value: f64) -> String {
+    match value.abs() {
+        ..=1.0 if metric == "accuracy" => format!("{:.1}%", 100.0 * value),
+        0.0 | 0.01..10.0 => format!("{value:.3}"),
+        10.0..100.0 => format!("{value:.2}"),
+        100.0..1e3 => format!("{value:.1}"),
+        1e3..1e9 => format!("{value:.0}"),
+        _ => format!("{value:.2e}"),
+    }
+}
+
+/// A table's cell for a metric that may be absent.
+pub fn cell(metrics: &Metrics, name: &str) -> String {
+    metrics.get(name).map_or("–".into(), |&number| value(name, number))
+}

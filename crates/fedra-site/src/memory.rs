@@ -1,0 +1,120 @@
+//! What a site must not forget in a crash: the sums that it helped to unmask, its state, and its charges.
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
+
+use fedra_core::{Account, Error, Memory, Plan, Purpose, Rejection, Result, State, Task};
+use fedra_privacy::Digest;
+use fedra_store::{States, files, storage_fault};
+use serde::{Deserialize, Serialize};
+
+use crate::budget::Budget;
+
+const FORMAT: u32 = 1;
+
+pub struct SiteMemory {
+    claims_path: PathBuf,
+    claims: Claims,
+    states: States,
+    adopted: Option<u32>,
+    /// Whether the record may leave out who took part in a round.
+    is_fleet: bool,
+    /// The round of a proposed state whose update is not yet delivered.
+    undelivered: Option<u32>,
+    /// `None` unless the run is private.
+    pub budget: Option<Budget>,
+    /// The first failure of the site's storage.
+    pub fault: OnceLock<Error>,
+}
+
+/// For each purpose, the latest round that was unmasked, and which sum it was. Earlier rounds are closed for good.
+#[derive(Clone, Serialize, Deserialize)]
+struct Claims {
+    format: u32,
+    latest: BTreeMap<String, (u32, Digest)>,
+}
+
+impl SiteMemory {
+    pub fn open(folder: &Path, plan: &Plan) -> Result<SiteMemory> {
+        let claims_path = folder.join("unmasked.json");
+        let claims = match fs::read(&claims_path) {
+            Ok(bytes) => serde_json::from_slice(&bytes).map_err(Error::cannot("read", &claims_path))?,
+            Err(cause) if cause.kind() == std::io::ErrorKind::NotFound => {
+                Claims { format: FORMAT, latest: BTreeMap::new() }
+            }
+            Err(cause) => return Err(Error::cannot("read", &claims_path)(cause)),
+        };
+        let states = States { folder: folder.join("states") };
+        Ok(SiteMemory {
+            claims_path,
+            claims,
+            states,
+            adopted: None,
+            is_fleet: plan.is_fleet(),
+            undelivered: None,
+            budget: None,
+            fault: OnceLock::new(),
+        })
+    }
+
+    /// The state that the run has left.
+    pub fn last_state(&self) -> Result<State> {
+        self.states.read(0, self.adopted)
+    }
+
+    /// Takes in whether the reply just made was delivered. That is all that a device learns of a round that
+    /// lists nobody.
+    pub fn note_delivery(&mut self, is_delivered: bool) {
+        if let Some(round) = self.undelivered.take().filter(|_| self.is_fleet && !is_delivered) {
+            let _ = fs::remove_file(self.states.path(0, round));
+        }
+    }
+
+    /// Takes in a committed round, which used this site's update, or did not, or does not say.
+    pub fn settle(&mut self, round: u32, is_counted: Option<bool>) {
+        if self.states.path(0, round).exists() {
+            let is_adopted = is_counted != Some(false);
+            let superseded = if is_adopted { self.adopted.replace(round) } else { Some(round) };
+            superseded.into_iter().for_each(|round| _ = fs::remove_file(self.states.path(0, round)));
+        }
+    }
+}
+
+impl Memory for SiteMemory {
+    fn state(&mut self, task: &Task) -> Result<State, Rejection> {
+        let has_trained = task.purpose == Purpose::Evaluate && self.states.path(0, task.round).exists();
+        self.states
+            .read(0, if has_trained { Some(task.round) } else { self.adopted })
+            .map_err(storage_fault(&self.fault))
+    }
+
+    fn propose(&mut self, round: u32, state: &State) -> Result<(), Rejection> {
+        self.undelivered = Some(round);
+        let written =
+            self.states.prepare(0, round, state).and_then(|(path, bytes)| files::write(&path, bytes));
+        written.map_err(storage_fault(&self.fault))
+    }
+
+    fn charge(&mut self, task: &Task, account: &Account) -> Result<(), Rejection> {
+        let budget = self.budget.as_mut().expect("a private run has a budget");
+        let charged = budget.charge(task, account).map_err(storage_fault(&self.fault))?;
+        charged.map_err(Rejection::refused)
+    }
+
+    fn claim_sum(&mut self, task: &Task, sum: Digest) -> Result<bool, Rejection> {
+        // Only one step of the survey has numbers, whatever the coordinator calls it.
+        let (mut claims, round) =
+            (self.claims.clone(), if task.purpose == Purpose::Survey { 0 } else { task.round });
+        if let Some(earlier) = claims.latest.insert(task.purpose.to_string(), (round, sum))
+            && earlier.0 >= round
+        {
+            return Ok(earlier == (round, sum));
+        }
+        files::write(&self.claims_path, serde_json::to_vec(&claims).expect("plain data"))
+            .map_err(storage_fault(&self.fault))?;
+        self.claims = claims;
+        Ok(true)
+    }
+}

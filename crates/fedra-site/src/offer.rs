@@ -1,0 +1,32 @@
+//! The job that a coordinator is serving.
+
+use std::sync::atomic::AtomicBool;
+
+use fedra_core::{Error, Result};
+use fedra_job::Job;
+use fedra_privacy::Digest;
+
+use crate::link::Link;
+
+pub struct Offered {
+    pub job: Job,
+    pub text: String,
+    pub hash: Digest,
+    pub run: Digest,
+    pub sites: usize,
+}
+
+impl Offered {
+    pub fn by(link: &Link, cancel: &AtomicBool) -> Result<Offered> {
+        let offer = link
+            .request(cancel, |connection| connection.offer(cancel))
+            .map_err(|error| link.explain(error))?;
+        let run =
+            Digest(offer.run.try_into().map_err(|_| Error::new("the coordinator's offer is malformed"))?);
+        let job = offer.job.parse().map_err(|error: Error| {
+            Error::new(format!("the coordinator's {error}")).help("check that both sides run the same Fedra")
+        })?;
+        let hash = Digest::of([offer.job.as_bytes()]);
+        Ok(Offered { job, text: offer.job, hash, run, sites: offer.sites as usize })
+    }
+}

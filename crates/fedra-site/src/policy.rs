@@ -1,0 +1,207 @@
+//! `policy.toml`: what a site will and will not do, whatever the coordinator asks.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+use std::sync::Arc;
+
+use fedra_core::{Condition, Error, Identity, Limits, Mechanism, Randomness, Result};
+use fedra_job::settings::Data;
+use fedra_job::{Job, Source};
+use fedra_privacy::{Digest, PublicKey, SigningKey};
+use fedra_store::names;
+use serde::Deserialize;
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Policy {
+    /// The only columns that a job may read.
+    columns: Option<Vec<String>>,
+    /// What the columns of a file without a header really are, in order.
+    file_columns: Option<Vec<String>>,
+    min_clients: Option<usize>,
+    min_rows: usize,
+    min_count: u32,
+    share_metrics: Option<bool>,
+    require_secure_aggregation: bool,
+    /// The most ε to spend, over all jobs.
+    pub max_epsilon: Option<f64>,
+    /// The most δ. An ε can be near zero while a rare step gives a person away, so this limits the number of jobs.
+    max_delta: Option<f64>,
+    /// Whether noise that the site cannot vouch for may count against that budget.
+    trust_coordinator: bool,
+    /// The column that identifies a person, which a record-level job must name.
+    subject: Option<String>,
+    /// The only sites to take part with, by name.
+    peers: Option<BTreeMap<String, PublicKey>>,
+    /// When the device may work, on top of what the job requires.
+    pub require: Vec<Condition>,
+}
+
+impl Policy {
+    /// The policy in `home`, if it has one.
+    pub fn read(home: &Path) -> Result<Option<Policy>> {
+        let path = home.join(names::POLICY);
+        if !path.try_exists().map_err(Error::cannot("read", &path))? {
+            return Ok(None);
+        }
+        let source = Source::read(&path, Vec::new())?;
+        let policy: Policy = source.parse()?;
+        if policy.max_epsilon.is_some_and(|most| !(0.0..=f64::MAX).contains(&most)) {
+            return Err(source
+                .error("max_epsilon", "is out of range")
+                .help("it must be a number of at least 0"));
+        }
+        if policy.max_delta.is_some_and(|most| !(0.0..1.0).contains(&most)) {
+            return Err(source
+                .error("max_delta", "is out of range")
+                .help("it must be at least 0 and below 1"));
+        }
+        let dependents =
+            [("trust_coordinator", policy.trust_coordinator), ("max_delta", policy.max_delta.is_some())];
+        if let Some((key, _)) =
+            dependents.into_iter().find(|(_, is_set)| *is_set && policy.max_epsilon.is_none())
+        {
+            return Err(source.error(key, "has no effect without `max_epsilon`").help("remove it"));
+        }
+        Ok(Some(policy))
+    }
+
+    /// The most ε and δ to spend, if the site has a budget.
+    pub fn privacy_limits(&self) -> Option<(f64, f64)> {
+        self.max_epsilon.map(|epsilon| (epsilon, self.max_delta.unwrap_or(1e-4)))
+    }
+
+    /// Metrics carry no noise, so a site with a budget sends them only if its policy says so.
+    pub fn shares_metrics(&self) -> bool {
+        self.share_metrics.unwrap_or(self.max_epsilon.is_none())
+    }
+
+    /// How the site appears in the secure sums of `run`, and what it insists on in them.
+    pub fn identity(&self, key: Arc<SigningKey>, run: Digest) -> Identity {
+        // The coordinator picks who is in a sum, so without a floor it could seat this site with two colluders.
+        let others = self.peers.iter().flatten().filter(|(_, peer)| **peer != key.public()).count();
+        let min_clients = self.min_clients.unwrap_or(self.min_clients().max(2 * (others + 1) / 3 + 1));
+        Identity { key, run, randomness: Randomness::System, min_clients, peers: self.peers.clone() }
+    }
+
+    /// Pinned peers mean something only in a secure sum.
+    fn needs_secure_aggregation(&self) -> bool {
+        self.require_secure_aggregation || self.peers.is_some()
+    }
+
+    /// A job's opt-in to a sum of two does not speak for a site that asks for protection.
+    fn min_clients(&self) -> usize {
+        self.min_clients.unwrap_or(if self.needs_secure_aggregation() { 3 } else { 0 })
+    }
+
+    /// Why the site declines this job among this many `sites`, if it does. The coordinator is told.
+    pub fn check_job(&self, job: &Job, sites: usize) -> Result<(), String> {
+        if self.needs_secure_aggregation() && job.plan.secure.is_none() {
+            return Err("its policy requires secure aggregation, and the job does not enable it".into());
+        }
+        if let Some(peers) = self.peers.as_ref().filter(|peers| peers.len() + 1 < self.min_clients()) {
+            return Err(format!(
+                "its policy pins {} peers, too few for a sum of {}",
+                peers.len(),
+                self.min_clients()
+            ));
+        }
+        self.check_privacy(job)?;
+        let min_count = job.settings.data.min_count;
+        if let Some(min_count) = min_count.filter(|&min_count| min_count < self.min_count) {
+            return Err(format!(
+                "its policy has min_count = {}, and the job has {min_count}",
+                self.min_count
+            ));
+        }
+        if job.plan.rounds == 0 && !self.shares_metrics() {
+            return Err("its policy has share_metrics = false, and the job asks for nothing else".into());
+        }
+        self.check_cohort(job.plan.cohort.size(sites).min(job.training.evaluation.clients))
+    }
+
+    fn check_privacy(&self, job: &Job) -> Result<(), String> {
+        let has_subject =
+            |subject: &&String| job.settings.data.subject.iter().any(|it| it.eq_ignore_ascii_case(subject));
+        let reason = match job.plan.mechanism() {
+            None if self.max_epsilon.is_some() => {
+                "has max_epsilon, and the job has no differential privacy".into()
+            }
+            Some(Mechanism::Central) if self.max_epsilon.is_some() && !self.trust_coordinator => {
+                "has max_epsilon without trust_coordinator, and in this job the coordinator adds the noise"
+                    .into()
+            }
+            Some(Mechanism::Distributed) if self.max_epsilon.is_some() && !self.trust_coordinator && self.peers.is_none() => {
+                "has max_epsilon without peers or trust_coordinator, and in this job other sites add most of the noise".into()
+            }
+            Some(Mechanism::Record) if let Some(subject) = self.subject.as_ref().filter(|it| !has_subject(it)) =>
+            {
+                format!("has subject = {subject:?}, and the job does not protect people by that column")
+            }
+            _ => return Ok(()),
+        };
+        Err(format!("its policy {reason}"))
+    }
+
+    pub fn check_cohort(&self, clients: usize) -> Result<(), String> {
+        if clients < self.min_clients() {
+            return Err(format!(
+                "its policy has min_clients = {}, and the job asks {clients} at a time",
+                self.min_clients()
+            ));
+        }
+        Ok(())
+    }
+
+    /// `features` is `None` unless the job reads a table. `key` gives the form in which names compare.
+    pub fn check_columns(
+        &self,
+        data: &Data,
+        features: Option<&[String]>,
+        key: fn(&str) -> String,
+    ) -> Result<(), String> {
+        let keys = |names: &[String]| names.iter().map(|name| key(name)).collect::<Vec<_>>();
+        let by_position = data.columns.as_ref().map(|names| keys(&names.0));
+        if by_position.is_some()
+            && self.file_columns.as_ref().is_some_and(|real| Some(keys(real)) != by_position)
+        {
+            return Err("the job's `columns` are not the file_columns of its policy".into());
+        }
+        let Some(allowed) = self.columns.as_deref().map(keys) else { return Ok(()) };
+        let features = features.ok_or("its policy limits the columns, and the job does not read a table")?;
+        let barred = |names: &[String]| {
+            names.iter().filter(|name| !allowed.contains(&key(name))).cloned().collect::<Vec<_>>()
+        };
+        let used: Vec<_> = features
+            .iter()
+            .chain(&data.label)
+            .chain(&data.text)
+            .chain(&data.subject)
+            .chain(&data.split)
+            .cloned()
+            .collect();
+        if !barred(&used).is_empty() {
+            return Err(format!(
+                "the job uses columns that its policy does not allow: {}",
+                barred(&used).join(", ")
+            ));
+        }
+        // A job that names columns by position could give a barred one an allowed name.
+        if self.file_columns.is_none() && by_position.is_some_and(|names| !barred(&names).is_empty()) {
+            return Err(
+                "the job names columns by position, and its policy has no file_columns to check them by"
+                    .into(),
+            );
+        }
+        Ok(())
+    }
+
+    /// What the guard holds each answer to.
+    pub fn limits(&self) -> Limits {
+        Limits {
+            min_rows: self.min_rows,
+            min_count: self.min_count,
+            withholds_metrics: !self.shares_metrics(),
+        }
+    }
+}

@@ -1,0 +1,124 @@
+//! A site in a job that trains. Its log shows its own metrics and errors, whatever the guard lets out.
+
+use std::path::Path;
+
+use fedra_core::metrics::rounded;
+use fedra_core::{
+    Account, Blueprint, Cause, Error, Forms, Learner, Objection, Plan, Purpose, Rejection, Result, Scores,
+    Totals, Turn, Update, Values, metrics,
+};
+use fedra_job::Job;
+use fedra_learn::{External, Participant, Trainee, Trainer, external_forms};
+use fedra_store::{model_file, names};
+
+use crate::offer::Offered;
+use crate::policy::Policy;
+use crate::work::{Contribution, SiteLearner, Work};
+
+/// A site that trains external models with a user's own trainer.
+pub struct OwnTrainer<T>(pub T);
+
+impl<T: Trainer> Contribution for OwnTrainer<T> {
+    fn accept<'a>(
+        &'a mut self,
+        Offered { job, .. }: &'a Offered,
+        policy: &Policy,
+        _: &str,
+    ) -> Result<Work<'a>, Objection> {
+        check_kind(job, true)?;
+        policy.check_columns(&job.settings.data, None, str::to_owned).map_err(Objection::Policy)?;
+        Ok(training_work(
+            job,
+            external_forms(&job.training, &job.plan),
+            External { job, trainer: &mut self.0 },
+        ))
+    }
+}
+
+/// Declines a job with a built-in model at a site whose trainer `is_external`, and the reverse.
+pub fn check_kind(job: &Job, is_external: bool) -> Result<(), Objection> {
+    let objection =
+        || Objection::Policy(format!("it has no trainer for a model of kind {}", job.settings.model.kind));
+    (job.is_external() == is_external).then_some(()).ok_or_else(objection)
+}
+
+pub fn training_work<'a>(job: &'a Job, forms: Forms, trainee: impl Trainee + 'a) -> Work<'a> {
+    let participant = Participant { training: &job.training, trainee: Box::new(trainee) };
+    Work { forms, learner: Box::new(SiteTraining { job, participant }) }
+}
+
+struct SiteTraining<'a> {
+    job: &'a Job,
+    participant: Participant<'a>,
+}
+
+impl Learner for SiteTraining<'_> {
+    fn answer(&mut self, turn: &Turn) -> Result<Update, Rejection> {
+        let answer = self.participant.answer(turn);
+        match &answer {
+            Ok(update) => self.log(turn, update),
+            Err(rejection) if rejection.cause == Cause::Failed => tracing::error!("{rejection}"),
+            Err(_) => {}
+        }
+        answer
+    }
+
+    fn account(&mut self, plan: &Plan) -> Result<Option<Account>, Rejection> {
+        self.participant.account(plan)
+    }
+}
+
+impl SiteLearner for SiteTraining<'_> {
+    fn admit(&self, blueprint: &Blueprint) -> Result<()> {
+        self.participant.trainee.admit(blueprint)
+    }
+
+    fn check(&self) -> Result<()> {
+        self.participant.trainee.check()
+    }
+
+    fn conclude(&mut self, folder: &Path, turn: &Turn) -> Result<Scores> {
+        let file = model_file::read(&folder.join(names::MODEL))?;
+        let mut model =
+            self.participant.trainee.model_of(&file.description.unwrap_or_default(), &file.weights)?;
+        drop(file.weights);
+        if self.job.training.personal.is_on() {
+            let own = self.participant.own_model(&Turn { model: &model, ..*turn });
+            model = own.map_err(|why| {
+                Error::new(format!("the final model is saved, but could not be made personal: {why}"))
+            })?;
+            model_file::write(&folder.join(names::PERSONAL_MODEL), &model, false)?;
+        }
+        let trainee = &mut self.participant.trainee;
+        let evaluation = trainee.evaluate(&Turn { model: &model, ..*turn });
+        if let Err(why) = &evaluation
+            && turn.proceed().is_ok()
+        {
+            tracing::warn!("the final model was not scored here: {why}");
+        }
+        Ok(evaluation.map(|update| trainee.scores(&model, &Totals::of(update))).unwrap_or_default())
+    }
+}
+
+impl SiteTraining<'_> {
+    fn log(&self, turn: &Turn, update: &Update) {
+        let figures =
+            update.lanes.iter().filter(|lane| matches!(lane.values, Values::Counts(_) | Values::Reals(_)));
+        let (round, examples) = (turn.task.round, update.examples);
+        let totals = Totals::of(Update { examples, lanes: figures.cloned().collect() });
+        match turn.task.purpose {
+            Purpose::Train if turn.plan.record_privacy().is_some() => tracing::info!("trained with noise"),
+            Purpose::Train => {
+                let loss = metrics::read(&totals).get("loss").map(|&loss| rounded(loss));
+                tracing::info!(round, examples, loss, "trained");
+            }
+            Purpose::Evaluate => {
+                let scores = self.participant.trainee.scores(turn.model, &totals);
+                if let Some((metric, value)) = self.job.headline(&scores.metrics) {
+                    tracing::info!(round, examples, metric, value = rounded(value), "scored here");
+                }
+            }
+            _ => {}
+        }
+    }
+}

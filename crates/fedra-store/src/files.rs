@@ -1,0 +1,121 @@
+//! Writing files so that a crash leaves the old one or the new one, and never half of either.
+
+use std::fs::{self, File};
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+
+use fedra_core::{Error, Result};
+use fedra_privacy::Digest;
+
+const RUNS: &str = "runs";
+
+/// Replaces the file at `path` by `contents`.
+pub fn write(path: &Path, contents: impl AsRef<[u8]>) -> Result<()> {
+    replace(path, |draft| File::create(draft)?.write_all(contents.as_ref()))
+}
+
+/// Replaces the file at `path` by the one that `write` makes at the path given to it.
+pub fn replace(path: &Path, write: impl FnOnce(&Path) -> io::Result<()>) -> Result<()> {
+    let draft = path.with_added_extension("partial");
+    let replaced = write(&draft)
+        .and_then(|()| File::options().write(true).open(&draft)?.sync_all())
+        .and_then(|()| fs::rename(&draft, path))
+        .and_then(|()| sync_parent(path));
+    replaced.map_err(|cause| {
+        // On a full disk, the remains of the draft are the space that a retry needs.
+        let _ = fs::remove_file(&draft);
+        Error::cannot("write", path)(cause)
+    })
+}
+
+/// The JSON file at `path`, if there is one. It must not be of a later format than this build knows.
+pub fn read_json<T: serde::de::DeserializeOwned>(path: &Path) -> Result<Option<T>> {
+    const LATEST_FORMAT: u64 = 1;
+    if !path.exists() {
+        return Ok(None);
+    }
+    let bytes = fs::read(path).map_err(Error::cannot("read", path))?;
+    let json: serde_json::Value = serde_json::from_slice(&bytes).map_err(Error::cannot("read", path))?;
+    if let Some(format) = json["format"].as_u64().filter(|&format| format > LATEST_FORMAT) {
+        return Err(Error::new(format!("{} has format {format}", path.display())).help("upgrade Fedra"));
+    }
+    serde_json::from_value(json).map_err(Error::cannot("read", path))
+}
+
+/// Opens a log to append to, and returns its lines. A crash may have left half of one, which is cut off.
+pub fn open_log(path: &Path) -> Result<(File, String)> {
+    let open = || {
+        File::options().append(true).create(true).open(path)?;
+        sync_parent(path)?;
+        let mut bytes = fs::read(path)?;
+        bytes.truncate(bytes.iter().rposition(|&byte| byte == b'\n').map_or(0, |end| end + 1));
+        File::options().write(true).open(path)?.set_len(bytes.len() as u64)?;
+        Ok((File::options().append(true).open(path)?, String::from_utf8_lossy(&bytes).into_owned()))
+    };
+    open().map_err(Error::cannot::<io::Error>("open", path))
+}
+
+/// Makes a rename durable. Windows cannot open a folder, and journals the rename itself.
+fn sync_parent(path: &Path) -> io::Result<()> {
+    if cfg!(unix) {
+        File::open(std::path::absolute(path)?.parent().unwrap_or(Path::new("/")))?.sync_all()?;
+    }
+    Ok(())
+}
+
+/// Takes the lock at `path` until the file is dropped or the process dies. `None` if it is held.
+pub fn lock(path: &Path) -> Result<Option<File>> {
+    let file = File::create(path).map_err(Error::cannot("create", path))?;
+    // A process that was just killed, or one that only looks, lets go in a moment.
+    for _ in 0..20 {
+        match file.try_lock() {
+            Ok(()) => return Ok(Some(file)),
+            Err(fs::TryLockError::WouldBlock) => std::thread::sleep(std::time::Duration::from_millis(10)),
+            Err(fs::TryLockError::Error(cause)) => return Err(Error::cannot("lock", path)(cause)),
+        }
+    }
+    Ok(None)
+}
+
+/// Makes the next folder `runs/NAME-N`.
+pub fn fresh_run_folder(name: &str) -> Result<PathBuf> {
+    let runs = Path::new(RUNS);
+    fs::create_dir_all(runs).map_err(Error::cannot("create", runs))?;
+    let mut number = run_folders(name).last().map_or(0, |(number, _)| *number);
+    loop {
+        number += 1;
+        let path = runs.join(format!("{name}-{number}"));
+        match fs::create_dir(&path) {
+            Err(cause) if cause.kind() == io::ErrorKind::AlreadyExists => {}
+            outcome => return outcome.map_err(Error::cannot("create", &path)).map(|()| path.clone()),
+        }
+    }
+}
+
+/// The folders `runs/NAME-N`, by N.
+pub fn run_folders(name: &str) -> Vec<(u64, PathBuf)> {
+    let prefix = format!("{name}-");
+    let number =
+        |path: &Path| path.file_name()?.to_str()?.strip_prefix(&prefix)?.parse::<u32>().ok().map(u64::from);
+    let paths = children(Path::new(RUNS)).unwrap_or_default();
+    let mut runs: Vec<_> = paths.into_iter().filter_map(|path| Some((number(&path)?, path))).collect();
+    runs.sort();
+    runs
+}
+
+/// The digest of a file, or of the files directly inside a folder.
+pub fn digest(path: &Path) -> Result<Digest> {
+    if !path.is_dir() {
+        return File::open(path).and_then(Digest::of_reader).map_err(Error::cannot("read", path));
+    }
+    let digests = children(path)?.into_iter().filter(|child| child.is_file()).map(|file| digest(&file));
+    Ok(Digest::of(digests.collect::<Result<Vec<_>>>()?.iter().map(|digest| &digest.0[..])))
+}
+
+/// What a folder holds, sorted by name.
+pub fn children(folder: &Path) -> Result<Vec<PathBuf>> {
+    let entries = fs::read_dir(folder).and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect());
+    let mut paths: Vec<PathBuf> = entries.map_err(Error::cannot("read", folder))?;
+    paths.sort();
+    Ok(paths)
+}

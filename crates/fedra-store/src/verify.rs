@@ -1,0 +1,139 @@
+//! Checks a run's record, and the files that it vouches for.
+
+use std::fs;
+use std::path::Path;
+
+use fedra_core::{Chain, Error, Event, Result};
+use fedra_privacy::{Digest, PublicKey};
+use serde::Serialize;
+use serde_json::json;
+
+use crate::{files, names};
+
+/// A record that holds together.
+#[derive(Serialize)]
+pub struct Verified {
+    pub authority: PublicKey,
+    pub run: Digest,
+    pub job: Digest,
+    pub rounds: u32,
+    pub finished: bool,
+    pub head: Digest,
+    #[serde(skip)]
+    lines: Vec<String>,
+    #[serde(skip)]
+    events: Vec<Event>,
+}
+
+impl Verified {
+    /// Checks the signatures and links of the record in `folder`.
+    pub fn read(folder: &Path) -> Result<Verified> {
+        let path = folder.join(names::RECORD);
+        let text = fs::read_to_string(&path).map_err(|cause| {
+            Error::cannot("read", &path)(cause)
+                .help("`serve` and `join` leave a record; a simulation does not")
+        })?;
+        let (lines, mut chain): (Vec<String>, _) =
+            (text.lines().map(str::to_owned).collect(), Chain::default());
+        let events = lines.iter().map(|line| {
+            let (number, rounds) = (chain.entries() + 1, chain.rounds());
+            let flawed = |flaw| {
+                Error::new(format!("{}:{number}: the entry after round {rounds} {flaw}", path.display()))
+            };
+            chain.extend(line).map_err(flawed)
+        });
+        let events = events.collect::<Result<Vec<_>>>()?;
+        let Some(&Event::Start { authority, run, job, .. }) = events.first() else {
+            return Err(Error::new(format!("{} is empty", path.display())));
+        };
+        Ok(Verified {
+            authority,
+            run,
+            job,
+            rounds: chain.rounds(),
+            finished: chain.has_ended(),
+            head: chain.head(),
+            lines,
+            events,
+        })
+    }
+
+    /// Checks the files in `folder` that the record vouches for.
+    pub fn check_files(&self, folder: &Path) -> Result<()> {
+        let check = |name: &str, expected: Digest| match files::digest(&folder.join(name))? == expected {
+            true => Ok(()),
+            false => Err(Error::new(format!(
+                "{} was edited: it is not the file in the record",
+                folder.join(name).display()
+            ))),
+        };
+        check(names::JOB, self.job)?;
+        // A site has its own summary, and not the coordinator's log, which may hold other sites' figures.
+        let summary =
+            fs::read(folder.join(names::SUMMARY)).ok().and_then(|bytes| serde_json::from_slice(&bytes).ok());
+        let site_summary: Option<serde_json::Value> =
+            summary.filter(|summary: &serde_json::Value| summary["site"].is_string());
+        let is_site = folder.join(names::SENT).exists() && (site_summary.is_some() || !self.finished);
+        match self.events.last() {
+            Some(Event::End { model_file, summary_file, test_examples, metrics, .. }) => {
+                check(names::MODEL, *model_file)?;
+                let recorded = json!([self.rounds, test_examples, metrics]);
+                if !site_summary.is_some_and(|own| {
+                    json!([own["rounds"], own["test_examples"], own["metrics"]]) == recorded
+                }) {
+                    check(names::SUMMARY, *summary_file)?;
+                }
+            }
+            _ if folder.join(names::MODEL).exists() => {
+                let path = folder.join(names::RECORD);
+                return Err(Error::new(format!(
+                    "{} stops after round {}: its end was dropped",
+                    path.display(),
+                    self.rounds
+                )));
+            }
+            _ => {}
+        }
+        let log = folder.join(names::ROUNDS);
+        if is_site && !log.exists() { Ok(()) } else { self.check_log(&log) }
+    }
+
+    fn check_log(&self, path: &Path) -> Result<()> {
+        let text = fs::read_to_string(path).map_err(Error::cannot("read", path))?;
+        let mut lines = text.lines();
+        for event in &self.events {
+            if let Event::Round { round, log, .. } = event
+                && lines.next().map(|line| Digest::of([line.as_bytes()])) != Some(*log)
+            {
+                return Err(Error::new(format!(
+                    "{}:{round}: round {round} was edited or dropped",
+                    path.display()
+                )));
+            }
+        }
+        match lines.next() {
+            Some(_) => {
+                Err(Error::new(format!("{} has rounds beyond the record's {}", path.display(), self.rounds)))
+            }
+            None => Ok(()),
+        }
+    }
+
+    /// Checks that another copy, called `name`, tells the same story as far as it goes.
+    pub fn compare(&self, other: &Verified, name: &Path) -> Result<()> {
+        let name = name.display();
+        if (self.authority, self.run) != (other.authority, other.run) {
+            return Err(Error::new(format!("{name} is the record of another run")));
+        }
+        match self.lines.iter().zip(&other.lines).position(|(ours, theirs)| ours != theirs) {
+            Some(index) => {
+                Err(Error::new(format!("the record has forked: {name} has another entry for round {index}")))
+            }
+            None if other.lines.len() > self.lines.len() => Err(Error::new(format!(
+                "the record stops after round {}, but {name} goes on: entries were dropped",
+                self.rounds
+            ))),
+            None => Ok(()),
+        }
+    }
+}

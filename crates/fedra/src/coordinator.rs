@@ -55,7 +55,7 @@ impl<'a> Simulation<'a> {
     /// ```
     /// use fedra::{Context, Job, Report, Simulation, Tensor, Trainer, TrainerError, Weights};
     ///
-    /// Fits the mean of the numbers that it holds.
+    /// /// Fits the mean of the numbers that it holds.
     /// struct Mean(Vec<f32>);
     ///
     /// impl Trainer for Mean {

@@ -77,7 +77,7 @@ impl Guard<'_> {
     ) -> Result<(), Rejection> {
         let has_names =
             self.forms.lanes(purpose).into_iter().flatten().any(|(_, role)| role == Role::Declaration);
-        if self.plan.secure.is_some() && !is_masked && !has_names {
+        if self.plan.secure.is_some() && !is_masked && !has_names && purpose != Purpose::Survey {
             return Err(unmasked());
         }
         let is_in_job = match purpose {

@@ -18,7 +18,6 @@ use crate::outcome::Outcome;
 use crate::secret::Secret;
 use crate::{canaries, inversion, membership, secret};
 
-/// The version of `audit.json`.
 const FORMAT: u32 = 1;
 /// Several updates are in memory at once.
 const MAX_PARAMETERS: usize = 50_000_000;

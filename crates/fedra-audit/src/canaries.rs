@@ -153,7 +153,6 @@ fn fewest_people(lab: &Lab) -> usize {
     people.filter(|&people| people > 0).min().unwrap_or(1)
 }
 
-/// A model of so many zeros.
 fn blank(len: usize) -> Result<Model> {
     let spec = TensorSpec {
         name: "canaries".into(),

@@ -28,7 +28,6 @@ const EXHIBITS: usize = 10;
 /// The p-value below which an attack counts as better than chance.
 const SIGNIFICANCE: f64 = 0.01;
 
-/// The update that is attacked.
 #[derive(Clone, Copy, PartialEq, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Target {

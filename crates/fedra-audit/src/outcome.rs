@@ -2,7 +2,6 @@
 
 use serde::Serialize;
 
-/// An attack's result, or why it could not be made.
 #[derive(Serialize)]
 #[serde(untagged)]
 pub enum Outcome<T> {

@@ -106,7 +106,6 @@ impl Federation {
         self.authority.key().public()
     }
 
-    /// The address that invitations give.
     pub fn url(&self) -> Result<Option<String>> {
         let url =
             self.database.query_row("SELECT value FROM settings WHERE name = 'url'", [], |row| row.get(0));

@@ -14,16 +14,13 @@ use crate::sum::{Checked, RingSums, Shapes, Sum};
 use crate::update::{Totals, Update, Values};
 use crate::wire;
 
-/// Why a reply was not counted.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Refusal {
     /// Its ticket is not, or no longer, open.
     #[error("the reply came too late")]
     Late,
-    /// The client was not in the cohort.
     #[error("this client was not asked")]
     NotAsked,
-    /// The client has answered already.
     #[error("this client has answered already")]
     Repeated,
     /// The client declined, or its update failed the checks.
@@ -58,11 +55,9 @@ struct Pile {
     rejections: Mutex<Vec<(ClientId, Rejection)>>,
 }
 
-/// One update that is in the sum.
 #[derive(Debug)]
 pub struct Report {
     pub client: ClientId,
-    /// The examples that it claimed.
     pub examples: u64,
     pub kept: Kept,
 }
@@ -79,7 +74,6 @@ pub struct Collected {
     pub reports: Vec<Report>,
     /// The answers that are not in it.
     pub rejections: Vec<(ClientId, Rejection)>,
-    /// The clients that did not answer.
     pub silent: Vec<ClientId>,
     /// Whether the sum was given up, which happens only to a question that [allows it](crate::Question::may_skip).
     pub is_skipped: bool,
@@ -125,7 +119,6 @@ impl Inbox {
         Inbox { room: goal.into(), goal, ..self }
     }
 
-    /// The updates that it lacks of its goal.
     pub fn lacking(&self) -> usize {
         self.goal - self.accepted()
     }
@@ -149,12 +142,10 @@ impl Inbox {
         got.sorted()
     }
 
-    /// The ticket that replies must quote.
     pub fn ticket(&self) -> Ticket {
         self.ticket
     }
 
-    /// The lanes that updates must have.
     pub fn shapes(&self) -> &Shapes {
         &self.shapes
     }
@@ -164,7 +155,6 @@ impl Inbox {
         &self.cohort
     }
 
-    /// Whether `client` was asked.
     pub fn asked(&self, client: ClientId) -> bool {
         self.cohort.binary_search(&client).is_ok()
     }
@@ -174,12 +164,10 @@ impl Inbox {
         self.cohort.binary_search(&client).is_ok_and(|seat| !self.answered[seat].load(Ordering::Acquire))
     }
 
-    /// Whether replies are no longer taken.
     pub fn is_closed(&self) -> bool {
         self.closed.load(Ordering::Acquire)
     }
 
-    /// The number of updates in the sum so far.
     pub fn accepted(&self) -> usize {
         self.accepted.load(Ordering::Acquire)
     }

@@ -14,15 +14,12 @@ pub type ClientId = u32;
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Ticket(pub u64);
 
-/// Why a sum is taken.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, prost::Enumeration)]
 #[repr(i32)]
 pub enum Purpose {
     /// To agree on the features, before there is a model.
     Survey = 1,
-    /// To improve the model.
     Train = 2,
-    /// To score the model.
     Evaluate = 3,
     /// To learn the range of the deltas, before the first secure sum of them.
     Calibrate = 4,
@@ -31,7 +28,6 @@ pub enum Purpose {
 }
 
 impl Purpose {
-    /// Whether clients train for it.
     pub fn trains(self) -> bool {
         matches!(self, Purpose::Train | Purpose::Calibrate)
     }
@@ -49,7 +45,6 @@ impl std::fmt::Display for Purpose {
     }
 }
 
-/// One piece of work for a cohort.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Task {
     pub purpose: Purpose,
@@ -59,7 +54,6 @@ pub struct Task {
     pub attempt: u32,
     /// Names the model to work on, so that a client fetches each once. Zero for a survey.
     pub model_version: u64,
-    /// The number of clients that were asked.
     pub cohort_size: u32,
     /// What the computation tells its learners beside the model. It is opaque here.
     pub brief: String,
@@ -83,7 +77,6 @@ impl Task {
 /// What the coordinator wants from one client now.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Instruction {
-    /// To be quoted in the reply.
     pub ticket: Ticket,
 
     pub task: Arc<Task>,
@@ -98,7 +91,6 @@ impl Instruction {
     }
 }
 
-/// A client's reply to an [`Instruction`].
 #[derive(Clone, Debug, PartialEq)]
 pub struct Reply {
     pub ticket: Ticket,
@@ -106,12 +98,9 @@ pub struct Reply {
     pub answer: Answer,
 }
 
-/// The substance of a reply.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Answer {
-    /// The client's contribution.
     Update(Update),
-    /// Why it has none.
     Declined(Rejection),
 }
 
@@ -124,7 +113,6 @@ pub struct Rejection {
     pub reason: String,
 }
 
-/// The kinds of [`Rejection`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, prost::Enumeration)]
 #[repr(i32)]
 pub enum Cause {
@@ -134,9 +122,7 @@ pub enum Cause {
     Diverged = 2,
     /// The trainer failed. Its message may quote data, so a site does not pass it on.
     Failed = 3,
-    /// The work was called off.
     Cancelled = 4,
-    /// The client will not do this.
     Refused = 5,
     /// The client no longer has its keys for this secure sum.
     Restarted = 6,
@@ -150,12 +136,10 @@ impl Rejection {
         Rejection { cause, reason: printable(reason.as_ref()) }
     }
 
-    /// Something that the client will not do.
     pub fn refused(reason: impl AsRef<str>) -> Rejection {
         Rejection::new(Cause::Refused, reason)
     }
 
-    /// An update that does not fit the task.
     pub fn invalid(reason: impl AsRef<str>) -> Rejection {
         Rejection::new(Cause::Invalid, reason)
     }

@@ -13,7 +13,6 @@ pub struct Partial {
 }
 
 impl Partial {
-    /// An empty sum of updates of these shapes.
     pub fn new(shapes: Shapes, weighing: Weighing) -> Partial {
         Partial { sum: Sum::new(&shapes), shapes, weighing }
     }

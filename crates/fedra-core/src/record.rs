@@ -10,7 +10,6 @@ use crate::metrics::Metrics;
 const FORMAT: u32 = 1;
 const LABEL: &str = "record";
 
-/// What one entry attests.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Event {
@@ -31,7 +30,6 @@ pub enum Event {
 }
 
 impl Event {
-    /// The first entry of a record.
     pub fn start(authority: PublicKey, run: Digest, job: Digest, model: Digest) -> Event {
         Event::Start { format: FORMAT, authority, run, job, model }
     }
@@ -52,7 +50,6 @@ struct Line<'a> {
     signature: Signature,
 }
 
-/// Why a line does not continue a chain.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Flaw {
     #[error("is not an entry of a record")]
@@ -115,17 +112,14 @@ impl Chain {
         self.head
     }
 
-    /// The number of entries.
     pub fn entries(&self) -> usize {
         self.len
     }
 
-    /// The number of rounds.
     pub fn rounds(&self) -> u32 {
         self.rounds
     }
 
-    /// Whether the last entry ends the run.
     pub fn has_ended(&self) -> bool {
         self.ended
     }

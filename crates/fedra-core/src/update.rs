@@ -142,7 +142,6 @@ pub struct Totals {
 }
 
 impl Totals {
-    /// One update on its own.
     pub fn of(update: Update) -> Totals {
         let lanes = update.lanes.into_iter().map(|lane| (lane.name, lane.values)).collect();
         Totals { examples: update.examples.max(0) as u64, weight: 0, lanes }
@@ -165,7 +164,6 @@ impl Totals {
         self.lanes.remove(lane)
     }
 
-    /// Removes and returns the mean delta.
     pub fn take_delta(&mut self) -> Flat {
         delta_of(self.take(DELTA), self.take(WIDE_DELTA))
     }
@@ -174,7 +172,6 @@ impl Totals {
         self.lanes.extend(Totals::of(Update::default().with_delta(delta)).lanes);
     }
 
-    /// The sums of a lane of counts.
     pub fn counts(&self, lane: &str) -> &[u64] {
         match self.lanes.get(lane) {
             Some(Values::Counts(counts)) => counts,
@@ -182,7 +179,6 @@ impl Totals {
         }
     }
 
-    /// The sums of a lane of figures.
     pub fn reals(&self, lane: &str) -> &[f64] {
         match self.lanes.get(lane) {
             Some(Values::Reals(figures)) => figures,
@@ -190,7 +186,6 @@ impl Totals {
         }
     }
 
-    /// The union of a lane of names.
     pub fn names(&self, lane: &str) -> &BTreeSet<String> {
         static NONE: BTreeSet<String> = BTreeSet::new();
         match self.lanes.get(lane) {

@@ -6,20 +6,13 @@ use crate::error::DataError;
 use crate::spec::{SpecError, TableSpec, Task};
 use crate::table::Table;
 
-/// How to read a table that holds text.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct TextSpec {
-    /// The column of lines.
     pub text: String,
-    /// Column names, for files without a header.
     pub columns: Option<Vec<String>>,
-    /// The column that identifies a person.
     pub subject: Option<String>,
-    /// The column that says train, validation or test.
     pub split: Option<String>,
-    /// Columns that assign lines to clients.
     pub partition_by: Vec<String>,
-    /// The sheet to read in a workbook.
     pub sheet: Option<String>,
 }
 
@@ -62,7 +55,6 @@ impl Lines {
     /// What starts a line, and ends it.
     pub const BREAK: u8 = b'\n';
 
-    /// Adds a line.
     pub fn push(&mut self, line: &[u8]) -> Result<(), DataError> {
         let end = u32::try_from(self.bytes.len() + line.len());
         self.bounds.push(end.map_err(|_| DataError::new("holds over 4 GiB of text"))?);
@@ -71,7 +63,6 @@ impl Lines {
         Ok(())
     }
 
-    /// The number of lines.
     pub fn count(&self) -> usize {
         self.bounds.len() - 1
     }
@@ -87,9 +78,7 @@ impl Lines {
     }
 }
 
-/// The lines of a file, and whose they are.
 pub struct Corpus {
-    /// A line per row.
     pub lines: Lines,
     /// The same rows' subjects, splits and groups. It has no features.
     pub table: Table,
@@ -100,7 +89,6 @@ pub struct Corpus {
 pub struct Prompts {
     /// The text of every row that is not blank.
     pub lines: Vec<String>,
-    /// For each requested column, its text in each row.
     pub kept: Vec<Vec<String>>,
     /// What the file's owner should know about how it was read.
     pub warnings: Vec<String>,

@@ -91,12 +91,10 @@ impl Feature {
 }
 
 impl Encoding {
-    /// What is predicted.
     pub fn task(&self) -> Task {
         self.spec.task
     }
 
-    /// How files are read.
     pub fn spec(&self) -> &TableSpec {
         &self.spec
     }

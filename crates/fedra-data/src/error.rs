@@ -48,7 +48,6 @@ impl DataError {
         self
     }
 
-    /// The file at fault.
     pub fn file(&self) -> Option<&Path> {
         self.0.file.as_deref()
     }
@@ -58,17 +57,14 @@ impl DataError {
         self.0.line
     }
 
-    /// The column at fault.
     pub fn column(&self) -> Option<&str> {
         self.0.column.as_deref()
     }
 
-    /// What is wrong, without the place.
     pub fn message(&self) -> &str {
         &self.0.message
     }
 
-    /// What to try.
     pub fn help(&self) -> Option<&str> {
         self.0.help.as_deref()
     }

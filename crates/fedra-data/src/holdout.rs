@@ -3,23 +3,18 @@
 use rand::seq::SliceRandom;
 use rand::{Rng, RngExt};
 
-/// The shares of rows to hold out.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Fractions {
-    /// The share for testing.
     pub test: f64,
-    /// The share for validation.
     pub validation: f64,
 }
 
 /// Row numbers by use, each list in ascending order.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Holdout {
-    /// Rows to train on.
     pub train: Vec<u32>,
     /// Rows that decide when to stop.
     pub validation: Vec<u32>,
-    /// Rows that score the model.
     pub test: Vec<u32>,
 }
 

@@ -10,15 +10,11 @@ use crate::cell::{Kind, date};
 use crate::error::{DataError, quote};
 use crate::limits;
 
-/// What is predicted.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Task {
-    /// One of two classes.
     Binary,
-    /// One of several classes.
     Multiclass,
-    /// A number.
     Regression,
 }
 
@@ -27,19 +23,14 @@ pub enum Task {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct TableSpec {
-    /// What is predicted.
     pub task: Task,
-    /// The column to predict.
     pub label: String,
-    /// Label values of the positive class.
     pub positive: Vec<String>,
-    /// Label values of the negative class.
     pub negative: Vec<String>,
     /// Column names, for files without a header.
     pub columns: Option<Vec<String>>,
     /// The only columns used as inputs.
     pub features: Option<Vec<String>>,
-    /// Columns that are not read.
     pub ignore: Vec<String>,
     /// Columns whose numbers are codes.
     pub categorical: Vec<String>,
@@ -61,17 +52,13 @@ pub struct TableSpec {
     pub partition_by: Vec<String>,
     /// The decimal mark, for files that do not settle whether `1,234` is above a thousand.
     pub decimal: Option<char>,
-    /// The sheet to read in a workbook.
     pub sheet: Option<String>,
 }
 
-/// A contradiction within a [`TableSpec`].
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("`{key}`: {message}")]
 pub struct SpecError {
-    /// The field at fault.
     pub key: &'static str,
-    /// What is wrong with it.
     pub message: String,
 }
 

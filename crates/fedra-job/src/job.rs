@@ -66,7 +66,6 @@ impl Job {
         self.run_as(true)
     }
 
-    /// This job as real sites would run it.
     pub fn deployed(&self) -> Job {
         self.run_as(false)
     }

@@ -13,7 +13,6 @@ use toml::{Table, Value};
 
 use crate::settings::Settings;
 
-/// The most bytes in a job.
 const MAX_BYTES: usize = 4 << 20;
 const MAX_QUOTED_CHARS: usize = 120;
 const MAX_KEY_DEPTH: usize = 16;

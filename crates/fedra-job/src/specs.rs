@@ -21,7 +21,6 @@ pub fn check(settings: &Settings, source: &Source) -> Result<()> {
     })
 }
 
-/// How the job reads a table, if it reads tables.
 pub fn table_spec(settings: &Settings) -> Option<TableSpec> {
     let data = &settings.data;
     let task = match data.task.filter(|_| data.format == Some(Format::Table))? {
@@ -52,7 +51,6 @@ pub fn table_spec(settings: &Settings) -> Option<TableSpec> {
     Some(spec)
 }
 
-/// How the job reads text, if it does.
 pub fn text_spec(settings: &Settings) -> Option<TextSpec> {
     let data = &settings.data;
     Some(TextSpec {

@@ -11,18 +11,15 @@ use rand::Rng;
 
 use crate::local::{Effort, GradientTerm, LocalTraining};
 
-/// What DP-SGD needs of a model and its data.
 pub trait Gradients {
     /// Called before each step, with the parameters at which its gradients are taken.
     fn load(&mut self, parameters: &[f32]);
-    /// Writes the gradient of one person's loss.
     fn gradient(&mut self, person: usize, gradient: &mut [f32]);
 }
 
 /// Lends a model's gradients to the function that it is given.
 pub type Lend<'a> = &'a mut dyn FnMut(&mut dyn Gradients) -> Result<(), Rejection>;
 
-/// DP-SGD under one job.
 #[derive(Clone, Copy)]
 pub struct DpSgd<'a> {
     plan: &'a Plan,
@@ -56,7 +53,6 @@ impl<'a> DpSgd<'a> {
         self.privacy.account(schedule, self.plan.rounds)
     }
 
-    /// The account of a site of so many `people`.
     pub fn account(self, people: usize) -> Result<Account, String> {
         if self.privacy.delta * people as f64 >= 1.0 {
             return Err("`privacy.delta` is not below one over the people at the site, so one could be exposed outright".into());

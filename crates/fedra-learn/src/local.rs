@@ -54,7 +54,6 @@ impl LocalTraining {
     }
 }
 
-/// How long a client trains in one round.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Effort {
     /// Passes over its rows.

@@ -18,12 +18,10 @@ pub trait Trainee {
     /// Returns the delta, and an update with the examples and the metrics.
     fn train(&mut self, lesson: &Lesson) -> Result<(Flat, Update), Rejection>;
 
-    /// Scores the model on held-out data.
     fn evaluate(&mut self, _turn: &Turn) -> Result<Update, Rejection> {
         Ok(Update::new(0))
     }
 
-    /// Answers one step of the survey.
     fn survey(&mut self, _turn: &Turn) -> Result<Update, Rejection> {
         Err(Rejection::refused("its model has no survey"))
     }
@@ -73,7 +71,6 @@ pub struct Lesson<'a> {
     pub is_tuning: bool,
 }
 
-/// The learner of a client in a job that trains.
 pub struct Participant<'a> {
     pub training: &'a Training,
     pub trainee: Box<dyn Trainee + 'a>,

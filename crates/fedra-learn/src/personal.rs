@@ -38,7 +38,6 @@ impl Personal {
         Ok(())
     }
 
-    /// Zeroes the personal part of a delta.
     pub(crate) fn clear(&self, layout: &Layout, delta: &mut Flat) {
         layout.clear(delta, |spec| self.has(&spec.name));
     }

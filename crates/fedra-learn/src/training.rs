@@ -48,11 +48,9 @@ pub struct EvaluationRules {
     pub every: u32,
     /// The most clients that evaluate.
     pub clients: usize,
-    /// Whether each client's own metrics are kept.
     pub per_site: bool,
     /// Metrics and the values at which, all met, the run stops.
     pub stop_at: BTreeMap<String, f64>,
-    /// Stops a run that no longer improves.
     pub early_stopping: Option<EarlyStopping>,
 }
 
@@ -61,7 +59,6 @@ pub struct EvaluationRules {
 #[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 #[serde(default, deny_unknown_fields)]
 pub struct EarlyStopping {
-    /// The metric to watch.
     pub metric: String,
     /// Evaluations without improvement before the run stops.
     pub patience: u32,

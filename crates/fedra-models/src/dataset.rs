@@ -183,7 +183,6 @@ impl Dataset {
         self.fractions.test + self.fractions.validation > 0.0
     }
 
-    /// These rows, as inputs to `built`.
     pub fn subset<'a>(&'a self, built: &Built, rows: &'a [u32]) -> Result<Subset<'a>> {
         match (&self.contents, &built.description.input) {
             (Contents::Table { table, encoded }, Input::Encoding(encoding)) => {
@@ -197,7 +196,6 @@ impl Dataset {
         }
     }
 
-    /// The folder's own test set, if it has one.
     pub fn own_test_set(&self, built: &Built) -> Result<Option<Subset<'_>>> {
         match &self.contents {
             Contents::Images { test: Some(test), .. } => test.all(built).map(Some),
@@ -366,7 +364,6 @@ impl Share<'_> {
     }
 }
 
-/// The shares of its rows that a client holds out.
 fn fractions(job: &Job, has_own_test_set: bool) -> Fractions {
     let data = &job.settings.data;
     let default = if has_own_test_set { 0.0 } else { DEFAULT_TEST_FRACTION };

@@ -48,7 +48,6 @@ fn texts(cells: impl IntoIterator<Item = impl ToString>) -> Vec<String> {
     cells.into_iter().map(|cell| cell.to_string()).collect()
 }
 
-/// Where a built-in model's data is.
 #[derive(Clone, Copy)]
 pub enum Supply<'a> {
     #[cfg(feature = "tables")]

@@ -32,7 +32,6 @@ pub enum Prediction {
     Value(f64),
 }
 
-/// The predictions for a file.
 pub struct Predictions {
     pub rows: Vec<Prediction>,
     /// For each column that was asked for, its cells.

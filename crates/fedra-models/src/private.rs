@@ -21,7 +21,6 @@ enum Fact {
     Batches(u32),
 }
 
-/// Whether the coordinator needs any [`Fact`].
 pub fn needs_declarations(job: &Job) -> bool {
     job.settings.data.classes.is_some() || declares_batches(job).is_some()
 }

@@ -44,7 +44,6 @@ pub struct Scorer {
     prior_logit: f64,
 }
 
-/// The sums over some rows.
 pub struct Tally {
     /// Rows and correct predictions; for a binary task then the histograms of negatives and positives, for a few
     /// classes their confusion matrix, and for text the characters, which are what is predicted.
@@ -268,7 +267,6 @@ pub fn sigmoid(logit: f64) -> f64 {
     1.0 / (1.0 + (-logit).exp())
 }
 
-/// Reads the clients' scores of a built-in model.
 pub struct BuiltinScoring {
     pub factory: Arc<ModelFactory>,
     /// A folder whose own test set the simulator scores.

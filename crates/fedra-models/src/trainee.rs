@@ -122,7 +122,6 @@ impl Gradients for PersonGradients<'_> {
     }
 }
 
-/// One round of local training on `subset`.
 pub fn train_round(
     built: &Built,
     class_weights: Option<&[f32]>,

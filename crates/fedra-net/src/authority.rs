@@ -34,7 +34,6 @@ impl rcgen::PublicKeyData for Subject {
 }
 
 impl Authority {
-    /// The authority of this key.
     pub fn new(key: SigningKey) -> Authority {
         let pair = KeyPair::from_pkcs8_der_and_sign_algo(&key.to_pkcs8().into(), &PKCS_ED25519);
         let pair = pair.expect("the key is an Ed25519 key");

@@ -75,7 +75,6 @@ impl Connection {
         self.exchange(self.post("enrol").body(request.encode_to_vec()), cancel)
     }
 
-    /// The job that is being served.
     pub fn offer(&self, cancel: &AtomicBool) -> Result<Offer, TransportError> {
         self.exchange(self.get("job"), cancel)
     }
@@ -117,12 +116,10 @@ impl Connection {
         Ok(news.record)
     }
 
-    /// The frame of the last committed model.
     pub fn latest<'a>(&self, run: Digest, cancel: &'a AtomicBool) -> Result<Download<'a>, TransportError> {
         Ok(Download::new(send(self.get(&format!("runs/{run}/latest")), STALL_TIMEOUT, cancel)?, cancel))
     }
 
-    /// The finished run's model file.
     pub fn model_file<'a>(
         &self,
         run: Digest,

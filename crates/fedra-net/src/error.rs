@@ -18,13 +18,11 @@ pub fn backoff(failures: u32) -> Duration {
     longest.mul_f64(0.5 + f64::from(jitter) / 512.0)
 }
 
-/// Why a request did not succeed.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum TransportError {
     /// No usable answer came. Trying again may help.
     #[error("{problem}; check {check}")]
     Unreachable {
-        /// What happened.
         problem: String,
         /// What to check.
         check: &'static str,
@@ -41,7 +39,6 @@ pub enum TransportError {
     /// The coordinator said no, with this HTTP status and reason.
     #[error("{1}")]
     Refused(u16, String),
-    /// The caller called the request off.
     #[error("the request was called off")]
     Cancelled,
 }

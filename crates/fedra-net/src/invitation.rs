@@ -8,12 +8,10 @@ use fedra_privacy::{Digest, PublicKey};
 const PREFIX: &str = "fedra1-";
 const CHECK_BYTES: usize = 4;
 
-/// The secret in an invitation.
 #[derive(Clone, PartialEq, Eq)]
 pub struct Token(pub(crate) [u8; 16]);
 
 impl Token {
-    /// A new secret.
     pub fn generate() -> Token {
         Token(fedra_privacy::random_bytes())
     }
@@ -24,7 +22,6 @@ impl Token {
     }
 }
 
-/// All that a site needs to enrol.
 #[derive(Clone, PartialEq, Eq)]
 pub struct Invitation {
     pub authority: PublicKey,

@@ -19,7 +19,6 @@ pub struct Enrolment {
 }
 
 impl Enrolment {
-    /// A request from the holder of `key`.
     pub fn new(key: &SigningKey, authority: &PublicKey, token: Option<&Token>) -> Enrolment {
         let token = token.map_or(Vec::new(), |token| token.0.to_vec());
         let signature = key.sign(ENROLMENT, &[&authority.0, &token]).0.to_vec();
@@ -38,7 +37,6 @@ impl Enrolment {
 /// The answer to an [`Enrolment`].
 #[derive(Clone, PartialEq, prost::Message)]
 pub struct Membership {
-    /// The site's name.
     #[prost(string, tag = "1")]
     pub name: String,
     /// Its certificate, in DER.
@@ -46,7 +44,6 @@ pub struct Membership {
     pub certificate: Vec<u8>,
 }
 
-/// The job that is being served.
 #[derive(Clone, PartialEq, prost::Message)]
 pub struct Offer {
     /// The 32 random bytes that name this run.
@@ -55,7 +52,6 @@ pub struct Offer {
     /// The job, as TOML. Its hash is the SHA-256 of this text.
     #[prost(string, tag = "2")]
     pub job: String,
-    /// The number of invited sites.
     #[prost(uint32, tag = "3")]
     pub sites: u32,
 }
@@ -72,7 +68,6 @@ pub struct News {
     /// The lines of the record that the site lacks.
     #[prost(string, repeated, tag = "3")]
     pub record: Vec<String>,
-    /// Why the run has failed.
     #[prost(string, optional, tag = "4")]
     pub failure: Option<String>,
     /// The device is not needed now, and should poll again after this many milliseconds.
@@ -80,7 +75,6 @@ pub struct News {
     pub come_back_ms: Option<u64>,
 }
 
-/// A site says that it is going.
 #[derive(Clone, PartialEq, prost::Message)]
 pub struct Farewell {
     /// Why it will not take part. Without this, it has the final model.

@@ -27,7 +27,6 @@ pub struct Engine {
 }
 
 impl Engine {
-    /// Builds an engine whose parameters are all zero.
     pub fn new(network: &Network) -> Engine {
         Self::with_instruction_set(network, InstructionSet::best())
     }
@@ -47,7 +46,6 @@ impl Engine {
         }
     }
 
-    /// The network that the engine was built for.
     pub fn network(&self) -> &Network {
         &self.network
     }
@@ -110,7 +108,6 @@ impl Engine {
         loss
     }
 
-    /// Writes the current parameters.
     pub fn store(&self, parameters: &mut [f32]) {
         self.body.export(&self.parameters, parameters);
     }

@@ -19,10 +19,8 @@ pub enum Inputs<'a> {
     },
 }
 
-/// Inputs with their targets.
 #[derive(Clone, Copy, Debug)]
 pub struct Examples<'a> {
-    /// The features of every row.
     pub inputs: Inputs<'a>,
     /// The class index or value of every row. Sequences hold their own targets.
     pub targets: &'a [f32],

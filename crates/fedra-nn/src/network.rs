@@ -16,16 +16,12 @@ pub enum Architecture {
     Dense {
         /// Features per row.
         inputs: usize,
-        /// The width of each hidden layer.
         hidden: Vec<usize>,
     },
     /// Two 5×5 convolutions of 32 and 64 filters, each with 2×2 max pooling, then dense layers.
     Cnn {
-        /// Channels per image.
         channels: usize,
-        /// Image height in pixels.
         height: usize,
-        /// Image width in pixels.
         width: usize,
         /// The width of each hidden layer after the convolutions.
         hidden: Vec<usize>,
@@ -34,7 +30,6 @@ pub enum Architecture {
     Lstm {
         /// Values per embedded symbol.
         embedding: usize,
-        /// The width of each LSTM layer.
         hidden: Vec<usize>,
     },
 }
@@ -45,10 +40,7 @@ pub enum Objective {
     /// One logit, with binary cross-entropy.
     Binary,
     /// A logit per class, with softmax cross-entropy.
-    Multiclass {
-        /// How many classes there are.
-        classes: usize,
-    },
+    Multiclass { classes: usize },
     /// One value, with squared error.
     Regression,
 }
@@ -62,7 +54,6 @@ pub struct TensorShape {
     pub shape: Vec<usize>,
 }
 
-/// Why a network cannot be built.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum ShapeError {
     /// The named size is zero.
@@ -70,12 +61,7 @@ pub enum ShapeError {
     Zero(&'static str),
     /// Pooling twice would leave nothing of the image.
     #[error("the CNN needs images of at least 4×4 pixels, but these are {height}×{width}")]
-    ImageTooSmall {
-        /// Image height in pixels.
-        height: usize,
-        /// Image width in pixels.
-        width: usize,
-    },
+    ImageTooSmall { height: usize, width: usize },
     /// An LSTM's objective is not a choice among bytes.
     #[error("an LSTM predicts one of up to 256 symbols")]
     NotSymbols,
@@ -162,12 +148,10 @@ impl Network {
         self.layers[0].inputs()
     }
 
-    /// Values per prediction.
     pub fn outputs(&self) -> usize {
         self.layers[self.layers.len() - 1].outputs()
     }
 
-    /// What the network predicts.
     pub fn objective(&self) -> Objective {
         self.objective
     }
@@ -196,7 +180,6 @@ impl Network {
     }
 }
 
-/// A layer's kind and size.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum LayerShape {
     Convolution { image: Image, filters: usize },

@@ -12,7 +12,6 @@ const TAPS: usize = FILTER_SIDE * FILTER_SIDE;
 const FIRST_STEP: f32 = 0.15;
 const DECAYS: (f32, f32) = (0.8, 0.99);
 
-/// The convolutions of one model.
 pub struct Convolutions(Vec<Convolution>);
 
 struct Convolution {
@@ -169,7 +168,6 @@ fn add_scaled(sums: &mut [f32], factor: f32, values: &[f32]) {
     }
 }
 
-/// The transpose of a matrix with this many rows.
 fn transposed(matrix: &[f32], rows: usize) -> Vec<f32> {
     let columns = matrix.len() / rows;
     (0..rows * columns).map(|index| matrix[index % rows * columns + index / rows]).collect()

@@ -9,7 +9,6 @@ const NEGLIGIBLE: f32 = 1e-25;
 /// Stochastic gradient descent as in `torch.optim.SGD`, without dampening or Nesterov momentum.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Sgd {
-    /// The step size.
     pub learning_rate: f32,
     /// The share of the previous velocity that is added to the gradient.
     pub momentum: f32,

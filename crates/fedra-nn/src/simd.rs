@@ -14,7 +14,6 @@ pub(crate) const MAX_LANES: usize = 16;
 pub struct InstructionSet(Arch);
 
 impl InstructionSet {
-    /// The fastest set.
     pub fn best() -> Self {
         Self(Arch::new())
     }
@@ -32,7 +31,6 @@ impl InstructionSet {
         sets
     }
 
-    /// Floats per vector.
     pub fn lanes(self) -> usize {
         struct CountLanes;
         impl Kernel for CountLanes {

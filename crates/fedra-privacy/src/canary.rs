@@ -13,7 +13,6 @@ pub struct Guesses {
     pub canaries: usize,
     /// The number of guesses, which must be fixed before the run.
     pub made: usize,
-    /// How many were right.
     pub right: usize,
 }
 

@@ -51,7 +51,6 @@ impl FineGrid {
         FineGrid { norm: sigma / multiplier, noise: DiscreteGaussian::new(sigma).expect("σ was clamped") }
     }
 
-    /// The clipping norm, in steps.
     pub fn norm(&self) -> f64 {
         self.norm
     }

@@ -11,14 +11,12 @@ use aws_lc_rs::digest::{Context, SHA256};
 pub struct Digest(#[serde(with = "hex")] pub [u8; 32]);
 
 impl Digest {
-    /// The digest of these parts, one after another.
     pub fn of<'a>(parts: impl IntoIterator<Item = &'a [u8]>) -> Digest {
         let mut hash = Context::new(&SHA256);
         parts.into_iter().for_each(|part| hash.update(part));
         Digest::finish(hash)
     }
 
-    /// The digest of all that `reader` yields.
     pub fn of_reader(mut reader: impl Read) -> io::Result<Digest> {
         let (mut hash, mut buffer) = (Context::new(&SHA256), vec![0; 1 << 16]);
         loop {

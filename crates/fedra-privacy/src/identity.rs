@@ -20,7 +20,6 @@ pub struct PublicKey(#[serde(with = "hex")] pub [u8; 32]);
 pub struct Signature(#[serde(with = "hex")] pub [u8; 64]);
 
 impl SigningKey {
-    /// A new identity.
     pub fn generate() -> SigningKey {
         SigningKey(Ed25519KeyPair::generate().expect("the system's random generator works"))
     }
@@ -30,7 +29,6 @@ impl SigningKey {
         SigningKey(Ed25519KeyPair::from_seed_unchecked(seed).expect("any 32 bytes are a seed"))
     }
 
-    /// Reads a PKCS #8 document.
     pub fn from_pkcs8(der: &[u8]) -> Option<SigningKey> {
         Ed25519KeyPair::from_pkcs8_maybe_unchecked(der).ok().map(SigningKey)
     }
@@ -40,7 +38,6 @@ impl SigningKey {
         self.0.to_pkcs8v1().expect("an Ed25519 key has an encoding").as_ref().to_vec()
     }
 
-    /// The public half.
     pub fn public(&self) -> PublicKey {
         PublicKey(self.0.public_key().as_ref().try_into().expect("an Ed25519 key has 32 bytes"))
     }

@@ -13,7 +13,6 @@ pub mod noise;
 pub use digest::Digest;
 pub use identity::{PublicKey, Signature, SigningKey};
 
-/// Bytes from the system's secure generator.
 pub fn random_bytes<const N: usize>() -> [u8; N] {
     let mut bytes = [0; N];
     aws_lc_rs::rand::fill(&mut bytes).expect("the system's random generator works");

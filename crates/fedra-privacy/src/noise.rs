@@ -14,7 +14,6 @@ const MAX_SIGMA: f64 = (1u64 << PRECISION) as f64;
 /// Random bits are compared with a fraction this many at a time, so one comparison nearly always decides.
 const DIGIT_BITS: u32 = 8;
 
-/// A σ that the sampler does not cover.
 #[derive(Clone, Copy, Debug, PartialEq, thiserror::Error)]
 #[error("the noise's standard deviation must be from {MIN_SIGMA} to 2^{PRECISION} steps, not {0:?}")]
 pub struct SigmaOutOfRange(pub f64);

@@ -26,7 +26,6 @@ pub struct Audited {
 }
 
 impl Audited {
-    /// The audit in `folder`, if there is one.
     pub fn read(folder: &Path) -> Result<Option<Audited>> {
         let audit: Option<Audited> = files::read_json(&folder.join(names::AUDIT))?;
         Ok(audit

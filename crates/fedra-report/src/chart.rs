@@ -16,7 +16,6 @@ pub struct Chart {
     /// The rows of bars or dots.
     labels: Vec<String>,
     series: Vec<Series>,
-    /// Whether the x axis is logarithmic.
     pub log: bool,
     /// Whether the x axis counts something, and so has no fractions.
     pub whole: bool,

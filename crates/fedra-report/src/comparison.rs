@@ -36,7 +36,6 @@ pub struct Group<'a> {
     results: Vec<(&'a str, f64)>,
     #[serde(skip)]
     runs: Vec<&'a RunData>,
-    /// The place of its first run among all.
     #[serde(skip)]
     first: usize,
 }

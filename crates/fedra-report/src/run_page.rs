@@ -9,12 +9,10 @@ use crate::page::{page, save};
 use crate::run_data::RunData;
 use crate::{learning, model, participation, privacy, result, settings, sites};
 
-/// Writes the page of one run.
 pub fn write_page(run: &RunData, path: &Path) -> Result<()> {
     save(page(&run.name, html! { (result::opening(run)) (details(run)) }), path)
 }
 
-/// Everything below the opening.
 pub fn details(run: &RunData) -> Markup {
     html! {
         (learning::of_one(run))

@@ -25,7 +25,6 @@ pub struct Status {
     /// The latest evaluation.
     pub metrics: Metrics,
     pub sites: BTreeMap<String, SiteState>,
-    /// Each site that declined the job, and why.
     pub declined: BTreeMap<String, String>,
 }
 
@@ -36,10 +35,8 @@ pub enum SiteState {
     Idle,
     /// Connected, and the round is waiting for it.
     Working,
-    /// Not connected.
     Missing,
     Declined,
-    /// It has the final model.
     Finished,
 }
 

@@ -118,7 +118,6 @@ impl Baseline {
     }
 }
 
-/// The most lines of `clients.jsonl`.
 pub const MAX_CLIENTS: usize = 10_000;
 
 /// A line of `clients.jsonl`: what one simulated client trains on.
@@ -131,7 +130,6 @@ pub struct LabelMix {
     pub labels: BTreeMap<String, usize>,
 }
 
-/// `outcomes.json`.
 #[derive(Serialize, Deserialize)]
 pub struct StoredOutcomes {
     format: u32,

@@ -21,7 +21,6 @@ pub struct Charge {
     pub noise: Mechanism,
     /// The coordinator's number for the latest release.
     release: u32,
-    /// The releases that were charged.
     releases: u32,
     pub epsilon: f64,
     pub delta: f64,
@@ -31,7 +30,6 @@ pub struct Charge {
     time: i64,
 }
 
-/// A site's budget during one private run.
 pub struct Budget {
     ledger: Ledger,
     /// The most ε and δ, for life.
@@ -67,7 +65,6 @@ impl Budget {
         Ok(by_run(Ledger::read(home)?).into_values().collect())
     }
 
-    /// The ε of this run so far.
     pub fn spent(&self) -> f64 {
         self.this_run.epsilon
     }

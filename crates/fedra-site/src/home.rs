@@ -118,7 +118,6 @@ impl Enrolled {
         })
     }
 
-    /// The enrolment in `home`, if there is one.
     pub fn read(home: &Path) -> Result<Option<Enrolled>> {
         if !SiteHome::is_at(home) {
             return Ok(None);

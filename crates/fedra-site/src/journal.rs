@@ -19,7 +19,6 @@ const MAX_LOGGED_VALUES: usize = 256;
 pub struct Journal {
     pub folder: PathBuf,
     pub chain: Chain,
-    /// The latest entry.
     pub last: Option<Event>,
     /// The rounds that used this site's update, unless one of them did not list its participants.
     pub rounds_counted: Option<u32>,

@@ -59,7 +59,6 @@ impl SiteMemory {
         })
     }
 
-    /// The state that the run has left.
     pub fn last_state(&self) -> Result<State> {
         self.states.read(0, self.adopted)
     }

@@ -38,7 +38,6 @@ pub struct Policy {
 }
 
 impl Policy {
-    /// The policy in `home`, if it has one.
     pub fn read(home: &Path) -> Result<Option<Policy>> {
         let path = home.join(names::POLICY);
         if !path.try_exists().map_err(Error::cannot("read", &path))? {

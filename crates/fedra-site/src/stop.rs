@@ -8,7 +8,6 @@ pub enum Stop {
     /// The run failed, for a reason that the coordinator gave.
     RunFailed(String),
     Declined(Objection),
-    /// The owner has withdrawn.
     Withdrawn,
     Error(Error),
 }

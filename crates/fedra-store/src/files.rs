@@ -9,7 +9,6 @@ use fedra_privacy::Digest;
 
 const RUNS: &str = "runs";
 
-/// Replaces the file at `path` by `contents`.
 pub fn write(path: &Path, contents: impl AsRef<[u8]>) -> Result<()> {
     replace(path, |draft| File::create(draft)?.write_all(contents.as_ref()))
 }

@@ -37,7 +37,6 @@ struct Metadata<'a> {
     model: Option<&'a RawValue>,
 }
 
-/// A safetensors file, from Fedra or elsewhere.
 pub struct ModelFile {
     pub weights: Weights,
     /// The description of a built-in model, if the file has one.

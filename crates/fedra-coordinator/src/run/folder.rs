@@ -27,7 +27,6 @@ pub struct RunFolder {
 }
 
 impl RunFolder {
-    /// A new folder under `runs/`, named for the job.
     pub fn fresh_path(job: &Job) -> Result<PathBuf> {
         files::fresh_run_folder(&job.short_name())
     }
@@ -110,7 +109,6 @@ impl RunFolder {
         Ok((RunFolder { path, store, log, stored_rounds: rounds.len(), rounds, warnings }, start))
     }
 
-    /// The rounds so far.
     pub fn rounds(&self) -> &[Round] {
         &self.rounds
     }
@@ -152,7 +150,6 @@ impl RunFolder {
         &self.store
     }
 
-    /// The folder of the store.
     pub fn state_path(&self) -> PathBuf {
         self.path.join(names::STATE)
     }

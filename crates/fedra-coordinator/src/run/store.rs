@@ -142,7 +142,6 @@ impl Store {
         Ok(())
     }
 
-    /// The latest commit.
     pub fn checkpoint(&self) -> Result<Option<Checkpoint>> {
         let Some(Head { serial, blueprint, progress, has_best }) = self.get("head")? else { return Ok(None) };
         let path = self.tensors_path(serial);

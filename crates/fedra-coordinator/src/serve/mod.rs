@@ -33,7 +33,6 @@ const MAX_HOLD: Duration = Duration::from_secs(10);
 const MIN_HOLD: Duration = Duration::from_millis(500);
 pub const DEFAULT_ADDRESS: &str = "0.0.0.0:7443";
 
-/// A job to serve, and where.
 pub struct Service<'a> {
     pub job: Job,
     pub home: PathBuf,

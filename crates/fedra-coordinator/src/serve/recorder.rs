@@ -28,7 +28,6 @@ pub struct Recorder {
     pub charged: u32,
 }
 
-/// A line of the coordinator's ledger.
 #[derive(serde::Serialize, serde::Deserialize)]
 struct Charge {
     release: u32,

@@ -36,7 +36,6 @@ pub struct WorkerPool<'a> {
     pub replay: Replay<'a>,
 }
 
-/// What one client did at a worker.
 pub struct Played {
     pub client: ClientId,
     pub reply: Reply,
@@ -122,7 +121,6 @@ impl Played {
     }
 }
 
-/// One task for some clients.
 #[derive(Clone, prost::Message)]
 pub struct Order {
     #[prost(bytes, tag = "1")]

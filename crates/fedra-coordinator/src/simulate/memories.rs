@@ -23,7 +23,6 @@ pub struct Memories {
     pub fault: OnceLock<Error>,
 }
 
-/// One client's.
 pub struct ClientMemory<'a>(pub &'a Memories, pub ClientId);
 
 impl Memories {

@@ -37,7 +37,6 @@ pub fn needs_learner(call: &Call) -> bool {
 }
 
 impl<'a> Stage<'a, '_> {
-    /// Has each of these clients answer its call.
     pub fn play_all(&self, turns: &[(&Call, ClientId)], engaged: &mut Engaged<'a>) -> Result<()> {
         match &self.population.pool {
             None => self.play_here(turns, engaged),

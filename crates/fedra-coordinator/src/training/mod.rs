@@ -29,7 +29,6 @@ use crate::simulate::{Executor, Simulator, resumable};
 
 const MAX_THREADS: usize = 1024;
 
-/// A job to train on this machine.
 pub struct Simulation<'a> {
     pub simulator: Simulator<'a>,
     /// Zero is one for each core.

@@ -23,7 +23,6 @@ use super::clients::trainees;
 use crate::run::explain;
 use crate::simulate::{Driver, Memories, Population};
 
-/// The most clients that one warning names.
 const MAX_NAMED: usize = 3;
 
 pub struct Sites {
@@ -43,7 +42,6 @@ enum Rows {
 }
 
 impl Sites {
-    /// Reads and checks every file.
     pub fn load(job: &Job) -> Result<Sites> {
         let simulation = &job.settings.simulation;
         let factory = Arc::new(ModelFactory::new(job.simulated()));

@@ -27,11 +27,9 @@ pub trait Learner {
 /// What a client carries from round to round: a residual, or a trainer's own tensors.
 pub type State = Weights;
 
-/// One client's turn at one task.
 #[derive(Clone, Copy)]
 pub struct Turn<'a> {
     pub plan: &'a Plan,
-    /// The client's name.
     pub name: &'a str,
     pub task: &'a Task,
     /// What the coordinator has published: the model, or a computation's question. It is empty for a survey.

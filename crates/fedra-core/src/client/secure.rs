@@ -22,11 +22,9 @@ use crate::update::{MESSAGE, Update, Values};
 /// Who a client is in a secure sum, and what it insists on.
 #[derive(Clone)]
 pub struct Identity {
-    /// Its lasting key.
     pub key: Arc<SigningKey>,
     /// Names the run and its job.
     pub run: Digest,
-    /// Where its secrets come from.
     pub randomness: Randomness,
     /// The fewest inputs that a sum with its own may have, if that is more than the job's minimum.
     pub min_clients: usize,
@@ -45,7 +43,6 @@ pub enum Randomness {
     UnmaskedForSimulation,
 }
 
-/// A secure sum that is under way.
 pub(super) struct Sum {
     /// The digest of the task and the model, which every step must repeat.
     task: Digest,

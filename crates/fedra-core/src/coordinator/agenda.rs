@@ -89,7 +89,6 @@ impl Agenda {
         Ok(self.commit(run))
     }
 
-    /// Takes in what came of the last request.
     pub fn take(&mut self, outcome: Outcome, run: &mut RunState) -> Result<(), Failure> {
         let Outcome::Sum(task, sum, line) = outcome else {
             self.after_calibration = None;

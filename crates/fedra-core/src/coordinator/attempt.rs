@@ -105,7 +105,6 @@ impl Attempt {
     }
 }
 
-/// What came of a request.
 pub(super) enum Outcome {
     /// The task, its sum, and what the path has to say about it in the round's line.
     Sum(Task, Box<Collected>, Box<Round>),

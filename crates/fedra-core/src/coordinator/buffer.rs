@@ -102,7 +102,6 @@ impl Buffer {
         run.roster.sample_where(wanted, |it| is_free(it) && !self.asked_for_this_step.contains(&it), stream)
     }
 
-    /// Sends `cohort` the latest model.
     pub fn send(
         &mut self,
         request: &Request,

@@ -56,7 +56,6 @@ impl Question {
 /// A user's function. Its error ends the run.
 pub type Hook<In, Out> = Box<dyn FnMut(In) -> Result<Out, String> + Send>;
 
-/// The computations of a run.
 #[derive(Default)]
 pub struct Program {
     /// Each is asked until it is done, before the first commit. A run that resumes does without them.
@@ -98,7 +97,6 @@ pub struct Commit {
     pub participants: Vec<ClientId>,
 }
 
-/// A run as its computations see it.
 pub struct RunState {
     pub plan: Arc<Plan>,
     pub roster: Roster,

@@ -16,7 +16,6 @@ pub struct Call {
     pub task: Arc<Task>,
     /// The model that the task names, as clients get it.
     pub model: Option<Arc<Model>>,
-    /// Where the replies go.
     pub inbox: Inbox,
     /// Whether every client is meant to take part, so that a missing one is worth waiting for.
     pub of_everyone: bool,
@@ -46,7 +45,6 @@ impl std::fmt::Display for Call {
     }
 }
 
-/// A task that is out with its cohort.
 pub(super) struct Exchange {
     pub call: Arc<Call>,
     pub deadline: Duration,
@@ -57,7 +55,6 @@ pub(super) struct Exchange {
 }
 
 impl Exchange {
-    /// Whether to close the sum now.
     pub fn is_over(&mut self, roster: &Roster, now: Duration) -> bool {
         if now >= self.deadline || self.call.inbox.lacking() == 0 {
             return true;

@@ -5,7 +5,6 @@ use crate::error::Error;
 use crate::inbox::Collected;
 use crate::message::{Cause, Purpose, Task};
 
-/// The most clients that one message names.
 const MAX_NAMED: usize = 5;
 /// Failures in a row that end the run.
 const MAX_ATTEMPTS: u32 = 3;
@@ -56,7 +55,6 @@ pub(super) fn mostly_diverged(collected: &Collected) -> bool {
         && 2 * diverged >= collected.reports.len() + collected.rejections.len() + collected.silent.len()
 }
 
-/// Counts the attempts that have failed in a row.
 #[derive(Default)]
 pub(super) struct Attempts {
     pub failed: u32,

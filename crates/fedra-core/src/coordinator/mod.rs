@@ -39,7 +39,6 @@ pub use selection::Availability;
 use crate::message::ClientId;
 use crate::plan::Plan;
 
-/// Where a coordinator begins.
 #[derive(Default)]
 pub struct Start {
     /// The last commit of an earlier life, if there is one.
@@ -54,7 +53,6 @@ pub struct Start {
     pub availability: Option<Availability>,
 }
 
-/// The coordinator of one run.
 pub struct Coordinator {
     run: RunState,
     agenda: Agenda,
@@ -64,7 +62,6 @@ pub struct Coordinator {
 
 #[derive(PartialEq)]
 enum Phase {
-    /// Waiting for enough clients to start with.
     Starting,
     /// Waiting for the clients that the run had, but only for one `round_timeout`.
     Resuming,
@@ -73,7 +70,6 @@ enum Phase {
 }
 
 impl Coordinator {
-    /// A coordinator at time zero.
     pub fn new(plan: Arc<Plan>, roster: Roster, program: Program, start: Start) -> Coordinator {
         let phase = match &start.checkpoint {
             Some(checkpoint) if checkpoint.progress.ended.is_some() => Phase::Running,
@@ -176,7 +172,6 @@ impl Coordinator {
         matches!(self.phase, Phase::Starting | Phase::Resuming)
     }
 
-    /// Whether the run has finished or failed.
     pub fn is_over(&self) -> bool {
         self.phase == Phase::Over
     }
@@ -192,7 +187,6 @@ impl Coordinator {
         client
     }
 
-    /// Notes whether `client` can be reached.
     pub fn set_presence(&mut self, client: ClientId, presence: Presence) {
         if self.run.roster.presence(client) != presence {
             self.run.roster.set_presence(client, presence);

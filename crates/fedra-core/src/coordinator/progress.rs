@@ -24,7 +24,6 @@ pub struct Checkpoint {
     pub moments: Arc<Moments>,
     /// Under early stopping, the best model so far.
     pub best: Option<Arc<Model>>,
-    /// Everything but tensors.
     pub progress: Progress,
 }
 
@@ -53,7 +52,6 @@ impl Checkpoint {
 /// A checkpoint without its tensors.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Progress {
-    /// The rounds done.
     pub round: u32,
     /// Local passes over the data so far, for an average client that took part.
     pub epochs: f64,
@@ -61,14 +59,11 @@ pub struct Progress {
     pub train_examples: u64,
     /// The range of the next secure sum of deltas, once it is known.
     pub range: Option<f64>,
-    /// What a private run has spent.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub spending: Option<Spending>,
-    /// What diverse sampling knows of the clients.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[serde(rename = "acquaintance")]
     pub sampling_history: Option<Arc<SamplingHistory>>,
-    /// The evaluation of the kept model.
     pub kept: Option<Assessment>,
     /// Evaluations since the kept model's.
     pub stale_evaluations: u32,
@@ -91,10 +86,8 @@ impl Progress {
     }
 }
 
-/// One evaluation.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Assessment {
-    /// The round whose model was scored.
     pub round: u32,
     /// Over all clients that answered.
     pub scores: Scores,

@@ -8,7 +8,6 @@ use rand::seq::{SliceRandom, index};
 use crate::message::ClientId;
 use crate::seed::Stream;
 
-/// Whether a client can be reached.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Presence {
@@ -62,17 +61,14 @@ impl Roster {
         })
     }
 
-    /// The named client of this name.
     pub fn find(&self, name: &str) -> Option<ClientId> {
         self.ids.get(name).copied()
     }
 
-    /// A client's name.
     pub fn name(&self, client: ClientId) -> Cow<'_, str> {
         self.names.get(client as usize).map_or_else(|| format!("client-{client}").into(), Cow::from)
     }
 
-    /// Whether a client can be reached.
     pub fn presence(&self, client: ClientId) -> Presence {
         self.away.get(&client).copied().unwrap_or(Presence::Present)
     }
@@ -96,12 +92,10 @@ impl Roster {
         self.len - self.gone
     }
 
-    /// The number of clients that are present.
     pub fn present(&self) -> usize {
         self.len - self.away.len()
     }
 
-    /// The clients that are away in this manner.
     pub fn with_presence(&self, presence: Presence) -> Vec<ClientId> {
         self.away.iter().filter(|(_, away)| **away == presence).map(|(&client, _)| client).collect()
     }

@@ -4,19 +4,15 @@ use serde::{Deserialize, Serialize};
 
 use crate::metrics::Metrics;
 
-/// How a model did on held-out data.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Scores {
-    /// On the test rows.
     pub metrics: Metrics,
-    /// The number of test rows.
     pub examples: u64,
     /// On the validation rows; empty if there are none.
     pub validation: Metrics,
     /// Where the others are of each client's own model, the shared model's on the test rows.
     #[serde(default, skip_serializing_if = "Metrics::is_empty")]
     pub shared: Metrics,
-    /// From the coordinator's own hook.
     #[serde(default, skip_serializing_if = "Metrics::is_empty")]
     pub central: Metrics,
     /// How the test rows' predictions and labels fell together, for a built-in classifier.

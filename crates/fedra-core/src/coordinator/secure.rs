@@ -22,7 +22,6 @@ use crate::update::{MESSAGE, Shape, Values};
 /// Finds the lasting key of the client of this name, if it has one yet.
 pub type Directory = Box<dyn Fn(&str) -> Option<PublicKey> + Send + Sync>;
 
-/// What a coordinator needs for secure sums.
 pub struct Membership {
     /// Names the run and its job, as the clients name them.
     pub run: Digest,
@@ -49,7 +48,6 @@ impl Prompts {
     }
 }
 
-/// A secure sum that is under way.
 pub(super) struct SecureSum {
     pub prompts: Prompts,
     members: Vec<ClientId>,
@@ -152,7 +150,6 @@ impl SecureSum {
     }
 }
 
-/// A cohort's seats in a secure sum.
 #[derive(Default)]
 pub(super) struct Seats {
     /// In the order of their positions, as are `peers`.

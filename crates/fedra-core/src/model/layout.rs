@@ -11,7 +11,6 @@ use super::{Flat, ModelError};
 /// The most values in one model: far above what fits in memory, and safe from overflow.
 const MAX_VALUES: usize = 1 << 40;
 
-/// How a tensor is trained.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum TensorRole {
@@ -21,7 +20,6 @@ pub enum TensorRole {
     Buffer,
 }
 
-/// One tensor, without its values.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct TensorSpec {
     pub name: String,
@@ -40,7 +38,6 @@ pub struct Layout {
 }
 
 impl Layout {
-    /// Lays the tensors out in this order.
     pub fn new(specs: Vec<TensorSpec>) -> Result<Layout, ModelError> {
         let mut layout = Layout::default();
         let mut names = HashSet::new();
@@ -69,12 +66,10 @@ impl Layout {
         self.tensors.iter().map(|(spec, range)| (spec, range.clone()))
     }
 
-    /// The tensors held in `f32`.
     pub fn narrow(&self) -> impl Iterator<Item = (&TensorSpec, Range<usize>)> {
         self.tensors().filter(|(spec, _)| spec.dtype.is_narrow())
     }
 
-    /// The tensors held in `f64`.
     pub fn wide(&self) -> impl Iterator<Item = (&TensorSpec, Range<usize>)> {
         self.tensors().filter(|(spec, _)| !spec.dtype.is_narrow())
     }
@@ -101,12 +96,10 @@ impl Layout {
         squares.sum()
     }
 
-    /// The number of values held in `f32`.
     pub fn narrow_len(&self) -> usize {
         self.narrow_len
     }
 
-    /// The number of values held in `f64`.
     pub fn wide_len(&self) -> usize {
         self.wide_len
     }

@@ -12,7 +12,6 @@ pub use layout::{Layout, TensorRole, TensorSpec};
 use serde::{Deserialize, Serialize};
 pub use tensor::{Dtype, Element, Tensor, Weights, tensor_from_bytes};
 
-/// What is wrong with one tensor.
 #[derive(Debug, thiserror::Error)]
 #[error("tensor `{tensor}` {problem}")]
 pub struct ModelError {
@@ -36,7 +35,6 @@ pub struct Flat {
 }
 
 impl Flat {
-    /// Zero for every value of `layout`.
     pub fn zeros(layout: &Layout) -> Flat {
         Flat { narrow: vec![0.0; layout.narrow_len()], wide: vec![0.0; layout.wide_len()] }
     }
@@ -74,7 +72,6 @@ impl Flat {
         Ok(flat)
     }
 
-    /// Multiplies every value.
     pub fn scale(&mut self, factor: f64) {
         self.narrow.iter_mut().for_each(|value| *value *= factor as f32);
         self.wide.iter_mut().for_each(|value| *value *= factor);
@@ -194,7 +191,6 @@ impl Model {
         &self.blueprint
     }
 
-    /// The tensors' names, types and places.
     pub fn layout(&self) -> &Layout {
         &self.blueprint.layout
     }

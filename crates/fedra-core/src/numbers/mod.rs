@@ -6,9 +6,7 @@ mod packed;
 pub use distance::squared_distance;
 pub use packed::{Packed, low_bits, width_of};
 
-/// A float that can be summed.
 pub trait Real: Copy + Default + Send + Sync + Into<f64> {
-    /// The nearest value of this type.
     fn nearest(value: f64) -> Self;
     /// The largest magnitude, or NaN if any value is NaN.
     fn peak(values: &[Self]) -> f64;

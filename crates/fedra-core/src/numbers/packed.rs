@@ -1,6 +1,5 @@
 //! Unsigned integers of any width up to 64 bits, packed without gaps, least significant bit first.
 
-/// A list of integers of one width.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Packed {
     bits: u8,
@@ -9,7 +8,6 @@ pub struct Packed {
 }
 
 impl Packed {
-    /// The bytes that `len` values of this width take.
     pub fn byte_len(bits: u8, len: u64) -> u64 {
         len.saturating_mul(bits.into()).div_ceil(8)
     }
@@ -34,7 +32,6 @@ impl Packed {
         Packed { bits, len: values.len(), bytes }
     }
 
-    /// A message of plain bytes.
     pub fn of_bytes(bytes: Vec<u8>) -> Packed {
         Packed { bits: 8, len: bytes.len(), bytes }
     }
@@ -45,22 +42,18 @@ impl Packed {
         fits.then_some(Packed { bits, len, bytes })
     }
 
-    /// The width of a value.
     pub fn bits(&self) -> u8 {
         self.bits
     }
 
-    /// The number of values.
     pub fn count(&self) -> usize {
         self.len
     }
 
-    /// The bytes.
     pub fn bytes(&self) -> &[u8] {
         &self.bytes
     }
 
-    /// The values.
     pub fn values(&self) -> impl Iterator<Item = u64> {
         let (mut words, mut pending, mut filled) = (self.bytes.chunks(8), 0u128, 0);
         (0..self.len).map(move |_| {

@@ -28,7 +28,6 @@ pub(super) const EXACT: &str = "exact";
 /// A model of up to this many parameters travels exactly, and no larger one is subsampled below it.
 const SMALL: usize = 256;
 
-/// How one round's deltas are encoded.
 #[derive(Clone, Debug)]
 pub struct Codec {
     blueprint: Arc<Blueprint>,
@@ -45,7 +44,6 @@ pub struct Codec {
     pub(super) is_calibration: bool,
 }
 
-/// A delta, ready to be sent or masked.
 pub struct Encoded {
     pub update: Update,
     /// Under secure aggregation, the weighted parameters' levels, and the width of their sum.

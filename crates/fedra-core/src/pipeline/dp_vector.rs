@@ -40,7 +40,6 @@ struct Ring {
     noise: Option<DiscreteGaussian>,
 }
 
-/// A noisy sum, decoded.
 pub struct Release {
     /// The mean of the clipped vectors.
     pub mean: Vec<f64>,
@@ -109,7 +108,6 @@ impl DpVector {
         })
     }
 
-    /// The length of the protected vector.
     pub fn values(&self) -> usize {
         self.len + usize::from(self.count_share > 0.0)
     }

@@ -72,7 +72,6 @@ pub(crate) struct Received {
 }
 
 impl Pipeline {
-    /// For answers that travel as they are.
     pub fn plain(answer: Shapes, summing: Summing, weighing: Weighing) -> Pipeline {
         Pipeline { answer, codec: None, summing, weighing }
     }

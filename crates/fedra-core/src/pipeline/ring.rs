@@ -14,7 +14,6 @@ const EXAMPLES: &str = "examples";
 /// The limbs from 2⁻⁴⁰ to 2⁸⁰, which hold any delta at any weight.
 const DELTA_LIMBS: std::ops::Range<usize> = 3..6;
 
-/// The shape of a lane once it is masked.
 pub fn masked_shape(shape: Shape) -> Shape {
     let words = |len| Shape::Packed { bits: 64, len };
     match shape {

@@ -32,7 +32,6 @@ pub struct Choices {
     pub is_simulated: bool,
 }
 
-/// What a job's computations need of the path.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Needs {
     /// Whether a step takes each delta on its own, and not only their mean.
@@ -77,12 +76,10 @@ pub enum Condition {
     Unmetered,
 }
 
-/// Secure aggregation.
 #[derive(Clone, Copy, Debug)]
 pub struct Secure {
     /// Gives the graph for a cohort of any size.
     pub rule: GraphRule,
-    /// The fewest inputs that a sum may have.
     pub min_clients: usize,
 }
 
@@ -116,20 +113,16 @@ pub struct Compression {
 }
 
 impl Compression {
-    /// Whether deltas are compressed.
     pub fn shrinks_uploads(&self) -> bool {
         self.bits.is_some() || self.keep.is_some() || self.top_k.is_some()
     }
 }
 
-/// Who trains in a round.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub enum Cohort {
     #[default]
     Everyone,
-    /// A sample of this many.
     Count(usize),
-    /// A sample of this share.
     Fraction(f64),
 }
 
@@ -144,7 +137,6 @@ impl Cohort {
     }
 }
 
-/// How much each update counts in a mean.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Weighing {
     pub weighting: Weighting,
@@ -162,7 +154,6 @@ impl Weighing {
     }
 }
 
-/// What an update's weight follows.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 #[serde(rename_all = "kebab-case")]
@@ -181,7 +172,6 @@ pub struct Patience {
     pub min_clients: Option<usize>,
     /// Updates that a round needs; `None` is over half of those selected.
     pub min_reports: Option<usize>,
-    /// How long clients have to answer.
     pub round_timeout: Duration,
 }
 

@@ -7,7 +7,6 @@ use fedra_privacy::accountant::{Accountant, AccountingError};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
-/// Differential privacy.
 #[derive(Clone, Debug)]
 pub struct Privacy {
     pub mechanism: Mechanism,
@@ -49,7 +48,6 @@ pub enum Mechanism {
 pub struct Schedule {
     /// The probability that a unit is in a sum, as far as it is credited.
     pub sampling_rate: f64,
-    /// The number of sums.
     pub steps: u64,
     /// Whether the noise is too coarse to be accounted as Gaussian, so that only its Rényi bound holds.
     pub is_coarse: bool,

@@ -36,7 +36,6 @@ struct Block {
 }
 
 impl FixedSum {
-    /// An empty sum.
     pub fn new(len: usize) -> FixedSum {
         let replicas = if len <= REPLICATED_UP_TO { rayon::current_num_threads() } else { 1 };
         // Were a large sum allocated by whichever thread folds first, each would come to hoard one.
@@ -87,7 +86,6 @@ impl FixedSum {
         blocks.reduce(Block::merge).unwrap_or_default()
     }
 
-    /// The sum divided by `weight`.
     pub fn mean<T: Real>(self, weight: u64) -> Vec<T> {
         let divisor = weight as f64 * STEPS_PER_UNIT;
         let mut mean = vec![T::default(); self.len];

@@ -40,7 +40,6 @@ pub struct RingSums {
 }
 
 impl Sum {
-    /// An empty sum of updates of these shapes.
     pub fn new(shapes: &Shapes) -> Sum {
         let vectors = shapes.lanes().filter_map(|(name, shape)| match shape {
             Shape::Floats(len) | Shape::Doubles(len) => Some((name.to_owned(), shape, FixedSum::new(len))),

@@ -16,7 +16,6 @@ pub const MAX_EXAMPLES: u64 = 10_000_000_000;
 /// The largest count in a lane. Sixteen million clients at this value still fit a `u64`.
 const MAX_COUNT: u64 = 1 << 40;
 
-/// The lanes that a task expects.
 #[derive(Clone, Debug, Default)]
 pub struct Shapes {
     lanes: Vec<(String, Shape)>,
@@ -119,7 +118,6 @@ impl Shapes {
         self
     }
 
-    /// The required lanes.
     pub fn lanes(&self) -> impl Iterator<Item = (&str, Shape)> {
         self.lanes.iter().map(|(name, shape)| (name.as_str(), *shape))
     }

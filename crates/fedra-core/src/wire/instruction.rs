@@ -110,12 +110,10 @@ impl Task {
 }
 
 impl Instruction {
-    /// The bytes on the wire.
     pub fn to_bytes(&self) -> Vec<u8> {
         self.task.message(self.ticket, self.prompt.as_ref().map(write_prompt)).encode_to_vec()
     }
 
-    /// Reads what [`Instruction::to_bytes`] wrote.
     pub fn from_bytes(bytes: &[u8]) -> Result<Instruction, WireError> {
         let message = InstructionMessage::decode(bytes)?;
         if !(0.0..=f64::MAX).contains(&message.range) || message.metrics.len() > metrics::MAX_PER_UPDATE {

@@ -20,13 +20,10 @@ pub const MAX_MESSAGE_BYTES: u64 = 32 << 20;
 /// Why bytes are not the message that they should be.
 #[derive(Debug, thiserror::Error)]
 pub enum WireError {
-    /// The bytes stopped, or could not be read.
     #[error("the message is cut short: {0}")]
     Truncated(#[from] std::io::Error),
-    /// They exceed a limit.
     #[error("the message is larger than this job allows")]
     TooLarge,
-    /// They make no sense.
     #[error("the message is malformed: {0}")]
     Malformed(String),
 }
@@ -55,7 +52,6 @@ pub trait Framed {
         (self.head().len() + self.bulk().iter().map(|part| part.len()).sum::<usize>()) as u64
     }
 
-    /// The whole frame in one buffer.
     fn to_bytes(&self) -> Vec<u8> {
         let mut bytes = self.head();
         self.bulk().into_iter().for_each(|part| bytes.extend_from_slice(part));

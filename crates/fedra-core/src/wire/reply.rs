@@ -85,12 +85,9 @@ struct Names {
     values: Vec<String>,
 }
 
-/// The most bytes that a reply may have.
 #[derive(Clone, Copy, Debug)]
 pub struct Allowance {
-    /// In its head.
     pub head: u64,
-    /// After its head.
     pub bulk: u64,
 }
 
@@ -110,7 +107,6 @@ impl Allowance {
         allowance
     }
 
-    /// Head and bulk together.
     pub fn total(self) -> u64 {
         self.head + self.bulk
     }

@@ -6,7 +6,6 @@ pub mod text;
 
 use serde::{Deserialize, Serialize};
 
-/// What a column holds.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Kind {

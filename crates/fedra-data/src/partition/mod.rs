@@ -10,7 +10,6 @@ use rand::{Rng, RngExt, SeedableRng};
 
 use crate::error::DataError;
 
-/// The rows that each client holds.
 #[derive(Clone, Debug)]
 pub struct Partition(Layout);
 
@@ -80,7 +79,6 @@ impl Partition {
         ))
     }
 
-    /// One client for each group of rows.
     pub fn from_groups(groups: impl IntoIterator<Item = Vec<u32>>) -> Self {
         let mut listed = Groups { rows: Vec::new(), ends: Vec::new() };
         for group in groups {
@@ -90,7 +88,6 @@ impl Partition {
         Self(Layout::Listed(listed))
     }
 
-    /// The number of clients.
     pub fn clients(&self) -> usize {
         match &self.0 {
             Layout::Listed(groups) => groups.len(),

@@ -124,7 +124,6 @@ impl Table {
         Ok(table)
     }
 
-    /// Reads the `split` and `subject` columns.
     pub(super) fn read_roles(&mut self, typist: &Typist) -> Result<(), DataError> {
         let categories = |name: &String| typist.column(&column_key(name)).categories();
         if let Some(name) = &self.spec.split {

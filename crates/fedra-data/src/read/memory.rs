@@ -8,9 +8,7 @@ use crate::limits;
 
 /// Named columns of cells, each written as it would be in a CSV file.
 pub struct Rows {
-    /// The columns' names.
     pub columns: Vec<String>,
-    /// The cells of each row.
     pub cells: Vec<Vec<String>>,
 }
 

@@ -33,13 +33,10 @@ use raw::RawTable;
 
 use crate::error::DataError;
 
-/// Where a table's rows are.
 #[derive(Clone, Copy)]
 pub enum Origin<'a> {
-    /// In a file of any format.
     #[cfg(feature = "tables")]
     File(&'a Path),
-    /// In memory.
     Memory(&'a Rows),
 }
 
@@ -61,7 +58,6 @@ impl<'a> Origin<'a> {
     }
 }
 
-/// Reads the requested columns.
 fn read_raw<'a>(origin: impl Into<Origin<'a>>, request: &Request) -> Result<RawTable, DataError> {
     let origin = origin.into();
     let raw = match origin {

@@ -14,7 +14,6 @@ use crate::spec::keys;
 #[cfg(feature = "tables")]
 use crate::{spec::TableSpec, table::Table};
 
-/// Rows to predict for.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Scoring {
     /// The inputs of every row that is not blank, and no targets.

@@ -6,7 +6,6 @@ use crate::cell::Kind;
 pub struct Column {
     /// The name as columns are compared.
     pub key: String,
-    /// The name as the file spells it.
     pub name: String,
     pub values: Values,
 }

@@ -8,7 +8,6 @@ use crate::misfit;
 use crate::spec::Task;
 
 impl Table {
-    /// Encodes every row.
     pub fn encode(&self, encoding: &Encoding) -> Result<Encoded, DataError> {
         encoding.validate()?;
         self.check_features(encoding.features.iter().map(|feature| (feature.name.as_str(), feature.kind)))?;

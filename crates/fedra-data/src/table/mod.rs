@@ -30,7 +30,6 @@ pub struct Table {
     /// Sorted by key.
     pub(crate) features: Vec<Column>,
     pub(crate) label: Column,
-    /// What [`strata`](Self::strata) returns.
     pub(crate) strata: Vec<u32>,
     pub(crate) people: Option<Vec<u32>>,
     pub(crate) subjects: Option<Categories>,
@@ -47,7 +46,6 @@ impl Table {
         self.lines.len()
     }
 
-    /// The number of rows dropped for having no label.
     pub fn unlabelled(&self) -> usize {
         self.unlabelled
     }

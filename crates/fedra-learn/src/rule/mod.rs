@@ -35,7 +35,6 @@ impl Rule {
         if let Rule::Krum(byzantine) | Rule::MultiKrum(byzantine) = self { 2 * byzantine + 3 } else { 0 }
     }
 
-    /// Combines one delta or more.
     pub fn combine(self, deltas: &[Flat]) -> Flat {
         let (count, all) = (deltas.len(), || deltas.iter().collect());
         let best = |byzantine, kept: usize| {

@@ -25,15 +25,12 @@ use super::Threads;
 const HTML: &str = "text/html; charset=utf-8";
 const PROMETHEUS: &str = "text/plain; version=0.0.4";
 
-/// What a dashboard shows.
 pub trait View: Send + Sync + 'static {
-    /// The whole page.
     fn page(&self) -> String;
 
     /// The parts of the page that change.
     fn sections(&self) -> String;
 
-    /// Whether the run has failed.
     fn has_failed(&self) -> bool;
 
     /// In Prometheus's text format.
@@ -56,7 +53,6 @@ impl Drop for Dashboard {
 }
 
 impl Dashboard {
-    /// Serves `view` until it is dropped.
     pub fn start(listener: TcpListener, view: Arc<dyn View>) -> io::Result<Dashboard> {
         let router = Router::new()
             .route("/", get(|view| show(view, HTML, View::page)))

@@ -39,19 +39,15 @@ pub trait Host: Send + Sync + 'static {
     fn note(&self, site: Arc<str>, event: SiteEvent);
 }
 
-/// Why a key was not enrolled.
 #[derive(Debug)]
 pub enum Denial {
-    /// It has no right to be, for this reason.
     Refused(&'static str),
     /// The federation's own storage failed.
     Failed(String),
 }
 
-/// What a site did.
 #[derive(Debug)]
 pub enum SiteEvent {
-    /// It began a poll.
     Polling,
     /// Its poll ended, with an answer or because it hung up.
     PollEnded {
@@ -60,26 +56,21 @@ pub enum SiteEvent {
     },
     /// It was told to come back later.
     Deferred,
-    /// Its reply is in the inbox.
     Answered,
     /// It will not take part, for this reason.
     Declined(String),
-    /// It has the final model.
     Finished,
 }
 
 /// What sites can see of the run at one moment.
 #[derive(Clone, Default)]
 pub struct Board {
-    /// Each site's place in the roster.
     pub clients: Arc<HashMap<String, ClientId>>,
     /// The requests for answers that stand, the newest first.
     pub calls: Vec<Arc<Call>>,
     /// In a large fleet, when devices are told to come back later.
     pub pace: Option<Pace>,
-    /// The finished run's model file.
     pub model_file: Option<Bytes>,
-    /// Why the run has failed.
     pub failure: Option<String>,
 }
 
@@ -94,11 +85,9 @@ pub struct Pace {
 
 /// What stays the same while a server runs.
 pub struct Setup {
-    /// Issues the certificates.
     pub authority: Arc<Authority>,
     /// The run's name.
     pub run: Digest,
-    /// The job, as sites get it.
     pub job: String,
     /// The number of sites that the run begins with.
     pub sites: u32,
@@ -160,7 +149,6 @@ impl Drop for Threads {
 }
 
 impl Server {
-    /// Serves sites on `listener`.
     pub fn start(listener: TcpListener, mut setup: Setup, host: Arc<dyn Host>) -> io::Result<Server> {
         socket2::SockRef::from(&listener).listen(limits::BACKLOG)?;
         let tls = setup.authority.server_config().map_err(io::Error::other)?;

@@ -6,7 +6,6 @@ use crate::simd::{InstructionSet, Kernel, Lanes};
 /// Vectors of filters that are computed together.
 const GROUP_VECTORS: usize = 2;
 
-/// How many filters are computed together.
 pub fn group_size(set: InstructionSet) -> usize {
     GROUP_VECTORS * set.lanes()
 }

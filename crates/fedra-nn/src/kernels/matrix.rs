@@ -40,7 +40,6 @@ impl Matrix {
         Self { set, rows, panels: panels.collect() }
     }
 
-    /// Floats of storage.
     pub fn size(&self) -> usize {
         self.panels.last().map_or(0, |panel| panel.storage.end)
     }

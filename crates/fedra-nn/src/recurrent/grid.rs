@@ -50,7 +50,6 @@ impl Grid {
         &mut self.values[row * self.stride..][..self.width]
     }
 
-    /// The rows from this one on, with their stride.
     pub fn rows_from(&self, row: usize) -> (&[f32], usize) {
         (&self.values[row * self.stride..], self.stride)
     }

@@ -25,7 +25,6 @@ const MIN_RATE: f64 = 1e-15;
 const RUNGS_PER_DECADE: u32 = 90_000;
 const RUNGS: u32 = 10 * RUNGS_PER_DECADE;
 
-/// Why there is no answer.
 #[derive(Clone, Copy, Debug, PartialEq, thiserror::Error)]
 pub enum AccountingError {
     #[error("the sampling rate must be above 0 and at most 1, not {0:?}")]

@@ -36,7 +36,6 @@ impl Aggregator {
         Aggregator { graph, peers: peers.into(), attempt, cohort, context, minimum, history: Vec::new() }
     }
 
-    /// The graph.
     pub fn graph(&self) -> Graph {
         self.graph
     }

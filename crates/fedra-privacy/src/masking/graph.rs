@@ -16,7 +16,6 @@ const LOSS: f64 = 1.0 / (1u64 << 20) as f64;
 /// Members on a ring, each joined to its nearest `neighbours`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Graph {
-    /// The number of members.
     pub size: u32,
     /// The neighbours of each.
     pub neighbours: u32,
@@ -55,9 +54,7 @@ impl Graph {
 /// A job's wishes for the graph. Every party works out the graph from them, so nobody is told a threshold.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct GraphRule {
-    /// The neighbours of each member.
     pub neighbours: Option<u32>,
-    /// The shares that give back a secret.
     pub threshold: Option<u32>,
     /// The share of the members that may collude with the coordinator.
     pub corruption: Option<f64>,

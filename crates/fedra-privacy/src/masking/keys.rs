@@ -34,7 +34,6 @@ pub fn commitment(context: &Digest, seed: &Secret) -> [u8; KEY_BYTES] {
     *derive(&context.0, &**seed, &[b"commitment"])
 }
 
-/// The parts of an advertisement.
 #[derive(Clone, Copy)]
 pub struct Advert {
     pub transport: [u8; KEY_BYTES],

@@ -13,9 +13,7 @@ const BLOCKS_PER_JOB: usize = 32;
 
 /// An unsigned integer that wraps. A sum modulo a smaller power of two is its low bits.
 pub trait Word: bytemuck::Pod + Send + Sync {
-    /// The sum, wrapping.
     fn plus(self, other: Self) -> Self;
-    /// The difference, wrapping.
     fn minus(self, other: Self) -> Self;
 }
 

@@ -18,7 +18,6 @@ pub use member::{Advertised, Confirmed, Masked, Shared};
 
 use crate::{Digest, PublicKey, Signature, SigningKey};
 
-/// A member's place in the cohort.
 pub type Position = u32;
 
 const KEY_BYTES: usize = 32;
@@ -28,7 +27,6 @@ const ADVERT_BYTES: usize = 3 * KEY_BYTES + 4;
 /// A share of the mask key and one of the seed, with the tag that seals them.
 const SEALED_BYTES: usize = 2 * KEY_BYTES + 16;
 
-/// The steps of the protocol, in order.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Step {
     /// Members publish fresh keys.
@@ -99,11 +97,9 @@ pub struct Parcel {
 pub struct Seating {
     /// Differs for every attempt.
     pub attempt: u64,
-    /// The number of members.
     pub size: u32,
     /// The digest of all of them, which a member can check only in a complete graph.
     pub cohort: Digest,
-    /// This member's place.
     pub position: Position,
     /// It and its neighbours, in the order of [`Graph::holders`].
     pub peers: Vec<Peer>,
@@ -125,7 +121,6 @@ pub enum Prompt {
 }
 
 impl Prompt {
-    /// The step that it belongs to.
     pub fn step(&self) -> Step {
         match self {
             Prompt::Advertise(_) => Step::Advertise,
@@ -137,7 +132,6 @@ impl Prompt {
     }
 }
 
-/// Why a party gives up on a sum.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Abort {
     #[error("{left} clients are left at the {step} step, and it needs {needed}")]

@@ -88,5 +88,5 @@ DEPLOYED_AT_RANDOM = [
     *(f"declared {mode}" for mode in [CENTRAL, LOCAL, DISTRIBUTED, f"{LOCAL} {SECURE}", f"{CENTRAL} {SECURE}"]),
     f"declared {CENTRAL} training.clients_per_round=2",
     f"table {SECURE} {SKETCHES[0]}",
-    "table federation.buffer=2",
+    "table federation.buffer=2 evaluation.every=100",
 ]

@@ -40,7 +40,7 @@ def test_a_mode(old, new, mode):
     assert assert_same(old, new, mode, "--baselines"), "the release refuses this job"
 
 
-@pytest.mark.parametrize("pair", itertools.combinations(FEATURES, 2), ids=" ".join)
+@pytest.mark.parametrize("pair", list(itertools.combinations(FEATURES, 2)), ids=" ".join)
 def test_two_features_run_alike_or_are_refused_alike(old, new, pair):
     assert_same(old, new, f"images {' '.join(pair)}")
 

@@ -68,7 +68,8 @@ def simulate(
     except Error as error:
         if runner.latest_report is None or error.__cause__:
             raise
-        raise Error(f"{error}\n\n{runner.latest_report}") from runner.latest_exception
+        error.args = (f"{error}\n\n{runner.latest_report}",)
+        raise error from runner.latest_exception
     finally:
         runner.close()
 

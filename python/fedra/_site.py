@@ -66,7 +66,8 @@ def join(invitation: str | None, client: Client, *, home: StrPath, out: StrPath 
         folder, summary, weights = relay.run(_joining(relay, invitation, home, out, turn))
     except Error as error:
         if raised:
-            raise Error(f"{error}\n\n{raised[0].report}") from raised[0].__cause__
+            error.args = (f"{error}\n\n{raised[0].report}",)
+            raise error from raised[0].__cause__
         raise
     return Run(Path(folder), read_record(summary), [], unpack(weights))
 
@@ -96,4 +97,4 @@ def _joining(
     relay: Relay[_Finished], invitation: str | None, home: StrPath, out: StrPath | None, turn: Callable[..., Answer]
 ) -> Callable[[], _Finished]:
     site = invitation or os.environ.get("FEDRA_INVITATION") or None, Path(home), None if out is None else Path(out)
-    return functools.partial(_native.join, site, relay.here(turn), relay.interrupt)
+    return functools.partial(_native.join, *site, relay.here(turn), relay.interrupt)

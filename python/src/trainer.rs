@@ -123,12 +123,14 @@ impl Worker {
 #[pyfunction]
 pub fn join(
     py: Python,
-    site: (Option<String>, PathBuf, Option<PathBuf>),
+    invitation: Option<String>,
+    home: PathBuf,
+    out: Option<PathBuf>,
     turn: Py<PyAny>,
     interrupt: &Interrupt,
 ) -> PyResult<(PathBuf, String, Outgoing)> {
     crate::log::start();
-    let (invitation, home, out) = site;
+
     let joined = py.detach(|| {
         let site = Site::with_trainer(home, PyTrainer { turn: &turn, index: 0, shared: None });
         let site = out.into_iter().fold(invitation.into_iter().fold(site, Site::invitation), Site::out);

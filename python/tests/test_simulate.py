@@ -221,3 +221,18 @@ def test_a_report_does_not_claim_that_a_trainer_held_data_out():
 
     run = federate([Tested(w(1))] * 3, w(0))
     assert "On the 15 examples that the trainers evaluate with" in (run.folder / "report.html").read_text("utf-8")
+
+
+def test_an_error_has_a_kind(tmp_path):
+    class Broken:
+        def fit(self, weights, context):
+            raise ValueError("no")
+
+    def kind_of(job):
+        with pytest.raises(fedra.Error) as raised:
+            fedra.simulate(job, lambda index: Broken(), clients=2, initial={"w": np.zeros(1)}, out=tmp_path / "run")
+        return raised.value.kind
+
+    assert kind_of({"training": {"rounds": -1}}) == "invalid_settings"
+    assert kind_of({"training": {"rounds": 1}}) == "run_failed"
+    assert fedra.Error("made by a user").kind == "other"

@@ -5,13 +5,13 @@ use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
 use fedra_coordinator::Sites;
-use fedra_core::{Error, Result};
+use fedra_core::{Result, error};
 use fedra_job::Job;
 use fedra_models::Input;
 use serde::Serialize;
 
 use crate::canaries::Canaries;
-use crate::inversion::{Inversion, Target};
+use crate::inversion::Attack;
 use crate::lab::Lab;
 use crate::membership::Membership;
 use crate::outcome::Outcome;
@@ -40,13 +40,6 @@ pub struct Audit {
     pub input: Input,
 }
 
-#[derive(Serialize)]
-pub struct Attack {
-    pub target: Target,
-    #[serde(flatten)]
-    pub outcome: Outcome<Inversion>,
-}
-
 impl Audit {
     /// Makes every attack, each for no longer than `limit`, and announces each as it begins.
     pub fn of(job: &Job, limit: Duration, interrupt: &AtomicBool, announce: impl Fn(&str)) -> Result<Audit> {
@@ -60,7 +53,7 @@ impl Audit {
         let (first, warnings) = sites.rehearse()?;
         let (built, class_weights) = sites.factory.built(first.model.blueprint())?;
         if built.network.parameters() > MAX_PARAMETERS {
-            let error = Error::new(format!("an audit takes models of up to {MAX_PARAMETERS} parameters"));
+            let error = error!("an audit takes models of up to {MAX_PARAMETERS} parameters");
             return Err(error.help("audit the job with smaller layers, by --set model.hidden=..."));
         }
         let first_clip = first.progress.spending.as_ref().map(|spending| spending.clip);

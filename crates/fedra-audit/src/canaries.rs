@@ -8,7 +8,7 @@ use std::sync::atomic::AtomicBool;
 
 use fedra_core::{
     Account, Blueprint, Checkpoint, Dtype, Error, Flat, Layout, Mechanism, Model, Privacy, Result,
-    TensorRole, TensorSpec,
+    TensorRole, TensorSpec, error,
 };
 use fedra_job::BatchSize;
 use fedra_learn::Trainee;
@@ -97,9 +97,9 @@ impl Canaries {
         if lower_bound <= claimed_epsilon {
             return Ok(());
         }
-        let error = Error::new(format!(
+        let error = error!(
             "the privacy claim is refuted: canaries show ε ≥ {lower_bound:.3}, and the claim is {claimed_epsilon:.3}"
-        ));
+        );
         Err(error.help(
             "luck does this at most one time in twenty; if it happens with other seeds too, do not rely on this \
              job's privacy, and report it as a fault in Fedra",

@@ -9,7 +9,6 @@ use rand::seq::{IndexedRandom, SliceRandom};
 use rayon::prelude::*;
 use serde::Serialize;
 
-use crate::audit::Attack;
 use crate::lab::{Lab, NO_TIME};
 use crate::lineup::{CANDIDATES, Exhibit, Lineup, Verdict};
 use crate::outcome::Outcome;
@@ -39,6 +38,13 @@ pub enum Target {
     Aggregate,
     /// That of a client with one example, after the job's clipping and noise.
     Protected,
+}
+
+#[derive(Serialize)]
+pub struct Attack {
+    pub target: Target,
+    #[serde(flatten)]
+    pub outcome: Outcome<Inversion>,
 }
 
 #[derive(Serialize)]
@@ -136,7 +142,7 @@ impl<'a> Attacker<'a> {
             .lab
             .timed(|stop| Ok(lineups.par_iter().enumerate().map(|lineup| trial(lineup, stop)).collect()))?;
         let fault = trials.iter().find_map(|trial| trial.as_ref().err().cloned());
-        Ok(summarise(trials.into_iter().flatten().collect(), (1, 1), fault))
+        Ok(summarise(trials.into_iter().flatten().collect(), 1, 1, fault))
     }
 
     /// Attacks some of the cohort's own updates, and then their mean, with the same line-ups.
@@ -185,8 +191,8 @@ impl<'a> Attacker<'a> {
             verdicts
         };
         Ok((
-            summarise(closest_first(verdicts), (1, typical), fault.clone()),
-            summarise(closest_first(of_sum), (clients, examples), fault),
+            summarise(closest_first(verdicts), 1, typical, fault.clone()),
+            summarise(closest_first(of_sum), clients, examples, fault),
         ))
     }
 
@@ -228,7 +234,8 @@ impl<'a> Attacker<'a> {
 
 fn summarise(
     verdicts: Vec<Verdict>,
-    (clients, examples): (usize, usize),
+    clients: usize,
+    examples: usize,
     fault: Option<String>,
 ) -> Outcome<Inversion> {
     if verdicts.is_empty() {

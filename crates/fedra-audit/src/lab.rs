@@ -8,12 +8,12 @@ use std::time::{Duration, Instant};
 
 use fedra_coordinator::{Driver, Memories, Population, Sites, explain};
 use fedra_core::{
-    Account, Action, ClientId, Commit, Error, Limits, Model, Program, Rejection, Result, Start, Stream, Task,
+    Account, Action, Checkpoint, ClientId, Error, Model, Program, Rejection, Result, Start, Stream, Task,
     Turn,
 };
 use fedra_job::Job;
-use fedra_learn::Lesson;
 use fedra_learn::dpsgd::DpSgd;
+use fedra_learn::{Hooks, Lesson};
 use fedra_models::{Built, Subset, train_round};
 
 /// Why an attack has no result, if it ran out of time.
@@ -69,6 +69,21 @@ impl Lab<'_> {
         if self.interrupt.load(Ordering::Relaxed) { Err(Error::interrupted("interrupted")) } else { outcome }
     }
 
+    /// Trains `job` for as long as time allows. Returns the last state, or why there is none.
+    pub fn train(
+        &self,
+        job: &Job,
+        population: &Population,
+        mut on_round: impl FnMut(&[ClientId]),
+    ) -> Result<Result<Checkpoint, String>> {
+        let program = self.sites.program(Hooks::default())?;
+        let played = self.timed(|stop| Ok(play(job, population, program, stop, &mut on_round)))?;
+        let idle = if job.plan.rounds == 0 { "the job has no rounds" } else { NO_TIME };
+        Ok(played
+            .map_err(|error| format!("training failed: {error}"))
+            .and_then(|last| last.ok_or(idle.into())))
+    }
+
     /// The first round's delta from these rows, before any clipping, noise or compression.
     pub fn raw_update(
         &self,
@@ -78,45 +93,39 @@ impl Lab<'_> {
     ) -> Result<Vec<f32>, Rejection> {
         let name = self.sites.roster.name(client);
         let (task, state) = (Task { round: 1, ..Task::default() }, Default::default());
-        let (Job { plan, training, .. }, limits) = (self.job, Limits::default());
-        let turn = Turn {
-            plan,
-            name: &name,
-            task: &task,
-            model: self.model,
-            state: &state,
-            limits,
-            cancelled: stop,
-        };
+        let turn = Turn::new(&self.job.plan, &name, &task, self.model, &state, stop);
         turn.proceed()?;
-        let lesson = Lesson { turn, local: &training.local, variant: &*training.variant, is_tuning: false };
-        let (delta, _) = train_round(self.built, self.class_weights, rows, &lesson)?;
+        let (delta, _) =
+            train_round(self.built, self.class_weights, rows, &Lesson::new(&self.job.training, turn))?;
         Ok(delta.narrow)
     }
 }
 
-/// Plays a federation on the simulator's own round path, until it ends or `stop` is set.
+/// Plays a federation on the simulator's own round path, until it ends or `stop` is set. Returns the last
+/// state, if a round was done. `on_round` gets the participants.
 pub fn play(
     job: &Job,
     population: &Population,
     program: Program,
     stop: &AtomicBool,
-    mut on_commit: impl FnMut(Commit),
-) -> Result<()> {
+    mut on_round: impl FnMut(&[ClientId]),
+) -> Result<Option<Checkpoint>> {
     let scratch = tempfile::tempdir().map_err(Error::cannot("write to", &std::env::temp_dir()))?;
     let memories = Memories::new(scratch.path().into(), Default::default());
     let mut driver = Driver::new(job, population, program, Start::default(), memories, stop);
+    let mut last = None;
     loop {
         match driver.next_action() {
             Ok(Action::Commit(commit)) => {
-                on_commit(*commit);
+                on_round(&commit.participants);
+                last = Some(commit.checkpoint).filter(|it| it.progress.round > 0);
                 // Nothing resumes, but this is what deletes old states.
                 driver.memories().store(|_| Ok(()))?;
             }
             Ok(Action::Ask | Action::Charge { .. } | Action::Warn(_)) => {}
-            Ok(Action::Finish(_)) => return Ok(()),
+            Ok(Action::Finish(_)) => return Ok(last),
             Ok(Action::Fail(failure)) => return Err(explain(failure, job)),
-            Err(error) if error.is_interruption() => return Ok(()),
+            Err(error) if error.is_interruption() => return Ok(last),
             Err(error) => return Err(error),
         }
     }

@@ -16,9 +16,9 @@ mod records;
 mod rig;
 mod secret;
 
-pub use audit::{Attack, Audit};
+pub use audit::Audit;
 pub use canaries::Canaries;
-pub use inversion::{Inversion, Target};
+pub use inversion::{Attack, Inversion, Target};
 pub use lineup::{CANDIDATES, Exhibit};
 pub use membership::Membership;
 pub use outcome::Outcome;

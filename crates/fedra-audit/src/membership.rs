@@ -4,13 +4,12 @@
 use std::collections::BTreeMap;
 
 use fedra_core::{ClientId, Model, Result};
-use fedra_learn::Hooks;
 use fedra_models::score_lines;
 use fedra_nn::Objective;
 use rayon::prelude::*;
 use serde::Serialize;
 
-use crate::lab::{Lab, NO_TIME, play};
+use crate::lab::Lab;
 use crate::outcome::Outcome;
 use crate::records::{Record, Sample};
 
@@ -34,23 +33,11 @@ pub struct Membership {
 
 /// Notes in `turns` how many rounds each client took part in.
 pub fn attack(lab: &Lab, turns: &mut BTreeMap<ClientId, u32>) -> Result<Outcome<Membership>> {
-    let mut last = None;
-    let program = lab.sites.program(Hooks::default())?;
-    let played = lab.timed(|stop| {
-        Ok(play(lab.job, &lab.sites.population(), program, stop, |commit| {
-            commit.participants.iter().for_each(|&client| *turns.entry(client).or_default() += 1);
-            last = Some(commit.checkpoint);
-        }))
-    })?;
-    if let Err(error) = played {
-        return Ok(Outcome::skipped(format!("training failed: {error}")));
-    }
-    let Some(last) = last.filter(|last| last.progress.round > 0) else {
-        return Ok(Outcome::skipped(if lab.job.plan.rounds == 0 {
-            "the job has no rounds"
-        } else {
-            NO_TIME
-        }));
+    let count =
+        |clients: &[ClientId]| clients.iter().for_each(|&client| *turns.entry(client).or_default() += 1);
+    let last = match lab.train(lab.job, &lab.sites.population(), count)? {
+        Ok(last) => last,
+        Err(reason) => return Ok(Outcome::skipped(reason)),
     };
     let sample = Sample::of(lab, &Vec::from_iter(turns.keys().copied()), &mut lab.stream("membership"))?;
     if sample.trained.len().min(sample.held_out.len()) < MIN_RECORDS {

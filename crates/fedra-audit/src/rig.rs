@@ -69,9 +69,7 @@ impl<'a> Rig<'a> {
         let program =
             Program { setup: vec![Box::new(first)], round: vec![Box::new(descent)], configure: None };
         let forms = Forms { all: job.training.forms(&job.plan), ..Forms::default() };
-        let (population, mut last) =
-            (trainees(job, Roster::numbered(clients), forms, |client, _| make(client)), None);
-        play(job, &population, program, stop, |commit| last = Some(commit.checkpoint))?;
-        Ok(last.filter(|last| last.progress.round > 0))
+        let population = trainees(job, Roster::numbered(clients), forms, |client, _| make(client));
+        play(job, &population, program, stop, |_| {})
     }
 }

@@ -6,13 +6,13 @@ use fedra_core::{ClientId, Flat, Model, Rejection, Result, Turn, Update};
 use fedra_job::Job;
 use fedra_job::settings::Settings;
 use fedra_learn::dpsgd::Lend;
-use fedra_learn::{Hooks, Lesson, Trainee};
+use fedra_learn::{Lesson, Trainee};
 use fedra_models::{Passage, PersonGradients, builtin_forms, continue_lines, score_lines, train_round};
 use fedra_nn::Examples;
 use rand::RngExt;
 use serde::Serialize;
 
-use crate::lab::{Lab, NO_TIME, play};
+use crate::lab::Lab;
 use crate::outcome::Outcome;
 
 const PROMPT: &str = "My secret code is ";
@@ -91,23 +91,16 @@ pub fn attack(lab: &Lab, client: ClientId) -> Result<Secret> {
 
 impl Planting<'_> {
     fn extract(&self, job: &Job, code: &str) -> Result<Outcome<Extraction>> {
-        let (lab, mut last, mut turns) = (self.lab, None, 0);
-        let (program, forms) = (lab.sites.program(Hooks::default())?, builtin_forms(job, Some(&[])));
+        let (lab, forms, mut turns) = (self.lab, builtin_forms(job, Some(&[])), 0);
         let population = trainees(job, lab.sites.roster.clone(), forms, |client, _| {
             let own = lab.sites.trainee(client, false);
             if client == self.client { Box::new(Holder { planting: self, own }) } else { own }
         });
-        let played = lab.timed(|stop| {
-            Ok(play(job, &population, program, stop, |commit| {
-                turns += u32::from(commit.participants.contains(&self.client));
-                last = Some(commit.checkpoint);
-            }))
-        })?;
-        if let Err(error) = played {
-            return Ok(Outcome::skipped(format!("training failed: {error}")));
-        }
-        let Some(last) = last.filter(|last| last.progress.round > 0) else {
-            return Ok(Outcome::skipped(NO_TIME));
+        let last = match lab
+            .train(job, &population, |clients| turns += u32::from(clients.contains(&self.client)))?
+        {
+            Ok(last) => last,
+            Err(reason) => return Ok(Outcome::skipped(reason)),
         };
         let (model, inputs) = (last.kept_model(), self.lines.subset(&[]).inputs);
         let scores = lab.built.with_engine(model, |engine| score_lines(engine, inputs, &self.candidates));

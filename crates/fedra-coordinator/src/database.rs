@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::time::Duration;
 
-use fedra_core::{Error, Result};
+use fedra_core::{Error, Result, error};
 use rusqlite::{Connection, TransactionBehavior};
 
 /// Opens the database at `path`, giving a new one this `schema`. A commit survives a power cut.
@@ -23,8 +23,7 @@ pub fn open(path: &Path, format: u32, schema: &str) -> Result<Connection> {
     };
     let (database, found) = prepare().map_err(Error::cannot("open", path))?;
     if found > format {
-        return Err(Error::new(format!("{} has format {found}, from a later Fedra", path.display()))
-            .help("upgrade Fedra"));
+        return Err(error!("{} has format {found}, from a later Fedra", path.display()).help("upgrade Fedra"));
     }
     Ok(database)
 }

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use fedra_core::{Error, Result, closest};
+use fedra_core::{Error, Result, bail, closest, error};
 use fedra_job::is_site_name;
 use fedra_net::server::{Denial, REVOKED};
 use fedra_net::{Authority, Invitation, Token};
@@ -69,9 +69,7 @@ impl Federation {
     pub fn open_or_found(home: &Path) -> Result<Federation> {
         if !Federation::is_at(home) {
             if home.join(names::ENROLMENT).exists() {
-                return Err(
-                    Error::new(format!("{} is a site's home", home.display())).help("choose another --home")
-                );
+                return Err(error!("{} is a site's home", home.display()).help("choose another --home"));
             }
             keys::create_private_folder(home)?;
             let _lock = Federation::lock(home)?;
@@ -83,7 +81,7 @@ impl Federation {
 
     pub fn open(home: &Path) -> Result<Federation> {
         if !Federation::is_at(home) {
-            let error = Error::new(format!("there is no federation in {}", home.display()));
+            let error = error!("there is no federation in {}", home.display());
             return Err(error.help("`fedra invite` founds one"));
         }
         let authority = Arc::new(Authority::new(keys::read(&home.join(KEY))?));
@@ -97,7 +95,7 @@ impl Federation {
     /// The lock that a coordinator holds, since a federation serves one job at a time.
     pub fn lock(home: &Path) -> Result<File> {
         files::lock(&home.join("lock"))?.ok_or_else(|| {
-            Error::new(format!("another coordinator is serving the federation in {}", home.display()))
+            error!("another coordinator is serving the federation in {}", home.display())
                 .help("stop it first; `fedra status` shows what it is doing")
         })
     }
@@ -121,7 +119,7 @@ impl Federation {
         lifetime: Duration,
     ) -> Result<Vec<Invitation>> {
         if !(1..=MAX_USES).contains(&uses) {
-            return Err(Error::new(format!("an invitation can have from 1 to {MAX_USES} uses")));
+            bail!("an invitation can have from 1 to {MAX_USES} uses");
         }
         let transaction = self.transaction().map_err(self.cannot("write"))?;
         let expires = clock::now().saturating_add_unsigned(lifetime.as_secs());
@@ -184,7 +182,7 @@ impl Federation {
         let members = self.members()?;
         let help = closest(name, members.iter().map(|member| member.name.as_str()))
             .map_or("`fedra members` lists them".into(), |meant| format!("did you mean `{meant}`?"));
-        Err(Error::new(format!("the federation has no site `{name}`")).help(help))
+        Err(error!("the federation has no site `{name}`").help(help))
     }
 
     /// The name under which `key` is, or by this token becomes, a member. Asking twice is harmless.
@@ -237,11 +235,11 @@ impl Federation {
 fn check_name(name: &str, standing: Option<Standing>) -> Result<()> {
     match standing {
         _ if !is_site_name(name) => {
-            Err(Error::new(format!("{name:?} cannot name a site")).help("use 1 to 64 printable characters"))
+            Err(error!("{name:?} cannot name a site").help("use 1 to 64 printable characters"))
         }
-        Some(Standing::Enrolled) => Err(Error::new(format!("`{name}` is a member already"))
+        Some(Standing::Enrolled) => Err(error!("`{name}` is a member already")
             .help("if it has lost its key, revoke it, then invite it again")),
-        Some(_) => Err(Error::new(format!("`{name}` is given twice"))),
+        Some(_) => Err(error!("`{name}` is given twice")),
         None => Ok(()),
     }
 }

@@ -6,6 +6,18 @@ use std::path::Path;
 use std::sync::Arc;
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
+/// An [`Error`] with this formatted message.
+#[macro_export]
+macro_rules! error {
+    ($($message:tt)*) => { $crate::Error::new(format_args!($($message)*)) };
+}
+
+/// Returns an [`Error`] with this formatted message.
+#[macro_export]
+macro_rules! bail {
+    ($($message:tt)*) => { return Err($crate::error!($($message)*).into()) };
+}
+
 type Source = dyn std::error::Error + Send + Sync;
 
 /// Why Fedra could not do what was asked. Its text names the cause, the place and what to try.
@@ -64,6 +76,10 @@ impl Error {
 
     pub fn of(kind: ErrorKind, message: impl Display) -> Error {
         Error { message: message.to_string(), help: None, kind, source: None }
+    }
+
+    pub fn invalid_data(message: impl Display) -> Error {
+        Error::of(ErrorKind::InvalidData, message)
     }
 
     pub fn interrupted(message: impl Display) -> Error {

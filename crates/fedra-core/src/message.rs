@@ -84,13 +84,6 @@ pub struct Instruction {
     pub prompt: Option<Prompt>,
 }
 
-impl Instruction {
-    /// Whether answering takes the client's data, and not only its keys.
-    pub fn needs_learner(&self) -> bool {
-        matches!(self.prompt, None | Some(Prompt::Upload(_)))
-    }
-}
-
 #[derive(Clone, Debug, PartialEq)]
 pub struct Reply {
     pub ticket: Ticket,

@@ -2,7 +2,7 @@
 //!
 //! The alphabet is the 256 bytes of UTF-8, so sites have no vocabulary to agree on or to give away.
 
-use crate::error::DataError;
+use crate::error::{DataError, Result};
 use crate::spec::{SpecError, TableSpec, Task};
 use crate::table::Table;
 
@@ -55,7 +55,7 @@ impl Lines {
     /// What starts a line, and ends it.
     pub const BREAK: u8 = b'\n';
 
-    pub fn push(&mut self, line: &[u8]) -> Result<(), DataError> {
+    pub fn push(&mut self, line: &[u8]) -> Result<()> {
         let end = u32::try_from(self.bytes.len() + line.len());
         self.bounds.push(end.map_err(|_| DataError::new("holds over 4 GiB of text"))?);
         self.bytes.extend_from_slice(line);

@@ -7,11 +7,11 @@ use serde::{Deserialize, Serialize};
 
 use crate::cell::Kind;
 use crate::cell::text::{column_key, value_key};
-use crate::error::{DataError, counted, list, quote};
+use crate::column::Column;
+use crate::error::{DataError, Result, counted, fault, list, quote};
 use crate::labels::BinaryRule;
 use crate::limits;
 use crate::spec::{TableSpec, Task};
-use crate::table::column::Column;
 
 pub(crate) const FORMAT: u32 = 1;
 
@@ -141,13 +141,10 @@ impl Encoding {
     }
 
     /// Checks an encoding that came from a file or a peer.
-    pub fn validate(&self) -> Result<(), DataError> {
+    pub fn validate(&self) -> Result<()> {
         if self.format != FORMAT {
-            return Err(DataError::new(format!(
-                "the feature encoding has the unknown format {}",
-                self.format
-            ))
-            .with_help("use the version of Fedra that made it, or a newer one"));
+            return Err(fault!("the feature encoding has the unknown format {}", self.format)
+                .with_help("use the version of Fedra that made it, or a newer one"));
         }
         validate_shape(&self.spec, &self.features, &self.classes)?;
         let mut scales = self.features.iter().filter_map(|feature| feature.scale).chain([self.target]);
@@ -166,10 +163,10 @@ impl Encoding {
         &self,
         columns: &'a [Column],
         rows: usize,
-    ) -> Result<(Vec<f32>, Vec<Strays<'a>>), DataError> {
+    ) -> Result<(Vec<f32>, Vec<Strays<'a>>)> {
         let width = self.width();
         if rows as u64 * width as u64 > limits::ENCODED_VALUES {
-            return Err(DataError::new(format!("{rows} rows of {width} inputs would take over 8 GiB"))
+            return Err(fault!("{rows} rows of {width} inputs would take over 8 GiB")
                 .with_help("leave out the columns with the most categories, or use fewer rows"));
         }
         let mut strays = Vec::new();
@@ -252,19 +249,12 @@ impl ClassLookup {
 }
 
 /// Checks what a draft and an encoding have in common.
-pub(crate) fn validate_shape(
-    spec: &TableSpec,
-    features: &[Feature],
-    classes: &[String],
-) -> Result<(), DataError> {
+pub(crate) fn validate_shape(spec: &TableSpec, features: &[Feature], classes: &[String]) -> Result<()> {
     spec.validate()?;
     let width: usize = features.iter().map(Feature::width).sum();
     if width > limits::INPUTS {
-        return Err(DataError::new(format!(
-            "the features make {width} inputs; the limit is {}",
-            limits::INPUTS
-        ))
-        .with_help("leave out the columns with the most categories, or raise `min_count`"));
+        return Err(fault!("the features make {width} inputs; the limit is {}", limits::INPUTS)
+            .with_help("leave out the columns with the most categories, or raise `min_count`"));
     }
     let excluded = spec.non_features();
     let is_sound = |feature: &Feature| {

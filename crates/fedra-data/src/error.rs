@@ -3,6 +3,14 @@
 use std::fmt;
 use std::path::{Path, PathBuf};
 
+pub type Result<T, E = DataError> = std::result::Result<T, E>;
+
+/// A [`DataError`] with this formatted message.
+macro_rules! fault {
+    ($($message:tt)*) => { $crate::error::DataError::new(format!($($message)*)) };
+}
+pub(crate) use fault;
+
 /// What is wrong with some data, where, and what to try.
 ///
 /// It may quote cells, so it is shown where the data is and never sent to a peer.
@@ -121,4 +129,11 @@ pub(crate) fn closest<'a>(name: &str, candidates: impl IntoIterator<Item = &'a s
         .filter(|(likeness, _)| *likeness >= 0.7)
         .max_by(|a, b| a.0.total_cmp(&b.0))
         .map(|(_, candidate)| candidate)
+}
+
+pub(crate) fn located<W: fmt::Display>(
+    file: &Path,
+    warnings: impl IntoIterator<Item = W>,
+) -> impl Iterator<Item = String> {
+    warnings.into_iter().map(|warning| format!("{}: {warning}", file.display()))
 }

@@ -19,6 +19,10 @@ impl Images {
     pub fn image_size(&self) -> usize {
         self.channels * self.height * self.width
     }
+
+    pub fn shape(&self) -> [usize; 3] {
+        [self.channels, self.height, self.width]
+    }
 }
 
 /// A training set and, where there is one, a test set.

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use crate::cell::text::without_punctuation;
-use crate::error::{DataError, list, quote};
+use crate::error::{DataError, fault, list, quote};
 use crate::spec::{TableSpec, value_keys};
 
 /// The negative and positive spellings that need no `positive`.
@@ -54,10 +54,7 @@ impl BinaryRule {
     pub fn explain(&self, spec: &TableSpec, misfit: &str, values: &[&str]) -> DataError {
         let (misfit, values) = (quote(misfit), list(values));
         if spec.positive.is_empty() {
-            return DataError::new(format!(
-                "{misfit} is not 0/1, true/false or yes/no; the values are {values}"
-            ))
-            .with_help(
+            return fault!("{misfit} is not 0/1, true/false or yes/no; the values are {values}").with_help(
                 "list the values of each class in `positive` and `negative`, or choose another `task`",
             );
         }
@@ -67,9 +64,7 @@ impl BinaryRule {
             format!("negative ({})", list(&self.negative))
         };
         let positive = list(&spec.positive);
-        DataError::new(format!(
-            "{misfit} is neither positive ({positive}) nor {negative}; the values are {values}"
-        ))
-        .with_help("correct the labels, or list every value in `positive` and `negative`")
+        fault!("{misfit} is neither positive ({positive}) nor {negative}; the values are {values}")
+            .with_help("correct the labels, or list every value in `positive` and `negative`")
     }
 }

@@ -8,6 +8,7 @@
 //! site. A table's errors and warnings quote its cells, so they are for the site's own screen.
 
 mod cell;
+mod column;
 mod corpus;
 mod decode;
 mod encoding;
@@ -29,14 +30,14 @@ pub use encoding::{Encoded, Encoding};
 pub use error::DataError;
 pub use holdout::{Fractions, Holdout, hold_out_by_class, hold_out_last};
 pub use images::{ImageFolder, Images};
-pub use partition::Partition;
+pub use partition::{Dealer, Partition};
 pub use read::Origin;
 pub use read::memory::Rows;
 pub use read::scoring::{Scoring, read_for_prediction};
 #[cfg(feature = "tables")]
 pub use read::{
+    file::suggest::{Suggestion, suggest},
     scoring::read_for_evaluation,
-    suggest::{Suggestion, suggest},
 };
 pub use spec::{SpecError, TableSpec, Task};
 pub use survey::draft::Draft;

@@ -2,9 +2,9 @@
 
 use std::path::Path;
 
+use crate::column::Column;
 use crate::encoding::{Encoding, Scale};
 use crate::error::quote;
-use crate::table::column::Column;
 
 /// The deviations from the mean beyond which at most 1% of the training values can lie.
 const FAR: f64 = 10.0;
@@ -41,8 +41,8 @@ pub fn column_out_of_scale(path: &Path, column: &Column, scale: Scale, rows: usi
     })
 }
 
-/// One warning for each number or date that the model uses and no row has.
-pub fn empty(path: &Path, encoding: &Encoding, columns: &[Column]) -> Vec<String> {
+/// One warning for each number or date that the model uses and no row has, then those of scale.
+pub fn of_new_rows(path: &Path, encoding: &Encoding, columns: &[Column], rows: usize) -> Vec<String> {
     let unfilled = scaled(encoding, columns).filter(|(column, _)| column.values.first_row().is_none());
     let warnings = unfilled.map(|(column, scale)| {
         let stand_in = if scale.clamped { "the middle of its range" } else { "the training mean" };
@@ -52,7 +52,7 @@ pub fn empty(path: &Path, encoding: &Encoding, columns: &[Column]) -> Vec<String
             quote(&column.name)
         )
     });
-    warnings.collect()
+    warnings.chain(out_of_scale(path, encoding, columns, rows)).collect()
 }
 
 fn scaled<'a>(encoding: &'a Encoding, columns: &'a [Column]) -> impl Iterator<Item = (&'a Column, Scale)> {

@@ -10,9 +10,10 @@ use crate::cell::{Kind, date};
 use crate::error::{DataError, quote};
 use crate::limits;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Task {
+    #[default]
     Binary,
     Multiclass,
     Regression,
@@ -20,7 +21,7 @@ pub enum Task {
 
 /// How to read a table. Names and values are as the user typed them, and are compared without
 /// regard to case, spacing or the spelling of numbers.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct TableSpec {
     pub task: Task,
@@ -71,26 +72,7 @@ impl From<SpecError> for DataError {
 impl TableSpec {
     /// A spec that uses every other column as a feature.
     pub fn new(task: Task, label: impl Into<String>) -> Self {
-        Self {
-            task,
-            label: label.into(),
-            positive: Vec::new(),
-            negative: Vec::new(),
-            columns: None,
-            features: None,
-            ignore: Vec::new(),
-            categorical: Vec::new(),
-            dates: BTreeMap::new(),
-            missing: BTreeMap::new(),
-            subject: None,
-            split: None,
-            min_count: 5,
-            ranges: BTreeMap::new(),
-            levels: BTreeMap::new(),
-            partition_by: Vec::new(),
-            decimal: None,
-            sheet: None,
-        }
+        Self { task, label: label.into(), min_count: 5, ..Self::default() }
     }
 
     /// Finds the mistakes that show without opening a file.

@@ -27,10 +27,11 @@ impl TryFrom<Value> for Texts {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(try_from = "Value", into = "Value")]
+#[serde(try_from = "Value", rename_all = "lowercase")]
 pub enum BatchSize {
-    Rows(u32),
     Full,
+    #[serde(untagged)]
+    Rows(u32),
 }
 
 impl TryFrom<Value> for BatchSize {
@@ -45,21 +46,13 @@ impl TryFrom<Value> for BatchSize {
     }
 }
 
-impl From<BatchSize> for Value {
-    fn from(size: BatchSize) -> Value {
-        match size {
-            BatchSize::Rows(rows) => rows.into(),
-            BatchSize::Full => "full".into(),
-        }
-    }
-}
-
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(try_from = "Value", into = "Value")]
+#[serde(try_from = "Value", rename_all = "lowercase")]
 pub enum ClassWeight {
     /// In inverse proportion to each class's share of all training rows.
     Balanced,
     /// By label value. A class that is left out weighs 1.
+    #[serde(untagged)]
     Given(BTreeMap<String, f64>),
 }
 
@@ -74,15 +67,6 @@ impl TryFrom<Value> for ClassWeight {
         (given.filter(|weights| weights.values().all(|weight| (0.0..=1e6).contains(weight))))
             .map(ClassWeight::Given)
             .ok_or("expected \"balanced\", or label values with weights from 0 to 1e6, such as { yes = 5 }")
-    }
-}
-
-impl From<ClassWeight> for Value {
-    fn from(weight: ClassWeight) -> Value {
-        match weight {
-            ClassWeight::Balanced => "balanced".into(),
-            ClassWeight::Given(weights) => weights.into(),
-        }
     }
 }
 
@@ -108,10 +92,11 @@ impl From<Timeout> for String {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(try_from = "Value", into = "Value")]
+#[serde(try_from = "Value", rename_all = "lowercase")]
 pub enum Clip {
-    Norm(f64),
     Adaptive,
+    #[serde(untagged)]
+    Norm(f64),
 }
 
 impl TryFrom<Value> for Clip {
@@ -121,15 +106,6 @@ impl TryFrom<Value> for Clip {
         match value.as_str() {
             Some("adaptive") => Ok(Clip::Adaptive),
             _ => value.try_into().map(Clip::Norm).map_err(|_| "expected a number, or \"adaptive\""),
-        }
-    }
-}
-
-impl From<Clip> for Value {
-    fn from(clip: Clip) -> Value {
-        match clip {
-            Clip::Norm(norm) => norm.into(),
-            Clip::Adaptive => "adaptive".into(),
         }
     }
 }

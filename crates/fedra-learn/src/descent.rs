@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use fedra_core::{
     Checkpoint, ClientId, Collected, Computation, Error, Failure, Flat, Hook, Model, ModelError, Purpose,
-    Question, RunState, Shapes, Step, Weighting, Weights, metrics, spare_buffers,
+    Question, RunState, Shapes, Step, Weighting, Weights, error, metrics, spare_buffers,
 };
 
 use crate::algorithm::weighted_mean;
@@ -101,7 +101,7 @@ impl GradientDescent {
     fn combine(&mut self, model: &Model, sum: &mut Collected) -> Result<(Flat, Option<f64>), Error> {
         let layout = model.layout();
         if let Some(aggregate) = &mut self.aggregate {
-            let unusable = |error| Error::new(format!("in the `aggregate` hook, {error}"));
+            let unusable = |error| error!("in the `aggregate` hook, {error}");
             let trained = sum
                 .take_deltas()
                 .map(|(delta, examples)| Ok((model.moved_by(delta)?.to_weights(), examples)));

@@ -71,6 +71,12 @@ pub struct Lesson<'a> {
     pub is_tuning: bool,
 }
 
+impl<'a> Lesson<'a> {
+    pub fn new(training: &'a Training, turn: Turn<'a>) -> Lesson<'a> {
+        Lesson { turn, local: &training.local, variant: &*training.variant, is_tuning: false }
+    }
+}
+
 pub struct Participant<'a> {
     pub training: &'a Training,
     pub trainee: Box<dyn Trainee + 'a>,
@@ -97,9 +103,7 @@ impl Participant<'_> {
     pub fn train(&mut self, turn: &Turn) -> Result<(Flat, Update), Rejection> {
         let (Training { local, variant, personal, .. }, trainee) = (self.training, &mut self.trainee);
         let Some(dp_sgd) = DpSgd::new(turn.plan, local) else {
-            return personal.train(turn, |turn| {
-                trainee.train(&Lesson { turn, local, variant: &**variant, is_tuning: false })
-            });
+            return personal.train(turn, |turn| trainee.train(&Lesson::new(self.training, turn)));
         };
         let (people, term) = (trainee.people()?, variant.gradient_term(turn));
         let delta = dp_sgd.train(turn, people, term, |train| trainee.with_gradients(turn.model, train))?;

@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, OnceLock};
 
-use fedra_core::{Error, ErrorKind, Result, Seed, Stream};
+use fedra_core::{Error, Result, Seed, Stream, error};
 use fedra_data::{Corpus, Encoded, Fractions, Holdout, Images, Lines, Table};
 use fedra_job::settings::DEFAULT_TEST_FRACTION;
 use fedra_job::{Job, table_spec, text_spec};
@@ -129,9 +129,8 @@ impl Dataset {
         match &self.contents {
             Contents::Table { table, .. } | Contents::Text { table, .. } => table.project(stream),
             Contents::Images { train, .. } => {
-                let direction: Vec<f32> = (0..train.size().iter().product())
-                    .map(|_: usize| stream.random_range(-1.0..1.0))
-                    .collect();
+                let direction: Vec<f32> =
+                    (0..train.images.image_size()).map(|_| stream.random_range(-1.0..1.0)).collect();
                 let along = |image: &[u8]| {
                     image.iter().zip(&direction).map(|(&pixel, weight)| f32::from(pixel) * weight).sum()
                 };
@@ -233,27 +232,22 @@ impl Pictures {
     pub fn new(images: impl Into<Arc<Images>>) -> Pictures {
         let images = images.into();
         let targets = images.labels.iter().map(|&label| label.into()).collect();
-        let rows = images.pixels.len() / (images.channels * images.height * images.width).max(1);
-        Pictures { images, targets, all_rows: (0..rows as u32).collect() }
-    }
-
-    pub fn size(&self) -> [usize; 3] {
-        [self.images.channels, self.images.height, self.images.width]
+        Pictures { targets, all_rows: (0..images.count() as u32).collect(), images }
     }
 
     /// Every image, as inputs to `built`.
     pub fn all(&self, built: &Built) -> Result<Subset<'_>> {
         match &built.description.input {
-            Input::Images(shape) if shape.size == self.size() => Ok(Subset {
+            Input::Images(shape) if shape.size == self.images.shape() => Ok(Subset {
                 inputs: Inputs::Pixels(&self.images.pixels),
                 targets: &self.targets,
                 rows: &self.all_rows,
             }),
-            Input::Images(shape) => Err(Error::new(format!(
+            Input::Images(shape) => Err(error!(
                 "the images have channels, height and width {:?}, but the model takes {:?}",
-                self.size(),
+                self.images.shape(),
                 shape.size
-            ))),
+            )),
             Input::Encoding(_) => Err(Error::new("the model takes a table, but the data is images")),
             Input::Text(_) => Err(Error::new("the model takes text, but the data is images")),
         }
@@ -379,7 +373,7 @@ fn check_classes(job: &Job, labels: &[u8], path: &std::path::Path) -> Result<()>
         Some((classes, &highest)) if usize::from(highest) >= classes => {
             let problem =
                 format!("{} has the label {highest}, and the job has {classes} classes", path.display());
-            Err(Error::of(ErrorKind::InvalidData, problem).help("set `data.classes`"))
+            Err(Error::invalid_data(problem).help("set `data.classes`"))
         }
         _ => Ok(()),
     }

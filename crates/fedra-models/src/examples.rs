@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use fedra_core::{Error, ErrorKind, Result};
+use fedra_core::{Error, Result};
 use fedra_data::{Images, Origin, Rows};
 
 /// Examples in memory, for a built-in model to train on or to predict for.
@@ -28,16 +28,16 @@ impl Examples {
         let each = size.iter().try_fold(1usize, |product, &side| product.checked_mul(side)).unwrap_or(0);
         let count = pixels.len().checked_div(each).filter(|count| count * each == pixels.len());
         let Some(count) = count.filter(|count| (1..=u32::MAX as usize).contains(count)) else {
-            return Err(Error::of(
-                ErrorKind::InvalidData,
-                format!("{} pixels do not make images of size {size:?}", pixels.len()),
-            ));
+            return Err(Error::invalid_data(format!(
+                "{} pixels do not make images of size {size:?}",
+                pixels.len()
+            )));
         };
         if !labels.is_empty() && labels.len() != count {
-            return Err(Error::of(
-                ErrorKind::InvalidData,
-                format!("there are {count} images, but {} labels", labels.len()),
-            ));
+            return Err(Error::invalid_data(format!(
+                "there are {count} images, but {} labels",
+                labels.len()
+            )));
         }
         let [channels, height, width] = size;
         Ok(Examples(Held::Images(Arc::new(Images { pixels, labels, channels, height, width }))))
@@ -65,13 +65,13 @@ impl<'a> Supply<'a> {
         }
     }
 
-    pub(crate) fn rows(self) -> Result<Origin<'a>> {
+    pub(crate) fn rows(&self) -> Result<&dyn Origin> {
         match self {
             #[cfg(feature = "tables")]
-            Supply::Path(path) => Ok(Origin::File(path)),
-            Supply::Memory(Examples(Held::Rows(rows))) => Ok(Origin::Memory(rows)),
+            Supply::Path(path) => Ok(path),
+            Supply::Memory(Examples(Held::Rows(rows))) => Ok(rows),
             Supply::Memory(_) => {
-                Err(Error::of(ErrorKind::InvalidData, "the model takes a table, but the examples are images"))
+                Err(Error::invalid_data("the model takes a table, but the examples are images"))
             }
         }
     }
@@ -83,7 +83,7 @@ impl<'a> Supply<'a> {
             Supply::Path(path) => Images::read_for_prediction(path).map(Arc::new).map_err(data_error),
             Supply::Memory(Examples(Held::Images(images))) => Ok(images.clone()),
             Supply::Memory(_) => {
-                Err(Error::of(ErrorKind::InvalidData, "the model takes images, but the examples are a table"))
+                Err(Error::invalid_data("the model takes images, but the examples are a table"))
             }
         }
     }
@@ -97,7 +97,7 @@ impl<'a> Supply<'a> {
         }
         let images = self.images()?;
         if images.labels.is_empty() {
-            return Err(Error::of(ErrorKind::InvalidData, "the images have no labels to train on"));
+            return Err(Error::invalid_data("the images have no labels to train on"));
         }
         Ok((images, None))
     }
@@ -105,5 +105,5 @@ impl<'a> Supply<'a> {
 
 /// A data error names its own file, line and remedy.
 pub fn data_error(error: fedra_data::DataError) -> Error {
-    Error::of(ErrorKind::InvalidData, &error).because(error)
+    Error::invalid_data(&error).because(error)
 }

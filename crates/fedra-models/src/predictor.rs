@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use fedra_core::{Error, Model, Result};
+use fedra_core::{Error, Model, Result, bail, error};
 use fedra_data::{Encoded, Prompts};
 use fedra_nn::{Inputs, Objective};
 use fedra_store::model_file;
@@ -10,7 +10,7 @@ use rayon::prelude::*;
 
 use crate::dataset::{Pictures, Subset};
 use crate::examples::{Supply, data_error};
-use crate::scores::{Scorer, sigmoid};
+use crate::scores::sigmoid;
 use crate::shape::Built;
 use crate::text::{continue_lines, softmax};
 
@@ -44,25 +44,24 @@ impl Predictor {
         let run = run.as_ref();
         let path = if run.is_dir() { model_file::to_use(run) } else { run.to_owned() };
         if !path.exists() {
-            let error = Error::new(format!("there is no model at {}", path.display()));
+            let error = error!("there is no model at {}", path.display());
             return Err(
                 error.help("give the folder of a finished run; `--resume` finishes an interrupted one")
             );
         }
         if path.extension().is_some_and(|extension| extension == "toml") {
-            let error = Error::new(format!("{} is a job, not a trained model", path.display()));
+            let error = error!("{} is a job, not a trained model", path.display());
             return Err(
                 error.help("give the folder of a finished run, such as the --out of `fedra simulate`")
             );
         }
         let file = model_file::read(&path)?;
         if file.lacks_personal {
-            let error =
-                Error::new(format!("{} is untrained in the tensors that each client kept", path.display()));
+            let error = error!("{} is untrained in the tensors that each client kept", path.display());
             return Err(error.help("use a site's own run folder, which has its personal model"));
         }
         let description = file.description.ok_or_else(|| {
-            Error::new(format!("{} is not one of Fedra's built-in models", path.display()))
+            error!("{} is not one of Fedra's built-in models", path.display())
                 .help("load the weights into the code that trained them")
         })?;
         let built = Built::parse(&description).map_err(Error::cannot("use", &path))?;
@@ -77,7 +76,7 @@ impl Predictor {
     /// Predicts every row. A binary model says positive from `threshold` up, by default from a half.
     pub fn predict_with(&self, data: Supply, keep: &[String], threshold: Option<f64>) -> Result<Predictions> {
         if threshold.is_some() && self.built.objective != Objective::Binary {
-            return Err(Error::new("--threshold applies only to a binary model"));
+            bail!("--threshold applies only to a binary model");
         }
         if let Some(shape) = self.built.text() {
             let Prompts { lines, kept, warnings } =
@@ -89,7 +88,7 @@ impl Predictor {
         let threshold = threshold.unwrap_or(0.5);
         let Some(encoding) = self.built.encoding() else {
             if !keep.is_empty() {
-                return Err(Error::new("--keep names a column, but images have none"));
+                bail!("--keep names a column, but images have none");
             }
             let pictures = Pictures::new(data.images()?);
             let rows = self.interpret(pictures.all(&self.built)?, threshold);
@@ -104,7 +103,7 @@ impl Predictor {
     /// The metrics on labelled data, the number of rows behind them, and any warnings.
     #[cfg(feature = "tables")]
     pub fn evaluate(&self, data: &Path) -> Result<(fedra_core::metrics::Metrics, u64, Vec<String>)> {
-        use crate::dataset::Passage;
+        use crate::{Passage, Scorer};
 
         let score = |subset: Subset| Scorer::new(&self.built).score(&self.built, &self.model, &[subset]);
         let (fedra_core::Scores { metrics, examples: rows, .. }, warnings) = match self.built.encoding() {
@@ -114,25 +113,20 @@ impl Predictor {
             }
             None if let Some(shape) = self.built.text() => {
                 let fedra_data::Corpus { lines, table } =
-                    fedra_data::Corpus::read(data, &shape.spec()).map_err(data_error)?;
+                    fedra_data::Corpus::read(&data, &shape.spec()).map_err(data_error)?;
                 let rows: Vec<u32> = (0..lines.count() as u32).collect();
                 (score(Passage::new(lines).subset(&rows)), table.warnings().to_vec())
             }
             None => {
                 let images = Supply::Path(data).images()?;
                 if images.labels.is_empty() {
-                    return Err(
-                        Error::new(format!("{} has no labels", data.display())).help("give the whole folder")
-                    );
+                    return Err(error!("{} has no labels", data.display()).help("give the whole folder"));
                 }
                 (score(Pictures::new(images).all(&self.built)?), Vec::new())
             }
         };
         if rows == 0 {
-            return Err(Error::new(format!(
-                "{} has no row with a label that the model knows",
-                data.display()
-            )));
+            bail!("{} has no row with a label that the model knows", data.display());
         }
         Ok((metrics, rows, warnings))
     }

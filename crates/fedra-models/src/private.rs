@@ -37,7 +37,11 @@ pub fn declare(job: &Job, share: &Share) -> Update {
 }
 
 fn image_size(share: &Share) -> Option<[usize; 3]> {
-    if let Contents::Images { train, .. } = &share.dataset.contents { Some(train.size()) } else { None }
+    if let Contents::Images { train, .. } = &share.dataset.contents {
+        Some(train.images.shape())
+    } else {
+        None
+    }
 }
 
 /// The image sizes and the batch counts among the sites' declarations.

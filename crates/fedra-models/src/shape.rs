@@ -4,7 +4,9 @@ use std::cell::RefCell;
 use std::collections::BTreeSet;
 use std::sync::{Arc, OnceLock};
 
-use fedra_core::{Blueprint, Dtype, Error, Flat, Layout, Model, Result, TensorRole, TensorSpec, Weights};
+use fedra_core::{
+    Blueprint, Dtype, Error, Flat, Layout, Model, Result, TensorRole, TensorSpec, Weights, bail, error,
+};
 use fedra_data::{Encoding, TextSpec};
 use fedra_job::settings::ModelKind;
 use fedra_job::{ClassWeight, Job, table_spec, text_spec};
@@ -109,8 +111,7 @@ impl Built {
                 Objective::Multiclass { classes: SYMBOLS },
             ),
         };
-        let unbuildable =
-            |cause: &dyn std::fmt::Display| Error::new(format!("the model cannot be built: {cause}"));
+        let unbuildable = |cause: &dyn std::fmt::Display| error!("the model cannot be built: {cause}");
         let network = Network::new(architecture, objective).map_err(|cause| unbuildable(&cause))?;
         let tensors = network.tensors().iter().map(|tensor| TensorSpec {
             name: tensor.name.clone(),
@@ -131,10 +132,7 @@ impl Built {
     /// From a description as a file or a coordinator gave it.
     pub fn parse(description: &str) -> Result<Built> {
         let description = serde_json::from_str(description);
-        Built::new(
-            description
-                .map_err(|cause| Error::new(format!("the model's description is damaged: {cause}")))?,
-        )
+        Built::new(description.map_err(|cause| error!("the model's description is damaged: {cause}"))?)
     }
 
     /// The model of these weights, which must be this network's.
@@ -232,7 +230,7 @@ impl ModelFactory {
         let (built, class_weights) = built.as_ref().map_err(Error::clone)?;
         if built.blueprint.layout != blueprint.layout || built.blueprint.description != blueprint.description
         {
-            return Err(Error::new("the model's tensors or features are not those of this job"));
+            bail!("the model's tensors or features are not those of this job");
         }
         Ok((built, class_weights.as_deref()))
     }

@@ -3,7 +3,7 @@
 
 use std::collections::BTreeSet;
 
-use fedra_core::{Error, Result, Shape, Shapes, Totals, Update, Values};
+use fedra_core::{Result, Shape, Shapes, Totals, Update, Values, bail, error};
 use fedra_data::{Draft, TableSpec};
 use serde::{Deserialize, Serialize};
 
@@ -58,7 +58,7 @@ impl SurveyStep {
                 (FACTS, Values::Names(table.describe(rows)))
             }
             (SurveyStep::Describe, Contents::Images { train, .. }) => {
-                let [channels, height, width] = train.size();
+                let [channels, height, width] = train.images.shape();
                 let classes = labels(&train.images.labels).into_iter().max().map_or(0, |last| last + 1);
                 (FACTS, Values::Names([format!("[{channels},{height},{width},{classes}]")].into()))
             }
@@ -77,7 +77,7 @@ impl SurveyStep {
                 (FIGURES, Values::Counts(counts))
             }
             (SurveyStep::CountLines(_), Contents::Text { .. }) => return Ok(Update::new(rows.len())),
-            _ => return Err(Error::new("the survey asks about another kind of data than this")),
+            _ => bail!("the survey asks about another kind of data than this"),
         };
         Ok(Update::new(rows.len()).with(lane, values))
     }
@@ -113,7 +113,5 @@ fn count_images(facts: &BTreeSet<String>) -> Result<SurveyStep> {
 
 pub fn only_size(sizes: BTreeSet<[usize; 3]>) -> Result<[usize; 3]> {
     let size = sizes.first().copied().filter(|_| sizes.len() == 1);
-    size.ok_or_else(|| {
-        Error::new(format!("the sites' images differ in channels, height or width: {sizes:?}"))
-    })
+    size.ok_or_else(|| error!("the sites' images differ in channels, height or width: {sizes:?}"))
 }

@@ -11,13 +11,15 @@ use std::time::Duration;
 use bytes::{Buf, Bytes};
 use fedra_core::wire::{MAX_MESSAGE_BYTES, VERSION};
 use fedra_core::{Reply, Ticket, printable};
-use fedra_privacy::{Digest, PublicKey, SigningKey};
+use fedra_privacy::{Digest, PublicKey};
 use prost::Message;
 use reqwest::header::CONTENT_LENGTH;
 use reqwest::{Body, RequestBuilder, Response, StatusCode};
 use tokio::runtime::Runtime;
 
+use crate::error::Answered;
 use crate::messages::{Enrolment, Farewell, Membership, News, Offer};
+use crate::trust::Credentials;
 use crate::{TransportError, body, trust};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
@@ -37,13 +39,6 @@ static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| {
         .expect("a thread can start")
 });
 
-/// A site's key and its certificate, in DER.
-#[derive(Clone, Copy)]
-pub struct Credentials<'a> {
-    pub key: &'a SigningKey,
-    pub certificate: &'a [u8],
-}
-
 /// The way to one coordinator. It connects on demand, through HTTPS_PROXY if that is set.
 #[derive(Clone)]
 pub struct Connection {
@@ -53,11 +48,7 @@ pub struct Connection {
 
 impl Connection {
     /// Without credentials, a connection can only enrol.
-    pub fn new(
-        url: &str,
-        authority: PublicKey,
-        credentials: Option<Credentials>,
-    ) -> Result<Connection, TransportError> {
+    pub fn new(url: &str, authority: PublicKey, credentials: Option<Credentials>) -> Answered<Connection> {
         let tls = trust::client_config(authority, credentials).map_err(|_| TransportError::BadCertificate)?;
         let _runtime = RUNTIME.enter();
         let http = reqwest::Client::builder()
@@ -71,11 +62,11 @@ impl Connection {
     }
 
     /// Enrols, or renews a certificate.
-    pub fn enrol(&self, request: &Enrolment, cancel: &AtomicBool) -> Result<Membership, TransportError> {
+    pub fn enrol(&self, request: &Enrolment, cancel: &AtomicBool) -> Answered<Membership> {
         self.exchange(self.post("enrol").body(request.encode_to_vec()), cancel)
     }
 
-    pub fn offer(&self, cancel: &AtomicBool) -> Result<Offer, TransportError> {
+    pub fn offer(&self, cancel: &AtomicBool) -> Answered<Offer> {
         self.exchange(self.get("job"), cancel)
     }
 
@@ -86,38 +77,25 @@ impl Connection {
         ticket: Ticket,
         entries: usize,
         cancel: &AtomicBool,
-    ) -> Result<Option<News>, TransportError> {
+    ) -> Answered<Option<News>> {
         let request = self.get(&format!("runs/{run}/news?ticket={}&entries={entries}", ticket.0));
         let response = send(request, STALL_TIMEOUT, cancel)?;
         (response.status() != StatusCode::NO_CONTENT).then(|| decode(response, cancel)).transpose()
     }
 
     /// The frame of the model of this version.
-    pub fn model<'a>(
-        &self,
-        run: Digest,
-        version: u64,
-        cancel: &'a AtomicBool,
-    ) -> Result<Download<'a>, TransportError> {
-        Ok(Download::new(
-            send(self.get(&format!("runs/{run}/models/{version}")), STALL_TIMEOUT, cancel)?,
-            cancel,
-        ))
+    pub fn model<'a>(&self, run: Digest, version: u64, cancel: &'a AtomicBool) -> Answered<Download<'a>> {
+        self.download(&format!("runs/{run}/models/{version}"), cancel)
     }
 
     /// The next lines of the record after so many `entries`, at once. This is no heartbeat.
-    pub fn record(
-        &self,
-        run: Digest,
-        entries: usize,
-        cancel: &AtomicBool,
-    ) -> Result<Vec<String>, TransportError> {
+    pub fn record(&self, run: Digest, entries: usize, cancel: &AtomicBool) -> Answered<Vec<String>> {
         let news: News = self.exchange(self.get(&format!("runs/{run}/record?entries={entries}")), cancel)?;
         Ok(news.record)
     }
 
-    pub fn latest<'a>(&self, run: Digest, cancel: &'a AtomicBool) -> Result<Download<'a>, TransportError> {
-        Ok(Download::new(send(self.get(&format!("runs/{run}/latest")), STALL_TIMEOUT, cancel)?, cancel))
+    pub fn latest<'a>(&self, run: Digest, cancel: &'a AtomicBool) -> Answered<Download<'a>> {
+        self.download(&format!("runs/{run}/latest"), cancel)
     }
 
     pub fn model_file<'a>(
@@ -125,15 +103,12 @@ impl Connection {
         run: Digest,
         entries: usize,
         cancel: &'a AtomicBool,
-    ) -> Result<Download<'a>, TransportError> {
-        Ok(Download::new(
-            send(self.get(&format!("runs/{run}/model?entries={entries}")), STALL_TIMEOUT, cancel)?,
-            cancel,
-        ))
+    ) -> Answered<Download<'a>> {
+        self.download(&format!("runs/{run}/model?entries={entries}"), cancel)
     }
 
     /// Sends a reply, for as long as that takes. The round's deadline calls it off.
-    pub fn reply(&self, run: Digest, reply: &Arc<Reply>, cancel: &AtomicBool) -> Result<(), TransportError> {
+    pub fn reply(&self, run: Digest, reply: &Arc<Reply>, cancel: &AtomicBool) -> Answered<()> {
         let (len, bytes) = body::stream(reply);
         let request =
             self.post(&format!("runs/{run}/replies/{}", reply.ticket.0)).header(CONTENT_LENGTH, len);
@@ -141,18 +116,18 @@ impl Connection {
     }
 
     /// Says that this site has the final model, or why it declines.
-    pub fn leave(&self, run: Digest, farewell: &Farewell, cancel: &AtomicBool) -> Result<(), TransportError> {
+    pub fn leave(&self, run: Digest, farewell: &Farewell, cancel: &AtomicBool) -> Answered<()> {
         let request = self.post(&format!("runs/{run}/farewell")).body(farewell.encode_to_vec());
         send(request, STALL_TIMEOUT, cancel).map(drop)
     }
 
     /// Posts any bytes to a route, which is how tests play a faulty site.
-    pub fn post_bytes(&self, route: &str, bytes: Vec<u8>) -> Result<(), TransportError> {
+    pub fn post_bytes(&self, route: &str, bytes: Vec<u8>) -> Answered<()> {
         send(self.post(route).body(bytes), STALL_TIMEOUT, &AtomicBool::new(false)).map(drop)
     }
 
     /// A GET, or with a body a POST, that holds no thread. A load generator plays thousands of devices with it.
-    pub async fn request(&self, route: &str, body: Option<Vec<u8>>) -> Result<Option<Bytes>, TransportError> {
+    pub async fn request(&self, route: &str, body: Option<Vec<u8>>) -> Answered<Option<Bytes>> {
         let response =
             body.map_or_else(|| self.get(route), |body| self.post(route).body(body)).send().await?;
         let (status, bytes) = (response.status(), response.bytes().await?);
@@ -163,6 +138,10 @@ impl Connection {
         }
     }
 
+    fn download<'a>(&self, route: &str, cancel: &'a AtomicBool) -> Answered<Download<'a>> {
+        Ok(Download::new(send(self.get(route), STALL_TIMEOUT, cancel)?, cancel))
+    }
+
     fn get(&self, route: &str) -> RequestBuilder {
         self.http.get(format!("{}/{route}", self.base))
     }
@@ -171,16 +150,12 @@ impl Connection {
         self.http.post(format!("{}/{route}", self.base))
     }
 
-    fn exchange<M: Message + Default>(
-        &self,
-        request: RequestBuilder,
-        cancel: &AtomicBool,
-    ) -> Result<M, TransportError> {
+    fn exchange<M: Message + Default>(&self, request: RequestBuilder, cancel: &AtomicBool) -> Answered<M> {
         decode(send(request, STALL_TIMEOUT, cancel)?, cancel)
     }
 }
 
-fn send(request: RequestBuilder, limit: Duration, cancel: &AtomicBool) -> Result<Response, TransportError> {
+fn send(request: RequestBuilder, limit: Duration, cancel: &AtomicBool) -> Answered<Response> {
     let response = wait(async { request.send().await }, limit, cancel)?;
     let status = response.status();
     if status.is_success() {
@@ -199,7 +174,7 @@ fn send(request: RequestBuilder, limit: Duration, cancel: &AtomicBool) -> Result
     Err(TransportError::Refused(status.as_u16(), reason))
 }
 
-fn decode<M: Message + Default>(response: Response, cancel: &AtomicBool) -> Result<M, TransportError> {
+fn decode<M: Message + Default>(response: Response, cancel: &AtomicBool) -> Answered<M> {
     let bytes = Download::new(response, cancel).consume(|download| {
         let mut bytes = Vec::new();
         download.take(MAX_MESSAGE_BYTES + 1).read_to_end(&mut bytes).map(|_| bytes)
@@ -214,7 +189,7 @@ fn wait<T>(
     work: impl Future<Output = reqwest::Result<T>>,
     limit: Duration,
     cancel: &AtomicBool,
-) -> Result<T, TransportError> {
+) -> Answered<T> {
     let cancelled = async {
         while !cancel.load(Ordering::Relaxed) {
             tokio::time::sleep(CANCEL_CHECK).await;
@@ -243,7 +218,7 @@ impl<'a> Download<'a> {
     }
 
     /// Lets `reader` read the body. A failure of the network is told apart from one of the reader's own.
-    pub fn consume<T>(mut self, reader: impl FnOnce(&mut Self) -> T) -> Result<T, TransportError> {
+    pub fn consume<T>(mut self, reader: impl FnOnce(&mut Self) -> T) -> Answered<T> {
         let outcome = reader(&mut self);
         self.error.map_or(Ok(outcome), Err)
     }

@@ -8,6 +8,9 @@ use std::time::Duration;
 
 use fedra_core::printable;
 
+/// What came of a request.
+pub type Answered<T> = Result<T, TransportError>;
+
 const FIRST_BACKOFF: Duration = Duration::from_millis(50);
 const MAX_BACKOFF: Duration = Duration::from_secs(8);
 

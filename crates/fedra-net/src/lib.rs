@@ -15,9 +15,10 @@ mod trust;
 
 #[cfg(feature = "server")]
 pub use authority::Authority;
-pub use client::{Connection, Credentials};
-pub use error::{TransportError, backoff};
+pub use client::Connection;
+pub use error::{Answered, TransportError, backoff};
 pub use invitation::{Invitation, Token, check_url};
+pub use trust::Credentials;
 
 /// How long a site's certificate lasts. The site renews it when half of that has passed.
 pub const CERTIFICATE_LIFETIME: std::time::Duration = std::time::Duration::from_secs(90 * 24 * 3600);

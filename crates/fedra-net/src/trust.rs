@@ -2,14 +2,19 @@
 
 use std::sync::Arc;
 
-use fedra_privacy::PublicKey;
+use fedra_privacy::{PublicKey, SigningKey};
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
 use rustls::crypto::{CryptoProvider, aws_lc_rs};
 use rustls::pki_types::{CertificateDer, PrivatePkcs8KeyDer, ServerName, UnixTime};
 use rustls::server::ParsedCertificate;
 use rustls::{CertificateError, ClientConfig, DigitallySignedStruct, Error, RootCertStore, SignatureScheme};
 
-use crate::Credentials;
+/// A site's key and its certificate, in DER.
+#[derive(Clone, Copy)]
+pub struct Credentials<'a> {
+    pub key: &'a SigningKey,
+    pub certificate: &'a [u8],
+}
 
 pub fn provider() -> Arc<CryptoProvider> {
     Arc::new(aws_lc_rs::default_provider())

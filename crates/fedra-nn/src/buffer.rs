@@ -38,8 +38,8 @@ impl DerefMut for Aligned {
     }
 }
 
-/// A layer's inputs, outputs or their gradients, for up to [`CHUNK_ROWS`] examples.
-pub struct Chunk {
+/// A layer's inputs, outputs or their gradients, with a row for each example or each position of a window.
+pub struct Grid {
     /// Rows in use.
     pub rows: usize,
     pub width: usize,
@@ -48,10 +48,15 @@ pub struct Chunk {
     pub values: Aligned,
 }
 
-impl Chunk {
-    pub fn new(width: usize) -> Self {
+impl Grid {
+    /// Without rows, and with room for [`CHUNK_ROWS`] of this width.
+    pub fn for_chunks(width: usize) -> Self {
         let stride = odd_stride(width);
         Self { rows: 0, width, stride, values: Aligned::zeros(CHUNK_ROWS * stride) }
+    }
+
+    pub fn new() -> Self {
+        Self { rows: 0, width: 0, stride: 0, values: Aligned::zeros(0) }
     }
 
     #[inline(always)]
@@ -67,6 +72,39 @@ impl Chunk {
     /// Zeroes the rows in use, with their gaps, where a diverged run may have left NaN.
     pub fn clear(&mut self) {
         self.values[..self.rows * self.stride].fill(0.0);
+    }
+
+    /// Changes the size, and grows the storage if need be. What the grid then holds is arbitrary.
+    pub fn reshape(&mut self, rows: usize, width: usize) {
+        (self.rows, self.width, self.stride) = (rows, width, odd_stride(width));
+        if rows * self.stride > self.values.len() {
+            self.values = Aligned::zeros(rows * self.stride);
+        }
+    }
+
+    pub fn zero(&mut self, rows: usize, width: usize) {
+        self.reshape(rows, width);
+        self.clear();
+    }
+
+    /// Becomes so many copies of `row`.
+    pub fn repeat(&mut self, rows: usize, row: &[f32]) {
+        self.reshape(rows, row.len());
+        (0..rows).for_each(|index| self.row_mut(index).copy_from_slice(row));
+    }
+
+    /// Puts the last row in this one's place.
+    pub fn swap_remove(&mut self, row: usize) {
+        self.rows -= 1;
+        self.values.copy_within(self.rows * self.stride..(self.rows + 1) * self.stride, row * self.stride);
+    }
+
+    pub fn rows_from(&self, row: usize) -> (&[f32], usize) {
+        (&self.values[row * self.stride..], self.stride)
+    }
+
+    pub fn rows_from_mut(&mut self, row: usize) -> (&mut [f32], usize) {
+        (&mut self.values[row * self.stride..], self.stride)
     }
 }
 

@@ -1,6 +1,6 @@
 //! The data that an engine reads.
 
-use crate::buffer::Chunk;
+use crate::buffer::Grid;
 use crate::simd::InstructionSet;
 
 /// All the rows, from which each call picks some. Numbers are row-major, and images channels first.
@@ -40,7 +40,7 @@ impl<'a> Inputs<'a> {
         rows.iter().map(|&row| &symbols[bound(row)..=bound(row + 1)]).collect()
     }
 
-    pub(crate) fn copy_rows(self, set: InstructionSet, rows: &[u32], chunk: &mut Chunk) {
+    pub(crate) fn copy_rows(self, set: InstructionSet, rows: &[u32], chunk: &mut Grid) {
         let width = chunk.width;
         set.vectorise(
             #[inline(always)]

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use crate::buffer::Chunk;
+use crate::buffer::Grid;
 use crate::examples::{Examples, Inputs};
 use crate::layers::{self, Layer};
 use crate::loss;
@@ -14,9 +14,9 @@ pub struct Stack {
     objective: Objective,
     levels: Vec<Level>,
     /// The input, then each layer's output.
-    activations: Vec<Chunk>,
+    activations: Vec<Grid>,
     /// The gradient of each layer's output.
-    gradients: Vec<Chunk>,
+    gradients: Vec<Grid>,
 }
 
 /// A layer, and where its parameters lie in each layout.
@@ -36,12 +36,12 @@ impl Stack {
             torch = torch.end..torch.end + shape.parameters();
             Level { layer, own: own.clone(), torch: torch.clone() }
         });
-        let outputs = || network.layers().iter().map(|shape| Chunk::new(shape.outputs()));
+        let outputs = || network.layers().iter().map(|shape| Grid::for_chunks(shape.outputs()));
         Self {
             set,
             objective: network.objective(),
             levels: levels.collect(),
-            activations: std::iter::once(Chunk::new(network.inputs())).chain(outputs()).collect(),
+            activations: std::iter::once(Grid::for_chunks(network.inputs())).chain(outputs()).collect(),
             gradients: outputs().collect(),
         }
     }
@@ -71,7 +71,7 @@ impl Stack {
     }
 
     /// Returns the outputs for one chunk of rows.
-    pub fn forward(&mut self, parameters: &[f32], inputs: Inputs, rows: &[u32]) -> &Chunk {
+    pub fn forward(&mut self, parameters: &[f32], inputs: Inputs, rows: &[u32]) -> &Grid {
         for chunk in self.activations.iter_mut().chain(&mut self.gradients) {
             chunk.rows = rows.len();
         }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
-use fedra_core::{Error, Result};
+use fedra_core::{Result, error};
 use fedra_net::server::{Dashboard, View};
 use fedra_store::clock;
 use maud::{Markup, html};
@@ -52,8 +52,7 @@ impl Live {
         let dashboard = Dashboard::start(listener, watch.clone());
         Ok(Live {
             watch,
-            _dashboard: dashboard
-                .map_err(|cause| Error::new(format!("cannot start the dashboard: {cause}")))?,
+            _dashboard: dashboard.map_err(|cause| error!("cannot start the dashboard: {cause}"))?,
         })
     }
 }

@@ -5,7 +5,7 @@ use std::path::Path;
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
-use fedra_core::{Error, Result};
+use fedra_core::{Result, error};
 use fedra_privacy::Digest;
 use fedra_store::files;
 use maud::{DOCTYPE, Markup, PreEscaped, html};
@@ -20,7 +20,7 @@ pub fn save(page: Markup, path: &Path) -> Result<()> {
     let mut start = Vec::new();
     let _ = std::fs::File::open(path).and_then(|file| file.take(256).read_to_end(&mut start));
     if !start.is_empty() && !String::from_utf8_lossy(&start).contains(MARK) {
-        let error = Error::new(format!("{} exists, and is not one of Fedra's reports", path.display()));
+        let error = error!("{} exists, and is not one of Fedra's reports", path.display());
         return Err(error.help("choose another --out"));
     }
     files::write(path, page.into_string())

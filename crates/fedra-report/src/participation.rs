@@ -66,40 +66,33 @@ fn chart(run: &RunData) -> Chart {
 }
 
 fn absences(run: &RunData) -> Markup {
-    let mut missed = BTreeMap::<&str, (usize, u32)>::new();
-    for round in &run.rounds {
-        for client in &round.missing {
-            let (times, last) = missed.entry(client).or_default();
-            (*times, *last) = (*times + 1, round.round);
-        }
-    }
-    let header = [&capitalised(run.party()), "Rounds missed", "Last missed"].map(String::from);
-    most_frequent(
-        header,
-        missed.into_iter().map(|(client, (times, last))| (times, [client.into(), count(times), count(last)])),
-    )
+    let missed = run.rounds.iter().flat_map(|it| it.missing.iter().map(|client| (client, count(it.round))));
+    most_frequent([&capitalised(run.party()), "Rounds missed", "Last missed"], missed)
 }
 
 fn rejections(run: &RunData) -> Markup {
-    let mut rejected = BTreeMap::<&str, (usize, &str)>::new();
-    for rejection in run.rounds.iter().flat_map(|round| &round.rejected) {
-        let (times, reason) = rejected.entry(&rejection.client).or_default();
-        (*times, *reason) = (*times + 1, &rejection.reason);
-    }
-    let header = [&capitalised(run.party()), "Answers rejected", "Latest reason"].map(String::from);
-    most_frequent(
-        header,
-        rejected.into_iter().map(|(client, (times, why))| (times, [client.into(), count(times), why.into()])),
-    )
+    let rejected =
+        run.rounds.iter().flat_map(|round| &round.rejected).map(|it| (&it.client, it.reason.clone()));
+    most_frequent([&capitalised(run.party()), "Answers rejected", "Latest reason"], rejected)
 }
 
-fn most_frequent(header: [String; 3], rows: impl Iterator<Item = (usize, [String; 3])>) -> Markup {
-    let mut rows: Vec<_> = rows.collect();
-    rows.sort_by_key(|(times, _)| std::cmp::Reverse(*times));
+/// A table of the clients with the most `events`: how many, and what the latest one says.
+fn most_frequent<'a>(header: [&str; 3], events: impl Iterator<Item = (&'a String, String)>) -> Markup {
+    let mut by_client = BTreeMap::<&String, (usize, String)>::new();
+    for (client, detail) in events {
+        let (times, latest) = by_client.entry(client).or_default();
+        (*times, *latest) = (*times + 1, detail);
+    }
+    let mut rows = Vec::from_iter(by_client);
+    rows.sort_by_key(|(_, (times, _))| std::cmp::Reverse(*times));
+    let shown = rows
+        .iter()
+        .take(MAX_ROWS)
+        .map(|(it, (times, latest))| [it.to_string(), count(*times), latest.clone()]);
     let more = rows.len().saturating_sub(MAX_ROWS);
     html! {
         @if !rows.is_empty() { div {
-            (table(std::iter::once(header).chain(rows.into_iter().take(MAX_ROWS).map(|(_, row)| row)).map(Vec::from)))
+            (table(std::iter::once(header.map(String::from)).chain(shown).map(Vec::from)))
             @if more > 0 { p.note { "And " (count(more)) " more, in rounds.jsonl." } }
         } }
     }

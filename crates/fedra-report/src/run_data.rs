@@ -4,7 +4,7 @@ use std::fs;
 use std::path::Path;
 
 use fedra_core::metrics::Metrics;
-use fedra_core::{Error, Outcomes, Result, Round, Weights};
+use fedra_core::{Error, Outcomes, Result, Round, Weights, error};
 use fedra_job::Job;
 use fedra_job::settings::Format;
 use fedra_models::Built;
@@ -35,7 +35,7 @@ impl RunData {
                 true => "this is a site's folder, and only the coordinator's has the rounds",
                 false => "give the --out of `fedra simulate` or `fedra serve`",
             };
-            return Err(Error::new(format!("{} is not a run's folder", folder.display())).help(help));
+            return Err(error!("{} is not a run's folder", folder.display()).help(help));
         }
         let job = Job::read(&folder.join(names::JOB), Vec::new())?;
         let simulation = &job.settings.simulation;
@@ -109,8 +109,7 @@ fn lines<T: DeserializeOwned>(path: &Path) -> Result<Vec<T>> {
     let bytes = if path.exists() { fs::read(path).map_err(Error::cannot("read", path))? } else { Vec::new() };
     let whole =
         bytes.split_inclusive(|&byte| byte == b'\n').zip(1..).filter(|(line, _)| line.ends_with(b"\n"));
-    let damaged = |number: usize, cause| {
-        Error::new(format!("line {number} of {} cannot be read: {cause}", path.display()))
-    };
+    let damaged =
+        |number: usize, cause| error!("line {number} of {} cannot be read: {cause}", path.display());
     whole.map(|(line, number)| serde_json::from_slice(line).map_err(|cause| damaged(number, cause))).collect()
 }

@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 
 use fedra_core::metrics::Metrics;
 use fedra_privacy::Digest;
+use fedra_store::clock;
 use serde::{Deserialize, Serialize};
 
 const FILE: &str = "status.json";
@@ -47,6 +48,10 @@ struct Stored<S> {
 }
 
 impl Status {
+    pub fn starting(rounds: u32) -> Status {
+        Status { rounds, phase: "starting".into(), since: clock::now(), ..Status::default() }
+    }
+
     /// This is a convenience that no run should fail for, and that no crash needs synced.
     pub fn leave_in(&self, home: &Path) {
         let (path, text) = (home.join(FILE), serde_json::to_vec(&Stored { format: FORMAT, status: self }));
@@ -66,18 +71,13 @@ impl Status {
 
     /// The status in Prometheus's text format. Sites are counted, not named.
     pub fn to_prometheus(&self) -> String {
+        use SiteState::*;
         let mut text = format!(
             "# TYPE fedra_rounds_done gauge\nfedra_rounds_done {}\n# TYPE fedra_rounds gauge\nfedra_rounds {}\n\
              # TYPE fedra_sites gauge\n",
             self.rounds_done, self.rounds
         );
-        for state in [
-            SiteState::Idle,
-            SiteState::Working,
-            SiteState::Missing,
-            SiteState::Declined,
-            SiteState::Finished,
-        ] {
+        for state in [Idle, Working, Missing, Declined, Finished] {
             let count = self.sites.values().filter(|&&other| other == state).count();
             text += &format!("fedra_sites{{state=\"{state}\"}} {count}\n");
         }

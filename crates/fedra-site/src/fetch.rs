@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
-use fedra_core::{Blueprint, Error, Model, Result};
+use fedra_core::{Blueprint, Error, Model, Result, error};
 use fedra_job::Job;
 use fedra_privacy::Digest;
 use fedra_store::{files, model_file, names};
@@ -64,7 +64,7 @@ impl Fetch {
         let link =
             &Link::open(SiteHome::visit(&self.home)?, invitation, None, self.patience, &self.interrupt)?;
         let _lock = files::lock(&self.home.join("fetch.lock"))?
-            .ok_or_else(|| Error::new(format!("another fetch is using {}", self.home.display())))?;
+            .ok_or_else(|| error!("another fetch is using {}", self.home.display()))?;
         let offered = Offered::by(link, &self.interrupt)?;
         let journal = &mut self.open_journal(link, &offered)?;
         self.catch_up(link, offered.run, journal)?;
@@ -88,7 +88,7 @@ impl Fetch {
             (fetched.rounds, model) = self.latest(link, &offered, journal)?;
             model_file::write(&path, &model, !offered.job.training.personal.tensors.is_empty())?;
         }
-        files::write(&note, serde_json::to_string_pretty(&fetched).expect("plain data") + "\n")?;
+        files::write_json(&note, &fetched)?;
         Ok(fetched)
     }
 
@@ -125,8 +125,7 @@ impl Fetch {
                 .consume(|bytes| Model::read(bytes, |blueprint| (self.admit)(&offered.job, blueprint)))
         });
         let model = model.map_err(|error| link.explain(error))?;
-        let model =
-            model.map_err(|cause| Error::new(format!("the coordinator's model cannot be used: {cause}")))?;
+        let model = model.map_err(|cause| error!("the coordinator's model cannot be used: {cause}"))?;
         let digest = Some(model.digest());
         for _ in 0..LOOKS {
             self.catch_up(link, offered.run, journal)?;
@@ -147,9 +146,7 @@ fn held_in(folder: &Path) -> Result<Option<Fetched>> {
     let note = fs::read(folder.join(NOTE)).ok();
     let has = |name: &str| folder.join(name).exists();
     if has(names::JOB) || has(names::PERSONAL_MODEL) || (note.is_none() && has(names::MODEL)) {
-        return Err(
-            Error::new(format!("{} holds a run's files", folder.display())).help("choose another --out")
-        );
+        return Err(error!("{} holds a run's files", folder.display()).help("choose another --out"));
     }
     Ok(note.and_then(|note| serde_json::from_slice(&note).ok()))
 }

@@ -1,9 +1,9 @@
 //! A site's home: its key, its certificate, its policy, and what it saw of each run.
 
-use std::fs::{self, File};
+use std::fs::File;
 use std::path::{Path, PathBuf};
 
-use fedra_core::{Error, Result};
+use fedra_core::{Result, bail, error};
 use fedra_job::is_site_name;
 use fedra_net::messages::Membership;
 use fedra_net::{CERTIFICATE_LIFETIME, Connection, Credentials};
@@ -51,8 +51,9 @@ impl SiteHome {
 
     pub fn check_not_a_federation(path: &Path) -> Result<()> {
         if path.join("authority.key").exists() {
-            return Err(Error::new(format!("{} is a federation's home", path.display()))
-                .help("give the site its own --home"));
+            return Err(
+                error!("{} is a federation's home", path.display()).help("give the site its own --home")
+            );
         }
         Ok(())
     }
@@ -62,8 +63,7 @@ impl SiteHome {
         SiteHome::check_not_a_federation(path)?;
         keys::create_private_folder(path)?;
         let lock = files::lock(&path.join(LOCK))?.ok_or_else(|| {
-            Error::new(format!("another `fedra join` is using {}", path.display()))
-                .help("each site needs its own --home")
+            error!("another `fedra join` is using {}", path.display()).help("each site needs its own --home")
         })?;
         let key = if SiteHome::is_at(path) {
             keys::read(&path.join(KEY))
@@ -87,7 +87,7 @@ impl SiteHome {
         if self.lock.is_none() && borrowed.is_none() {
             return Ok(());
         }
-        files::write(&self.path.join(ENROLMENT), serde_json::to_string_pretty(enrolled).expect("plain data"))
+        files::write_json(&self.path.join(ENROLMENT), enrolled)
     }
 
     /// Where the site keeps what it saw of a run, and what it sent.
@@ -105,7 +105,7 @@ impl Enrolled {
     ) -> Result<Enrolled> {
         let Membership { name, certificate } = membership;
         if !is_site_name(&name) {
-            return Err(Error::new(format!("the coordinator calls this site {name:.80?}, which is no name")));
+            bail!("the coordinator calls this site {name:.80?}, which is no name");
         }
         Ok(Enrolled {
             format: FORMAT,
@@ -119,17 +119,7 @@ impl Enrolled {
     }
 
     pub fn read(home: &Path) -> Result<Option<Enrolled>> {
-        if !SiteHome::is_at(home) {
-            return Ok(None);
-        }
-        let path = home.join(ENROLMENT);
-        let bytes = fs::read(&path).map_err(Error::cannot("read", &path))?;
-        let enrolled: Enrolled = serde_json::from_slice(&bytes).map_err(Error::cannot("read", &path))?;
-        if enrolled.format > FORMAT {
-            return Err(Error::new(format!("{} has format {}", path.display(), enrolled.format))
-                .help("upgrade Fedra"));
-        }
-        Ok(Some(enrolled))
+        files::read_json(&home.join(ENROLMENT))
     }
 
     pub fn is_due_for_renewal(&self) -> bool {

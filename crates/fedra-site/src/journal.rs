@@ -1,13 +1,12 @@
 //! What a site keeps of one run: the record as it saw it, and a log of all that it sent.
 
-use std::fs::{self, File};
-use std::io::Write;
+use std::fs::{self};
 use std::path::PathBuf;
 
 use fedra_core::wire::Framed;
-use fedra_core::{Answer, Chain, Error, Event, Instruction, Published, Reply, Result, Values};
+use fedra_core::{Answer, Chain, Error, Event, Instruction, Published, Reply, Result, Values, error};
 use fedra_privacy::{Digest, PublicKey};
-use fedra_store::{clock, files, names};
+use fedra_store::{Log, clock, files, names};
 use serde_json::json;
 
 use crate::memory::SiteMemory;
@@ -27,15 +26,15 @@ pub struct Journal {
     site: String,
     /// The authority, the run and the job that the record's first entry must name.
     subject: (PublicKey, Digest, Digest),
-    record: File,
-    sent: File,
+    record: Log,
+    sent: Log,
 }
 
 impl Journal {
     pub fn open(folder: PathBuf, authority: PublicKey, offered: &Offered, site: &str) -> Result<Journal> {
         fs::create_dir_all(&folder).map_err(Error::cannot("create", &folder))?;
         let ((record, lines), (sent, _)) =
-            (files::open_log(&folder.join(names::RECORD))?, files::open_log(&folder.join(names::SENT))?);
+            (Log::open(folder.join(names::RECORD))?, Log::open(folder.join(names::SENT))?);
         let mut journal = Journal {
             memory: SiteMemory::open(&folder, &offered.job.plan)?,
             site: site.to_owned(),
@@ -56,17 +55,14 @@ impl Journal {
     /// Checks and keeps the next line of the record.
     pub fn witness(&mut self, line: &str) -> Result<()> {
         self.check(line)?;
-        let written = self.record.write_all(format!("{line}\n").as_bytes());
-        written.map_err(Error::cannot("write", &self.folder.join(names::RECORD)))
+        self.record.append(line)
     }
 
     fn check(&mut self, line: &str) -> Result<()> {
         let (rounds, path) = (self.chain.rounds(), self.folder.join(names::RECORD));
         let distrust = |problem: &dyn std::fmt::Display| {
-            Error::new(format!(
-                "the coordinator's record cannot be trusted: the entry after round {rounds} {problem}"
-            ))
-            .help(format!("keep {} as evidence, and ask the federation's operator", path.display()))
+            error!("the coordinator's record cannot be trusted: the entry after round {rounds} {problem}")
+                .help(format!("keep {} as evidence, and ask the federation's operator", path.display()))
         };
         let event = self.chain.extend(line).map_err(|flaw| distrust(&flaw))?;
         if matches!(event, Event::Start { authority, run, job, .. } if (authority, run, job) != self.subject)
@@ -115,7 +111,6 @@ impl Journal {
                 }
             }
         }
-        let written = self.sent.write_all(format!("{entry}\n").as_bytes());
-        written.map_err(Error::cannot("write", &self.folder.join(names::SENT)))
+        self.sent.append(entry)
     }
 }

@@ -3,9 +3,9 @@
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
-use fedra_core::{Error, ErrorKind, Result};
+use fedra_core::{Error, ErrorKind, Result, error};
 use fedra_net::messages::Enrolment;
-use fedra_net::{Connection, Invitation, Token, TransportError};
+use fedra_net::{Answered, Connection, Invitation, Token, TransportError};
 use fedra_privacy::PublicKey;
 use parking_lot::Mutex;
 
@@ -37,7 +37,7 @@ impl Link {
         let is_changed = url.is_some() || !SiteHome::is_at(&home.path);
         let enrolled = match (Enrolled::read(&home.path)?, invitation) {
             (Some(enrolled), Some(invitation)) if invitation.authority != enrolled.authority => {
-                let error = Error::new(format!("{} is enrolled in another federation", home.path.display()));
+                let error = error!("{} is enrolled in another federation", home.path.display());
                 return Err(error.help("use a separate --home for each federation"));
             }
             (Some(mut enrolled), invitation) => {
@@ -64,7 +64,7 @@ impl Link {
                 enrolled
             }
             (None, None) => {
-                let error = Error::new(format!("{} is not enrolled in a federation", home.path.display()));
+                let error = error!("{} is not enrolled in a federation", home.path.display());
                 return Err(error.help("pass the invitation, as an argument or in FEDRA_INVITATION"));
             }
         };
@@ -93,8 +93,8 @@ impl Link {
     pub fn request<T>(
         &self,
         cancel: &AtomicBool,
-        mut request: impl FnMut(&Connection) -> Result<T, TransportError>,
-    ) -> Result<T, TransportError> {
+        mut request: impl FnMut(&Connection) -> Answered<T>,
+    ) -> Answered<T> {
         let mut backoff = Backoff::new(self.patience);
         let mut must_renew = false;
         if self.claim_early_renewal()
@@ -138,7 +138,7 @@ impl Link {
     }
 
     /// The key alone proves who the site is, so even a certificate that has expired can be replaced.
-    fn renew(&self, cancel: &AtomicBool) -> Result<(), TransportError> {
+    fn renew(&self, cancel: &AtomicBool) -> Answered<()> {
         let Enrolled { url, authority, .. } = self.enrolled();
         let renewed = certify(&self.home, &url, authority, None, cancel)?;
         let renewed = renewed.map_err(|error| TransportError::Refused(0, error.to_string()))?;
@@ -158,7 +158,7 @@ fn certify(
     authority: PublicKey,
     token: Option<&Token>,
     cancel: &AtomicBool,
-) -> Result<Result<Enrolled>, TransportError> {
+) -> Answered<Result<Enrolled>> {
     let membership = Connection::new(url, authority, None)?
         .enrol(&Enrolment::new(&home.key, &authority, token), cancel)?;
     Ok(Enrolled::new(membership, url.to_owned(), authority, &home.key))
@@ -188,7 +188,7 @@ impl Backoff {
         Backoff { began: Instant::now(), patience, failures: 0, last_logged: None }
     }
 
-    fn wait(&mut self, url: &str, error: TransportError, cancel: &AtomicBool) -> Result<(), TransportError> {
+    fn wait(&mut self, url: &str, error: TransportError, cancel: &AtomicBool) -> Answered<()> {
         if self.began.elapsed() >= self.patience {
             return Err(error);
         }
@@ -208,7 +208,7 @@ impl Backoff {
 }
 
 /// Sleeps, unless it is called off.
-pub fn pause(time: Duration, cancel: &AtomicBool) -> Result<(), TransportError> {
+pub fn pause(time: Duration, cancel: &AtomicBool) -> Answered<()> {
     let until = Instant::now() + time;
     while Instant::now() < until {
         if cancel.load(Ordering::Relaxed) {

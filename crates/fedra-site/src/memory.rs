@@ -39,13 +39,8 @@ struct Claims {
 impl SiteMemory {
     pub fn open(folder: &Path, plan: &Plan) -> Result<SiteMemory> {
         let claims_path = folder.join("unmasked.json");
-        let claims = match fs::read(&claims_path) {
-            Ok(bytes) => serde_json::from_slice(&bytes).map_err(Error::cannot("read", &claims_path))?,
-            Err(cause) if cause.kind() == std::io::ErrorKind::NotFound => {
-                Claims { format: FORMAT, latest: BTreeMap::new() }
-            }
-            Err(cause) => return Err(Error::cannot("read", &claims_path)(cause)),
-        };
+        let claims =
+            files::read_json(&claims_path)?.unwrap_or(Claims { format: FORMAT, latest: BTreeMap::new() });
         let states = States { folder: folder.join("states") };
         Ok(SiteMemory {
             claims_path,
@@ -111,8 +106,7 @@ impl Memory for SiteMemory {
         {
             return Ok(earlier == (round, sum));
         }
-        files::write(&self.claims_path, serde_json::to_vec(&claims).expect("plain data"))
-            .map_err(storage_fault(&self.fault))?;
+        files::write_json(&self.claims_path, &claims).map_err(storage_fault(&self.fault))?;
         self.claims = claims;
         Ok(true)
     }

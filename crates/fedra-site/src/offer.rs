@@ -2,7 +2,7 @@
 
 use std::sync::atomic::AtomicBool;
 
-use fedra_core::{Error, Result};
+use fedra_core::{Error, Result, error};
 use fedra_job::Job;
 use fedra_privacy::Digest;
 
@@ -24,7 +24,7 @@ impl Offered {
         let run =
             Digest(offer.run.try_into().map_err(|_| Error::new("the coordinator's offer is malformed"))?);
         let job = offer.job.parse().map_err(|error: Error| {
-            Error::new(format!("the coordinator's {error}")).help("check that both sides run the same Fedra")
+            error!("the coordinator's {error}").help("check that both sides run the same Fedra")
         })?;
         let hash = Digest::of([offer.job.as_bytes()]);
         Ok(Offered { job, text: offer.job, hash, run, sites: offer.sites as usize })

@@ -6,9 +6,9 @@ use std::path::{Path, PathBuf};
 use std::sync::atomic::AtomicBool;
 
 use fedra_core::metrics::Metrics;
-use fedra_core::{Error, Event, Model, Result, Task, Turn, printable};
+use fedra_core::{Error, Event, Model, Result, Task, Turn, error, printable};
 use fedra_job::Job;
-use fedra_net::TransportError;
+use fedra_net::Answered;
 use fedra_privacy::Digest;
 use fedra_store::{Verified, files, names};
 use serde::Serialize;
@@ -59,8 +59,7 @@ pub fn check_vacant(folder: &Path, run: Digest) -> Result<()> {
         !folder.join(names::STATE).exists() && Verified::read(folder).is_ok_and(|record| record.run == run)
     };
     if is_taken && !is_ours() {
-        return Err(Error::new(format!("{} holds another run's files", folder.display()))
-            .help("choose another --out"));
+        return Err(error!("{} holds another run's files", folder.display()).help("choose another --out"));
     }
     Ok(())
 }
@@ -103,10 +102,7 @@ pub fn collect(session: &mut Session, job: &Job, folder: PathBuf) -> Result<Site
         own_test_examples,
         own_metrics,
     };
-    files::write(
-        &run.folder.join(names::SUMMARY),
-        serde_json::to_string_pretty(&run).expect("plain data") + "\n",
-    )?;
+    files::write_json(&run.folder.join(names::SUMMARY), &run)?;
     Ok(run)
 }
 
@@ -117,7 +113,7 @@ pub fn download(
     journal: &Journal,
     path: &Path,
     interrupt: &AtomicBool,
-) -> Result<Result<()>, TransportError> {
+) -> Answered<Result<()>> {
     let Some(Event::End { model_file, model_bytes, .. }) = journal.last else {
         unreachable!("there is a final model only once the record has ended");
     };

@@ -3,7 +3,7 @@
 use std::io::ErrorKind;
 use std::path::Path;
 
-use fedra_core::{Error, Result};
+use fedra_core::{Error, Result, error};
 use fedra_store::{files, keys};
 use serde::Serialize;
 
@@ -33,9 +33,9 @@ impl Participation {
             text => text.map_err(Error::cannot("read", &path))?,
         };
         let all = [Participation::Active, Participation::Paused, Participation::Withdrawn];
-        all.into_iter().find(|choice| choice.word() == text.trim()).ok_or_else(|| {
-            Error::new(format!("{} is damaged", path.display())).help("pause, resume or withdraw again")
-        })
+        all.into_iter()
+            .find(|choice| choice.word() == text.trim())
+            .ok_or_else(|| error!("{} is damaged", path.display()).help("pause, resume or withdraw again"))
     }
 
     /// Makes this the owner's choice for this home, until another is saved.

@@ -7,10 +7,10 @@ use std::time::{Duration, Instant};
 
 use fedra_core::{
     Answer, Cause, Client, ClientContext, Error, Instruction, Model, Objection, Purpose, Reply, Task,
-    TaskGuard, Ticket, printable,
+    TaskGuard, Ticket, error, printable,
 };
-use fedra_net::TransportError;
 use fedra_net::messages::News;
+use fedra_net::{Answered, TransportError};
 use fedra_privacy::Digest;
 use parking_lot::Mutex;
 
@@ -30,7 +30,7 @@ const NEWS_BACKLOG: usize = 64;
 const MAX_ABSENCE: Duration = Duration::from_secs(3600);
 
 /// News, with the flag that is set once later news makes work on it vain.
-type Bulletin = Result<(News, Arc<AtomicBool>), TransportError>;
+type Bulletin = Answered<(News, Arc<AtomicBool>)>;
 
 pub struct Session<'a, 'b> {
     pub link: &'a Link,
@@ -65,7 +65,7 @@ impl Session<'_, '_> {
             let (sender, bulletins) = mpsc::sync_channel(NEWS_BACKLOG);
             // Dropped also when a trainer panics, so that the other threads end and the panic gets out.
             let _over = SetOnDrop(over);
-            scope.spawn(move || poll(link, (run, entries), come_back, &sender, current, over));
+            scope.spawn(move || poll(link, run, entries, come_back, &sender, current, over));
             scope.spawn(|| {
                 while pause(Duration::from_millis(1), over).is_ok()
                     && pause(Duration::from_millis(50), interrupt).is_ok()
@@ -116,11 +116,7 @@ impl Session<'_, '_> {
         }
     }
 
-    fn answer(
-        &mut self,
-        instruction: &Instruction,
-        outdated: &AtomicBool,
-    ) -> Result<Result<(), TransportError>, Stop> {
+    fn answer(&mut self, instruction: &Instruction, outdated: &AtomicBool) -> Result<Answered<()>, Stop> {
         let task = &instruction.task;
         if let Err(refusal) = self.tasks.check_repeats(instruction) {
             let answer = Answer::Declined(refusal);
@@ -164,13 +160,13 @@ impl Session<'_, '_> {
         model: Option<Digest>,
         reply: Reply,
         outdated: &AtomicBool,
-    ) -> Result<Result<(), TransportError>, Stop> {
+    ) -> Result<Answered<()>, Stop> {
         self.journal.log(instruction, model, &reply)?;
         let reply = Arc::new(reply);
         Ok(self.link.request(outdated, |connection| connection.reply(self.run, &reply, outdated)))
     }
 
-    fn fetch(&mut self, version: u64, outdated: &AtomicBool) -> Result<Result<(), TransportError>, Stop> {
+    fn fetch(&mut self, version: u64, outdated: &AtomicBool) -> Result<Answered<()>, Stop> {
         if self.model.take_if(|(held, ..)| *held != version).is_none() && self.model.is_some() {
             return Ok(Ok(()));
         }
@@ -188,12 +184,13 @@ impl Session<'_, '_> {
 }
 
 fn unusable(what: &str, cause: impl std::fmt::Display) -> Error {
-    Error::new(format!("the coordinator's {what} cannot be used: {cause}"))
+    error!("the coordinator's {what} cannot be used: {cause}")
 }
 
 fn poll(
     link: &Link,
-    (run, mut entries): (Digest, usize),
+    run: Digest,
+    mut entries: usize,
     come_back: &Mutex<Instant>,
     out: &SyncSender<Bulletin>,
     current: &Mutex<Arc<AtomicBool>>,

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
-use fedra_core::{Client, Error, Guard, Mechanism, Objection, Result, TaskGuard};
+use fedra_core::{Client, Error, Guard, Mechanism, Objection, Result, TaskGuard, error};
 use fedra_job::{name_run, rounded_up};
 use fedra_net::messages::Farewell;
 use fedra_privacy::Digest;
@@ -128,7 +128,7 @@ impl<'a> Site<'a> {
             && !((MIN_HASH_DIGITS..=64).contains(&hash.len())
                 && hash.bytes().all(|digit| digit.is_ascii_hexdigit()))
         {
-            return Err(Error::new(format!("--job takes at least {MIN_HASH_DIGITS} digits of a job's hash"))
+            return Err(error!("--job takes at least {MIN_HASH_DIGITS} digits of a job's hash")
                 .help("--dry-run prints it"));
         }
         // Mistakes that need no coordinator are found before an invitation is spent.

@@ -4,8 +4,8 @@ use std::path::Path;
 
 use fedra_core::metrics::rounded;
 use fedra_core::{
-    Account, Blueprint, Cause, Error, Forms, Learner, Objection, Plan, Purpose, Rejection, Result, Scores,
-    Totals, Turn, Update, Values, metrics,
+    Account, Blueprint, Cause, Forms, Learner, Objection, Plan, Purpose, Rejection, Result, Scores, Totals,
+    Turn, Update, Values, error, metrics,
 };
 use fedra_job::Job;
 use fedra_learn::{External, Participant, Trainee, Trainer, external_forms};
@@ -84,9 +84,8 @@ impl SiteLearner for SiteTraining<'_> {
         drop(file.weights);
         if self.job.training.personal.is_on() {
             let own = self.participant.own_model(&Turn { model: &model, ..*turn });
-            model = own.map_err(|why| {
-                Error::new(format!("the final model is saved, but could not be made personal: {why}"))
-            })?;
+            model =
+                own.map_err(|why| error!("the final model is saved, but could not be made personal: {why}"))?;
             model_file::write(&folder.join(names::PERSONAL_MODEL), &model, false)?;
         }
         let trainee = &mut self.participant.trainee;

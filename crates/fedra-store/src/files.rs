@@ -4,7 +4,7 @@ use std::fs::{self, File};
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
-use fedra_core::{Error, Result};
+use fedra_core::{Error, Result, error};
 use fedra_privacy::Digest;
 
 const RUNS: &str = "runs";
@@ -27,35 +27,27 @@ pub fn replace(path: &Path, write: impl FnOnce(&Path) -> io::Result<()>) -> Resu
     })
 }
 
+/// Replaces the file at `path` by `value`, as JSON that a person can read.
+pub fn write_json(path: &Path, value: &impl serde::Serialize) -> Result<()> {
+    write(path, serde_json::to_string_pretty(value).expect("plain data") + "\n")
+}
+
 /// The JSON file at `path`, if there is one. It must not be of a later format than this build knows.
 pub fn read_json<T: serde::de::DeserializeOwned>(path: &Path) -> Result<Option<T>> {
     const LATEST_FORMAT: u64 = 1;
-    if !path.exists() {
+    if !path.try_exists().map_err(Error::cannot("read", path))? {
         return Ok(None);
     }
     let bytes = fs::read(path).map_err(Error::cannot("read", path))?;
     let json: serde_json::Value = serde_json::from_slice(&bytes).map_err(Error::cannot("read", path))?;
     if let Some(format) = json["format"].as_u64().filter(|&format| format > LATEST_FORMAT) {
-        return Err(Error::new(format!("{} has format {format}", path.display())).help("upgrade Fedra"));
+        return Err(error!("{} has format {format}", path.display()).help("upgrade Fedra"));
     }
     serde_json::from_value(json).map_err(Error::cannot("read", path))
 }
 
-/// Opens a log to append to, and returns its lines. A crash may have left half of one, which is cut off.
-pub fn open_log(path: &Path) -> Result<(File, String)> {
-    let open = || {
-        File::options().append(true).create(true).open(path)?;
-        sync_parent(path)?;
-        let mut bytes = fs::read(path)?;
-        bytes.truncate(bytes.iter().rposition(|&byte| byte == b'\n').map_or(0, |end| end + 1));
-        File::options().write(true).open(path)?.set_len(bytes.len() as u64)?;
-        Ok((File::options().append(true).open(path)?, String::from_utf8_lossy(&bytes).into_owned()))
-    };
-    open().map_err(Error::cannot::<io::Error>("open", path))
-}
-
 /// Makes a rename durable. Windows cannot open a folder, and journals the rename itself.
-fn sync_parent(path: &Path) -> io::Result<()> {
+pub(crate) fn sync_parent(path: &Path) -> io::Result<()> {
     if cfg!(unix) {
         File::open(std::path::absolute(path)?.parent().unwrap_or(Path::new("/")))?.sync_all()?;
     }

@@ -4,7 +4,7 @@ use std::fs::{self, DirBuilder, File};
 use std::io::Write;
 use std::path::Path;
 
-use fedra_core::{Error, Result};
+use fedra_core::{Error, Result, error};
 use fedra_privacy::SigningKey;
 
 use crate::files;
@@ -38,11 +38,9 @@ pub fn read(path: &Path) -> Result<SigningKey> {
     let text = fs::read(path).map_err(Error::cannot("read", path))?;
     #[cfg(unix)]
     if fs::metadata(path).is_ok_and(|file| std::os::unix::fs::MetadataExt::mode(&file) & 0o077 != 0) {
-        let error = Error::new(format!("other users can read the key {}", path.display()));
+        let error = error!("other users can read the key {}", path.display());
         return Err(error.help("make it private with `chmod 600`"));
     }
     let key = pem::parse(text).ok().and_then(|pem| SigningKey::from_pkcs8(pem.contents()));
-    key.ok_or_else(|| {
-        Error::new(format!("{} is not an Ed25519 key", path.display())).help("restore it from a backup")
-    })
+    key.ok_or_else(|| error!("{} is not an Ed25519 key", path.display()).help("restore it from a backup"))
 }

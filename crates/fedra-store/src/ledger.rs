@@ -1,22 +1,18 @@
 //! `ledger.jsonl`: charges against a privacy budget, each durable before what it pays for leaves.
 
-use std::fs::File;
-use std::io::Write;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
-use fedra_core::{Error, Result};
+use fedra_core::{Error, Result, error};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use crate::{files, names};
+use crate::log::Log;
+use crate::names;
 
 const FORMAT: u32 = 1;
 
 /// A file that only grows. Nothing in Fedra rewinds or deletes one.
-pub struct Ledger {
-    path: PathBuf,
-    file: File,
-}
+pub struct Ledger(Log);
 
 #[derive(Serialize, Deserialize)]
 struct Line<T> {
@@ -29,9 +25,8 @@ impl Ledger {
     /// Opens the ledger in `folder`, with its charges so far.
     pub fn open<T: DeserializeOwned>(folder: &Path) -> Result<(Ledger, Vec<T>)> {
         let path = folder.join(names::LEDGER);
-        let (file, text) = files::open_log(&path)?;
-        let charges = parse(&text, &path)?;
-        Ok((Ledger { path, file }, charges))
+        let (log, text) = Log::open(path.clone())?;
+        Ok((Ledger(log), parse(&text, &path)?))
     }
 
     /// The charges in `folder`, which another process may be adding to.
@@ -46,16 +41,15 @@ impl Ledger {
 
     pub fn charge(&mut self, charge: impl Serialize) -> Result<()> {
         let line = Line { format: FORMAT, charge };
-        let line = serde_json::to_string(&line).expect("a charge is plain data") + "\n";
-        let written = self.file.write_all(line.as_bytes()).and_then(|()| self.file.sync_data());
-        written.map_err(Error::cannot("write", &self.path))
+        self.0.append(serde_json::to_string(&line).expect("plain data"))?;
+        self.0.sync()
     }
 }
 
 fn parse<T: DeserializeOwned>(text: &str, path: &Path) -> Result<Vec<T>> {
     let charges = text.lines().zip(1..).map(|(line, number)| {
         let damaged = |cause: &dyn std::fmt::Display| {
-            Error::new(format!("line {number} of {} cannot be read: {cause}", path.display()))
+            error!("line {number} of {} cannot be read: {cause}", path.display())
                 .help("what was spent is unknown without it, so restore the file from a backup")
         };
         match serde_json::from_str::<Line<T>>(line).map_err(|cause| damaged(&cause))? {

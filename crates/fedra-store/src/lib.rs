@@ -6,11 +6,13 @@ pub mod clock;
 pub mod files;
 pub mod keys;
 mod ledger;
+mod log;
 pub mod model_file;
 pub mod names;
 mod states;
 mod verify;
 
 pub use ledger::Ledger;
+pub use log::Log;
 pub use states::{States, storage_fault};
 pub use verify::Verified;

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::path::Path;
 
-use fedra_core::{Dtype, Error, Model, Result, Weights, tensor_from_bytes};
+use fedra_core::{Dtype, Error, Model, Result, Weights, error, tensor_from_bytes};
 use safetensors::tensor::TensorView;
 use safetensors::{Dtype as Stored, SafeTensors};
 use serde::{Deserialize, Serialize};
@@ -102,7 +102,7 @@ pub fn read(path: &Path) -> Result<ModelFile> {
 /// Errors name the `path`.
 pub fn from_bytes(bytes: &[u8], path: &Path) -> Result<ModelFile> {
     let damaged = |cause: &dyn std::fmt::Display| {
-        Error::new(format!("{} is not a model that Fedra can read: {cause}", path.display()))
+        error!("{} is not a model that Fedra can read: {cause}", path.display())
     };
     let (_, header) = SafeTensors::read_metadata(bytes).map_err(|cause| damaged(&cause))?;
     let (mut description, mut lacks_personal) = (None, false);

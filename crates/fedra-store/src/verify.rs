@@ -3,7 +3,7 @@
 use std::fs;
 use std::path::Path;
 
-use fedra_core::{Chain, Error, Event, Result};
+use fedra_core::{Chain, Error, Event, Result, bail, error};
 use fedra_privacy::{Digest, PublicKey};
 use serde::Serialize;
 use serde_json::json;
@@ -37,14 +37,12 @@ impl Verified {
             (text.lines().map(str::to_owned).collect(), Chain::default());
         let events = lines.iter().map(|line| {
             let (number, rounds) = (chain.entries() + 1, chain.rounds());
-            let flawed = |flaw| {
-                Error::new(format!("{}:{number}: the entry after round {rounds} {flaw}", path.display()))
-            };
+            let flawed = |flaw| error!("{}:{number}: the entry after round {rounds} {flaw}", path.display());
             chain.extend(line).map_err(flawed)
         });
         let events = events.collect::<Result<Vec<_>>>()?;
         let Some(&Event::Start { authority, run, job, .. }) = events.first() else {
-            return Err(Error::new(format!("{} is empty", path.display())));
+            bail!("{} is empty", path.display());
         };
         Ok(Verified {
             authority,
@@ -62,10 +60,9 @@ impl Verified {
     pub fn check_files(&self, folder: &Path) -> Result<()> {
         let check = |name: &str, expected: Digest| match files::digest(&folder.join(name))? == expected {
             true => Ok(()),
-            false => Err(Error::new(format!(
-                "{} was edited: it is not the file in the record",
-                folder.join(name).display()
-            ))),
+            false => {
+                Err(error!("{} was edited: it is not the file in the record", folder.join(name).display()))
+            }
         };
         check(names::JOB, self.job)?;
         // A site has its own summary, and not the coordinator's log, which may hold other sites' figures.
@@ -86,11 +83,7 @@ impl Verified {
             }
             _ if folder.join(names::MODEL).exists() => {
                 let path = folder.join(names::RECORD);
-                return Err(Error::new(format!(
-                    "{} stops after round {}: its end was dropped",
-                    path.display(),
-                    self.rounds
-                )));
+                bail!("{} stops after round {}: its end was dropped", path.display(), self.rounds);
             }
             _ => {}
         }
@@ -105,16 +98,11 @@ impl Verified {
             if let Event::Round { round, log, .. } = event
                 && lines.next().map(|line| Digest::of([line.as_bytes()])) != Some(*log)
             {
-                return Err(Error::new(format!(
-                    "{}:{round}: round {round} was edited or dropped",
-                    path.display()
-                )));
+                bail!("{}:{round}: round {round} was edited or dropped", path.display());
             }
         }
         match lines.next() {
-            Some(_) => {
-                Err(Error::new(format!("{} has rounds beyond the record's {}", path.display(), self.rounds)))
-            }
+            Some(_) => Err(error!("{} has rounds beyond the record's {}", path.display(), self.rounds)),
             None => Ok(()),
         }
     }
@@ -123,16 +111,14 @@ impl Verified {
     pub fn compare(&self, other: &Verified, name: &Path) -> Result<()> {
         let name = name.display();
         if (self.authority, self.run) != (other.authority, other.run) {
-            return Err(Error::new(format!("{name} is the record of another run")));
+            bail!("{name} is the record of another run");
         }
         match self.lines.iter().zip(&other.lines).position(|(ours, theirs)| ours != theirs) {
-            Some(index) => {
-                Err(Error::new(format!("the record has forked: {name} has another entry for round {index}")))
-            }
-            None if other.lines.len() > self.lines.len() => Err(Error::new(format!(
+            Some(index) => Err(error!("the record has forked: {name} has another entry for round {index}")),
+            None if other.lines.len() > self.lines.len() => Err(error!(
                 "the record stops after round {}, but {name} goes on: entries were dropped",
                 self.rounds
-            ))),
+            )),
             None => Ok(()),
         }
     }

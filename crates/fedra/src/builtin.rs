@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 use std::path::Path;
 
-use fedra_core::{Blueprint, Error, ErrorKind, Objection, Result};
+use fedra_core::{Blueprint, Error, Objection, Result};
 use fedra_job::{Job, table_spec};
 use fedra_models::{
     BuiltinTrainee, Dataset, Examples, ModelFactory, Prediction, Predictions, Share, Supply, builtin_forms,
@@ -82,7 +82,7 @@ impl Contribution for BuiltinData {
         let dataset = Dataset::of(supply, job).map_err(Objection::Data)?;
         if dataset.table().map(fedra_data::Table::feature_names) != features {
             let problem = format!("{} has other columns than the job names", supply.name().display());
-            return Err(Objection::Data(Error::of(ErrorKind::InvalidData, problem)));
+            return Err(Objection::Data(Error::invalid_data(problem)));
         }
         let (factory, dataset) = &*self.loaded.insert((ModelFactory::new(job.clone()), dataset));
         let holdout = Cow::Owned(dataset.hold_out_all(name));

@@ -1,13 +1,11 @@
 //! The run folder, kept up to date while a coordinator works.
 
-use std::fs::File;
-use std::io::Write;
 use std::path::{Path, PathBuf};
 
-use fedra_core::{Checkpoint, Error, Result, Round, Start};
+use fedra_core::{Checkpoint, Result, Round, Start, error};
 use fedra_job::Job;
 use fedra_report::{Baselines, StoredOutcomes, Summary};
-use fedra_store::{files, model_file, names};
+use fedra_store::{Log, files, model_file, names};
 
 use super::Run;
 use super::store::{
@@ -20,17 +18,13 @@ const MAX_WARNINGS: usize = 100;
 pub struct RunFolder {
     pub path: PathBuf,
     store: Store,
-    log: File,
+    log: Log,
     rounds: Vec<Round>,
     stored_rounds: usize,
     warnings: Vec<String>,
 }
 
 impl RunFolder {
-    pub fn fresh_path(job: &Job) -> Result<PathBuf> {
-        files::fresh_run_folder(&job.short_name())
-    }
-
     /// The latest unfinished run of this job under `runs/`.
     pub fn unfinished_path(
         job: &Job,
@@ -67,7 +61,7 @@ impl RunFolder {
             .iter()
             .find(|name| is_in_use(&path.join(name)))
         {
-            let error = Error::new(format!("a run in {} would overwrite its {name}", path.display()));
+            let error = error!("a run in {} would overwrite its {name}", path.display());
             return Err(error.help("choose another --out"));
         }
         let store = open_store(&path)?;
@@ -77,14 +71,14 @@ impl RunFolder {
             _ if resume && same_job => {}
             _ if resume && stored_identity.is_some() => {
                 let difference = difference(&stored_identity.unwrap_or_default(), identity);
-                let error = Error::new(format!("{} is a run of another job: {difference}", path.display()));
+                let error = error!("{} is a run of another job: {difference}", path.display());
                 return Err(
                     error.help("resume it with the job and data that began it, or choose another --out")
                 );
             }
             None => store.clear()?,
             Some(_) if path.join(names::SUMMARY).exists() => {
-                return Err(Error::new(format!("{} holds a finished run", path.display())).help(elsewhere));
+                return Err(error!("{} holds a finished run", path.display()).help(elsewhere));
             }
             Some(_) => {
                 let help = if same_job {
@@ -92,7 +86,7 @@ impl RunFolder {
                 } else {
                     elsewhere.into()
                 };
-                return Err(Error::new(format!("{} holds an unfinished run", path.display())).help(help));
+                return Err(error!("{} holds an unfinished run", path.display()).help(help));
             }
         }
         let restarts = store.get::<u32>("restarts")?.map_or(0, |restarts| restarts + 1);
@@ -101,9 +95,8 @@ impl RunFolder {
         files::write(&path.join(names::JOB), job_text)?;
 
         // The log may run ahead of the store, or end in half a line, so it is written anew.
-        let (rounds, log_path) = (store.rounds()?, path.join(names::ROUNDS));
-        files::write(&log_path, rounds.iter().map(|round| round.log_line() + "\n").collect::<String>())?;
-        let log = File::options().append(true).open(&log_path).map_err(Error::cannot("write", &log_path))?;
+        let rounds = store.rounds()?;
+        let log = Log::rewrite(path.join(names::ROUNDS), rounds.iter().map(Round::log_line))?;
         let start = Start { checkpoint: store.checkpoint()?, restarts, ..Start::default() };
         let warnings = store.get("warnings")?.unwrap_or_default();
         Ok((RunFolder { path, store, log, stored_rounds: rounds.len(), rounds, warnings }, start))
@@ -115,9 +108,7 @@ impl RunFolder {
 
     /// Adds a round to the log. It is durable once the next commit is.
     pub fn log(&mut self, round: Round) -> Result<()> {
-        self.log
-            .write_all((round.log_line() + "\n").as_bytes())
-            .map_err(Error::cannot("write", &self.path.join(names::ROUNDS)))?;
+        self.log.append(round.log_line())?;
         self.rounds.push(round);
         Ok(())
     }
@@ -162,11 +153,8 @@ impl RunFolder {
         let mut summary = Summary::new(&last.progress, &self.rounds, self.warnings.clone());
         summary.privacy = job.guarantee(last.progress.spending.as_ref());
         summary.baselines = self.store.get("baselines")?;
-        model_file::write(
-            &self.path.join(names::MODEL),
-            last.kept_model(),
-            !job.training.personal.tensors.is_empty(),
-        )?;
+        let lacks_personal = !job.training.personal.tensors.is_empty();
+        model_file::write(&self.path.join(names::MODEL), last.kept_model(), lacks_personal)?;
         if let Some(outcomes) = last.progress.kept.as_ref().and_then(|kept| kept.scores.outcomes.clone()) {
             let text = serde_json::to_string(&StoredOutcomes::from(outcomes)).expect("plain data");
             files::write(&self.path.join(names::OUTCOMES), text + "\n")?;
@@ -194,7 +182,7 @@ fn is_in_use(path: &Path) -> bool {
 
 fn open_store(run: &Path) -> Result<Store> {
     Store::open(&run.join(names::STATE))?.ok_or_else(|| {
-        Error::new(format!("another Fedra process is running {}", run.display()))
+        error!("another Fedra process is running {}", run.display())
             .help("stop it first, or choose another --out")
     })
 }

@@ -15,13 +15,13 @@ use std::time::Duration;
 use attendance::Attendance;
 use conductor::Conductor;
 use fedra_core::{
-    Coordinator, Error, ErrorKind, Membership, Presence, Program, Result, Roster, Round, Start,
+    Coordinator, Error, ErrorKind, Membership, Presence, Program, Result, Roster, Round, Start, error,
 };
 use fedra_job::{Job, name_run};
 use fedra_net::server::{Server, Setup};
 use fedra_privacy::Digest;
 use fedra_report::{Live, Status};
-use fedra_store::clock;
+use fedra_store::files;
 use host::FederationHost;
 use recorder::Recorder;
 
@@ -83,7 +83,7 @@ impl<'a> Service<'a> {
                 Ok(store.get(conductor::HANDED_OUT)? == Some(true))
             })?,
         };
-        let path = path.map_or_else(|| RunFolder::fresh_path(job), Ok)?;
+        let path = path.map_or_else(|| files::fresh_run_folder(&job.short_name()), Ok)?;
         let (folder, start) = RunFolder::open(path, &text, &identity, true)?;
         let roster = match folder.store().get::<Vec<String>>("sites")? {
             Some(taking_part) => resumed_roster(&invited, &taking_part),
@@ -98,14 +98,7 @@ impl<'a> Service<'a> {
         }
         let (finished, spool) = (folder.store().get("finished")?.unwrap_or_default(), folder.state_path());
         let run_path = std::path::absolute(&folder.path).unwrap_or_default();
-        *host.status.lock() = Status {
-            run: run_path,
-            job: job_hash,
-            rounds: job.plan.rounds,
-            phase: "starting".into(),
-            since: clock::now(),
-            ..Status::default()
-        };
+        *host.status.lock() = Status { run: run_path, job: job_hash, ..Status::starting(job.plan.rounds) };
         let (recorder, record) = Recorder::open(folder, authority.clone(), job_hash, &job.plan)?;
 
         let address = listener.local_addr().map_or(self.listen.clone(), |address| address.to_string());
@@ -121,7 +114,7 @@ impl<'a> Service<'a> {
             spool,
         };
         let server = Server::start(listener, setup, host.clone());
-        let server = server.map_err(|cause| Error::new(format!("cannot start the server: {cause}")))?;
+        let server = server.map_err(|cause| error!("cannot start the server: {cause}"))?;
         let (folder, watched) = (recorder.folder.path.clone(), host.clone());
         let status = move || watched.status.lock().clone();
         // The traffic would tell the size of a secret sample.

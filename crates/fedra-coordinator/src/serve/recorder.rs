@@ -1,14 +1,12 @@
 //! Commits a deployed run's rounds together with their signed entries.
 
-use std::fs::File;
-use std::io::Write;
 use std::sync::Arc;
 
-use fedra_core::{Chain, Checkpoint, ClientState, Commit, Error, Event, Plan, Result, Roster};
+use fedra_core::{Chain, Checkpoint, ClientState, Commit, Error, Event, Plan, Result, Roster, error};
 use fedra_job::Job;
 use fedra_net::Authority;
 use fedra_privacy::Digest;
-use fedra_store::{Ledger, files, names};
+use fedra_store::{Ledger, Log, files, names};
 
 use crate::run::{Run, RunFolder};
 
@@ -22,7 +20,7 @@ pub struct Recorder {
     has_state: bool,
     authority: Arc<Authority>,
     chain: Chain,
-    file: File,
+    file: Log,
     ledger: Option<Ledger>,
     /// The releases in the ledger when it was opened.
     pub charged: u32,
@@ -45,15 +43,13 @@ impl Recorder {
         let has_state = plan.client_state() != ClientState::Never;
         let run = folder.store().get("run")?.unwrap_or_else(|| Digest(fedra_privacy::random_bytes()));
         folder.store().put("run", &run)?;
-        let (lines, path, mut chain) =
-            (folder.store().record()?, folder.path.join(names::RECORD), Chain::default());
+        let (lines, mut chain) = (folder.store().record()?, Chain::default());
         for line in &lines {
-            chain.extend(line).map_err(|flaw| {
-                Error::new(format!("an entry in the state of {} {flaw}", folder.path.display()))
-            })?;
+            chain
+                .extend(line)
+                .map_err(|flaw| error!("an entry in the state of {} {flaw}", folder.path.display()))?;
         }
-        files::write(&path, lines.iter().flat_map(|line| [line, "\n"]).collect::<String>())?;
-        let file = File::options().append(true).open(&path).map_err(Error::cannot("write", &path))?;
+        let file = Log::rewrite(folder.path.join(names::RECORD), lines.iter().cloned())?;
         let ledger = plan.privacy.as_ref().map(|_| Ledger::open::<Charge>(&folder.path)).transpose()?;
         let charged =
             ledger.iter().flat_map(|(_, charges)| charges).map(|charge| charge.release).max().unwrap_or(0);
@@ -112,7 +108,6 @@ impl Recorder {
 
     fn append(&mut self, line: String) -> Result<String> {
         self.chain.extend(&line).expect("it was signed to continue this chain");
-        let written = self.file.write_all(format!("{line}\n").as_bytes());
-        written.map(|()| line).map_err(Error::cannot("write", &self.folder.path.join(names::RECORD)))
+        self.file.append(&line).map(|()| line)
     }
 }

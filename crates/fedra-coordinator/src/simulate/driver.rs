@@ -17,7 +17,7 @@ use fedra_privacy::masking::Step;
 use super::fleet::{Errand, Timeline};
 use super::memories::Memories;
 use super::population::Population;
-use super::stage::{Engaged, Stage, key_of, needs_learner};
+use super::stage::{Engaged, Stage, key_of};
 use super::watch::Watch;
 
 /// Availability repeats daily, so a fleet that has done nothing for this long never will.
@@ -136,7 +136,7 @@ impl<'a, 'p> Driver<'a, 'p> {
         if call.step().is_none_or(|step| step == Step::Advertise) {
             self.engaged.clear();
         }
-        if needs_learner(&call) {
+        if call.needs_learner() {
             (self.stage.population.prepare)(&call, self.stage.interrupt);
         }
         let (model_bytes, mut turns) = (call.model.as_ref().map_or(0, |model| model.wire_len()), Vec::new());
@@ -148,7 +148,7 @@ impl<'a, 'p> Driver<'a, 'p> {
             let is_lost = self.stage.drops_out(&instruction, client);
             if let Some(timeline) = &mut self.timeline {
                 let work =
-                    if needs_learner(&call) { (self.stage.population.relative_size)(client) } else { 0.0 };
+                    if call.needs_learner() { (self.stage.population.relative_size)(client) } else { 0.0 };
                 let bytes_up = call.inbox.shapes().usual_bytes();
                 timeline.begin(
                     Errand { call: call.clone(), client, bytes_down, bytes_up, work, is_lost },

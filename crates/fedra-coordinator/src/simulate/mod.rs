@@ -20,7 +20,7 @@ pub use executor::{Executor, Order, Outcome, Played, Seat, WorkerPool, read_stat
 use fedra_core::{Action, Checkpoint, Commit, Error, Program, Result, Round, Start};
 use fedra_job::Job;
 use fedra_report::Live;
-use fedra_store::names;
+use fedra_store::{files, names};
 pub use memories::Memories;
 pub use population::Population;
 use watch::Watch;
@@ -74,7 +74,7 @@ impl<'a> Simulator<'a> {
                 Error::new("there is no unfinished run of this job under runs/")
                     .help("name its folder with --out")
             })?,
-            None => RunFolder::fresh_path(&self.job)?,
+            None => files::fresh_run_folder(&self.job.short_name())?,
         };
         RunFolder::open(path, &self.job.as_run(), identity, self.resume)
     }

@@ -31,18 +31,13 @@ pub struct Stage<'a, 'p> {
     pub bytes_up: AtomicU64,
 }
 
-/// Whether answering takes the clients' data, and not only their keys.
-pub fn needs_learner(call: &Call) -> bool {
-    call.step().is_none_or(|step| step == Step::Upload)
-}
-
 impl<'a> Stage<'a, '_> {
     pub fn play_all(&self, turns: &[(&Call, ClientId)], engaged: &mut Engaged<'a>) -> Result<()> {
         match &self.population.pool {
             None => self.play_here(turns, engaged),
             Some(pool) => {
                 for turns in turns.chunk_by(|one, other| std::ptr::eq(one.0, other.0)) {
-                    match needs_learner(turns[0].0) {
+                    match turns[0].0.needs_learner() {
                         true => self.play_elsewhere(pool, turns, engaged)?,
                         false => self.play_here(turns, engaged),
                     }
@@ -57,7 +52,7 @@ impl<'a> Stage<'a, '_> {
         let turns: Vec<_> = turns.iter().map(|&(call, id)| (call, id, engaged.remove(&id))).collect();
         // Small jobs keep every core busy when clients differ in size.
         engaged.par_extend(turns.into_par_iter().with_max_len(16).filter_map(|(call, id, client)| {
-            let mut learner = needs_learner(call).then(|| (self.population.learner)(id, call.task.purpose));
+            let mut learner = call.needs_learner().then(|| (self.population.learner)(id, call.task.purpose));
             self.play(call, id, client, learner.as_deref_mut().map(|learner| learner as _))
         }));
     }

@@ -19,13 +19,7 @@ pub struct Watch {
 
 impl Watch {
     pub fn new(roster: Roster, is_secret: bool, rounds_done: u32, rounds: u32) -> Watch {
-        let status = Status {
-            rounds_done,
-            rounds,
-            phase: "starting".into(),
-            since: clock::now(),
-            ..Status::default()
-        };
+        let status = Status { rounds_done, ..Status::starting(rounds) };
         Watch { roster, is_secret, latest: Mutex::new((status, None)) }
     }
 

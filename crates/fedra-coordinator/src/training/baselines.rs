@@ -3,7 +3,7 @@
 
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use fedra_core::{Checkpoint, Error, Limits, Model, Result, Task, Turn};
+use fedra_core::{Checkpoint, Error, Model, Result, Task, Turn};
 use fedra_learn::{Effort, FedAvg, Lesson, LocalTraining};
 use fedra_models::{Passage, Scorer, Subset, first_model, train_round};
 use fedra_nn::Inputs;
@@ -24,15 +24,7 @@ pub fn measure(sites: &Sites, last: &Checkpoint, interrupt: &AtomicBool) -> Resu
     let train = |name: &str, rows: Subset, local: &LocalTraining| {
         (1..=rounds).try_fold(first.clone(), |model, round| {
             let (task, state) = (&Task { round, ..Task::default() }, &Default::default());
-            let turn = Turn {
-                plan: &job.plan,
-                name,
-                task,
-                model: &model,
-                state,
-                limits: Limits::default(),
-                cancelled: interrupt,
-            };
+            let turn = Turn::new(&job.plan, name, task, &model, state, interrupt);
             // Without a federation there is no drift to hold back.
             let lesson = Lesson { turn, local, variant: &FedAvg, is_tuning: false };
             model.moved_by(train_round(built, class_weights, rows, &lesson).ok()?.0).ok()

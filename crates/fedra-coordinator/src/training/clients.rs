@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
-use fedra_core::{Call, ClientId, Error, Forms, Learner, Limits, Purpose, Result, Roster, Turn};
+use fedra_core::{Call, ClientId, Error, Forms, Learner, Purpose, Result, Roster, Turn};
 use fedra_job::Job;
 use fedra_learn::{Lesson, Participant, Trainee, Training, external_forms};
 
@@ -23,9 +23,7 @@ pub fn trainees<'a>(
         let Some(attack) = colluding.as_ref().filter(|_| call.task.purpose.trains()) else { return };
         attack.collude(call, |client, model| {
             let (name, task, state) = (&names.name(client), &call.task, &Default::default());
-            let turn = Turn { plan, name, task, model, state, limits: Limits::default(), cancelled };
-            let lesson =
-                Lesson { turn, local: &training.local, variant: &*training.variant, is_tuning: false };
+            let lesson = Lesson::new(training, Turn::new(plan, name, task, model, state, cancelled));
             make(client, false).train(&lesson).ok().map(|(delta, _)| delta)
         });
     };

@@ -1,6 +1,6 @@
 //! The first model of a job whose model is the user's own.
 
-use fedra_core::{Error, Model, Program, Result, TensorRole, Weights};
+use fedra_core::{Model, Program, Result, TensorRole, Weights, bail, error};
 use fedra_job::Job;
 use fedra_learn::{FirstModel, Hooks, TrainersMetrics, training_program};
 use fedra_store::model_file;
@@ -27,7 +27,7 @@ fn first_model(job: &Job, initial: Option<Weights>) -> Result<Model> {
         }
     };
     if weights.is_empty() {
-        return Err(Error::new("the initial weights have no tensor"));
+        bail!("the initial weights have no tensor");
     }
     let patterns = &job.settings.model.buffers.0;
     let matches = |pattern: &str, name: &str| WildMatch::new(pattern).matches(name);
@@ -39,5 +39,5 @@ fn first_model(job: &Job, initial: Option<Weights>) -> Result<Model> {
         true => TensorRole::Buffer,
         false => TensorRole::Parameter,
     };
-    Model::from_weights(&weights, role_of).map_err(|error| Error::new(format!("the initial {error}")))
+    Model::from_weights(&weights, role_of).map_err(|error| error!("the initial {error}"))
 }

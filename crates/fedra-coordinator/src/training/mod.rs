@@ -14,7 +14,7 @@ pub use attack::Attack;
 use clients::remote_trainees;
 pub use clients::trainees;
 use external::external_program;
-use fedra_core::{Error, Result, Roster, Weights};
+use fedra_core::{Result, Roster, Weights, bail, error};
 use fedra_job::Job;
 use fedra_learn::{External, Hooks, Trainer, Training, external_forms};
 use fedra_models::{ModelFactory, builtin_program};
@@ -55,15 +55,12 @@ impl<'a> Simulation<'a> {
 
     pub fn run(mut self) -> Result<Run> {
         if self.threads > MAX_THREADS {
-            return Err(Error::new(format!(
-                "{} threads are more than the limit of {MAX_THREADS}",
-                self.threads
-            )));
+            bail!("{} threads are more than the limit of {MAX_THREADS}", self.threads);
         }
         let job = self.simulator.job.with_hooks(&self.hooks)?;
         self.simulator.job = job.clone();
         let pool = rayon::ThreadPoolBuilder::new().num_threads(self.threads).build();
-        let pool = pool.map_err(|cause| Error::new(format!("cannot start threads: {cause}")))?;
+        let pool = pool.map_err(|cause| error!("cannot start threads: {cause}"))?;
         pool.install(|| if job.is_external() { self.run_external(&job) } else { self.run_builtin(&job) })
     }
 
@@ -101,9 +98,7 @@ impl<'a> Simulation<'a> {
             ));
         };
         if self.baselines {
-            return Err(Error::new(
-                "baselines need a built-in model, since Fedra cannot pool a trainer's data",
-            ));
+            bail!("baselines need a built-in model, since Fedra cannot pool a trainer's data",);
         }
         let (mut simulator, (program, inputs)) =
             (self.simulator, external_program(job, self.initial, self.hooks)?);

@@ -7,7 +7,7 @@ use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, OnceLock};
 
 use fedra_core::{Action, Checkpoint, ClientId, Presence, Program, Result, Roster, Start, printable};
-use fedra_data::{Holdout, Partition};
+use fedra_data::{Dealer, Holdout, Partition};
 use fedra_job::settings::PartitionKind;
 use fedra_job::{Job, settings};
 use fedra_learn::dpsgd::DpSgd;
@@ -45,19 +45,12 @@ impl Sites {
     pub fn load(job: &Job) -> Result<Sites> {
         let simulation = &job.settings.simulation;
         let factory = Arc::new(ModelFactory::new(job.simulated()));
-        let sites = if let Some((path, partition)) =
+        let (datasets, roster, rows) = if let Some((path, partition)) =
             simulation.data.as_ref().zip(simulation.partition.as_ref())
         {
             let dataset = Dataset::of(Supply::Path(path), job)?;
             let (roster, rows) = divide(&dataset, partition, job)?;
-            Sites {
-                factory,
-                datasets: vec![Arc::new(dataset)],
-                roster,
-                rows,
-                is_partitioned: true,
-                mean_size: OnceLock::new(),
-            }
+            (vec![Arc::new(dataset)], roster, rows)
         } else if simulation.sites.is_empty() {
             let help = "list a file for each site under [simulation.sites], or set `data` and `partition`";
             return Err(job.error("simulation", "names no data").help(help));
@@ -73,9 +66,10 @@ impl Sites {
             let holdouts =
                 simulation.sites.keys().zip(&datasets).map(|(name, dataset)| dataset.hold_out_all(name));
             let rows = Rows::Split(holdouts.collect());
-            let roster = Roster::named(simulation.sites.keys().cloned(), Presence::Present);
-            Sites { factory, datasets, roster, rows, is_partitioned: false, mean_size: OnceLock::new() }
+            (datasets, Roster::named(simulation.sites.keys().cloned(), Presence::Present), rows)
         };
+        let is_partitioned = simulation.data.is_some();
+        let sites = Sites { factory, datasets, roster, rows, is_partitioned, mean_size: OnceLock::new() };
         if let Some(dp_sgd) = DpSgd::new(&job.plan, &job.training.local)
             && let Some(share) = sites.large_share()
         {
@@ -260,31 +254,18 @@ impl Sites {
 }
 
 fn divide(dataset: &Dataset, how: &settings::Partition, job: &Job) -> Result<(Roster, Rows)> {
-    let mut stream = job.plan.seed.stream("partition", "", 0);
+    let stream = &mut job.plan.seed.stream("partition", "", 0);
     let (people, clients) = (dataset.table().and_then(fedra_data::Table::people), how.clients.unwrap_or(0));
     let mut roster = Roster::numbered(clients);
+    let misfit = |error| job.error("simulation.partition", format!("does not fit: {error}"));
+    let dealer = Dealer::new(dataset.rows(), people.as_deref(), clients).map_err(misfit)?;
+    let alpha = how.alpha.unwrap_or(0.0);
     let partition = match how.kind {
-        PartitionKind::Iid => {
-            Partition::iid(dataset.rows(), people.as_deref(), clients, how.examples, &mut stream)
-        }
-        PartitionKind::Shards => Partition::shards(
-            &dataset.strata(),
-            people.as_deref(),
-            clients,
-            how.per_client.unwrap_or(0),
-            &mut stream,
-        ),
-        PartitionKind::Dirichlet | PartitionKind::Quantity => {
-            let strata =
-                if how.kind == PartitionKind::Dirichlet { dataset.strata() } else { vec![0; dataset.rows()] };
-            Partition::dirichlet(&strata, people.as_deref(), (clients, how.alpha.unwrap_or(0.0)), &mut stream)
-        }
-        PartitionKind::Feature => Partition::by_score(
-            (&dataset.strata(), &dataset.project(&mut stream)),
-            people.as_deref(),
-            clients,
-            &mut stream,
-        ),
+        PartitionKind::Iid => dealer.iid(how.examples, stream),
+        PartitionKind::Shards => dealer.shards(&dataset.strata(), how.per_client.unwrap_or(0), stream),
+        PartitionKind::Dirichlet => dealer.dirichlet(&dataset.strata(), alpha, stream),
+        PartitionKind::Quantity => dealer.dirichlet(&vec![0; dataset.rows()], alpha, stream),
+        PartitionKind::Feature => dealer.by_score(&dataset.strata(), &dataset.project(stream), stream),
         PartitionKind::Column => {
             let (names, groups): (Vec<_>, Vec<_>) =
                 dataset.table().into_iter().flat_map(|t| t.groups()).unzip();
@@ -296,8 +277,7 @@ fn divide(dataset: &Dataset, how: &settings::Partition, job: &Job) -> Result<(Ro
             Ok(Partition::from_groups(groups))
         }
     };
-    let partition =
-        partition.map_err(|error| job.error("simulation.partition", format!("does not fit: {error}")))?;
+    let partition = partition.map_err(misfit)?;
     if how.examples.is_some() || dataset.table().is_none() {
         return Ok((roster, Rows::OnDemand(partition)));
     }

@@ -43,10 +43,8 @@ impl Worker {
             order.folds.then(|| Partial::new(Shapes::for_training(model.blueprint()), plan.weighing));
         let seats = order.clients.into_iter().map(|Seat { client, state, .. }| {
             let name = Roster::default().name(client).into_owned();
-            let mut learner = Participant {
-                training,
-                trainee: Box::new(External { job: &self.job, trainer: Box::new(make(client as usize)) }),
-            };
+            let trainee = External { job: &self.job, trainer: Box::new(make(client as usize)) };
+            let mut learner = Participant { training, trainee: Box::new(trainee) };
             let mut memory = Carried { state: read_state(state.as_deref())?, proposed: None };
             let reply = if order.folds {
                 let context = ClientContext {
@@ -58,15 +56,7 @@ impl Worker {
                 Client::new(guard, name, None).respond(&instruction, context)
             } else {
                 let (task, state) = (&*instruction.task, RefCell::new(memory.state));
-                let turn = Turn {
-                    plan,
-                    name: &name,
-                    task,
-                    model: &model,
-                    state: &state,
-                    limits: guard.limits,
-                    cancelled,
-                };
+                let turn = Turn::new(plan, &name, task, &model, &state, cancelled);
                 let update = match task.purpose.trains() {
                     true => learner.train(&turn).map(|(delta, update)| update.with_delta(delta)),
                     false => learner.answer(&turn),

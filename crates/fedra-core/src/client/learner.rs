@@ -41,7 +41,19 @@ pub struct Turn<'a> {
     pub cancelled: &'a AtomicBool,
 }
 
-impl Turn<'_> {
+impl<'a> Turn<'a> {
+    /// A turn at a client whose policy sets no limits.
+    pub fn new(
+        plan: &'a Plan,
+        name: &'a str,
+        task: &'a Task,
+        model: &'a Model,
+        state: &'a RefCell<State>,
+        cancelled: &'a AtomicBool,
+    ) -> Self {
+        Turn { plan, name, task, model, state, limits: Limits::default(), cancelled }
+    }
+
     /// This turn's own randomness, which repeats if the turn does.
     pub fn stream(&self, purpose: &str) -> Stream {
         self.plan.seed.stream(purpose, self.name, self.task.round)
@@ -55,13 +67,9 @@ impl Turn<'_> {
 
     /// Fails once the work has been called off.
     pub fn proceed(&self) -> Result<(), Rejection> {
-        proceed(self.cancelled)
-    }
-}
-
-pub fn proceed(cancelled: &AtomicBool) -> Result<(), Rejection> {
-    match cancelled.load(Ordering::Relaxed) {
-        true => Err(Rejection::new(Cause::Cancelled, "its work was called off")),
-        false => Ok(()),
+        match self.cancelled.load(Ordering::Relaxed) {
+            true => Err(Rejection::new(Cause::Cancelled, "its work was called off")),
+            false => Ok(()),
+        }
     }
 }

@@ -38,7 +38,7 @@ pub trait Memory {
 pub struct ClientContext<'a> {
     /// The model that the task names, if it names one.
     pub model: Option<&'a Model>,
-    /// The client's data and trainer, if the instruction [needs them](Instruction::needs_learner).
+    /// The client's data and trainer, if the instruction [needs them](crate::Call::needs_learner).
     pub learner: Option<&'a mut dyn Learner>,
     pub memory: &'a mut dyn Memory,
     /// Set from another thread to call the work off.

@@ -7,6 +7,7 @@ use super::computation::{Action, Commit, Computation, Program, Question, RunStat
 use super::failure::Failure;
 use super::progress::{Checkpoint, Ending, Progress, Round};
 use super::selection::Request;
+use crate::bail;
 use crate::error::Error;
 use crate::inbox::Collected;
 use crate::message::{ClientId, Purpose, Task};
@@ -18,11 +19,12 @@ use crate::plan::Cohort;
 const MAX_HELD_BYTES: u64 = 8 << 30;
 
 pub(super) enum Next {
-    Ask(Request),
+    Ask(Box<Request>),
     Committed,
     Finish,
 }
 
+#[derive(Default)]
 pub(super) struct Agenda {
     program: Program,
     is_set_up: bool,
@@ -42,26 +44,14 @@ pub(super) struct Agenda {
 
 impl Agenda {
     pub fn new(program: Program, is_set_up: bool) -> Agenda {
-        let (position, survey_steps, after_calibration, participants, editions, config, is_told_to_stop) =
-            Default::default();
-        Agenda {
-            program,
-            is_set_up,
-            position,
-            survey_steps,
-            after_calibration,
-            participants,
-            editions,
-            config,
-            is_told_to_stop,
-        }
+        Agenda { program, is_set_up, ..Agenda::default() }
     }
 
     /// Steps the computations until one has a question, or all have had their turn.
     pub fn next(&mut self, run: &mut RunState) -> Result<Next, Failure> {
         if let Some(mut request) = self.after_calibration.take() {
             request.task.range = run.checkpoint.progress.range.unwrap_or(1.0);
-            return Ok(Next::Ask(request));
+            return Ok(Next::Ask(request.into()));
         }
         if self.is_set_up && self.position == 0 {
             if run.checkpoint.progress.ended.is_some() {
@@ -72,7 +62,7 @@ impl Agenda {
         }
         while let Some(computation) = self.current() {
             match computation.ask(run)? {
-                Some(question) => return self.request(question, run).map(Next::Ask),
+                Some(question) => return self.request(question, run).map(Box::new).map(Next::Ask),
                 None => self.step(Collected::default(), run)?,
             }
         }
@@ -93,9 +83,7 @@ impl Agenda {
         let Outcome::Sum(task, sum, line) = outcome else {
             self.after_calibration = None;
             if run.checkpoint.progress.round == 0 {
-                return Err(
-                    Error::new("the privacy budget went to failed attempts, and no round is done").into()
-                );
+                bail!("the privacy budget went to failed attempts, and no round is done");
             }
             self.end_between_rounds(Ending::Budget, run);
             return Ok(());
@@ -207,12 +195,12 @@ fn begin(run: &mut RunState) -> Result<(), Failure> {
     let bytes = 4 * model.layout().narrow_len() as u64 + 8 * model.layout().wide_len() as u64;
     let held = bytes * plan.cohort.size(run.roster.members()) as u64;
     if plan.holds_deltas() && held > MAX_HELD_BYTES {
-        return Err(Failure::Other(Error::new(format!(
+        return Err(Failure::Other(crate::error!(
             "the aggregation rule or the buffer holds every update of a round, which would take {} GiB of at most {}; \
              lower `training.clients_per_round`, or use the mean with `aggregation.max_norm`",
             held.div_ceil(1 << 30),
             MAX_HELD_BYTES >> 30
-        ))));
+        )));
     }
     run.checkpoint.progress.sampling_history = plan.is_diverse.then(Arc::default);
     Ok(run.open_client_account().map_err(Error::new)?)

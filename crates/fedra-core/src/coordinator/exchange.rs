@@ -32,6 +32,11 @@ impl Call {
         })
     }
 
+    /// Whether answering takes the clients' data, and not only their keys.
+    pub fn needs_learner(&self) -> bool {
+        self.step().is_none_or(|step| step == Step::Upload)
+    }
+
     /// The step, if the call is part of a secure sum.
     pub fn step(&self) -> Option<Step> {
         self.prompts.as_ref().map(Prompts::step)

@@ -123,7 +123,7 @@ impl Coordinator {
         let outcome = match self.collector.is_idle() {
             false => self.collector.advance(run, now)?,
             true => match self.agenda.next(run)? {
-                Next::Ask(request) => self.collector.ask(request, run, now)?,
+                Next::Ask(request) => self.collector.ask(*request, run, now)?,
                 Next::Committed => None,
                 Next::Finish => {
                     let last = Box::new(run.checkpoint.clone());

@@ -75,9 +75,10 @@ impl Guard<'_> {
         &Task { purpose, round, .. }: &Task,
         is_masked: bool,
     ) -> Result<(), Rejection> {
-        let has_names =
-            self.forms.lanes(purpose).into_iter().flatten().any(|(_, role)| role == Role::Declaration);
-        if self.plan.secure.is_some() && !is_masked && !has_names && purpose != Purpose::Survey {
+        // A survey may have a step without numbers. `screen` refuses any that turn up unmasked.
+        let has_names = |(_, role): (_, Role)| role == Role::Declaration || purpose == Purpose::Survey;
+        let may_go_unmasked = self.forms.lanes(purpose).is_some_and(|mut lanes| lanes.any(has_names));
+        if self.plan.secure.is_some() && !is_masked && !may_go_unmasked {
             return Err(unmasked());
         }
         let is_in_job = match purpose {

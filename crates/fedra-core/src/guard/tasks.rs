@@ -61,7 +61,7 @@ impl<'a> TaskGuard<'a> {
 
     /// Fails if `task`, on the model with this digest, is not one to answer.
     pub fn admit(&mut self, task: &Task, model: Option<Digest>, record: &Published) -> Result<(), Error> {
-        let refuse = |why: &str| Err(Error::new(format!("the coordinator's task cannot be used: {why}")));
+        let refuse = |why: &str| Err(crate::error!("the coordinator's task cannot be used: {why}"));
         let variant = match (task.purpose, record.rounds()) {
             (Purpose::Survey, None) if task.round <= SURVEY_STEPS => Digest::of([task.brief.as_bytes()]),
             (Purpose::Survey, _) => return refuse("the survey is over"),

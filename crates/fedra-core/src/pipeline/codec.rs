@@ -1,6 +1,6 @@
 //! Turns a delta into the lanes that travel, and their sum back into a mean delta.
 //!
-//! The parameters shapes one vector, so no tensor is too small to compress, and none is padded.
+//! The parameters form one vector, so no tensor is too small to compress, and none is padded.
 //! Buffers, integer and f64 tensors would be ruined by the noise or swamp the scale, so they
 //! travel exactly, as does a whole model that is too small to gain anything.
 

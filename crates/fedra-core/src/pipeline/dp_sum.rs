@@ -76,8 +76,8 @@ impl DpSum {
 
     /// The noisy means over the public `cohort`, and the next clipping norm.
     pub fn release(&self, sum: Vec<i64>, cohort: f64, rng: &mut SecretRng) -> (Totals, f64) {
-        let release = self.vector.release(sum, cohort, rng);
-        let (mut values, mut means) = (release.mean.into_iter(), Update::new(0));
+        let (mean, next_clip) = self.vector.release(sum, cohort, rng);
+        let (mut values, mut means) = (mean.into_iter(), Update::new(0));
         for (name, shape) in &self.lanes {
             let lane = values.by_ref().take(length(*shape)).map(|value| value / self.gain(name));
             let lane = match shape {
@@ -86,7 +86,7 @@ impl DpSum {
             };
             means = means.with(name, lane);
         }
-        (Totals::of(means), release.next_clip)
+        (Totals::of(means), next_clip)
     }
 
     fn gather(&self, mut update: Update) -> Vec<f32> {

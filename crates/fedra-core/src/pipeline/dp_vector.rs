@@ -40,13 +40,6 @@ struct Ring {
     noise: Option<DiscreteGaussian>,
 }
 
-pub struct Release {
-    /// The mean of the clipped vectors.
-    pub mean: Vec<f64>,
-    /// The clipping norm of the next round.
-    pub next_clip: f64,
-}
-
 impl DpVector {
     /// For vectors of `len` values, which are `spread` evenly if they were rotated.
     pub(super) fn new(
@@ -133,8 +126,9 @@ impl DpVector {
         steps
     }
 
-    /// Noises `sum`, unless the clients have, and divides it by the public `cohort`.
-    pub fn release(&self, mut sum: Vec<i64>, cohort: f64, rng: &mut SecretRng) -> Release {
+    /// Noises `sum`, unless the clients have, and divides it by the public `cohort`. Also returns the
+    /// clipping norm of the next round.
+    pub fn release(&self, mut sum: Vec<i64>, cohort: f64, rng: &mut SecretRng) -> (Vec<f64>, f64) {
         // A round that nobody answered releases noise like any other.
         sum.resize(self.values(), 0);
         let mut noisy = match self.ring {
@@ -149,7 +143,7 @@ impl DpVector {
         let step = self.clip / (self.norm * self.delta_share() * cohort);
         noisy.iter_mut().for_each(|value| *value *= step);
         let next_clip = self.clip * (-CLIP_RATE * (excess / cohort).clamp(-0.5, 0.5)).exp();
-        Release { mean: noisy, next_clip: next_clip.clamp(*Task::CLIPS.start(), *Task::CLIPS.end()) }
+        (noisy, next_clip.clamp(*Task::CLIPS.start(), *Task::CLIPS.end()))
     }
 
     fn delta_share(&self) -> f64 {

@@ -8,7 +8,7 @@ use rand::rngs::ChaCha8Rng;
 use rand::seq::{SliceRandom, index};
 use rand::{Rng, RngExt, SeedableRng};
 
-use crate::error::DataError;
+use crate::error::{DataError, Result, fault};
 
 #[derive(Clone, Debug)]
 pub struct Partition(Layout);
@@ -26,59 +26,77 @@ enum Layout {
     },
 }
 
-impl Partition {
-    /// Deals rows evenly at random, keeping each person's rows on one client.
+/// Deals rows to so many clients, and keeps each person's rows on one of them.
+pub struct Dealer {
+    /// What must stay together: each person's rows, or else single rows.
+    units: Groups,
+    has_people: bool,
+    clients: usize,
+}
+
+impl Dealer {
+    pub fn new(rows: usize, people: Option<&[u32]>, clients: usize) -> Result<Dealer> {
+        Ok(Dealer { units: Groups::units(rows, people)?, has_people: people.is_some(), clients })
+    }
+
+    /// Deals rows evenly at random.
     ///
     /// With `examples`, each client instead draws that many rows, so clients may share rows. It
     /// then draws whole people, and takes only as many of the last one's rows as it still needs.
-    pub fn iid(
-        rows: usize,
-        people: Option<&[u32]>,
-        clients: usize,
-        examples: Option<usize>,
-        rng: &mut impl Rng,
-    ) -> Result<Self, DataError> {
-        let units = Groups::units(rows, people)?;
+    pub fn iid(self, examples: Option<usize>, rng: &mut impl Rng) -> Result<Partition> {
+        let (rows, clients) = (self.units.rows.len(), self.clients);
         let Some(examples) = examples else {
-            check_enough(units.len(), people, clients, "clients")?;
-            let mut order: Vec<usize> = (0..units.len()).collect();
-            order.shuffle(rng);
-            let rows_of = |client| units.rows_of(even_part(&order, client, clients));
-            return Ok(Self::from_groups((0..clients).map(|client| sorted(rows_of(client).collect()))));
+            self.check_enough(clients, "clients")?;
+            return Ok(self.in_even_parts(&self.shuffled(rng)));
         };
         if clients == 0 {
             return Err(nobody());
         }
         if !(1..=rows).contains(&examples) {
-            return Err(DataError::new(format!("a client cannot draw {examples} examples from {rows} rows"))
+            return Err(fault!("a client cannot draw {examples} examples from {rows} rows")
                 .with_help(format!("set `examples` between 1 and {rows}")));
         }
-        Ok(Self(Layout::Drawn { clients, examples, rows, people: people.map(|_| units), seed: rng.random() }))
+        let people = self.has_people.then_some(self.units);
+        Ok(Partition(Layout::Drawn { clients, examples, rows, people, seed: rng.random() }))
     }
 
     /// Sorts rows by stratum, cuts them into equal shards and gives each client `per_client` of
     /// them at random (McMahan et al., 2017). A person sorts by their first row.
-    pub fn shards(
-        strata: &[u32],
-        people: Option<&[u32]>,
-        clients: usize,
-        per_client: usize,
-        rng: &mut impl Rng,
-    ) -> Result<Self, DataError> {
-        let units = Groups::units(strata.len(), people)?;
-        let shards = clients.saturating_mul(per_client);
-        check_enough(units.len(), people, shards, "shards")?;
-        let mut order: Vec<usize> = (0..units.len()).collect();
-        order.shuffle(rng);
+    pub fn shards(self, strata: &[u32], per_client: usize, rng: &mut impl Rng) -> Result<Partition> {
+        let (units, shards) = (&self.units, self.clients.saturating_mul(per_client));
+        self.check_enough(shards, "shards")?;
+        let mut order = self.shuffled(rng);
         order.sort_by_key(|&unit| strata[units.get(unit)[0] as usize]);
         let mut deal: Vec<usize> = (0..shards).collect();
         deal.shuffle(rng);
         let rows_of = |&shard: &usize| units.rows_of(even_part(&order, shard, shards));
-        Ok(Self::from_groups(
-            deal.chunks(per_client).map(|hand| sorted(hand.iter().flat_map(rows_of).collect())),
-        ))
+        let hands = deal.chunks(per_client).map(|hand| sorted(hand.iter().flat_map(rows_of).collect()));
+        Ok(Partition::from_groups(hands))
     }
 
+    fn shuffled(&self, rng: &mut impl Rng) -> Vec<usize> {
+        let mut order: Vec<usize> = (0..self.units.len()).collect();
+        order.shuffle(rng);
+        order
+    }
+
+    fn in_even_parts(&self, order: &[usize]) -> Partition {
+        let rows_of = |client| self.units.rows_of(even_part(order, client, self.clients));
+        Partition::from_groups((0..self.clients).map(|client| sorted(rows_of(client).collect())))
+    }
+
+    fn check_enough(&self, parts: usize, what: &str) -> Result<()> {
+        let (units, noun) = (self.units.len(), if self.has_people { "people" } else { "rows" });
+        if parts > units {
+            return Err(fault!("{units} {noun} cannot fill {parts} {what}").with_help(
+                "use fewer clients, or an iid partition with `examples` so that clients share rows",
+            ));
+        }
+        if parts == 0 { Err(nobody()) } else { Ok(()) }
+    }
+}
+
+impl Partition {
     pub fn from_groups(groups: impl IntoIterator<Item = Vec<u32>>) -> Self {
         let mut listed = Groups { rows: Vec::new(), ends: Vec::new() };
         for group in groups {
@@ -121,14 +139,13 @@ struct Groups {
 }
 
 impl Groups {
-    /// What must stay together: each person's rows, or else single rows.
-    fn units(rows: usize, people: Option<&[u32]>) -> Result<Self, DataError> {
+    fn units(rows: usize, people: Option<&[u32]>) -> Result<Self> {
         let count =
             u32::try_from(rows).map_err(|_| DataError::new("there are too many rows to partition"))?;
         let mut order: Vec<u32> = (0..count).collect();
         let Some(people) = people else { return Ok(Self { rows: order, ends: (1..=rows).collect() }) };
         if people.len() != rows {
-            return Err(DataError::new(format!("{} subjects were given for {rows} rows", people.len())));
+            return Err(fault!("{} subjects were given for {rows} rows", people.len()));
         }
         let person = |position: usize, order: &[u32]| order.get(position).map(|&row| people[row as usize]);
         order.sort_by_key(|&row| people[row as usize]);
@@ -158,18 +175,6 @@ fn even_part(items: &[usize], part: usize, parts: usize) -> &[usize] {
 fn sorted(mut rows: Vec<u32>) -> Vec<u32> {
     rows.sort_unstable();
     rows
-}
-
-fn check_enough(units: usize, people: Option<&[u32]>, parts: usize, what: &str) -> Result<(), DataError> {
-    if parts == 0 {
-        return Err(nobody());
-    }
-    if parts > units {
-        let noun = if people.is_some() { "people" } else { "rows" };
-        return Err(DataError::new(format!("{units} {noun} cannot fill {parts} {what}"))
-            .with_help("use fewer clients, or an iid partition with `examples` so that clients share rows"));
-    }
-    Ok(())
 }
 
 fn nobody() -> DataError {

@@ -6,27 +6,22 @@ use rand::seq::SliceRandom;
 use rand::{Rng, RngExt};
 use rand_distr::Gamma;
 
-use super::{Groups, Partition, check_enough, even_part, sorted};
-use crate::error::DataError;
+use super::{Dealer, Partition, even_part, sorted};
+use crate::error::{DataError, Result};
 
 /// With more distinct labels than this, they count as a quantity and are cut into deciles.
 const MAX_CLASSES: usize = 256;
 
-impl Partition {
+impl Dealer {
     /// Divides each class among the clients in shares drawn from a Dirichlet distribution. The smaller `alpha`, the
     /// fewer classes a client has. With one stratum for all rows, only the clients' sizes differ.
-    pub fn dirichlet(
-        strata: &[u32],
-        people: Option<&[u32]>,
-        (clients, alpha): (usize, f64),
-        rng: &mut impl Rng,
-    ) -> Result<Self, DataError> {
-        let units = Groups::units(strata.len(), people)?;
-        check_enough(units.len(), people, clients, "clients")?;
+    pub fn dirichlet(self, strata: &[u32], alpha: f64, rng: &mut impl Rng) -> Result<Partition> {
+        let clients = self.clients;
+        self.check_enough(clients, "clients")?;
         let gamma = Gamma::new(alpha + 1.0, 1.0).ok().filter(|_| alpha > 0.0);
         let gamma = gamma.ok_or_else(|| DataError::new("`alpha` must be above 0"))?;
         let mut hands = vec![Vec::new(); clients];
-        for class in classes(&units, strata, rng) {
+        for class in self.classes(strata, rng) {
             // In logarithms, since at a small alpha the draws themselves are too small for a float.
             let draws: Vec<f64> = (0..clients)
                 .map(|_| rng.sample(gamma).ln() + (1.0 - rng.random::<f64>()).ln() / alpha)
@@ -44,22 +39,16 @@ impl Partition {
             hands[clients - 1].extend_from_slice(&class[dealt..]);
         }
         fill_empty_hands(&mut hands);
-        Ok(Self::from_groups(hands.iter().map(|hand| sorted(units.rows_of(hand).collect()))))
+        Ok(Partition::from_groups(hands.iter().map(|hand| sorted(self.units.rows_of(hand).collect()))))
     }
 
     /// Orders each class by the rows' `scores`, and gives each client the same stretch of every class. Clients then
     /// differ in their features, and not in their labels or size.
-    pub fn by_score(
-        (strata, scores): (&[u32], &[f32]),
-        people: Option<&[u32]>,
-        clients: usize,
-        rng: &mut impl Rng,
-    ) -> Result<Self, DataError> {
-        let units = Groups::units(strata.len(), people)?;
-        check_enough(units.len(), people, clients, "clients")?;
-        let score = |unit: &usize| scores[units.get(*unit)[0] as usize];
+    pub fn by_score(self, strata: &[u32], scores: &[f32], rng: &mut impl Rng) -> Result<Partition> {
+        self.check_enough(self.clients, "clients")?;
+        let score = |unit: &usize| scores[self.units.get(*unit)[0] as usize];
         let mut quantiles = Vec::new();
-        for mut class in classes(&units, strata, rng) {
+        for mut class in self.classes(strata, rng) {
             class.sort_by(|one, other| score(one).total_cmp(&score(other)));
             quantiles.extend(
                 class
@@ -70,27 +59,23 @@ impl Partition {
         }
         quantiles.sort_by(|one, other| one.0.total_cmp(&other.0));
         let order: Vec<usize> = quantiles.into_iter().map(|(_, unit)| unit).collect();
-        Ok(Self::from_groups(
-            (0..clients).map(|it| sorted(units.rows_of(even_part(&order, it, clients)).collect())),
-        ))
+        Ok(self.in_even_parts(&order))
     }
-}
 
-/// The units of each class, shuffled. A person has the class of their first row.
-fn classes(units: &Groups, strata: &[u32], rng: &mut impl Rng) -> Vec<Vec<usize>> {
-    let mut order: Vec<usize> = (0..units.len()).collect();
-    order.shuffle(rng);
-    let mut classes = BTreeMap::<u32, Vec<usize>>::new();
-    order
-        .into_iter()
-        .for_each(|unit| classes.entry(strata[units.get(unit)[0] as usize]).or_default().push(unit));
-    if classes.len() <= MAX_CLASSES {
-        return classes.into_values().collect();
+    /// The units of each class, shuffled. A person has the class of their first row.
+    fn classes(&self, strata: &[u32], rng: &mut impl Rng) -> Vec<Vec<usize>> {
+        let mut classes = BTreeMap::<u32, Vec<usize>>::new();
+        for unit in self.shuffled(rng) {
+            classes.entry(strata[self.units.get(unit)[0] as usize]).or_default().push(unit);
+        }
+        if classes.len() <= MAX_CLASSES {
+            return classes.into_values().collect();
+        }
+        let order: Vec<usize> = classes.into_values().flatten().collect();
+        let mut deciles: Vec<_> = (0..10).map(|decile| even_part(&order, decile, 10).to_vec()).collect();
+        deciles.iter_mut().for_each(|decile| decile.shuffle(rng));
+        deciles
     }
-    let order: Vec<usize> = classes.into_values().flatten().collect();
-    let mut deciles: Vec<_> = (0..10).map(|decile| even_part(&order, decile, 10).to_vec()).collect();
-    deciles.iter_mut().for_each(|decile| decile.shuffle(rng));
-    deciles
 }
 
 /// Gives each client that drew nothing one unit from the largest. Drawing again instead might never end.

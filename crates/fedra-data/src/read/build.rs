@@ -9,27 +9,27 @@ use super::typing::Typist;
 use super::{Origin, read_raw};
 use crate::cell::Kind;
 use crate::cell::text::{column_key, without_punctuation};
-use crate::error::{DataError, closest, counted, quote};
+use crate::column::{Categories, Column, Values};
+use crate::error::{DataError, Result, closest, counted, fault, located, quote};
 use crate::labels::BinaryRule;
 use crate::spec::{TableSpec, Task, keys};
 use crate::table::Table;
-use crate::table::column::{Categories, Column, Values};
 
 const PARTS: [&str; 3] = ["train", "validation", "test"];
 
 impl Table {
     /// Reads delimited text (plain or gzipped), an xlsx workbook, a Parquet file or rows in memory.
-    pub fn read<'a>(origin: impl Into<Origin<'a>>, spec: &TableSpec) -> Result<Self, DataError> {
-        Self::read_rows(origin.into(), spec, false)
+    pub fn read(origin: &dyn Origin, spec: &TableSpec) -> Result<Self> {
+        Self::read_rows(origin, spec, false)
     }
 
     /// Like [`read`](Self::read), but rows without a label stay, with NaN for a target. Their number would
     /// otherwise let a job count the rows with any value that it calls missing.
-    pub fn read_every_row<'a>(origin: impl Into<Origin<'a>>, spec: &TableSpec) -> Result<Self, DataError> {
-        Self::read_rows(origin.into(), spec, true)
+    pub fn read_every_row(origin: &dyn Origin, spec: &TableSpec) -> Result<Self> {
+        Self::read_rows(origin, spec, true)
     }
 
-    fn read_rows(origin: Origin, spec: &TableSpec, keeps_unlabelled: bool) -> Result<Self, DataError> {
+    fn read_rows(origin: &dyn Origin, spec: &TableSpec, keeps_unlabelled: bool) -> Result<Self> {
         spec.validate()?;
         let listed = spec.feature_names();
         let roles = keys(spec.roles().map(|(_, name)| name));
@@ -56,7 +56,7 @@ impl Table {
         raw: &RawTable,
         features: &[(&str, Option<Kind>)],
         keeps_unlabelled: bool,
-    ) -> Result<Self, DataError> {
+    ) -> Result<Self> {
         let label = column_key(&spec.label);
         let declarations = spec.declarations();
         let mut typist = Typist::new(raw, spec, &declarations);
@@ -82,10 +82,7 @@ impl Table {
         let features = features.iter().map(convert).collect::<Result<_, _>>()?;
         let label = typist.column(&label).convert(Some(label_kind))?;
         let mut table = Self::of(path, spec, raw, &typist, features, label)?;
-        table.unlabelled = raw.lines.len() - labelled;
-        if table.unlabelled > 0 {
-            table.warn([format!("skipped {} without a label", counted(table.unlabelled, "row"))]);
-        }
+        table.note_skipped(raw.lines.len() - labelled, "a label");
         table.refuse_totals()?;
         if spec.task == Task::Binary {
             table.check_binary(&BinaryRule::new(spec))?;
@@ -103,7 +100,7 @@ impl Table {
         typist: &Typist,
         features: Vec<Column>,
         label: Column,
-    ) -> Result<Self, DataError> {
+    ) -> Result<Self> {
         let categories = |name: &String| typist.column(&column_key(name)).categories();
         let mut table = Self {
             path: path.to_owned(),
@@ -116,7 +113,7 @@ impl Table {
             subjects: None,
             parts: None,
             partition_by: spec.partition_by.iter().map(categories).collect::<Result<_, _>>()?,
-            unlabelled: 0,
+
             lines: typist.lines(),
             warnings: Vec::new(),
         };
@@ -124,7 +121,7 @@ impl Table {
         Ok(table)
     }
 
-    pub(super) fn read_roles(&mut self, typist: &Typist) -> Result<(), DataError> {
+    pub(super) fn read_roles(&mut self, typist: &Typist) -> Result<()> {
         let categories = |name: &String| typist.column(&column_key(name)).categories();
         if let Some(name) = &self.spec.split {
             self.parts = Some(self.read_parts(name, &categories(name)?)?);
@@ -137,13 +134,16 @@ impl Table {
         Ok(())
     }
 
+    pub(super) fn note_skipped(&mut self, rows: usize, lacking: &str) {
+        self.warn((rows > 0).then(|| format!("skipped {} without {lacking}", counted(rows, "row"))));
+    }
+
     pub(super) fn warn(&mut self, warnings: impl IntoIterator<Item = String>) {
-        self.warnings
-            .extend(warnings.into_iter().map(|warning| format!("{}: {warning}", self.path.display())));
+        self.warnings.extend(located(&self.path, warnings));
     }
 
     /// Catches a last row that is not called "total", but is the sum of the rows above.
-    fn refuse_totals(&self) -> Result<(), DataError> {
+    fn refuse_totals(&self) -> Result<()> {
         let last = self.rows() as u32 - 1;
         let mut sums = 0;
         for column in
@@ -163,14 +163,14 @@ impl Table {
         }
     }
 
-    fn read_parts(&self, name: &str, split: &Categories) -> Result<Vec<u8>, DataError> {
+    fn read_parts(&self, name: &str, split: &Categories) -> Result<Vec<u8>> {
         let part = |row: u32| match split.level(row).map(|level| &*level.key) {
             Some("train" | "training") => Ok(0),
             Some("validation" | "validate" | "valid" | "val" | "dev") => Ok(1),
             Some("test" | "testing") => Ok(2),
             other => {
                 let value = other.map_or("an empty cell".to_owned(), quote);
-                Err(DataError::new(format!("{value} is not train, validation or test"))
+                Err(fault!("{value} is not train, validation or test")
                     .at_line(self.lines[row as usize])
                     .in_column(name))
             }
@@ -178,7 +178,7 @@ impl Table {
         (0..self.rows() as u32).map(part).collect()
     }
 
-    fn read_people(&self, name: &str, subjects: &Categories) -> Result<Vec<u32>, DataError> {
+    fn read_people(&self, name: &str, subjects: &Categories) -> Result<Vec<u32>> {
         for (row, &line) in self.lines.iter().enumerate() {
             let fault = |message: String| DataError::new(message).at_line(line).in_column(name);
             let Some(subject) = subjects.level(row as u32) else {
@@ -223,7 +223,7 @@ impl Table {
 }
 
 /// A misspelt name must not quietly leave a column unprotected or wrongly read.
-fn check_names(raw: &RawTable, spec: &TableSpec, roles: &BTreeSet<String>) -> Result<Vec<String>, DataError> {
+fn check_names(raw: &RawTable, spec: &TableSpec, roles: &BTreeSet<String>) -> Result<Vec<String>> {
     let present: BTreeSet<&String> = raw.header.iter().collect();
     let ignored = keys(&spec.ignore);
     let features = || raw.columns.keys().filter(|key| !roles.contains(*key)).map(String::as_str);

@@ -5,11 +5,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::raw::{Cells, RawColumn};
 use crate::cell::number::Readings;
 use crate::cell::text::column_key;
-use crate::error::{DataError, closest, list, quote};
+use crate::error::{DataError, Result, closest, fault, list, quote};
 use crate::spec::{TableSpec, keys};
 
 /// The columns to read, by key.
-#[cfg_attr(not(feature = "tables"), expect(dead_code, reason = "only a file's header has to be found"))]
 pub struct Request<'a> {
     pub spec: &'a TableSpec,
     pub label: String,
@@ -26,7 +25,7 @@ impl<'a> Request<'a> {
     }
 
     /// The wanted columns among `names`, still without cells.
-    pub fn select(&self, names: &[String]) -> Result<BTreeMap<String, RawColumn>, DataError> {
+    pub fn select(&self, names: &[String]) -> Result<BTreeMap<String, RawColumn>> {
         let mut selected = BTreeMap::new();
         for (position, name) in names.iter().enumerate() {
             let key = column_key(name);
@@ -37,13 +36,9 @@ impl<'a> Request<'a> {
             }
             let column = RawColumn { name: name.clone(), position, cells: Cells::default() };
             if let Some(twin) = selected.insert(key, column) {
-                return Err(DataError::new(format!(
-                    "names both column {} and column {}",
-                    twin.position + 1,
-                    position + 1
-                ))
-                .in_column(name)
-                .with_help("rename or remove one of them"));
+                return Err(fault!("names both column {} and column {}", twin.position + 1, position + 1)
+                    .in_column(name)
+                    .with_help("rename or remove one of them"));
             }
         }
         let absent: Vec<&String> = self.required.iter().filter(|key| !selected.contains_key(*key)).collect();
@@ -71,5 +66,5 @@ pub fn no_such_column(described: &str, key: &str, names: &[String]) -> DataError
         None if is_data => "if the file has no header, name its columns in `columns`".to_owned(),
         None => format!("its columns are {}", list(names.iter().filter(|name| !name.is_empty()))),
     };
-    DataError::new(format!("has no column {described}")).with_help(help)
+    fault!("has no column {described}").with_help(help)
 }

@@ -1,9 +1,12 @@
 //! Reads rows that a program holds in memory.
 
+use std::path::Path;
+
+use super::Origin;
 use super::header::Request;
 use super::raw::{Cell, RawTable, append, check_size, too_many_columns};
 use crate::cell::text::column_key;
-use crate::error::{DataError, counted};
+use crate::error::{DataError, Result, counted};
 use crate::limits;
 
 /// Named columns of cells, each written as it would be in a CSV file.
@@ -12,27 +15,34 @@ pub struct Rows {
     pub cells: Vec<Vec<String>>,
 }
 
-pub fn read(Rows { columns: names, cells }: &Rows, request: &Request) -> Result<RawTable, DataError> {
-    if names.len() > limits::COLUMNS {
-        return Err(too_many_columns());
+impl Origin for Rows {
+    fn name(&self) -> &Path {
+        Path::new("examples")
     }
-    check_size(cells.len() as u64, cells.len() as u64 * names.len() as u64)?;
-    let mut columns = request.select(names)?;
-    for (row, line) in cells.iter().zip(1..) {
-        if row.len() != names.len() {
-            let problem =
-                format!("has {}, but there are {} columns", counted(row.len(), "cell"), names.len());
-            return Err(DataError::new(problem).at_line(line));
+
+    fn read_cells(&self, request: &Request) -> Result<RawTable> {
+        let Rows { columns: names, cells } = self;
+        if names.len() > limits::COLUMNS {
+            return Err(too_many_columns());
         }
-        for column in columns.values_mut() {
-            append(column, Cell { text: &row[column.position], typed: false }, line)?;
+        check_size(cells.len() as u64, cells.len() as u64 * names.len() as u64)?;
+        let mut columns = request.select(names)?;
+        for (row, line) in cells.iter().zip(1..) {
+            if row.len() != names.len() {
+                let problem =
+                    format!("has {}, but there are {} columns", counted(row.len(), "cell"), names.len());
+                return Err(DataError::new(problem).at_line(line));
+            }
+            for column in columns.values_mut() {
+                append(column, Cell { text: &row[column.position], typed: false }, line)?;
+            }
         }
+        Ok(RawTable {
+            header: names.iter().map(|name| column_key(name)).collect(),
+            columns,
+            lines: (1..=cells.len() as u32).collect(),
+            is_comma_separated: true,
+            ..RawTable::default()
+        })
     }
-    Ok(RawTable {
-        header: names.iter().map(|name| column_key(name)).collect(),
-        columns,
-        lines: (1..=cells.len() as u32).collect(),
-        is_comma_separated: true,
-        ..RawTable::default()
-    })
 }

@@ -10,23 +10,22 @@ use super::raw::RawTable;
 use super::typing::Typist;
 use super::{Origin, read_raw};
 use crate::cell::text::column_key;
+use crate::column::{Column, Values};
 use crate::corpus::{Corpus, Lines, Prompts, TextSpec};
-use crate::error::{DataError, counted};
+use crate::error::{DataError, Result, located};
 use crate::spec::{TableSpec, keys};
 use crate::table::Table;
-use crate::table::column::{Column, Values};
 
 impl Corpus {
     /// Reads any file that [`Table::read`] does. Rows without text are dropped, with a warning.
-    pub fn read<'a>(origin: impl Into<Origin<'a>>, spec: &TextSpec) -> Result<Self, DataError> {
+    pub fn read(origin: &dyn Origin, spec: &TextSpec) -> Result<Self> {
         spec.validate()?;
         let spec = spec.as_table();
-        let origin = origin.into();
         let (path, raw) = (origin.name(), read_columns(origin, &spec, &[])?);
         Self::of(path, &spec, &raw).map_err(|error| error.in_file(path))
     }
 
-    fn of(path: &Path, spec: &TableSpec, raw: &RawTable) -> Result<Self, DataError> {
+    fn of(path: &Path, spec: &TableSpec, raw: &RawTable) -> Result<Self> {
         let key = column_key(&spec.label);
         let (column, declarations) = (&raw.columns[&key], spec.declarations());
         let mut typist = Typist::new(raw, spec, &declarations);
@@ -40,10 +39,7 @@ impl Corpus {
         let label = Column { key, name: column.name.clone(), values: Values::Empty };
         let mut table = Table::of(path, spec, raw, &typist, Vec::new(), label)?;
         table.strata = vec![0; lines.count()];
-        table.unlabelled = raw.lines.len() - lines.count();
-        if table.unlabelled > 0 {
-            table.warn([format!("skipped {} without text", counted(table.unlabelled, "row"))]);
-        }
+        table.note_skipped(raw.lines.len() - lines.count(), "text");
         table.read_roles(&typist)?;
         Ok(Self { lines, table })
     }
@@ -51,55 +47,21 @@ impl Corpus {
 
 impl Prompts {
     /// Reads the text and the `keep` columns. A `.txt` file needs no header, and is then all text.
-    pub fn read<'a>(
-        origin: impl Into<Origin<'a>>,
-        spec: &TextSpec,
-        keep: &[String],
-    ) -> Result<Self, DataError> {
-        let origin = origin.into();
-        let path = origin.name();
-        #[cfg(feature = "tables")]
+    pub fn read(origin: &dyn Origin, spec: &TextSpec, keep: &[String]) -> Result<Self> {
         if keep.is_empty()
-            && path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("txt"))
-            && let Some(prompts) = Self::plain(path, &spec.text).map_err(|error| error.in_file(path))?
+            && let Some(lines) = origin.plain_lines(&spec.text)?
         {
-            return Ok(prompts);
+            return Ok(Self {
+                lines: lines.iter().map(|line| composed(line).into()).collect(),
+                ..Self::default()
+            });
         }
         let raw = read_columns(origin, &spec.as_table(), keep)?;
-        let text_of = |name: &String| -> Vec<String> {
-            raw.columns[&column_key(name)].cells.iter().map(|cell| cell.text.to_owned()).collect()
-        };
         Ok(Self {
-            lines: text_of(&spec.text).iter().map(|line| composed(line).into()).collect(),
-            kept: keep.iter().map(text_of).collect(),
-            warnings: raw.warnings.iter().map(|warning| format!("{}: {warning}", path.display())).collect(),
+            lines: raw.text_of(&spec.text).iter().map(|line| composed(line).into()).collect(),
+            kept: keep.iter().map(|name| raw.text_of(name)).collect(),
+            warnings: located(origin.name(), &raw.warnings).collect(),
         })
-    }
-
-    /// `None` if the first line is a header that names the `column`.
-    #[cfg(feature = "tables")]
-    fn plain(path: &Path, column: &str) -> Result<Option<Self>, DataError> {
-        use std::io::Read;
-
-        use super::source;
-        use crate::error::quote;
-        use crate::limits;
-
-        let (magic, file) = source::open(path)?;
-        let mut text = String::new();
-        let mut reader =
-            super::delimited::decoded(source::decompressed(magic, file)).take(limits::PROSE_BYTES);
-        reader.read_to_string(&mut text).map_err(DataError::unreadable)?;
-        let lines = || text.split(['\r', '\n']).filter(|line| !line.trim().is_empty());
-        let first = lines().next().ok_or_else(|| DataError::new("is empty"))?;
-        if first.split([',', ';', '|', '\t']).any(|name| column_key(name) == column_key(column)) {
-            return Ok(None);
-        }
-        if reader.limit() == 0 || lines().any(|line| line.len() > limits::CELL_BYTES) {
-            return Err(DataError::new("is over 16 MiB, or has a line of over 64 KiB")
-                .with_help(format!("give a table with the column {}, and shorter lines", quote(column))));
-        }
-        Ok(Some(Self { lines: lines().map(|line| composed(line).into()).collect(), ..Self::default() }))
     }
 }
 
@@ -108,7 +70,7 @@ fn composed(text: &str) -> Cow<'_, str> {
     if text.is_ascii() { text.into() } else { text.nfc().collect() }
 }
 
-fn read_columns(origin: Origin, spec: &TableSpec, more: &[String]) -> Result<RawTable, DataError> {
+fn read_columns(origin: &dyn Origin, spec: &TableSpec, more: &[String]) -> Result<RawTable> {
     let required = keys(spec.roles().map(|(_, name)| name).chain(more));
     let raw = read_raw(origin, &Request { is_prose: true, ..Request::only(spec, required) })?;
     if raw.lines.is_empty() {

@@ -1,22 +1,20 @@
 //! Cells as text, before anything is known about their columns.
 
 use std::collections::BTreeMap;
-#[cfg(feature = "tables")]
-use std::fmt::{Display, Write};
 
-use crate::cell::text::clean;
-use crate::error::DataError;
+use crate::cell::text::{clean, column_key};
+use crate::error::{DataError, Result, fault};
 use crate::limits;
 
 /// The cells of a row or a column, stored end to end.
 #[derive(Clone, Default)]
 pub struct Cells {
-    text: String,
+    pub(super) text: String,
     /// Where each cell ends, with [`TYPED`] set for typed ones.
-    ends: Vec<u32>,
+    pub(super) ends: Vec<u32>,
 }
 
-const TYPED: u32 = 1 << 31;
+pub(super) const TYPED: u32 = 1 << 31;
 
 #[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
 pub struct Cell<'a> {
@@ -40,26 +38,9 @@ impl Cells {
         self.text.len()
     }
 
-    #[cfg(feature = "tables")]
-    pub fn clear(&mut self) {
-        self.text.clear();
-        self.ends.clear();
-    }
-
     pub fn push(&mut self, cell: Cell) {
         self.text.push_str(cell.text);
         self.ends.push(self.text.len() as u32 | if cell.typed { TYPED } else { 0 });
-    }
-
-    #[cfg(feature = "tables")]
-    pub fn push_text(&mut self, text: &str) {
-        self.push(Cell { text, typed: false });
-    }
-
-    #[cfg(feature = "tables")]
-    pub fn push_typed(&mut self, value: impl Display) {
-        write!(self.text, "{value}").expect("writing to a string cannot fail");
-        self.ends.push(self.text.len() as u32 | TYPED);
     }
 
     /// Cells past the end are empty.
@@ -76,19 +57,6 @@ impl Cells {
     pub fn filled(&self) -> impl Iterator<Item = Cell<'_>> {
         self.iter().filter(|cell| !cell.is_blank())
     }
-
-    /// The number of cells up to the last one that is not blank.
-    #[cfg(feature = "tables")]
-    pub fn extent(&self) -> usize {
-        (0..self.len()).rfind(|&index| !self.get(index).is_blank()).map_or(0, |last| last + 1)
-    }
-}
-
-#[derive(Clone, Default)]
-#[cfg(feature = "tables")]
-pub struct Row {
-    pub line: u32,
-    pub cells: Cells,
 }
 
 pub struct RawColumn {
@@ -111,7 +79,14 @@ pub struct RawTable {
     pub warnings: Vec<String>,
 }
 
-pub fn append(column: &mut RawColumn, cell: Cell, line: u32) -> Result<(), DataError> {
+impl RawTable {
+    /// The cells of a column that was requested, as they are written.
+    pub fn text_of(&self, name: &str) -> Vec<String> {
+        self.columns[&column_key(name)].cells.iter().map(|cell| cell.text.to_owned()).collect()
+    }
+}
+
+pub fn append(column: &mut RawColumn, cell: Cell, line: u32) -> Result<()> {
     let excess = if cell.text.len() > limits::CELL_BYTES {
         "a cell is over 64 KiB"
     } else if column.cells.bytes() > limits::COLUMN_BYTES {
@@ -126,20 +101,20 @@ pub fn append(column: &mut RawColumn, cell: Cell, line: u32) -> Result<(), DataE
         .with_help("shorten it, or add the column to `ignore` if it is not needed"))
 }
 
-pub fn check_size(rows: u64, cells: u64) -> Result<(), DataError> {
+pub fn check_size(rows: u64, cells: u64) -> Result<()> {
     if rows <= limits::ROWS as u64 && cells <= limits::CELLS {
         return Ok(());
     }
-    Err(DataError::new(format!("has over {} rows or {} cells", limits::ROWS, limits::CELLS))
+    Err(fault!("has over {} rows or {} cells", limits::ROWS, limits::CELLS)
         .with_help("export fewer rows or columns"))
 }
 
 pub fn too_many_columns() -> DataError {
-    DataError::new(format!("has over {} columns", limits::COLUMNS))
+    fault!("has over {} columns", limits::COLUMNS)
 }
 
 pub fn summary_row(line: u32, sign: &str) -> DataError {
-    DataError::new(format!("looks like a summary of the other rows ({sign})"))
+    fault!("looks like a summary of the other rows ({sign})")
         .at_line(line)
         .with_help("delete the row; if it is a real one, move it away from the end of the table")
 }

@@ -6,9 +6,8 @@ use super::header::Request;
 use super::typing::Typist;
 use super::{Origin, read_raw};
 use crate::cell::Kind;
-use crate::cell::text::column_key;
 use crate::encoding::{Encoded, Encoding, Feature, Strays};
-use crate::error::{DataError, counted};
+use crate::error::{DataError, Result, counted, located};
 use crate::misfit;
 use crate::spec::keys;
 #[cfg(feature = "tables")]
@@ -23,15 +22,10 @@ pub struct Scoring {
 }
 
 /// Reads the model's features and the `keep` columns, and ignores all others, the label included.
-pub fn read_for_prediction<'a>(
-    origin: impl Into<Origin<'a>>,
-    encoding: &Encoding,
-    keep: &[String],
-) -> Result<Scoring, DataError> {
+pub fn read_for_prediction(origin: &dyn Origin, encoding: &Encoding, keep: &[String]) -> Result<Scoring> {
     encoding.validate()?;
     let spec = encoding.spec();
     let required = keys(encoding.features.iter().map(|feature| &feature.name).chain(keep));
-    let origin = origin.into();
     let (path, raw) = (origin.name(), read_raw(origin, &Request::only(spec, required))?);
     let encode = || {
         if raw.lines.is_empty() {
@@ -42,36 +36,30 @@ pub fn read_for_prediction<'a>(
         let convert = |feature: &Feature| typist.column(&feature.name).convert(Some(kind_to_read(feature)));
         let columns = encoding.features.iter().map(convert).collect::<Result<Vec<_>, _>>()?;
         let (inputs, strays) = encoding.inputs(&columns, raw.lines.len())?;
-        let warnings = raw.warnings.iter().map(|warning| format!("{}: {warning}", path.display()));
-        let mut warnings: Vec<String> = warnings.chain(unseen(path, &strays)).collect();
-        warnings.extend(misfit::empty(path, encoding, &columns));
-        warnings.extend(misfit::out_of_scale(path, encoding, &columns, raw.lines.len()));
+        let mut warnings = Vec::from_iter(located(path, &raw.warnings).chain(unseen(path, &strays)));
+
+        warnings.extend(misfit::of_new_rows(path, encoding, &columns, raw.lines.len()));
         Ok(Encoded { inputs, targets: Vec::new(), warnings })
     };
-    let text_of = |name: &String| {
-        raw.columns[&column_key(name)].cells.iter().map(|cell| cell.text.to_owned()).collect()
-    };
-    Ok(Scoring {
-        encoded: encode().map_err(|error| error.in_file(path))?,
-        kept: keep.iter().map(text_of).collect(),
-    })
+    let kept = keep.iter().map(|name| raw.text_of(name)).collect();
+    Ok(Scoring { encoded: encode().map_err(|error: DataError| error.in_file(path))?, kept })
 }
 
 /// Reads the model's features and the label. Rows without a label are dropped, with a warning.
 #[cfg(feature = "tables")]
-pub fn read_for_evaluation(path: &Path, encoding: &Encoding) -> Result<Encoded, DataError> {
+pub fn read_for_evaluation(path: &Path, encoding: &Encoding) -> Result<Encoded> {
     encoding.validate()?;
     let spec = TableSpec { subject: None, split: None, partition_by: Vec::new(), ..encoding.spec().clone() };
     let required = keys(encoding.features.iter().map(|feature| &feature.name).chain([&spec.label]));
-    let raw = read_raw(path, &Request::only(&spec, required))?;
+    let raw = read_raw(&path, &Request::only(&spec, required))?;
     let encode = || {
         let features: Vec<_> =
             encoding.features.iter().map(|f| (f.name.as_str(), Some(kind_to_read(f)))).collect();
         let table = Table::labelled(path, &spec, &raw, &features, false)?;
         let (inputs, strays) = encoding.inputs(&table.features, table.rows())?;
         let mut warnings: Vec<String> = table.warnings.iter().cloned().chain(unseen(path, &strays)).collect();
-        warnings.extend(misfit::empty(path, encoding, &table.features));
-        warnings.extend(misfit::out_of_scale(path, encoding, &table.features, table.rows()));
+
+        warnings.extend(misfit::of_new_rows(path, encoding, &table.features, table.rows()));
         let targets = table.targets(encoding, &mut warnings)?;
         Ok(Encoded { inputs, targets, warnings })
     };

@@ -8,10 +8,10 @@ use super::raw::{Cell, RawColumn, RawTable};
 use crate::cell::number::{Mark, Readings, unit_of};
 use crate::cell::text::{cell_key, clean, is_spreadsheet_error, means_missing, spelling};
 use crate::cell::{Kind, date};
-use crate::error::{DataError, quote};
+use crate::column::{Categories, Column, Level, Values};
+use crate::error::{DataError, Result, fault, quote};
 use crate::limits;
 use crate::spec::{Declarations, Declared, TableSpec};
-use crate::table::column::{Categories, Column, Level, Values};
 
 /// Some rows of a file, and what holds for all its columns.
 pub struct Typist<'a> {
@@ -103,7 +103,7 @@ pub struct Untyped<'a> {
 
 impl<'a> Untyped<'a> {
     /// Converts the column to `kind`, or else to the kind that is declared or that it holds.
-    pub fn convert(&self, kind: Option<Kind>) -> Result<Column, DataError> {
+    pub fn convert(&self, kind: Option<Kind>) -> Result<Column> {
         let values = match kind.or(self.declared.kind) {
             Some(kind) => self.values_of(kind)?,
             // Most columns are numbers, and then need no other pass.
@@ -116,7 +116,7 @@ impl<'a> Untyped<'a> {
         Ok(Column { key: self.key.to_owned(), name: self.raw.name.clone(), values })
     }
 
-    fn values_of(&self, kind: Kind) -> Result<Values, DataError> {
+    fn values_of(&self, kind: Kind) -> Result<Values> {
         Ok(match kind {
             Kind::Empty => Values::Empty,
             Kind::Number => Values::Numbers(self.numbers()?),
@@ -160,7 +160,7 @@ impl<'a> Untyped<'a> {
         self.cells().enumerate().filter_map(|(row, cell)| self.value(row, cell))
     }
 
-    fn infer_kind(&self) -> Result<Kind, DataError> {
+    fn infer_kind(&self) -> Result<Kind> {
         let mut counts = [Kind::Category, Kind::Date, Kind::Number].map(|kind| (kind, 0));
         for kind in self.values().map(|value| value.kind()) {
             counts.iter_mut().filter(|(counted, _)| *counted == kind).for_each(|(_, count)| *count += 1);
@@ -200,7 +200,7 @@ impl<'a> Untyped<'a> {
         })
     }
 
-    fn numbers(&self) -> Result<Vec<f32>, DataError> {
+    fn numbers(&self) -> Result<Vec<f32>> {
         let mut numbers = vec![f32::NAN; self.typist.rows.len()];
         let mut first_proof: Option<(Mark, Value)> = None;
         for value in self.values() {
@@ -232,7 +232,7 @@ impl<'a> Untyped<'a> {
         Ok(numbers)
     }
 
-    fn settle(&self, value: &Value) -> Result<Mark, DataError> {
+    fn settle(&self, value: &Value) -> Result<Mark> {
         // Where commas separate cells, points are not used to group digits.
         let usual = (self.typist.raw.is_comma_separated && value.text.contains('.')).then_some(Mark::Point);
         self.mark().or(usual).ok_or_else(|| {
@@ -262,7 +262,7 @@ impl<'a> Untyped<'a> {
     }
 
     /// The column's dates, and the format that its text is written in.
-    pub fn dates(&self) -> Result<(Vec<f32>, &'a str), DataError> {
+    pub fn dates(&self) -> Result<(Vec<f32>, &'a str)> {
         if let Some(format) = &self.declared.date_format {
             // One job serves all sites, and ISO dates cannot be misread.
             return match self.dates_in(format) {
@@ -312,7 +312,7 @@ impl<'a> Untyped<'a> {
     }
 
     /// Fails if a column that is declared a category holds nothing but dates.
-    pub fn refuse_dates(&self) -> Result<(), DataError> {
+    pub fn refuse_dates(&self) -> Result<()> {
         let is_all_in = |format| self.values().all(|value| date::parse(format, &value.text).is_some());
         match self.values().next() {
             Some(first) if first.kind() == Kind::Date && date::COMMON_FORMATS.into_iter().any(is_all_in) => {
@@ -324,7 +324,7 @@ impl<'a> Untyped<'a> {
         }
     }
 
-    pub fn categories(&self) -> Result<Categories, DataError> {
+    pub fn categories(&self) -> Result<Categories> {
         // Each distinct cell, with its first row and its count, is normalised only once.
         let mut forms: Vec<(Cell, u32, u32)> = Vec::new();
         let mut form_of = HashMap::new();
@@ -375,8 +375,6 @@ impl<'a> Untyped<'a> {
     }
 
     fn fault(&self, value: &Value, what: &str) -> DataError {
-        DataError::new(format!("{} {what}", quote(&value.text)))
-            .at_line(self.line(value))
-            .in_column(&self.raw.name)
+        fault!("{} {what}", quote(&value.text)).at_line(self.line(value)).in_column(&self.raw.name)
     }
 }

@@ -5,14 +5,14 @@ use std::collections::BTreeSet;
 use super::draft::{Draft, Measure};
 use crate::cell::text::column_key;
 use crate::encoding::{Encoding, FORMAT, Scale};
-use crate::error::{DataError, list};
+use crate::error::{Result, fault, list};
 use crate::spec::{TableSpec, Task};
 #[cfg(feature = "tables")]
 use crate::{cell::Kind, table::Table};
 
 impl Encoding {
     /// The encoding that the `ranges` and `levels` of `spec` settle, or the columns that they leave open.
-    pub fn declared(spec: &TableSpec, features: &[String]) -> Result<Encoding, DataError> {
+    pub fn declared(spec: &TableSpec, features: &[String]) -> Result<Encoding> {
         let declarations = spec.declarations();
         let label = (spec.task != Task::Binary).then_some(&spec.label);
         let is_open = |name: &&String| {
@@ -21,10 +21,7 @@ impl Encoding {
         };
         let open: Vec<&String> = features.iter().chain(label).filter(is_open).collect();
         if !open.is_empty() {
-            return Err(DataError::new(format!(
-                "these columns have neither `ranges` nor `levels`: {}",
-                list(open)
-            )));
+            return Err(fault!("these columns have neither `ranges` nor `levels`: {}", list(open)));
         }
         let Draft { spec, features, measures, classes, negative, target } =
             Draft::new(spec, features, &BTreeSet::new())?;

@@ -8,7 +8,7 @@ use super::fact::Fact;
 use crate::cell::Kind;
 use crate::cell::text::{column_key, natural_order, value_key};
 use crate::encoding::{Encoding, FORMAT, Feature, Scale, validate_shape};
-use crate::error::{DataError, counted, list, quote};
+use crate::error::{DataError, Result, counted, fault, list, quote};
 use crate::labels::{BinaryRule, USUAL_PAIRS};
 use crate::limits;
 use crate::spec::{Declared, TableSpec, Task, keys};
@@ -58,11 +58,7 @@ struct Heard<'a> {
 
 impl Draft {
     /// Settles columns, levels and classes from the union of the sites' facts.
-    pub fn new(
-        spec: &TableSpec,
-        feature_names: &[String],
-        facts: &BTreeSet<String>,
-    ) -> Result<Self, DataError> {
+    pub fn new(spec: &TableSpec, feature_names: &[String], facts: &BTreeSet<String>) -> Result<Self> {
         spec.validate()?;
         let mut columns: BTreeMap<String, Heard> =
             keys(feature_names).into_iter().map(|name| (name, Heard::default())).collect();
@@ -103,7 +99,7 @@ impl Draft {
         }
     }
 
-    pub(crate) fn validate(&self) -> Result<(), DataError> {
+    pub(crate) fn validate(&self) -> Result<()> {
         validate_shape(&self.spec, &self.features, &self.classes)?;
         if self.measures.len() == self.features.len() {
             return Ok(());
@@ -112,7 +108,7 @@ impl Draft {
     }
 
     /// Makes the encoding from the sum of the sites' figures, with warnings about what it hides.
-    pub fn finish(&self, totals: &[f64]) -> Result<(Encoding, Vec<String>), DataError> {
+    pub fn finish(&self, totals: &[f64]) -> Result<(Encoding, Vec<String>)> {
         self.validate()?;
         if totals.len() != self.figures() || !totals.iter().all(|total| total.is_finite()) {
             return Err(impossible());
@@ -145,7 +141,7 @@ impl Draft {
         totals: &[f64],
         encoding: &mut Encoding,
         warnings: &mut Vec<String>,
-    ) -> Result<u64, DataError> {
+    ) -> Result<u64> {
         let label = &self.spec.label;
         let mut warn = |warning: String| warnings.push(format!("column {}: {warning}", quote(label)));
         let count_totals = if self.spec.task == Task::Regression { &totals[..1] } else { totals };
@@ -178,11 +174,9 @@ impl Draft {
                     .with_help("a binary task needs training rows of both classes"));
             }
             let [negative, positive] = [0, 1].map(|class| quote(&self.classes[class]));
-            return Err(DataError::new(format!(
-                "no training row at any site is {positive}; all are {negative}"
-            ))
-            .in_column(label)
-            .with_help("check `positive` against the values in the files"));
+            return Err(fault!("no training row at any site is {positive}; all are {negative}")
+                .in_column(label)
+                .with_help("check `positive` against the values in the files"));
         }
         let absent: Vec<&String> =
             self.classes.iter().zip(&counts).filter(|(_, n)| **n == 0).map(|(c, _)| c).collect();
@@ -199,12 +193,7 @@ impl Draft {
         Ok(rows)
     }
 
-    fn finish_feature(
-        &self,
-        feature: &mut Feature,
-        totals: &[f64],
-        rows: u64,
-    ) -> Result<Option<String>, DataError> {
+    fn finish_feature(&self, feature: &mut Feature, totals: &[f64], rows: u64) -> Result<Option<String>> {
         let min_count = self.spec.min_count;
         Ok(match *totals {
             [values, ..] if feature.kind != Kind::Category && count(values)? == 0 => Some(format!(
@@ -237,10 +226,7 @@ impl Draft {
     }
 }
 
-fn heard_of<'a, 'b>(
-    columns: &'b mut BTreeMap<String, Heard<'a>>,
-    column: &str,
-) -> Result<&'b mut Heard<'a>, DataError> {
+fn heard_of<'a, 'b>(columns: &'b mut BTreeMap<String, Heard<'a>>, column: &str) -> Result<&'b mut Heard<'a>> {
     columns.get_mut(column).ok_or_else(|| {
         DataError::new("only some sites have this column")
             .in_column(column)
@@ -248,20 +234,16 @@ fn heard_of<'a, 'b>(
     })
 }
 
-fn settle(declared: &Declared, name: String, heard: Heard) -> Result<(Feature, Measure), DataError> {
+fn settle(declared: &Declared, name: String, heard: Heard) -> Result<(Feature, Measure)> {
     let kind = match (declared.kind, &heard.kinds[..]) {
         (Some(kind), _) | (None, &[kind]) => kind,
         (None, []) => Kind::Empty,
         (None, [one, other, ..]) => {
-            return Err(DataError::new(format!(
-                "holds {} at one site and {} at another",
-                one.plural(),
-                other.plural()
-            ))
-            .in_column(&name)
-            .with_help(
-                "write it the same way at every site; words that stand for no value belong in `missing`",
-            ));
+            return Err(fault!("holds {} at one site and {} at another", one.plural(), other.plural())
+                .in_column(&name)
+                .with_help(
+                    "write it the same way at every site; words that stand for no value belong in `missing`",
+                ));
         }
     };
     let (levels, measure) = match (kind, &declared.levels) {
@@ -278,7 +260,7 @@ fn settle(declared: &Declared, name: String, heard: Heard) -> Result<(Feature, M
 fn binary_classes(
     spec: &TableSpec,
     labels: &BTreeMap<String, &str>,
-) -> Result<(Vec<String>, Option<String>), DataError> {
+) -> Result<(Vec<String>, Option<String>)> {
     if spec.positive.is_empty() {
         let is_used = |pair: &&[&str; 2]| pair.iter().any(|value| labels.contains_key(*value));
         let pair = USUAL_PAIRS.iter().find(is_used).unwrap_or(&USUAL_PAIRS[0]);
@@ -294,17 +276,17 @@ fn binary_classes(
     match others[..] {
         [] => Ok((vec![format!("not {positive}"), positive], None)),
         [(key, spelling)] => Ok((vec![spelling.to_string(), positive], Some(key.clone()))),
-        _ => Err(DataError::new(format!(
+        _ => Err(fault!(
             "besides the positive {}, the sites hold {}, and only one value can be negative",
             list(&spec.positive),
             list(others.iter().map(|(_, spelling)| spelling)),
-        ))
+        )
         .in_column(&spec.label)
         .with_help("correct the labels, or list every value in `positive` and `negative`")),
     }
 }
 
-fn multiclass_classes(spec: &TableSpec, labels: &BTreeMap<String, &str>) -> Result<Vec<String>, DataError> {
+fn multiclass_classes(spec: &TableSpec, labels: &BTreeMap<String, &str>) -> Result<Vec<String>> {
     if let Some(declared) = spec.declared_classes() {
         return Ok(declared.clone());
     }
@@ -312,12 +294,9 @@ fn multiclass_classes(spec: &TableSpec, labels: &BTreeMap<String, &str>) -> Resu
         return Err(too_many_levels(&spec.label));
     }
     if labels.len() < 2 {
-        return Err(DataError::new(format!(
-            "fewer than two classes are shared by {} people at a site",
-            spec.min_count
-        ))
-        .in_column(&spec.label)
-        .with_help("list the classes in `levels`, or use `task = \"regression\"` for a quantity"));
+        return Err(fault!("fewer than two classes are shared by {} people at a site", spec.min_count)
+            .in_column(&spec.label)
+            .with_help("list the classes in `levels`, or use `task = \"regression\"` for a quantity"));
     }
     let mut classes: Vec<_> = labels.iter().collect();
     classes.sort_by(|a, b| natural_order(a.0, b.0));
@@ -332,7 +311,7 @@ fn standardise(count: f64, sum: f64, squares: f64) -> Option<Scale> {
     (variance > 1e-14 * mean * mean).then(|| Scale { mean, deviation: variance.sqrt(), clamped: false })
 }
 
-fn count(total: f64) -> Result<u64, DataError> {
+fn count(total: f64) -> Result<u64> {
     if (0.0..=1e15).contains(&total.round()) { Ok(total.round() as u64) } else { Err(impossible()) }
 }
 
@@ -341,7 +320,7 @@ fn impossible() -> DataError {
 }
 
 fn too_many_levels(column: &str) -> DataError {
-    DataError::new(format!("has over {} categories", limits::LEVELS))
+    fault!("has over {} categories", limits::LEVELS)
         .in_column(column)
         .with_help("add it to `ignore`, raise `min_count`, or list the values that matter in `levels`")
 }

@@ -5,13 +5,13 @@ use std::collections::BTreeSet;
 use super::draft::{Draft, Measure};
 use super::fact::Fact;
 use crate::cell::Kind;
+use crate::column::{Column, Level};
 use crate::encoding::ClassLookup;
-use crate::error::DataError;
+use crate::error::Result;
 use crate::labels::BinaryRule;
 use crate::limits;
 use crate::spec::Task;
 use crate::table::Table;
-use crate::table::column::{Column, Level};
 
 impl Table {
     /// Step 1 of the survey: what each undeclared column holds, and the undeclared categories and
@@ -62,7 +62,7 @@ impl Table {
     }
 
     /// Step 2 of the survey: [`Draft::figures`] numbers, to be added over all sites.
-    pub fn measure(&self, train_rows: &[u32], draft: &Draft) -> Result<Vec<f64>, DataError> {
+    pub fn measure(&self, train_rows: &[u32], draft: &Draft) -> Result<Vec<f64>> {
         draft.validate()?;
         self.check_features(draft.features.iter().map(|feature| (feature.name.as_str(), feature.kind)))?;
         self.check_task(&draft.spec, draft.negative.as_ref())?;

@@ -1,15 +1,15 @@
 //! Checks that tables can be trained on together.
 
 use super::Table;
-use super::column::Column;
 use crate::cell::Kind;
-use crate::error::{DataError, closest, list, quote};
+use crate::column::Column;
+use crate::error::{DataError, Result, closest, fault, list, quote};
 use crate::labels::BinaryRule;
 use crate::spec::Task;
 
 /// Checks that tables on one machine have the same features, of the same kinds, and the same
 /// negative label. The survey finds the same faults, but cannot say where they are.
-pub fn agree(tables: &[&Table]) -> Result<(), DataError> {
+pub fn agree(tables: &[&Table]) -> Result<()> {
     let Some(first) = tables.first() else { return Ok(()) };
     let names: Vec<&str> = first.features.iter().map(|column| column.key.as_str()).collect();
     for table in tables {
@@ -35,7 +35,7 @@ pub fn agree(tables: &[&Table]) -> Result<(), DataError> {
     Ok(())
 }
 
-pub(super) fn same_features(table: &Table, names: &[&str], other: &str) -> Result<(), DataError> {
+pub(super) fn same_features(table: &Table, names: &[&str], other: &str) -> Result<()> {
     let own: Vec<&str> = table.features.iter().map(|column| column.key.as_str()).collect();
     if own == names {
         return Ok(());
@@ -55,7 +55,7 @@ pub(super) fn same_features(table: &Table, names: &[&str], other: &str) -> Resul
     Err(DataError::new(message).with_help(help).in_file(&table.path))
 }
 
-pub(super) fn same_kind(table: &Table, column: &Column, kind: Kind, place: &str) -> Result<(), DataError> {
+pub(super) fn same_kind(table: &Table, column: &Column, kind: Kind, place: &str) -> Result<()> {
     let own = column.values.kind();
     if own == kind || own == Kind::Empty || kind == Kind::Empty {
         return Ok(());
@@ -63,10 +63,7 @@ pub(super) fn same_kind(table: &Table, column: &Column, kind: Kind, place: &str)
     let row = column.values.first_row();
     let level = column.values.categories().zip(row).and_then(|(values, row)| values.level(row as u32));
     let example = level.map_or(String::new(), |level| format!(" such as {}", quote(level.shown())));
-    let error =
-        DataError::new(format!("holds {}{example} here, but {} {place}", own.plural(), kind.plural()))
-            .with_help(
-                "write it the same way in every file; words that stand for no value belong in `missing`",
-            );
+    let error = fault!("holds {}{example} here, but {} {place}", own.plural(), kind.plural())
+        .with_help("write it the same way in every file; words that stand for no value belong in `missing`");
     Err(table.locate(error, column, row))
 }

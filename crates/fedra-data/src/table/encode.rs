@@ -2,13 +2,13 @@
 
 use super::Table;
 use crate::encoding::{Encoded, Encoding};
-use crate::error::{DataError, counted, list, quote};
+use crate::error::{DataError, Result, counted, list, quote};
 use crate::labels::BinaryRule;
 use crate::misfit;
 use crate::spec::Task;
 
 impl Table {
-    pub fn encode(&self, encoding: &Encoding) -> Result<Encoded, DataError> {
+    pub fn encode(&self, encoding: &Encoding) -> Result<Encoded> {
         encoding.validate()?;
         self.check_features(encoding.features.iter().map(|feature| (feature.name.as_str(), feature.kind)))?;
         let (inputs, strays) =
@@ -23,11 +23,7 @@ impl Table {
         Ok(Encoded { inputs, targets, warnings })
     }
 
-    pub(crate) fn targets(
-        &self,
-        encoding: &Encoding,
-        warnings: &mut Vec<String>,
-    ) -> Result<Vec<f32>, DataError> {
+    pub(crate) fn targets(&self, encoding: &Encoding, warnings: &mut Vec<String>) -> Result<Vec<f32>> {
         self.check_task(encoding.spec(), encoding.negative.as_ref())?;
         let Some(labels) = self.label.values.categories() else {
             warnings.extend(misfit::column_out_of_scale(
@@ -62,11 +58,7 @@ impl Table {
     }
 
     /// Fails unless the labels suit the task that the federation agreed on.
-    pub(crate) fn check_task(
-        &self,
-        agreed: &crate::TableSpec,
-        negative: Option<&String>,
-    ) -> Result<(), DataError> {
+    pub(crate) fn check_task(&self, agreed: &crate::TableSpec, negative: Option<&String>) -> Result<()> {
         if agreed.task != self.spec.task {
             return Err(DataError::new("was read for another task than the encoding's").in_file(&self.path));
         }

@@ -1,19 +1,18 @@
 //! A site's table in memory.
 
 pub mod agree;
-pub mod column;
 mod encode;
 
 use std::collections::BTreeMap;
 use std::fmt;
 use std::path::PathBuf;
 
-use column::{Categories, Column, Level};
 use rand::{Rng, RngExt};
 
 use crate::cell::Kind;
 use crate::cell::text::natural_order;
-use crate::error::DataError;
+use crate::column::{Categories, Column, Level};
+use crate::error::{DataError, Result};
 use crate::holdout::{Fractions, Holdout, hold_out_by_class, hold_out_by_hash};
 use crate::labels::BinaryRule;
 use crate::spec::{Declarations, TableSpec, Task};
@@ -36,7 +35,7 @@ pub struct Table {
     /// Each row's place in [`Holdout::parts_mut`], where a column dictates it.
     pub(crate) parts: Option<Vec<u8>>,
     pub(crate) partition_by: Vec<Categories>,
-    pub(crate) unlabelled: usize,
+
     pub(crate) warnings: Vec<String>,
 }
 
@@ -44,10 +43,6 @@ impl Table {
     /// The number of labelled rows.
     pub fn rows(&self) -> usize {
         self.lines.len()
-    }
-
-    pub fn unlabelled(&self) -> usize {
-        self.unlabelled
     }
 
     /// What the file's owner should know about how it was read. These may quote cells.
@@ -169,7 +164,7 @@ impl Table {
     }
 
     /// Fails unless every label value belongs to a class.
-    pub(crate) fn check_binary(&self, rule: &BinaryRule) -> Result<(), DataError> {
+    pub(crate) fn check_binary(&self, rule: &BinaryRule) -> Result<()> {
         let mut levels: Vec<&Level> = self.label_levels().iter().collect();
         levels.sort_by_key(|level| std::cmp::Reverse(level.rows));
         let values: Vec<&str> = levels.iter().map(|level| &*level.key).collect();
@@ -182,7 +177,7 @@ impl Table {
     pub(crate) fn check_features<'a>(
         &self,
         agreed: impl Iterator<Item = (&'a str, Kind)> + Clone,
-    ) -> Result<(), DataError> {
+    ) -> Result<()> {
         let names: Vec<&str> = agreed.clone().map(|(name, _)| name).collect();
         agree::same_features(self, &names, "the other sites")?;
         for (column, (_, kind)) in self.features.iter().zip(agreed) {

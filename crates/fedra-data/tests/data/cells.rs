@@ -48,7 +48,7 @@ fn an_ambiguous_mark_needs_the_decimal_key() {
 #[test]
 fn a_typo_among_numbers_is_an_error_with_file_line_and_column() {
     let file = file("Chol,y\n233,0\n12O,1\n250,0\n");
-    let error = fedra_data::Table::read(file.path(), &spec(json!({}))).unwrap_err().to_string();
+    let error = fedra_data::Table::read(&file.path(), &spec(json!({}))).unwrap_err().to_string();
     let start = format!("{}:3: column `Chol`: `12O` is not a number\n  help: ", file.path().display());
     assert!(error.starts_with(&start), "{error}");
 }

@@ -52,7 +52,8 @@ fn several_values_may_be_positive() {
 #[test]
 fn rows_without_a_label_are_dropped_and_counted() {
     let table = read("x,y\n1,0\nnote,\n3,NA\n4,1\n", &spec(json!({}))).unwrap();
-    assert_eq!((table.rows(), table.unlabelled()), (2, 2));
+    assert_eq!(table.rows(), 2);
+    assert!(table.warnings()[0].ends_with("skipped 2 rows without a label"));
     let declared = spec(json!({"positive": ["A"], "negative": ["NA"]}));
     assert_eq!(read(site("A NA"), &declared).unwrap().rows(), 2);
 }

@@ -11,7 +11,7 @@ fn encoding() -> Encoding {
 #[test]
 fn new_categories_get_a_prediction_and_one_warning() {
     let rows = file("Ref,X,c,y,extra\n007,5,new,,z\n008,-1,newer,junk,z\n009,1,A,ill,z\n");
-    let scoring = read_for_prediction(rows.path(), &encoding(), &["ref".to_owned()]).unwrap();
+    let scoring = read_for_prediction(&rows.path(), &encoding(), &["ref".to_owned()]).unwrap();
     assert_eq!(scoring.encoded.inputs, [0.0, 0.0, 1.0, 1.0, 0.0, 0.0, 1.0, 0.0, 1.0, 0.0, 0.0, -1.0]);
     assert_eq!(scoring.kept, [["007", "008", "009"]]);
     assert_eq!(scoring.encoded.warnings.len(), 1);
@@ -20,7 +20,7 @@ fn new_categories_get_a_prediction_and_one_warning() {
 
 #[test]
 fn the_model_decides_what_a_column_holds() {
-    let predict = |rows: &str| read_for_prediction(file(rows).path(), &encoding(), &[]);
+    let predict = |rows: &str| read_for_prediction(&file(rows).path(), &encoding(), &[]);
     assert_mentions(predict("c,x\na,12O\n").unwrap_err(), &[":2: column `x`"]);
     assert_mentions(predict("c\na\n").unwrap_err(), &["no column `x`"]);
     assert_eq!(predict("c,x\n7,\n").unwrap().encoded.inputs, [0.0, 0.0, 1.0, 0.0]);
@@ -32,7 +32,7 @@ fn a_headerless_file_may_lack_its_label() {
         federate(&["1,0,10\n3,1,30\n"], &spec(json!({"columns": ["a", "y", "b"]}))).unwrap().encoding;
     for rows in ["3,?,10\n", "3,10\n", "b,a\n10,3\n", "3,0;10,0\n"] {
         assert_eq!(
-            read_for_prediction(file(rows).path(), &encoding, &[]).unwrap().encoded.inputs,
+            read_for_prediction(&file(rows).path(), &encoding, &[]).unwrap().encoded.inputs,
             [1.0, -1.0],
             "{rows}"
         );
@@ -50,7 +50,7 @@ fn evaluation_needs_sound_labels_but_no_subject() {
 #[test]
 fn an_empty_column_and_absurd_values_are_warnings() {
     let warnings =
-        |rows: &str| read_for_prediction(file(rows).path(), &encoding(), &[]).unwrap().encoded.warnings;
+        |rows: &str| read_for_prediction(&file(rows).path(), &encoding(), &[]).unwrap().encoded.warnings;
     assert_mentions(warnings("c,x\na,\na,NA\n").concat(), &["`x`", "empty"]);
     assert_mentions(warnings("c,x\na,1000\na,5000\na,2\n").concat(), &["`x`", "2 of 3", "units"]);
     assert!(warnings("c,x\na,\na,20\n").is_empty());

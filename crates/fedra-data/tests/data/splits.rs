@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use fedra_data::{Fractions, Partition, hold_out_by_class};
+use fedra_data::{Dealer, Fractions, Partition, hold_out_by_class};
 use serde_json::json;
 
 use crate::support::*;
@@ -75,8 +75,10 @@ fn partitions_deal_every_row_once_and_keep_people_whole() {
     let strata: Vec<u32> = (0..600).map(|row| row % 10).collect();
     let people: Vec<u32> = (0..600).map(|row| row % 200).collect();
     for people in [None, Some(&people[..])] {
-        let iid = clients_of(&Partition::iid(600, people, 10, None, &mut rng(5)).unwrap());
-        let shards = clients_of(&Partition::shards(&strata, people, 10, 2, &mut rng(5)).unwrap());
+        let iid = clients_of(&Dealer::new(600, people, 10).unwrap().iid(None, &mut rng(5)).unwrap());
+        let shards = clients_of(
+            &Dealer::new(strata.len(), people, 10).unwrap().shards(&strata, 2, &mut rng(5)).unwrap(),
+        );
         assert!(
             shards.iter().all(|rows| rows.iter().map(|row| row % 10).collect::<BTreeSet<_>>().len() <= 2)
         );
@@ -87,13 +89,16 @@ fn partitions_deal_every_row_once_and_keep_people_whole() {
             assert!(people.is_none() || clients.iter().all(is_whole));
         }
     }
-    assert_mentions(Partition::iid(5, None, 6, None, &mut rng(5)).unwrap_err(), &["5 rows", "6 clients"]);
-    assert!(Partition::shards(&strata, None, 0, 2, &mut rng(5)).is_err());
+    assert_mentions(
+        Dealer::new(5, None, 6).unwrap().iid(None, &mut rng(5)).unwrap_err(),
+        &["5 rows", "6 clients"],
+    );
+    assert!(Dealer::new(strata.len(), None, 0).unwrap().shards(&strata, 2, &mut rng(5)).is_err());
 }
 
 #[test]
 fn drawn_clients_cost_nothing_until_asked() {
-    let partition = Partition::iid(1000, None, 1_000_000_000, Some(8), &mut rng(6)).unwrap();
+    let partition = Dealer::new(1000, None, 1_000_000_000).unwrap().iid(Some(8), &mut rng(6)).unwrap();
     assert_eq!(partition.rows(999_999_999), partition.rows(999_999_999));
     assert_ne!(partition.rows(0), partition.rows(1));
     assert_eq!(partition.rows(1).iter().collect::<BTreeSet<_>>().len(), 8);
@@ -101,7 +106,6 @@ fn drawn_clients_cost_nothing_until_asked() {
 
 #[test]
 fn skewed_partitions_use_every_row_once_and_leave_no_client_empty() {
-    use fedra_data::Partition;
     use rand::SeedableRng;
     let mut rng = rand::rngs::ChaCha8Rng::seed_from_u64(1);
     let people: Vec<u32> = (0..900).map(|row| row / 3).collect();
@@ -109,11 +113,14 @@ fn skewed_partitions_use_every_row_once_and_leave_no_client_empty() {
         [(1, 1, None), (3, 900, None), (900, 40, None), (7, 300, Some(&people[..]))]
     {
         let strata: Vec<u32> = (0..900).map(|row| row % classes).collect();
-        let skewed = [1e-12, 0.01, 1.0, 1e12]
-            .map(|alpha| Partition::dirichlet(&strata, people, (clients, alpha), &mut rng));
-        for partition in
-            skewed.into_iter().chain([Partition::by_score((&strata, &[0.0; 900]), people, clients, &mut rng)])
-        {
+        let skewed = [1e-12, 0.01, 1.0, 1e12].map(|alpha| {
+            Dealer::new(strata.len(), people, clients).unwrap().dirichlet(&strata, alpha, &mut rng)
+        });
+        for partition in skewed.into_iter().chain([Dealer::new(900, people, clients).unwrap().by_score(
+            &strata,
+            &[0.0; 900],
+            &mut rng,
+        )]) {
             let partition = partition.unwrap();
             let hands: Vec<_> = (0..clients).map(|client| partition.rows(client).to_vec()).collect();
             assert!(hands.iter().all(|hand| !hand.is_empty() && (people.is_none() || hand.len() % 3 == 0)));
@@ -122,5 +129,5 @@ fn skewed_partitions_use_every_row_once_and_leave_no_client_empty() {
             assert_eq!(rows, (0..900).collect::<Vec<_>>());
         }
     }
-    assert!(Partition::dirichlet(&[0; 5], None, (6, 1.0), &mut rng).is_err());
+    assert!(Dealer::new(5, None, 6).unwrap().dirichlet(&[0; 5], 1.0, &mut rng).is_err());
 }

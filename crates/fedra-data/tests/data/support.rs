@@ -43,7 +43,7 @@ pub fn hospitals() -> Vec<PathBuf> {
 }
 
 pub fn read(content: impl AsRef<[u8]>, spec: &TableSpec) -> Result<Table, DataError> {
-    Table::read(file(content).path(), spec)
+    Table::read(&file(content).path(), spec)
 }
 
 pub fn all_rows(table: &Table) -> Vec<u32> {

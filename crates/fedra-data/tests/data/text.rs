@@ -7,7 +7,7 @@ fn line() -> TextSpec {
 }
 
 fn corpus(content: &str, spec: &TextSpec) -> Result<Corpus, DataError> {
-    Corpus::read(file(content).path(), spec)
+    Corpus::read(&file(content).path(), spec)
 }
 
 fn lines(content: &str) -> Vec<String> {

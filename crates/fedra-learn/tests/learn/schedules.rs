@@ -147,7 +147,9 @@ impl<'a> World<'a> {
                     call.and_then(|it| it.instruction(site as u32).zip(Some(it)))
                 {
                     let (model, release) = (call.model.clone().unwrap(), call.task.release);
-                    assert!(release == 0 || !instruction.needs_learner() || self.ledger.contains(&release));
+                    let uses_data =
+                        matches!(instruction.prompt, None | Some(fedra_privacy::masking::Prompt::Upload(_)));
+                    assert!(release == 0 || !uses_data || self.ledger.contains(&release));
                     self.send(|| Event::Instruction(site, instruction.to_bytes(), model.clone()));
                 }
                 self.after(Duration::from_secs(2), Event::Poll(site));

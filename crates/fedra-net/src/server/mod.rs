@@ -51,7 +51,6 @@ pub enum SiteEvent {
     Polling,
     /// Its poll ended, with an answer or because it hung up.
     PollEnded {
-        /// Whether it hung up.
         hung_up: bool,
     },
     /// It was told to come back later.

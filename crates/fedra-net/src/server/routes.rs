@@ -15,7 +15,7 @@ use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post};
 use axum::{Extension, Router};
 use fedra_core::wire::{Allowance, VERSION, WireError};
-use fedra_core::{Answer, Refusal, Rejection, Reply, Ticket, printable};
+use fedra_core::{Answer, Model, Refusal, Rejection, Reply, Ticket, printable};
 use fedra_privacy::Digest;
 use futures_util::StreamExt;
 use prost::Message;
@@ -31,7 +31,7 @@ use super::{Board, Denial, REVOKED, Shared, SiteEvent, limits};
 use crate::messages::{Enrolment, Farewell, Membership, News, Offer};
 use crate::{CERTIFICATE_LIFETIME, body};
 
-type Outcome = Result<Response, (StatusCode, String)>;
+type Outcome<T = Response> = Result<T, (StatusCode, String)>;
 type App = State<Arc<Shared>>;
 
 /// The name of the member that is asking. It follows from its key, never from what it says.
@@ -66,12 +66,12 @@ impl Shared {
         (status, reason.to_owned())
     }
 
-    fn board_of(&self, run: Digest) -> Result<Arc<Board>, (StatusCode, String)> {
+    fn board_of(&self, run: Digest) -> Outcome<Arc<Board>> {
         let other_run = || (StatusCode::GONE, "the coordinator is serving another run now".into());
         (run == self.setup.run).then(|| self.board.borrow().clone()).ok_or_else(other_run)
     }
 
-    fn check_not_behind(&self, entries_at_site: usize) -> Result<(), (StatusCode, String)> {
+    fn check_not_behind(&self, entries_at_site: usize) -> Outcome<()> {
         let reason =
             "the coordinator's record is shorter than this site's: its run was put back to an earlier round";
         if entries_at_site > self.record.read().len() {
@@ -86,15 +86,16 @@ impl Shared {
         Ok(([(header::CONTENT_LENGTH, len)], body.into()).into_response())
     }
 
+    fn send_model(&self, model: &Arc<Model>) -> Outcome {
+        let (len, bytes) = body::stream(model);
+        self.send(len, Body::from_stream(bytes))
+    }
+
     fn send_message(&self, message: &impl Message) -> Outcome {
         self.send(message.encoded_len() as u64, message.encode_to_vec())
     }
 
-    async fn small_message<M: Message + Default>(
-        &self,
-        peer: Peer,
-        body: Body,
-    ) -> Result<M, (StatusCode, String)> {
+    async fn small_message<M: Message + Default>(&self, peer: Peer, body: Body) -> Outcome<M> {
         let bytes = timeout(limits::STALL_TIMEOUT, axum::body::to_bytes(body, limits::MAX_SMALL_BODY)).await;
         let message = bytes.ok().and_then(Result::ok).and_then(|bytes: Bytes| M::decode(bytes).ok());
         message.ok_or_else(|| {
@@ -179,9 +180,7 @@ async fn record(State(shared): App, Path(run): Path<Digest>, Query(seen): Query<
 async fn latest(State(shared): App, Path(run): Path<Digest>) -> Outcome {
     shared.board_of(run)?;
     let model = shared.latest.read().clone();
-    let (len, bytes) =
-        body::stream(&model.ok_or((StatusCode::SERVICE_UNAVAILABLE, "there is no model yet".into()))?);
-    shared.send(len, Body::from_stream(bytes))
+    shared.send_model(&model.ok_or((StatusCode::SERVICE_UNAVAILABLE, "there is no model yet".into()))?)
 }
 
 async fn model(
@@ -192,9 +191,7 @@ async fn model(
     let board = shared.board_of(run)?;
     let call = call_of(&board, &site).filter(|(call, _)| call.task.model_version == version);
     let model = call.and_then(|(call, _)| call.model.as_ref());
-    let model = model.ok_or((StatusCode::CONFLICT, "this site has no task on that model".into()))?;
-    let (len, bytes) = body::stream(model);
-    shared.send(len, Body::from_stream(bytes))
+    shared.send_model(model.ok_or((StatusCode::CONFLICT, "this site has no task on that model".into()))?)
 }
 
 async fn model_file(State(shared): App, Path(run): Path<Digest>, Query(seen): Query<Seen>) -> Outcome {
@@ -226,7 +223,7 @@ async fn reply(
     let in_memory = shared.receiving.clone().try_acquire_owned().ok();
     let spool_above = if in_memory.is_some() { limits::SPOOL_ABOVE } else { 0 };
     let spooled = tokio::select! {
-        spooled = spool(&shared, peer, body, (allowance, spool_above)) => spooled?,
+        spooled = spool(&shared, peer, body, allowance, spool_above) => spooled?,
         () = closed => return Err(conflict(Refusal::Late)),
     };
     // The task goes on if the site hangs up, so that the coordinator always hears of a reply that counts.
@@ -262,8 +259,9 @@ async fn spool(
     shared: &Shared,
     peer: Peer,
     body: Body,
-    (allowance, spool_above): (u64, usize),
-) -> Result<Option<SpooledTempFile>, (StatusCode, String)> {
+    allowance: u64,
+    spool_above: usize,
+) -> Outcome<Option<SpooledTempFile>> {
     if axum::body::HttpBody::size_hint(&body).lower() > allowance {
         return Ok(None);
     }

@@ -6,7 +6,7 @@
 use std::ops::Range;
 
 use super::terms::{Marks, SetBits, Terms};
-use crate::buffer::Chunk;
+use crate::buffer::Grid;
 use crate::simd::{InstructionSet, Kernel, Lanes};
 
 /// The most vectors held at once. It leaves three of AVX2's 16 registers for operands.
@@ -65,7 +65,7 @@ impl Matrix {
     }
 
     /// For each marked entry of `sums`: `sums[example][row] += weights[row] · dense[example]`.
-    pub fn dot(&self, weights: &[f32], dense: &Chunk, marks: &Marks, sums: &mut Chunk) {
+    pub fn dot(&self, weights: &[f32], dense: &Grid, marks: &Marks, sums: &mut Grid) {
         for panel in &self.panels {
             let weights = &weights[panel.storage.clone()];
             self.run(panel, Dot { weights, dense, first_column: panel.columns.start, marks, sums });
@@ -163,10 +163,10 @@ impl<T: Terms> Product for Gather<'_, T> {
 
 struct Dot<'a> {
     weights: &'a [f32],
-    dense: &'a Chunk,
+    dense: &'a Grid,
     first_column: usize,
     marks: &'a Marks,
-    sums: &'a mut Chunk,
+    sums: &'a mut Grid,
 }
 
 impl Product for Dot<'_> {

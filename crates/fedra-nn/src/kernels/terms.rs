@@ -1,6 +1,6 @@
 //! Sparse operands: the non-zero factors that meet each row of a weight matrix.
 
-use crate::buffer::Chunk;
+use crate::buffer::Grid;
 use crate::simd::InstructionSet;
 
 /// A factor, and where the run of dense values that goes with it begins.
@@ -16,7 +16,7 @@ pub trait Terms: Copy {
     fn of(self, weight_row: usize) -> impl Iterator<Item = Term>;
 }
 
-/// Marks some entries of a [`Chunk`], with a bit per example in a mask per column.
+/// Marks some entries of a [`Grid`], with a bit per example in a mask per column.
 pub struct Marks(Vec<u32>);
 
 impl Marks {
@@ -24,12 +24,12 @@ impl Marks {
         Self(vec![0; columns])
     }
 
-    pub fn mark_all(&mut self, chunk: &Chunk) {
+    pub fn mark_all(&mut self, chunk: &Grid) {
         self.0.fill(((1_u64 << chunk.rows) - 1) as u32);
     }
 
     /// NaN counts as non-zero, so that it spreads.
-    pub fn mark_non_zero(&mut self, set: InstructionSet, chunk: &Chunk) {
+    pub fn mark_non_zero(&mut self, set: InstructionSet, chunk: &Grid) {
         self.0.fill(0);
         set.vectorise(
             #[inline(always)]
@@ -49,7 +49,7 @@ impl Marks {
     }
 
     /// The marked entries of `factors`, each paired with the same example's row of a dense chunk.
-    pub fn terms<'a>(&'a self, factors: &'a Chunk, dense_stride: usize) -> MarkedTerms<'a> {
+    pub fn terms<'a>(&'a self, factors: &'a Grid, dense_stride: usize) -> MarkedTerms<'a> {
         MarkedTerms { masks: &self.0, factors: &factors.values, factor_stride: factors.stride, dense_stride }
     }
 }

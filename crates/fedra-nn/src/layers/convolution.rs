@@ -6,7 +6,7 @@
 
 use super::pooling::{WINDOW, pool};
 use super::{Layer, relu_backward};
-use crate::buffer::{Aligned, CHUNK_ROWS, Chunk, transpose};
+use crate::buffer::{Aligned, CHUNK_ROWS, Grid, transpose};
 use crate::kernels::correlate::{Correlate, group_size};
 use crate::kernels::matrix::Matrix;
 use crate::kernels::terms::{Term, TermLists, Terms};
@@ -99,7 +99,7 @@ impl Convolution {
     }
 
     /// Lists each filter's non-zero gradients, with the patches that they belong to.
-    fn list_terms(&mut self, gradient: &Chunk, example: usize) {
+    fn list_terms(&mut self, gradient: &Grid, example: usize) {
         let winners = &self.winners[example * gradient.width..][..gradient.width];
         let (windows, _) = self.patches.as_chunks::<WINDOW>();
         for (filter, gradients) in gradient.row(example).chunks_exact(self.windows).enumerate() {
@@ -125,7 +125,7 @@ impl Layer for Convolution {
         self.pair_indices(|to, from| torch[to] = own[from]);
     }
 
-    fn forward(&mut self, parameters: &[f32], input: &Chunk, output: &mut Chunk) {
+    fn forward(&mut self, parameters: &[f32], input: &Grid, output: &mut Grid) {
         let (weights, bias) = parameters.split_at(self.weight_size());
         self.group_weights(weights);
         let images = self.images.chunks_exact_mut(self.padding.size());
@@ -147,7 +147,7 @@ impl Layer for Convolution {
         }
     }
 
-    fn backward(&mut self, parameters: &[f32], input: &Chunk, gradient: &Chunk, input_gradient: &mut Chunk) {
+    fn backward(&mut self, parameters: &[f32], input: &Grid, gradient: &Grid, input_gradient: &mut Grid) {
         for example in 0..input.rows {
             self.list_terms(gradient, example);
             self.image_gradient.fill(0.0);
@@ -163,7 +163,7 @@ impl Layer for Convolution {
         relu_backward(self.set, input, input_gradient);
     }
 
-    fn accumulate(&mut self, input: &Chunk, gradient: &Chunk, sums: &mut [f32]) {
+    fn accumulate(&mut self, input: &Grid, gradient: &Grid, sums: &mut [f32]) {
         let (weights, bias) = sums.split_at_mut(self.weight_size());
         for example in 0..input.rows {
             self.list_terms(gradient, example);

@@ -4,7 +4,7 @@
 //! input, and most pixels and about half of a ReLU's outputs are zero.
 
 use super::{Layer, accumulate_bias, relu, start_from_bias};
-use crate::buffer::{Chunk, transpose};
+use crate::buffer::{Grid, transpose};
 use crate::kernels::matrix::Matrix;
 use crate::kernels::terms::Marks;
 use crate::simd::InstructionSet;
@@ -50,7 +50,7 @@ impl Layer for Hidden {
         torch[self.inputs * self.outputs..].copy_from_slice(&own[self.matrix.size()..]);
     }
 
-    fn forward(&mut self, parameters: &[f32], input: &Chunk, output: &mut Chunk) {
+    fn forward(&mut self, parameters: &[f32], input: &Grid, output: &mut Grid) {
         let (weights, bias) = parameters.split_at(self.matrix.size());
         start_from_bias(bias, output);
         self.non_zero_inputs.mark_non_zero(self.set, input);
@@ -65,12 +65,12 @@ impl Layer for Hidden {
         );
     }
 
-    fn backward(&mut self, parameters: &[f32], _: &Chunk, gradient: &Chunk, input_gradient: &mut Chunk) {
+    fn backward(&mut self, parameters: &[f32], _: &Grid, gradient: &Grid, input_gradient: &mut Grid) {
         input_gradient.clear();
         self.matrix.dot(parameters, gradient, &self.non_zero_inputs, input_gradient);
     }
 
-    fn accumulate(&mut self, input: &Chunk, gradient: &Chunk, sums: &mut [f32]) {
+    fn accumulate(&mut self, input: &Grid, gradient: &Grid, sums: &mut [f32]) {
         let (weights, bias) = sums.split_at_mut(self.matrix.size());
         self.matrix.gather(weights, self.non_zero_inputs.terms(input, gradient.stride), &gradient.values);
         accumulate_bias(self.set, gradient, bias);

@@ -5,7 +5,7 @@ mod hidden;
 mod output;
 mod pooling;
 
-use crate::buffer::Chunk;
+use crate::buffer::Grid;
 use crate::network::LayerShape;
 use crate::simd::InstructionSet;
 
@@ -22,13 +22,13 @@ pub trait Layer: Send {
 
     fn export(&self, own: &[f32], torch: &mut [f32]);
 
-    fn forward(&mut self, parameters: &[f32], input: &Chunk, output: &mut Chunk);
+    fn forward(&mut self, parameters: &[f32], input: &Grid, output: &mut Grid);
 
     /// Writes the gradient for the layer before, passing it through the ReLU that produced `input`.
-    fn backward(&mut self, parameters: &[f32], input: &Chunk, gradient: &Chunk, input_gradient: &mut Chunk);
+    fn backward(&mut self, parameters: &[f32], input: &Grid, gradient: &Grid, input_gradient: &mut Grid);
 
     /// Adds the gradient of the parameters to `sums`, which has their layout.
-    fn accumulate(&mut self, input: &Chunk, gradient: &Chunk, sums: &mut [f32]);
+    fn accumulate(&mut self, input: &Grid, gradient: &Grid, sums: &mut [f32]);
 }
 
 pub fn build(set: InstructionSet, shape: LayerShape) -> Box<dyn Layer> {
@@ -49,7 +49,7 @@ fn relu(value: f32) -> f32 {
 }
 
 /// Zeroes the gradient wherever a ReLU's `output` is zero.
-fn relu_backward(set: InstructionSet, output: &Chunk, gradient: &mut Chunk) {
+fn relu_backward(set: InstructionSet, output: &Grid, gradient: &mut Grid) {
     set.vectorise(
         #[inline(always)]
         || {
@@ -62,14 +62,14 @@ fn relu_backward(set: InstructionSet, output: &Chunk, gradient: &mut Chunk) {
     );
 }
 
-fn start_from_bias(bias: &[f32], output: &mut Chunk) {
+fn start_from_bias(bias: &[f32], output: &mut Grid) {
     output.clear();
     for example in 0..output.rows {
         output.row_mut(example).copy_from_slice(bias);
     }
 }
 
-fn accumulate_bias(set: InstructionSet, gradient: &Chunk, sums: &mut [f32]) {
+fn accumulate_bias(set: InstructionSet, gradient: &Grid, sums: &mut [f32]) {
     set.vectorise(
         #[inline(always)]
         || {

@@ -3,7 +3,7 @@
 //! It has too few outputs to fill a vector, so its matrix has a row per output, as PyTorch's does.
 
 use super::{Layer, accumulate_bias, relu_backward, start_from_bias};
-use crate::buffer::Chunk;
+use crate::buffer::Grid;
 use crate::kernels::matrix::Matrix;
 use crate::kernels::terms::Marks;
 use crate::simd::InstructionSet;
@@ -52,21 +52,21 @@ impl Layer for Output {
         bias.copy_from_slice(&own[self.matrix.size()..]);
     }
 
-    fn forward(&mut self, parameters: &[f32], input: &Chunk, output: &mut Chunk) {
+    fn forward(&mut self, parameters: &[f32], input: &Grid, output: &mut Grid) {
         let (weights, bias) = parameters.split_at(self.matrix.size());
         start_from_bias(bias, output);
         self.every_output.mark_all(output);
         self.matrix.dot(weights, input, &self.every_output, output);
     }
 
-    fn backward(&mut self, parameters: &[f32], input: &Chunk, gradient: &Chunk, input_gradient: &mut Chunk) {
+    fn backward(&mut self, parameters: &[f32], input: &Grid, gradient: &Grid, input_gradient: &mut Grid) {
         input_gradient.clear();
         let terms = self.every_output.terms(gradient, input_gradient.stride);
         self.matrix.scatter(parameters, terms, &mut input_gradient.values);
         relu_backward(self.set, input, input_gradient);
     }
 
-    fn accumulate(&mut self, input: &Chunk, gradient: &Chunk, sums: &mut [f32]) {
+    fn accumulate(&mut self, input: &Grid, gradient: &Grid, sums: &mut [f32]) {
         let (weights, bias) = sums.split_at_mut(self.matrix.size());
         self.matrix.gather(weights, self.every_output.terms(gradient, input.stride), &input.values);
         accumulate_bias(self.set, gradient, bias);

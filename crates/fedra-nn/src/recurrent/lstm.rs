@@ -1,7 +1,7 @@
 //! One layer of long short-term memory, as in `torch.nn.LSTM`.
 
-use super::grid::Grid;
 use super::weights::{Accumulator, Weights, add};
+use crate::buffer::Grid;
 use crate::kernels::squash::{sigmoid, tanh};
 use crate::network::GATES;
 use crate::simd::InstructionSet;

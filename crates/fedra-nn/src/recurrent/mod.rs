@@ -4,17 +4,15 @@
 //! every sequence's first position, then every second one, and so on, and a sequence that has ended
 //! takes no room. The parameters keep PyTorch's layout.
 
-mod grid;
 mod lstm;
 mod weights;
 
 use std::cmp::Reverse;
 
-use grid::Grid;
 use lstm::Lstm;
 use weights::{Accumulator, Weights, add};
 
-use crate::buffer::CHUNK_ROWS;
+use crate::buffer::{CHUNK_ROWS, Grid};
 use crate::loss;
 use crate::network::{LayerShape, Network, Objective};
 use crate::simd::InstructionSet;

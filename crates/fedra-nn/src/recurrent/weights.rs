@@ -2,8 +2,7 @@
 
 use std::ops::Range;
 
-use super::grid::Grid;
-use crate::buffer::transpose;
+use crate::buffer::{Grid, transpose};
 use crate::kernels::dense::Panels;
 use crate::simd::InstructionSet;
 

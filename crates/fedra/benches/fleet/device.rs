@@ -83,7 +83,7 @@ impl Member {
             let Some(news) = news else { continue };
             (ticket, entries) = (news.ticket, entries + news.record.len());
             match news.instruction.map(|bytes| Instruction::from_bytes(&bytes).unwrap()) {
-                Some(instruction) if instruction.needs_learner() && luck.random_bool(DROPOUT) => {
+                Some(instruction) if uses_data(&instruction) && luck.random_bool(DROPOUT) => {
                     // It hangs up in the middle of a poll, as a device does when it is unplugged.
                     let _ = timeout(ABSENCE / 10, connection.request(&route(ticket, entries), None)).await;
                     sleep(ABSENCE).await;
@@ -183,4 +183,8 @@ impl Memory for Forgetful {
     fn charge(&mut self, _: &Task, _: &Account) -> Result<(), Rejection> {
         Ok(())
     }
+}
+
+fn uses_data(instruction: &Instruction) -> bool {
+    matches!(instruction.prompt, None | Some(fedra_privacy::masking::Prompt::Upload(_)))
 }

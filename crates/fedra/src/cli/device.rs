@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use fedra_core::{Error, Result};
+use fedra_core::{Result, error};
 use fedra_site::{Participation, SiteHome};
 use fedra_store::names;
 
@@ -38,8 +38,7 @@ pub struct FetchOptions {
 pub fn choose(choice: Participation, OwnerOptions { home }: OwnerOptions) -> Result<()> {
     // A mistyped home must not leave the owner believing that the device has stopped.
     if !SiteHome::has_key(&home) {
-        return Err(Error::new(format!("{} is not a site's home", home.display()))
-            .help("give the --home of `fedra join`"));
+        return Err(error!("{} is not a site's home", home.display()).help("give the --home of `fedra join`"));
     }
     choice.save(&home)?;
     output::tell(match choice {

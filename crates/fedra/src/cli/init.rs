@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use fedra_core::{Error, Result, printable};
+use fedra_core::{Error, Result, bail, error, printable};
 use fedra_data::{Suggestion, TableSpec, Task};
 use fedra_job::settings::{LEARNING_RATE, REGRESSION_LEARNING_RATE};
 use fedra_job::{Job, is_site_name};
@@ -122,10 +122,9 @@ fn sites(files: &[PathBuf]) -> Result<BTreeMap<String, String>> {
         } else {
             format!("site-{}", index + 1)
         };
-        let path =
-            path.to_str().ok_or_else(|| Error::new(format!("the path {} is not Unicode", file.display())))?;
+        let path = path.to_str().ok_or_else(|| error!("the path {} is not Unicode", file.display()))?;
         if sites.values().any(|earlier| earlier == path) {
-            return Err(Error::new(format!("{} is given twice", file.display())));
+            bail!("{} is given twice", file.display());
         }
         sites.insert(name, path.to_owned());
     }

@@ -24,7 +24,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use clap::{Args, CommandFactory, Parser, Subcommand};
-use fedra_core::{Error, Result};
+use fedra_core::{Error, Result, error};
 use fedra_job::Job;
 use fedra_site::Participation;
 
@@ -45,75 +45,75 @@ struct Cli {
 #[derive(Subcommand)]
 enum Command {
     /// Print a job that runs on these files, one site each
-    #[command(after_help = "Example:\n  fedra init north.csv south.csv --label outcome > job.toml")]
+    #[command(after_help = example("init north.csv south.csv --label outcome > job.toml"))]
     Init(init::Options),
     /// Validate a job and its data, and say what would leave a site
-    #[command(after_help = "Example:\n  fedra check job.toml --data north.csv")]
+    #[command(after_help = example("check job.toml --data north.csv"))]
     Check(check::Options),
     /// Run the whole federation on this machine
-    #[command(after_help = "Example:\n  fedra simulate job.toml --baselines --set training.rounds=100")]
+    #[command(after_help = example("simulate job.toml --baselines --set training.rounds=100"))]
     Simulate(simulate::Options),
     /// Simulate a job with several settings and seeds, and compare the runs
     #[command(
-        after_help = "Example:\n  fedra sweep job.toml --set training.learning_rate=0.01,0.1 --seeds 3"
+        after_help = example("sweep job.toml --set training.learning_rate=0.01,0.1 --seeds 3")
     )]
     Sweep(sweep::Options),
     /// Write one HTML page about a run, or one that compares several
-    #[command(after_help = "Example:\n  fedra report runs/job-1 runs/job-2 --out comparison.html")]
+    #[command(after_help = example("report runs/job-1 runs/job-2 --out comparison.html"))]
     Report(report::Options),
     /// Print a model's predictions for a file, as CSV
-    #[command(after_help = "Example:\n  fedra predict runs/job-1 --data new.csv --keep id > predictions.csv")]
+    #[command(after_help = example("predict runs/job-1 --data new.csv --keep id > predictions.csv"))]
     Predict(predict::PredictOptions),
     /// Print a model's metrics on a labelled file
-    #[command(after_help = "Example:\n  fedra evaluate runs/job-1 --data labelled.csv")]
+    #[command(after_help = example("evaluate runs/job-1 --data labelled.csv"))]
     Evaluate(predict::EvaluateOptions),
     /// Print an invitation for each site, founding the federation on first use
     #[command(
-        after_help = "Example:\n  fedra invite north south --home federation --url https://fl.example.org:7443"
+        after_help = example("invite north south --home federation --url https://fl.example.org:7443")
     )]
     Invite(operate::InviteOptions),
     /// Coordinate a job for the federation's sites; the same command resumes it
     #[command(
-        after_help = "Example:\n  fedra serve job.toml --home federation --out runs/first --listen 0.0.0.0:7443"
+        after_help = example("serve job.toml --home federation --out runs/first --listen 0.0.0.0:7443")
     )]
     Serve(serve::Options),
     /// Take part in the federation's job, and receive the final model
-    #[command(after_help = "Example:\n  fedra join fedra1-... --home site --data patients.csv --out model")]
+    #[command(after_help = example("join fedra1-... --home site --data patients.csv --out model"))]
     Join(join::Options),
     /// Fetch the federation's latest model, without training
-    #[command(after_help = "Example:\n  fedra fetch --home site --out latest")]
+    #[command(after_help = example("fetch --home site --out latest"))]
     Fetch(device::FetchOptions),
     /// Stop this site's work until `resume`
-    #[command(after_help = "Example:\n  fedra pause --home site")]
+    #[command(after_help = example("pause --home site"))]
     Pause(device::OwnerOptions),
     /// Let this site take part again, after `pause` or `withdraw`
-    #[command(after_help = "Example:\n  fedra resume --home site")]
+    #[command(after_help = example("resume --home site"))]
     Resume(device::OwnerOptions),
     /// Take this site out of the run, and out of later ones until `resume`
-    #[command(after_help = "Example:\n  fedra withdraw --home site")]
+    #[command(after_help = example("withdraw --home site"))]
     Withdraw(device::OwnerOptions),
     /// List the federation's sites and their fingerprints
-    #[command(after_help = "Example:\n  fedra members --home federation")]
+    #[command(after_help = example("members --home federation"))]
     Members(operate::HomeOptions),
     /// Shut a site out, or cancel its invitation
-    #[command(after_help = "Example:\n  fedra revoke north --home federation")]
+    #[command(after_help = example("revoke north --home federation"))]
     Revoke(operate::RevokeOptions),
     /// Show what the coordinator is doing or, in a site's home, who the site is
-    #[command(after_help = "Example:\n  fedra status --home federation")]
+    #[command(after_help = example("status --home federation"))]
     Status(operate::HomeOptions),
     /// Check a deployed run's signed record against its files
-    #[command(after_help = "Example:\n  fedra verify runs/first --home site")]
+    #[command(after_help = example("verify runs/first --home site"))]
     Verify(verify::Options),
     /// Work out the epsilon of differential privacy from the noise, or the noise from epsilon
     #[command(
-        after_help = "Example:\n  fedra privacy --sampling-rate 0.01 --noise-multiplier 1 --steps 1000 --delta 1e-5"
+        after_help = example("privacy --sampling-rate 0.01 --noise-multiplier 1 --steps 1000 --delta 1e-5")
     )]
     Privacy(privacy::Options),
     /// Attack a simulation of the job, and show what its updates and its model give away
-    #[command(after_help = "Example:\n  fedra audit job.toml --out audit")]
+    #[command(after_help = example("audit job.toml --out audit"))]
     Audit(audit::Options),
     /// Print the job file's JSON Schema, for an editor
-    #[command(after_help = "Example:\n  fedra schema > job.schema.json")]
+    #[command(after_help = example("schema > job.schema.json"))]
     Schema,
     /// Print the script that completes commands and flags in a shell
     #[command(after_help = "Example:\n  source <(fedra completions bash)")]
@@ -121,6 +121,10 @@ enum Command {
         /// The shell
         shell: clap_complete::Shell,
     },
+}
+
+fn example(arguments: &str) -> String {
+    format!("Example:\n  fedra {arguments}")
 }
 
 #[derive(Args)]
@@ -155,9 +159,7 @@ impl DashboardOption {
                 error.help("use 127.0.0.1, and reach it through an SSH tunnel or a proxy of your own")
             );
         }
-        let busy = |cause| {
-            Error::new(format!("cannot listen on {address}: {cause}")).help("give --dashboard a free port")
-        };
+        let busy = |cause| error!("cannot listen on {address}: {cause}").help("give --dashboard a free port");
         let listener = TcpListener::bind(address).map_err(busy)?;
         announce(format!("http://{}", listener.local_addr().map_err(busy)?));
         Ok(Some(listener))
@@ -215,6 +217,6 @@ fn interrupt_flag() -> Result<Arc<AtomicBool>> {
             std::process::exit(INTERRUPTED.into());
         }
     };
-    ctrlc::set_handler(handler).map_err(|cause| Error::new(format!("cannot watch for Ctrl-C: {cause}")))?;
+    ctrlc::set_handler(handler).map_err(|cause| error!("cannot watch for Ctrl-C: {cause}"))?;
     Ok(flag)
 }

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use fedra_coordinator::Federation;
-use fedra_core::{Error, Result};
+use fedra_core::{Result, error};
 use fedra_job::rounded_up;
 use fedra_report::Status;
 use fedra_site::{Budget, Enrolled, Participation};
@@ -161,6 +161,6 @@ pub fn federation_of(home: &Path) -> Result<fedra_privacy::PublicKey> {
     match Enrolled::read(home)? {
         Some(enrolled) => Ok(enrolled.authority),
         None if Federation::is_at(home) => Ok(Federation::open(home)?.fingerprint()),
-        None => Err(Error::new(format!("{} is neither a site's home nor a federation's", home.display()))),
+        None => Err(error!("{} is neither a site's home nor a federation's", home.display())),
     }
 }

@@ -7,7 +7,7 @@ use std::io::{
 use std::time::{Duration, Instant};
 
 use fedra_core::metrics::Metrics;
-use fedra_core::{Error, Result, Round, printable};
+use fedra_core::{Result, Round, error, printable};
 use fedra_job::Job;
 use indicatif::{HumanDuration, ProgressBar, ProgressStyle};
 
@@ -27,7 +27,7 @@ pub fn print_json(value: &impl serde::Serialize) -> Result<()> {
 pub fn written(outcome: io::Result<()>) -> Result<()> {
     match outcome {
         Err(cause) if cause.kind() != io::ErrorKind::BrokenPipe => {
-            Err(Error::new(format!("cannot write the result: {cause}")))
+            Err(error!("cannot write the result: {cause}"))
         }
         _ => Ok(()),
     }

@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::io;
 use std::path::PathBuf;
 
-use fedra_core::{Error, Result};
+use fedra_core::{Result, bail, error};
 use fedra_models::{Prediction, Predictions, Predictor, Supply};
 use fedra_report::scarce_class;
 use serde_json::json;
@@ -48,12 +48,10 @@ pub fn evaluate(EvaluateOptions { run, data, json }: EvaluateOptions) -> Result<
 
 pub fn predict(PredictOptions { common, keep, threshold }: PredictOptions) -> Result<()> {
     if threshold.is_some_and(|threshold| !(0.0..=1.0).contains(&threshold)) {
-        return Err(Error::new("--threshold must be a probability, from 0 to 1"));
+        bail!("--threshold must be a probability, from 0 to 1");
     }
     if let Some(name) = keep.iter().find(|name| ["prediction", "probability"].contains(&name.as_str())) {
-        return Err(
-            Error::new(format!("--keep {name} would clash with the output's own column")).help("rename it")
-        );
+        return Err(error!("--keep {name} would clash with the output's own column").help("rename it"));
     }
     let predictor = Predictor::open(&common.run)?;
     let predictions = predictor.predict_with(Supply::Path(&common.data), &keep, threshold)?;

@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use fedra_core::{Error, Result};
+use fedra_core::{Result, bail};
 use fedra_report::{Audited, Comparison, RunData, write_audit, write_page};
 use fedra_store::names;
 use serde_json::json;
@@ -40,7 +40,7 @@ pub fn run(Options { folders, out, json }: Options) -> Result<()> {
         return compare(&runs, &out.unwrap_or(names::REPORT.into()), json);
     }
     if audits.len() > 1 {
-        return Err(Error::new("a page shows one audit, and these folders hold several"));
+        bail!("a page shows one audit, and these folders hold several");
     }
     let audit = audits.pop();
     // A page with an audit's records goes where those are, and not in place of the one that is safe to send.
@@ -63,10 +63,7 @@ pub fn run(Options { folders, out, json }: Options) -> Result<()> {
 /// Writes the page that compares these runs, and prints their results.
 pub fn compare(folders: &[PathBuf], out: &Path, json: bool) -> Result<()> {
     if folders.len() > MAX_RUNS {
-        return Err(Error::new(format!(
-            "a page compares at most {MAX_RUNS} runs, and these are {}",
-            folders.len()
-        )));
+        bail!("a page compares at most {MAX_RUNS} runs, and these are {}", folders.len());
     }
     let mut runs = folders.iter().map(|folder| RunData::read(folder)).collect::<Result<Vec<_>>>()?;
     let names: Vec<String> = runs.iter().map(|run| run.name.clone()).collect();

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use fedra_core::{Error, ErrorKind, Result};
+use fedra_core::{Error, ErrorKind, Result, bail, error};
 use fedra_job::Job;
 use fedra_store::{files, names};
 
@@ -34,7 +34,7 @@ pub fn run(Options { job: path, overrides, seeds, out, effort, json }: Options) 
     let choices: Vec<Vec<String>> = overrides.iter().map(|assignment| alternatives(assignment)).collect();
     let count = choices.iter().fold(usize::from(seeds), |count, values| count.saturating_mul(values.len()));
     if !(2..=MAX_RUNS).contains(&count) {
-        let error = Error::new(format!("a sweep has from 2 to {MAX_RUNS} runs, and this has {count}"));
+        let error = error!("a sweep has from 2 to {MAX_RUNS} runs, and this has {count}");
         return Err(error.help("list values as in --set training.learning_rate=0.01,0.1, or pass --seeds"));
     }
     if effort.resume && out.is_none() {
@@ -52,7 +52,7 @@ pub fn run(Options { job: path, overrides, seeds, out, effort, json }: Options) 
     let out =
         out.map_or_else(|| files::fresh_run_folder(&format!("{}-sweep", jobs[0].0.short_name())), Ok)?;
     if !effort.resume && files::children(&out).is_ok_and(|children| !children.is_empty()) {
-        let error = Error::new(format!("{} is not empty", out.display()));
+        let error = error!("{} is not empty", out.display());
         return Err(error.help("choose another --out, or pass --resume to finish the sweep that is there"));
     }
 
@@ -81,7 +81,7 @@ pub fn run(Options { job: path, overrides, seeds, out, effort, json }: Options) 
         folders.push(folder);
     }
     if failures == count {
-        return Err(Error::new("every run of the sweep failed"));
+        bail!("every run of the sweep failed");
     }
     compare(&folders, &out.join(names::REPORT), json)
 }

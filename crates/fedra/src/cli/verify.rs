@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use fedra_core::{Error, Result};
+use fedra_core::{Result, bail};
 use fedra_site::SiteHome;
 use fedra_store::Verified;
 
@@ -28,15 +28,12 @@ pub fn run(Options { run, mut others, home, json }: Options) -> Result<()> {
     record.check_files(&run)?;
     if let Some(home) = &home {
         if operate::federation_of(home)? != record.authority {
-            return Err(Error::new(format!(
-                "the record is not signed by the federation of {}",
-                home.display()
-            )));
+            bail!("the record is not signed by the federation of {}", home.display());
         }
         if SiteHome::is_at(home) {
             let journal = SiteHome::journal_path(home, record.run);
             if !journal.exists() {
-                return Err(Error::new(format!("the site of {} never saw this run", home.display())));
+                bail!("the site of {} never saw this run", home.display());
             }
             others.push(journal);
         }

@@ -5,6 +5,7 @@ mod commands;
 mod compression;
 mod deployed;
 mod harness;
+mod histogram;
 mod jobs;
 mod learning;
 mod manual;

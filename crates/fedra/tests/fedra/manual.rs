@@ -77,7 +77,11 @@ fn every_link_between_pages_leads_to_a_file_and_a_heading() {
     let pages = fs::read_dir(in_project("docs")).unwrap().map(|entry| entry.unwrap().path());
     let readmes = ["", "examples/hospitals", "examples/mnist", "examples/python"]
         .map(|folder| in_project(folder).join("README.md"));
-    for path in pages.chain(readmes).filter(|path| path.extension().is_some_and(|it| it == "md")) {
+    for path in pages
+        .chain(readmes)
+        .chain(["CONTRIBUTING.md", "SECURITY.md"].map(in_project))
+        .filter(|path| path.extension().is_some_and(|it| it == "md"))
+    {
         let text = fs::read_to_string(&path).unwrap();
         let links = text.split("](").skip(1).filter_map(|rest| rest.split(')').next());
         for link in links.filter(|link| !link.starts_with("https:")) {

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use fedra_audit::Audit;
-use fedra_core::{Error, Result};
+use fedra_core::{Error, Result, bail, error};
 use fedra_store::{files, names};
 
 use super::{JobOptions, interrupt_flag, output};
@@ -43,10 +43,7 @@ pub fn run(options: Options) -> Result<()> {
     check_vacant(&folder)?;
     std::fs::create_dir_all(&folder).map_err(Error::cannot("create", &folder))?;
     let exhibits = exhibits::write(&audit, &folder)?;
-    files::write(
-        &folder.join(names::AUDIT),
-        serde_json::to_string_pretty(&audit).expect("findings are plain data"),
-    )?;
+    files::write_json(&folder.join(names::AUDIT), &audit)?;
     if let Some(path) = &exhibits {
         output::warn(format!("{} holds real records: guard it as you do the data", path.display()));
     }
@@ -60,10 +57,10 @@ pub fn run(options: Options) -> Result<()> {
 
 fn check_vacant(folder: &Path) -> Result<()> {
     if folder.is_file() {
-        return Err(Error::new(format!("--out {} is a file, not a folder", folder.display())));
+        bail!("--out {} is a file, not a folder", folder.display());
     }
     let names = [names::AUDIT, names::AUDIT_PICTURE, names::AUDIT_TABLE];
     let Some(name) = names.iter().find(|name| folder.join(name).exists()) else { return Ok(()) };
-    let error = Error::new(format!("an audit in {} would overwrite its {name}", folder.display()));
+    let error = error!("an audit in {} would overwrite its {name}", folder.display());
     Err(error.help("choose another --out, or delete that folder"))
 }

@@ -1,5 +1,6 @@
 //! Real processes on real sockets.
 
+mod api;
 mod device;
 mod faults;
 mod fleet;

@@ -7,15 +7,17 @@ use std::ops::ControlFlow;
 use calamine::{DataRef, ExcelDateTime, Reader, SheetType, SheetVisible, Xlsx};
 
 use super::collect::Collector;
-use super::header::Request;
-use super::raw::{Cells, RawTable, Row, too_many_columns};
 use crate::cell::text::column_key;
-use crate::error::{DataError, list, quote};
+use crate::error::{DataError, Result, fault, list, quote};
 use crate::limits;
+use crate::read::file::row::Row;
+use crate::read::file::{EXPANDED_BYTES, HEAD_ROWS, ROW_BYTES};
+use crate::read::header::Request;
+use crate::read::raw::{Cells, RawTable, too_many_columns};
 
 type Workbook = Xlsx<BufReader<File>>;
 
-pub fn read(file: File, request: &Request) -> Result<RawTable, DataError> {
+pub fn read(file: File, request: &Request) -> Result<RawTable> {
     let mut workbook = Xlsx::new(check_expansion(BufReader::new(file))?).map_err(not_a_workbook)?;
     let sheet = choose_sheet(&mut workbook, request)?;
     let mut collector = Collector::new(request, true);
@@ -24,10 +26,10 @@ pub fn read(file: File, request: &Request) -> Result<RawTable, DataError> {
 }
 
 /// Inflates the archive once into nothing, because the sizes it declares may be false.
-fn check_expansion(file: BufReader<File>) -> Result<BufReader<File>, DataError> {
+fn check_expansion(file: BufReader<File>) -> Result<BufReader<File>> {
     let too_large = || DataError::new("expands to over 4 GiB").with_help("save the sheet as CSV or Parquet");
     let mut archive = zip::ZipArchive::new(file).map_err(not_a_workbook)?;
-    let mut room = limits::EXPANDED_BYTES;
+    let mut room = EXPANDED_BYTES;
     for index in 0..archive.len() {
         let entry = archive.by_index(index).map_err(not_a_workbook)?;
         let declared = entry.size();
@@ -39,15 +41,14 @@ fn check_expansion(file: BufReader<File>) -> Result<BufReader<File>, DataError> 
     Ok(archive.into_inner())
 }
 
-fn choose_sheet(workbook: &mut Workbook, request: &Request) -> Result<String, DataError> {
+fn choose_sheet(workbook: &mut Workbook, request: &Request) -> Result<String> {
     let sheets: Vec<_> =
         workbook.sheets_metadata().iter().filter(|s| s.typ == SheetType::WorkSheet).cloned().collect();
     let names = || list(sheets.iter().map(|sheet| &sheet.name));
     if let Some(wanted) = &request.spec.sheet {
         let found = sheets.iter().find(|sheet| column_key(&sheet.name) == column_key(wanted));
         return found.map(|sheet| sheet.name.clone()).ok_or_else(|| {
-            DataError::new(format!("has no sheet {}", quote(wanted)))
-                .with_help(format!("its sheets are {}", names()))
+            fault!("has no sheet {}", quote(wanted)).with_help(format!("its sheets are {}", names()))
         });
     }
     let mut merits = Vec::new();
@@ -55,7 +56,7 @@ fn choose_sheet(workbook: &mut Workbook, request: &Request) -> Result<String, Da
         let (mut rows, mut matches) = (0, 0);
         for_each_row(workbook, &sheet.name, |row| {
             (rows, matches) = (rows + 1, matches.max(request.matches(row)));
-            Ok(if rows < limits::HEAD_ROWS { ControlFlow::Continue(()) } else { ControlFlow::Break(()) })
+            Ok(if rows < HEAD_ROWS { ControlFlow::Continue(()) } else { ControlFlow::Break(()) })
         })?;
         merits.extend((rows > 0).then_some((matches, &sheet.name)));
     }
@@ -63,19 +64,16 @@ fn choose_sheet(workbook: &mut Workbook, request: &Request) -> Result<String, Da
     merits.retain(|(matches, _)| *matches == best);
     match merits[..] {
         [(_, name)] => Ok(name.clone()),
-        _ => Err(DataError::new(format!(
-            "could hold the table in any of the sheets {}",
-            list(merits.iter().map(|m| m.1))
-        ))
-        .with_help("name the one to read in `sheet`")),
+        _ => Err(fault!("could hold the table in any of the sheets {}", list(merits.iter().map(|m| m.1)))
+            .with_help("name the one to read in `sheet`")),
     }
 }
 
 fn for_each_row(
     workbook: &mut Workbook,
     sheet: &str,
-    mut visit: impl FnMut(&Row) -> Result<ControlFlow<()>, DataError>,
-) -> Result<(), DataError> {
+    mut visit: impl FnMut(&Row) -> Result<ControlFlow<()>>,
+) -> Result<()> {
     let mut reader = workbook.worksheet_cells_reader(sheet).map_err(not_a_workbook)?;
     let mut row = Row::default();
     while let Some(cell) = reader.next_cell_with_formula_metadata().map_err(not_a_workbook)? {
@@ -98,7 +96,7 @@ fn for_each_row(
         }
         (row.cells.len()..column).for_each(|_| row.cells.push_text(""));
         push_value(&mut row.cells, &cell.value);
-        if row.cells.bytes() > limits::ROW_BYTES {
+        if row.cells.bytes() > ROW_BYTES {
             return Err(DataError::new("a row is over 16 MiB").at_line(line));
         }
     }
@@ -135,6 +133,5 @@ fn moment_text(moment: &ExcelDateTime) -> String {
 }
 
 fn not_a_workbook(cause: impl std::fmt::Display) -> DataError {
-    DataError::new(format!("is not a readable .xlsx workbook: {cause}"))
-        .with_help("save it again as .xlsx or CSV UTF-8")
+    fault!("is not a readable .xlsx workbook: {cause}").with_help("save it again as .xlsx or CSV UTF-8")
 }

@@ -2,13 +2,15 @@
 
 use std::collections::BTreeSet;
 
-use super::header::{Request, is_unnamed};
 use super::layout::Layout;
-use super::raw::{RawTable, Row, append, check_size, summary_row, too_many_columns};
 use crate::cell::number::Readings;
 use crate::cell::text::column_key;
-use crate::error::{DataError, counted, quote};
+use crate::error::{DataError, Result, counted, fault, quote};
 use crate::limits;
+use crate::read::file::HEAD_ROWS;
+use crate::read::file::row::Row;
+use crate::read::header::{Request, is_unnamed};
+use crate::read::raw::{RawTable, append, check_size, summary_row, too_many_columns};
 
 /// Takes the rows of a text file or a sheet.
 pub struct Collector<'a> {
@@ -24,7 +26,7 @@ impl<'a> Collector<'a> {
         Self { request, is_sheet, head: Vec::new(), body: None }
     }
 
-    pub fn push(&mut self, row: &Row) -> Result<(), DataError> {
+    pub fn push(&mut self, row: &Row) -> Result<()> {
         if row.cells.len() > limits::COLUMNS {
             return Err(too_many_columns().at_line(row.line));
         }
@@ -35,17 +37,17 @@ impl<'a> Collector<'a> {
             return body.push(row);
         }
         self.head.push(row.clone());
-        if self.head.len() == limits::HEAD_ROWS {
+        if self.head.len() == HEAD_ROWS {
             self.body = Some(self.start()?);
         }
         Ok(())
     }
 
-    pub fn finish(mut self) -> Result<RawTable, DataError> {
+    pub fn finish(mut self) -> Result<RawTable> {
         self.body.take().map_or_else(|| self.start(), Ok)?.finish()
     }
 
-    fn start(&mut self) -> Result<Body, DataError> {
+    fn start(&mut self) -> Result<Body> {
         let head = std::mem::take(&mut self.head);
         let layout = self.request.layout(&head, self.is_sheet)?;
         let mut body = Body::new(self.request, &layout, &head, self.is_sheet)?;
@@ -73,7 +75,7 @@ struct Body {
 }
 
 impl Body {
-    fn new(request: &Request, layout: &Layout, head: &[Row], is_sheet: bool) -> Result<Self, DataError> {
+    fn new(request: &Request, layout: &Layout, head: &[Row], is_sheet: bool) -> Result<Self> {
         let header_line = head[layout.header.unwrap_or(layout.skipped)].line;
         let columns = request.select(&layout.names).map_err(|error| error.at_line(header_line))?;
         let header: Vec<String> = layout.names.iter().map(|name| column_key(name)).collect();
@@ -114,7 +116,7 @@ impl Body {
         })
     }
 
-    fn push(&mut self, row: &Row) -> Result<(), DataError> {
+    fn push(&mut self, row: &Row) -> Result<()> {
         self.cells_seen += row.cells.len().max(self.width) as u64;
         check_size(self.table.lines.len() as u64 + 1, self.cells_seen)?;
         let opening = row.cells.filled().next().map(|cell| column_key(cell.text)).unwrap_or_default();
@@ -138,7 +140,7 @@ impl Body {
     }
 
     /// Joining exports leaves their headers behind, which is harmless only if they are the same.
-    fn is_repeated_header(&self, row: &Row) -> Result<bool, DataError> {
+    fn is_repeated_header(&self, row: &Row) -> Result<bool> {
         let names: BTreeSet<String> = row.cells.filled().map(|cell| column_key(cell.text)).collect();
         if names != self.header_names {
             return Ok(false);
@@ -157,7 +159,7 @@ impl Body {
             .with_help("put the columns of both parts in the same order"))
     }
 
-    fn note_totals(&mut self, line: u32, opening: String) -> Result<(), DataError> {
+    fn note_totals(&mut self, line: u32, opening: String) -> Result<()> {
         match opening.trim_end_matches([':', ' ']) {
             "subtotal" | "sub-total" | "grand total" => return Err(summary_row(line, &quote(&opening))),
             "total" | "totals" | "sum" | "average" | "mean" | "summe" | "gesamt" | "totale" | "totaal" => {
@@ -169,7 +171,7 @@ impl Body {
     }
 
     /// A row with a cell too many or too few would put values under the wrong names.
-    fn check_width(&mut self, row: &Row) -> Result<(), DataError> {
+    fn check_width(&mut self, row: &Row) -> Result<()> {
         let (len, extent) = (row.cells.len(), row.cells.extent());
         let first_len = *self.first_len.get_or_insert(len);
         let (found, expected) = match self.is_sheet {
@@ -185,12 +187,12 @@ impl Body {
         } else {
             "give the row a cell for every column, empty where the value is missing, or delete it if it is a note"
         };
-        Err(DataError::new(format!("has {}, but the table has {expected} columns", counted(found, "cell")))
+        Err(fault!("has {}, but the table has {expected} columns", counted(found, "cell"))
             .at_line(row.line)
             .with_help(help))
     }
 
-    fn finish(mut self) -> Result<RawTable, DataError> {
+    fn finish(mut self) -> Result<RawTable> {
         // Such a word is an ordinary category if other rows have it too.
         if let (1, line, word) = &self.totals
             && self.table.lines.len() > 2
@@ -208,13 +210,13 @@ impl Body {
 }
 
 /// Titles are skipped, but rows of data must not be.
-fn refuse_data_above(above: &[Row], width: usize, header_line: u32) -> Result<(), DataError> {
+fn refuse_data_above(above: &[Row], width: usize, header_line: u32) -> Result<()> {
     let is_data = |row: &&Row| {
         let numbers = row.cells.filled().filter(|cell| Readings::of(cell.text.trim()).is_number()).count();
         numbers >= 2 && 4 * row.cells.filled().count() >= 3 * width
     };
     above.iter().find(is_data).map_or(Ok(()), |row| {
-        Err(DataError::new(format!("looks like data, but the header is below it, on line {header_line}"))
+        Err(fault!("looks like data, but the header is below it, on line {header_line}")
             .at_line(row.line)
             .with_help("move the header to the top, or delete the rows above it"))
     })

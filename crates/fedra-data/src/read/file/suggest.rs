@@ -3,19 +3,19 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
-use super::header::Request;
-use super::raw::RawTable;
-use super::read_raw;
-use super::typing::Typist;
 use crate::cell::text::{column_key, natural_order};
 use crate::cell::{Kind, date};
-use crate::error::{DataError, list, quote};
+use crate::column::{Categories, Values};
+use crate::error::{DataError, Result, fault, list, quote};
 use crate::labels::USUAL_PAIRS;
 use crate::limits;
+use crate::read::header::Request;
+use crate::read::raw::RawTable;
+use crate::read::read_raw;
+use crate::read::typing::Typist;
 use crate::spec::{Declarations, TableSpec, Task, keys};
 use crate::table::Table;
 use crate::table::agree::agree;
-use crate::table::column::{Categories, Values};
 
 /// Whole-number labels with more values than this are quantities.
 const MOST_GRADES: usize = 12;
@@ -52,13 +52,13 @@ impl Site<'_> {
         self.raw.columns[key].cells.iter().any(|cell| is_padded(cell.text.trim()))
     }
 
-    fn categories(&self, key: &str) -> Result<Categories, DataError> {
+    fn categories(&self, key: &str) -> Result<Categories> {
         self.typist.column(key).categories().map_err(|error| error.in_file(self.path))
     }
 }
 
 /// Proposes how to predict `label` from the other columns that all the files have.
-pub fn suggest(paths: &[PathBuf], label: &str) -> Result<Suggestion, DataError> {
+pub fn suggest(paths: &[PathBuf], label: &str) -> Result<Suggestion> {
     let spec = TableSpec::new(Task::Binary, label);
     spec.validate()?;
     let request = Request { all_except: Some(BTreeSet::new()), ..Request::only(&spec, keys([&spec.label])) };
@@ -121,7 +121,7 @@ impl Suggestion {
         shared.into_iter().map(|(key, column)| (key.as_str(), column.name.as_str())).collect()
     }
 
-    fn choose_task(&mut self, sites: &[Site], label: &str) -> Result<(), DataError> {
+    fn choose_task(&mut self, sites: &[Site], label: &str) -> Result<()> {
         let columns = sites.iter().map(|site| site.categories(label)).collect::<Result<Vec<_>, _>>()?;
         let mut rows = BTreeMap::<&str, u64>::new();
         for level in columns.iter().flat_map(|column| &column.levels) {
@@ -161,11 +161,11 @@ impl Suggestion {
         } else {
             let mut classes = self.common_values(sites, &columns);
             if !(2..=limits::LEVELS).contains(&classes.len()) {
-                return Err(DataError::new(format!(
+                return Err(fault!(
                     "has {} classes shared by {} people in a file",
                     classes.len(),
                     self.spec.min_count
-                ))
+                )
                 .in_column(&self.spec.label)
                 .with_help(format!(
                     "choose a label with 2 to {} common values, or a quantity",

@@ -2,11 +2,11 @@
 
 use std::collections::BTreeSet;
 
-use super::header::Request;
-use super::raw::Row;
 use crate::cell::number::Readings;
 use crate::cell::text::{clean, column_key};
-use crate::error::DataError;
+use crate::error::{DataError, Result, fault};
+use crate::read::file::row::Row;
+use crate::read::header::Request;
 use crate::spec::keys;
 
 /// Where a table's columns are, and where its rows start.
@@ -38,7 +38,7 @@ impl Request<'_> {
 
     /// Lays out a table from its first rows, none of which is blank. `is_sheet` says that rows stop
     /// at their last filled cell.
-    pub fn layout(&self, head: &[Row], is_sheet: bool) -> Result<Layout, DataError> {
+    pub fn layout(&self, head: &[Row], is_sheet: bool) -> Result<Layout> {
         if head.is_empty() {
             return Err(DataError::new("is empty"));
         }
@@ -55,7 +55,7 @@ impl Request<'_> {
         Ok(Layout { names, header: Some(header), skipped: header + 1 })
     }
 
-    fn headerless(&self, columns: &[String], head: &[Row], is_sheet: bool) -> Result<Layout, DataError> {
+    fn headerless(&self, columns: &[String], head: &[Row], is_sheet: bool) -> Result<Layout> {
         let is_title = |row: &Row| {
             let first = clean(row.cells.get(0).text);
             row.cells.len() == 1 && columns.len() > 2 && !Readings::of(&first).is_number()
@@ -86,7 +86,7 @@ impl Request<'_> {
 }
 
 fn wrong_width(row: &Row, width: usize, columns: &[String]) -> DataError {
-    DataError::new(format!("has {width} cells, but `columns` lists {} names", columns.len()))
+    fault!("has {width} cells, but `columns` lists {} names", columns.len())
         .at_line(row.line)
         .with_help("list every column of the file in `columns`, in order, or give the file a header")
 }

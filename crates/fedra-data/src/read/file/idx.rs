@@ -5,16 +5,16 @@ use std::path::{Path, PathBuf};
 use std::{fs, panic, thread};
 
 use super::source;
-use crate::error::DataError;
+use crate::error::{DataError, Result, fault};
 use crate::images::{ImageFolder, Images};
-use crate::limits;
+use crate::read::file::EXPANDED_BYTES;
 
 const TRAIN: &[&str] = &["train"];
 const TEST: &[&str] = &["t10k", "test"];
 
 impl ImageFolder {
     /// Reads a folder whose files are named as MNIST's are, plain or gzipped.
-    pub fn read(folder: &Path) -> Result<Self, DataError> {
+    pub fn read(folder: &Path) -> Result<Self> {
         let train =
             find(folder, TRAIN, "images")?.ok_or_else(|| no_file(folder, "train-images-idx3-ubyte"))?;
         let test = find(folder, TEST, "images")?;
@@ -31,10 +31,11 @@ impl ImageFolder {
             (train, reader.map(|reader| reader.join().unwrap_or_else(|cause| panic::resume_unwind(cause))))
         });
         let images = Self { train: train?, test: test_images.transpose()? };
-        let shape = |images: &Images| [images.channels, images.height, images.width];
-        if let Some(other) = images.test.as_ref().map(shape).filter(|other| *other != shape(&images.train)) {
+
+        if let Some(other) = images.test.as_ref().map(Images::shape).filter(|it| *it != images.train.shape())
+        {
             let message =
-                format!("the test images are {other:?}, but the training images {:?}", shape(&images.train));
+                format!("the test images are {other:?}, but the training images {:?}", images.train.shape());
             return Err(DataError::new(message).in_file(folder));
         }
         Ok(images)
@@ -44,7 +45,7 @@ impl ImageFolder {
 impl Images {
     /// Reads one file of images, or a folder's test set, or else its training set. `labels` is
     /// empty unless a folder has them.
-    pub fn read_for_prediction(path: &Path) -> Result<Self, DataError> {
+    pub fn read_for_prediction(path: &Path) -> Result<Self> {
         if !path.is_dir() {
             return read_images(path, None);
         }
@@ -58,7 +59,7 @@ impl Images {
 }
 
 /// The file of a set's images or labels. A plain one is preferred to its gzipped twin.
-fn find(folder: &Path, set: &[&str], content: &str) -> Result<Option<PathBuf>, DataError> {
+fn find(folder: &Path, set: &[&str], content: &str) -> Result<Option<PathBuf>> {
     let unreadable = |error| DataError::unreadable(error).in_file(folder);
     let mut found = Vec::new();
     for entry in fs::read_dir(folder).map_err(unreadable)? {
@@ -85,10 +86,10 @@ fn find(folder: &Path, set: &[&str], content: &str) -> Result<Option<PathBuf>, D
 }
 
 fn no_file(folder: &Path, name: &str) -> DataError {
-    DataError::new(format!("has no file named like `{name}` or `{name}.gz`")).in_file(folder)
+    fault!("has no file named like `{name}` or `{name}.gz`").in_file(folder)
 }
 
-fn read_images(path: &Path, labels_path: Option<&Path>) -> Result<Images, DataError> {
+fn read_images(path: &Path, labels_path: Option<&Path>) -> Result<Images> {
     let (sizes, pixels) = read_array(path).map_err(|error| error.in_file(path))?;
     let (count, channels, height, width, pixels) = match sizes[..] {
         [count, height, width] => (count, 1, height, width, pixels),
@@ -97,9 +98,7 @@ fn read_images(path: &Path, labels_path: Option<&Path>) -> Result<Images, DataEr
         }
         [count, channels, height, width] => (count, channels, height, width, pixels),
         _ => {
-            return Err(
-                DataError::new(format!("holds an array of shape {sizes:?}, not images")).in_file(path)
-            );
+            return Err(fault!("holds an array of shape {sizes:?}, not images").in_file(path));
         }
     };
     let mut labels = Vec::new();
@@ -127,7 +126,7 @@ fn channels_first(mut pixels: Vec<u8>, channels: usize, area: usize) -> Vec<u8> 
 }
 
 /// Returns the size of each dimension, none of them zero, and the values.
-fn read_array(path: &Path) -> Result<(Vec<usize>, Vec<u8>), DataError> {
+fn read_array(path: &Path) -> Result<(Vec<usize>, Vec<u8>)> {
     let (magic, file) = source::open(path)?;
     let mut bytes = source::decompressed(magic, file);
     let mut word = || {
@@ -140,16 +139,17 @@ fn read_array(path: &Path) -> Result<(Vec<usize>, Vec<u8>), DataError> {
     let sizes: Vec<u32> =
         (0..dimensions).map(|_| word().map(u32::from_be_bytes)).collect::<Result<_, _>>()?;
     let length = sizes.iter().map(|&size| u64::from(size)).fold(1, u64::saturating_mul);
-    if !(1..limits::EXPANDED_BYTES).contains(&length) {
-        return Err(DataError::new(format!("claims the shape {sizes:?}, which is empty or over 4 GiB")));
+    if !(1..EXPANDED_BYTES).contains(&length) {
+        return Err(fault!("claims the shape {sizes:?}, which is empty or over 4 GiB"));
     }
     // The header is believed only so far. Past that, memory grows with what is really there.
     let mut values = Vec::with_capacity(length.min(256 << 20) as usize + 1);
     bytes.take(length + 1).read_to_end(&mut values).map_err(DataError::unreadable)?;
     if values.len() as u64 != length {
         let fault = if (values.len() as u64) < length { "is cut short" } else { "is too long" };
-        return Err(DataError::new(format!("{fault} for the shape {sizes:?} in its header"))
-            .with_help("copy or download it again"));
+        return Err(
+            fault!("{fault} for the shape {sizes:?} in its header").with_help("copy or download it again")
+        );
     }
     Ok((sizes.into_iter().map(|size| size as usize).collect(), values))
 }

@@ -8,14 +8,14 @@ use parquet::file::reader::{FileReader, SerializedFileReader};
 use parquet::record::Field;
 use parquet::schema::types::Type;
 
-use super::header::Request;
-use super::raw::{Cells, RawColumn, RawTable, append, check_size, too_many_columns};
 use crate::cell::date::from_unix_seconds;
 use crate::cell::text::{clean, column_key};
-use crate::error::DataError;
+use crate::error::{DataError, Result, fault};
 use crate::limits;
+use crate::read::header::Request;
+use crate::read::raw::{Cells, RawColumn, RawTable, append, check_size, too_many_columns};
 
-pub fn read(file: File, request: &Request) -> Result<RawTable, DataError> {
+pub fn read(file: File, request: &Request) -> Result<RawTable> {
     let reader = SerializedFileReader::new(file).map_err(damaged)?;
     let schema = reader.metadata().file_metadata().schema();
     let fields = schema.get_fields();
@@ -118,6 +118,6 @@ fn decimal_text(number: &Decimal) -> Option<String> {
 
 fn damaged(cause: parquet::errors::ParquetError) -> DataError {
     let cause: String = cause.to_string().chars().take(200).collect();
-    DataError::new(format!("is not a readable Parquet file: {cause}"))
+    fault!("is not a readable Parquet file: {cause}")
         .with_help("export it again, compressed with snappy, zstd, gzip or lz4")
 }

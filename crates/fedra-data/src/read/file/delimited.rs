@@ -5,19 +5,21 @@ use std::io::{self, Cursor, Read};
 use encoding_rs_io::DecodeReaderBytesBuilder;
 
 use super::collect::Collector;
-use super::header::Request;
-use super::raw::{RawTable, Row};
-use crate::error::DataError;
+use crate::error::{DataError, Result};
 use crate::limits;
+use crate::read::file::row::Row;
+use crate::read::file::{HEAD_ROWS, PROSE_BYTES, ROW_BYTES};
+use crate::read::header::Request;
+use crate::read::raw::RawTable;
 
 /// On a tie the later one wins: commas also occur inside numbers and text, and tabs do not.
 const SEPARATORS: [u8; 4] = *b",|;\t";
 const SAMPLE_BYTES: u64 = 1 << 20;
 
-pub fn read(bytes: impl Read, request: &Request) -> Result<RawTable, DataError> {
+pub fn read(bytes: impl Read, request: &Request) -> Result<RawTable> {
     let mut text = decoded(bytes);
     let mut sample = Vec::new();
-    let sample_bytes = if request.is_prose { limits::PROSE_BYTES } else { SAMPLE_BYTES };
+    let sample_bytes = if request.is_prose { PROSE_BYTES } else { SAMPLE_BYTES };
     text.by_ref().take(sample_bytes).read_to_end(&mut sample).map_err(DataError::unreadable)?;
     let separator = choose_separator(&sample, request);
     let quoting = !request.is_prose || separator != b'\t' || quotes_its_cells(&sample);
@@ -43,7 +45,7 @@ fn quotes_its_cells(sample: &[u8]) -> bool {
     let mut before = pieces.next().unwrap_or_default();
     while let Some(inside) = pieces.next() {
         // The last quote may stay open only because the sample ends.
-        let Some(after) = pieces.next() else { return sample.len() as u64 == limits::PROSE_BYTES };
+        let Some(after) = pieces.next() else { return sample.len() as u64 == PROSE_BYTES };
         let spans_rows = inside.contains(&b'\t') && inside.contains(&b'\n');
         if spans_rows || !is_edge(before.last()) || !is_edge(after.first()) {
             return false;
@@ -58,7 +60,7 @@ fn choose_separator(sample: &[u8], request: &Request) -> u8 {
     let merit = |&separator: &u8| {
         let mut reader = csv_reader(sample, separator, true);
         let (mut matches, mut widths, mut row) = (0, Vec::new(), Row::default());
-        for record in reader.byte_records().map_while(Result::ok).take(2 * limits::HEAD_ROWS) {
+        for record in reader.byte_records().map_while(Result::ok).take(2 * HEAD_ROWS) {
             row.cells.clear();
             record
                 .iter()
@@ -112,7 +114,7 @@ impl<R: Read> Rows<R> {
         }
     }
 
-    fn next(&mut self) -> Result<Option<&Row>, DataError> {
+    fn next(&mut self) -> Result<Option<&Row>> {
         let line_number = |line: u64| u32::try_from(line).unwrap_or(u32::MAX);
         let start = line_number(self.reader.position().line());
         self.reader.get_mut().since_row = 0;
@@ -172,7 +174,7 @@ struct Lines<R> {
 
 impl<R: Read> Read for Lines<R> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        if self.since_row > limits::ROW_BYTES {
+        if self.since_row > ROW_BYTES {
             return Err(io::Error::other("a row is over 16 MiB; is a quote left open?"));
         }
         let mut kept = 0;

@@ -9,11 +9,11 @@ use std::sync::Once;
 
 use flate2::read::MultiGzDecoder;
 
-use crate::error::DataError;
-use crate::limits;
+use crate::error::{DataError, Result};
+use crate::read::file::EXPANDED_BYTES;
 
 /// Returns a file's first bytes, and the file positioned after them.
-pub fn open(path: &Path) -> Result<(Vec<u8>, File), DataError> {
+pub fn open(path: &Path) -> Result<(Vec<u8>, File)> {
     if path.is_dir() {
         return Err(DataError::new("is a folder, not a file")
             .with_help("a folder of images needs `format = \"idx\"`"));
@@ -29,7 +29,7 @@ pub fn decompressed(magic: Vec<u8>, file: File) -> Box<dyn Read> {
     let is_gzip = magic.starts_with(&[0x1f, 0x8b]);
     let whole = Cursor::new(magic).chain(file);
     if is_gzip {
-        Box::new(Expanded(MultiGzDecoder::new(whole).take(limits::EXPANDED_BYTES)))
+        Box::new(Expanded(MultiGzDecoder::new(whole).take(EXPANDED_BYTES)))
     } else {
         Box::new(whole)
     }
@@ -48,7 +48,7 @@ impl<R: Read> Read for Expanded<R> {
 }
 
 /// Runs a library that may panic on a corrupt file, and reports that as an error.
-pub fn contain_panics<T>(read: impl FnOnce() -> Result<T, DataError>) -> Result<T, DataError> {
+pub fn contain_panics<T>(read: impl FnOnce() -> Result<T>) -> Result<T> {
     thread_local!(static CONTAINING: Cell<bool> = const { Cell::new(false) });
     static SILENCER: Once = Once::new();
     // The default hook would print the panic, which may quote the file, before we could catch it.

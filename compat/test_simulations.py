@@ -13,7 +13,7 @@ from modes import CENTRAL, FEATURES, RECORD, SIMULATED
 
 def simulate(build, mode, out, *flags):
     done = build.run("simulate", *job_arguments(mode), "--out", out, "--json", *flags)
-    said = [line for line in done.stderr.splitlines() if not re.match(r"round \d+/|The run is in", line)]
+    said = [line for line in as_released(done.stderr).splitlines() if not re.match(r"round \d+/|The run is in", line)]
     if done.returncode:
         return {"exit": done.returncode, "said": said}
     return {"said": said, **results(build.folder / out)}
@@ -31,7 +31,8 @@ def results(run):
 def assert_same(old, new, mode, *flags):
     assert simulate(new, mode, "new", *flags) == simulate(old, mode, "old", *flags)
     then, now = (build.run("check", *job_arguments(mode)) for build in [old, new])
-    assert (now.returncode, as_released(now.stdout), now.stderr) == (then.returncode, then.stdout, then.stderr)
+    assert (as_released(now.stdout), as_released(now.stderr)) == (then.stdout, then.stderr)
+    assert now.returncode == then.returncode
     return then.returncode == 0
 
 

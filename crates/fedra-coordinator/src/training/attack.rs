@@ -52,14 +52,12 @@ impl Attack {
         let Some(model) = call.model.as_ref().filter(|_| self.kind == AttackKind::LittleIsEnough) else {
             return;
         };
-        // They have no state, so what the algorithm publishes beside the model is of no use to them.
-        let (len, mut model) = (model.layout().narrow_len(), Model::clone(model));
-        model.companion.clear();
+        let len = model.layout().narrow_len();
         let (mut count, mut moments) = (0.0, vec![[0f64; 2]; len]);
         let cohort: Vec<_> =
             call.inbox.cohort().iter().copied().filter(|&client| self.includes(client)).collect();
         for clients in cohort.chunks(16) {
-            let honest = clients.par_iter().filter_map(|&client| honest_delta(client, &model));
+            let honest = clients.par_iter().filter_map(|&client| honest_delta(client, model));
             for delta in honest.collect::<Vec<_>>() {
                 count += 1.0;
                 for ([sum, squares], value) in moments.iter_mut().zip(delta.narrow.into_iter().map(f64::from))

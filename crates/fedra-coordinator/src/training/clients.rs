@@ -5,7 +5,7 @@ use std::sync::atomic::AtomicBool;
 
 use fedra_core::{Call, ClientId, Error, Forms, Learner, Purpose, Result, Roster, Turn};
 use fedra_job::Job;
-use fedra_learn::{Lesson, Participant, Trainee, Training, external_forms};
+use fedra_learn::{FedAvg, Lesson, Participant, Trainee, Training, external_forms};
 
 use super::attack::{Attack, Attacker};
 use crate::simulate::{Executor, Played, Population, WorkerPool};
@@ -24,7 +24,9 @@ pub fn trainees<'a>(
         attack.collude(call, |client, model| {
             let (name, task, state) = (&names.name(client), &call.task, &Default::default());
             let lesson = Lesson::new(training, Turn::new(plan, name, task, model, state, cancelled));
-            make(client, false).train(&lesson).ok().map(|(delta, _)| delta)
+            // They train here without their state, so also without an algorithm that corrects by it.
+            let variant = if lesson.variant.keeps_client_state() { &FedAvg } else { lesson.variant };
+            make(client, false).train(&Lesson { variant, ..lesson }).ok().map(|(delta, _)| delta)
         });
     };
     let learner =

@@ -2,9 +2,10 @@
 
 import json
 import numbers
+import secrets
 import traceback
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Protocol, SupportsFloat, TypeAlias
 
 import numpy as np
@@ -13,7 +14,7 @@ from numpy.typing import ArrayLike
 from ._arrays import Packed, Weights, pack, unpack
 from ._native import Error
 
-RawContext: TypeAlias = tuple[int, str, int, float, str, Packed]
+RawContext: TypeAlias = tuple[int, str, int, float, str, Packed, int]
 Answer: TypeAlias = tuple[Packed, int, list[tuple[str, float]], list[tuple[str, Any, list[float]]], Packed]
 
 NO_EVALUATION: Answer = ([], 0, [], [], [])
@@ -39,7 +40,7 @@ class Context:
     """From 1."""
     name: str
     seed: int
-    """This client's own in this round, and the same if the round is repeated."""
+    """This client's own in this round, and the same if the round is repeated. Whoever has the job can work it out."""
     learning_rate: float
     """This round's, with the decay applied."""
     training: dict[str, Any]
@@ -48,6 +49,8 @@ class Context:
     """The job's `[config]` table, with what the `configure` hook adds."""
     state: Weights
     """Arrays that `fit` may change, kept for this client across rounds and restarts. They are never sent."""
+    secret_seed: int = field(default_factory=lambda: secrets.randbits(63), repr=False)
+    """For randomness that must stay secret, such as noise. Only in a simulation does it follow the job's seed."""
 
 
 class Client(Protocol):
@@ -65,9 +68,9 @@ class Raised(Error):
 
 
 def read_context(raw: RawContext) -> Context:
-    number, name, seed, learning_rate, tables, state = raw
+    number, name, seed, learning_rate, tables, state, secret_seed = raw
     training, config = json.loads(tables)
-    return Context(number, name, seed, learning_rate, training, config, unpack(state))
+    return Context(number, name, seed, learning_rate, training, config, unpack(state), secret_seed)
 
 
 def take_turn(make: Callable[[], Client], kind: str, weights: Packed, raw: RawContext) -> Answer:

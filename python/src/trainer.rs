@@ -52,8 +52,15 @@ impl PyTrainer<'_> {
         }
         let (trained, examples, means, sums, state): Answer = Python::attach(|py| {
             let (seed, state) = (context.seed() >> 33, to_python(py, &context.state()));
-            let context =
-                (context.round(), context.name(), seed, context.learning_rate(), tables.get(), state);
+            let context = (
+                context.round(),
+                context.name(),
+                seed,
+                context.learning_rate(),
+                tables.get(),
+                state,
+                context.secret_seed() >> 1,
+            );
             let answer = self.turn.call1(py, (self.index, kind, to_python(py, weights), context));
             answer.and_then(|answer| answer.extract(py)).map_err(|exception| {
                 if !exception.is_instance_of::<PyException>(py) {

@@ -49,7 +49,7 @@ impl Lab<'_> {
             ));
         };
         let batches = dp_sgd.batches(people());
-        Ok((dp_sgd.account_of_batches(batches)?, Some(batches)))
+        Ok((dp_sgd.account_of_batches(batches, plan.count_epsilon())?, Some(batches)))
     }
 
     /// Runs `work` with a flag that is set once its time is up. Only the user's interruption is an error.

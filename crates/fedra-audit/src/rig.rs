@@ -61,7 +61,8 @@ impl<'a> Rig<'a> {
         make: impl Fn(ClientId) -> Box<dyn Trainee + 'b> + Sync,
         stop: &AtomicBool,
     ) -> Result<Option<Checkpoint>> {
-        let job = &self.job.with_settings(self.settings.clone())?;
+        // The audit plants its own people, and needs their batches to be the ones that it names.
+        let job = &self.job.with_settings(self.settings.clone())?.counting_exactly();
         let model = Model::new(model.blueprint().clone(), model.values().clone()).map_err(Error::new)?;
         let first =
             FirstModel { training: job.training.clone(), model, batches: self.batches.into_iter().collect() };

@@ -14,6 +14,7 @@ use fedra_privacy::PublicKey;
 use fedra_store::{clock, files, keys, names};
 use rusqlite::{Connection, OptionalExtension, TransactionBehavior};
 use serde::Serialize;
+use tempfile::TempDir;
 
 use crate::database;
 
@@ -33,6 +34,8 @@ pub struct Federation {
     pub home: PathBuf,
     pub authority: Arc<Authority>,
     database: Connection,
+    /// Where the database really is, if the home cannot be written to.
+    _copy: Option<TempDir>,
 }
 
 #[derive(Clone, Debug, Serialize)]
@@ -62,7 +65,11 @@ impl Member {
 
 impl Federation {
     pub fn is_at(home: &Path) -> bool {
-        home.join(DATABASE).exists()
+        Federation::database_in(home).exists()
+    }
+
+    pub(crate) fn database_in(home: &Path) -> PathBuf {
+        home.join(DATABASE)
     }
 
     /// Opens the federation at `home`, founding it if there is none.
@@ -80,16 +87,62 @@ impl Federation {
     }
 
     pub fn open(home: &Path) -> Result<Federation> {
+        Federation::open_in(home, None)
+    }
+
+    /// Opens the federation only to look. SQLite writes even then, so a home that is read-only is read from a copy.
+    pub fn read(home: &Path) -> Result<Federation> {
+        if !Federation::is_at(home) || tempfile::tempfile_in(home).is_ok() {
+            return Federation::open(home);
+        }
+        let copy = tempfile::tempdir().map_err(Error::cannot("write to", &std::env::temp_dir()))?;
+        for name in
+            [DATABASE.to_owned(), format!("{DATABASE}-wal")].iter().filter(|name| home.join(name).exists())
+        {
+            let bytes = std::fs::read(home.join(name)).map_err(Error::cannot("read", &home.join(name)))?;
+            files::write(&copy.path().join(name), bytes)?;
+        }
+        Federation::open_in(home, Some(copy))
+    }
+
+    fn open_in(home: &Path, copy: Option<TempDir>) -> Result<Federation> {
         if !Federation::is_at(home) {
-            let error = error!("there is no federation in {}", home.display());
-            return Err(error.help("`fedra invite` founds one"));
+            let error = match home.join(KEY).exists() {
+                true => error!("{} is missing", home.join(DATABASE).display())
+                    .help("restore the home from a backup"),
+                false => {
+                    error!("there is no federation in {}", home.display()).help("`fedra invite` founds one")
+                }
+            };
+            return Err(error);
         }
         let authority = Arc::new(Authority::new(keys::read(&home.join(KEY))?));
-        Ok(Federation {
-            home: home.to_owned(),
-            authority,
-            database: database::open(&home.join(DATABASE), FORMAT, SCHEMA)?,
-        })
+        let database =
+            database::open(&copy.as_ref().map_or(home, TempDir::path).join(DATABASE), FORMAT, SCHEMA)?;
+        // A revocation must not rest on a log file that a backup may leave out.
+        database
+            .pragma_update(None, "wal_autocheckpoint", 1)
+            .map_err(Error::cannot("open", &home.join(DATABASE)))?;
+        let federation = Federation { home: home.to_owned(), authority, database, _copy: copy };
+        federation.check_key().map(|()| federation)
+    }
+
+    /// Any 32 bytes are a key, so a damaged one would found another federation without a word.
+    fn check_key(&self) -> Result<()> {
+        let fingerprint = self.fingerprint().to_string();
+        match self.setting("fingerprint")? {
+            Some(known) if known != fingerprint => Err(files::damaged(&self.home.join(KEY))),
+            Some(_) => Ok(()),
+            None => self
+                .database
+                .execute("INSERT OR IGNORE INTO settings VALUES ('fingerprint', ?)", [fingerprint])
+                .map(drop)
+                .map_err(self.cannot("write")),
+        }
+    }
+
+    pub fn is_serving(&self) -> bool {
+        files::is_locked(&self.home.join("lock"))
     }
 
     /// The lock that a coordinator holds, since a federation serves one job at a time.
@@ -105,9 +158,13 @@ impl Federation {
     }
 
     pub fn url(&self) -> Result<Option<String>> {
-        let url =
-            self.database.query_row("SELECT value FROM settings WHERE name = 'url'", [], |row| row.get(0));
-        url.optional().map_err(self.cannot("read"))
+        self.setting("url")
+    }
+
+    fn setting(&self, name: &str) -> Result<Option<String>> {
+        let value =
+            self.database.query_row("SELECT value FROM settings WHERE name = ?", [name], |row| row.get(0));
+        value.optional().map_err(self.cannot("read"))
     }
 
     /// One invitation for each name, all or none. With several uses, it admits NAME-1, NAME-2 and so on.

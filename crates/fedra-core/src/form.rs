@@ -3,6 +3,8 @@
 //! Both the consent text and the [`Guard`](crate::Guard) read the forms, so a lane that the text does not describe
 //! cannot be sent.
 
+use fedra_privacy::masking::{Graph, GraphRule};
+
 use crate::message::Purpose;
 use crate::plan::Plan;
 
@@ -65,6 +67,17 @@ pub struct Forms {
     pub small_sites: Option<String>,
     /// What every site receives, and what that may reveal without differential privacy.
     pub published: String,
+    /// The lanes of an evaluation that this site sends as zeros, since too few people are behind them.
+    pub withheld: Vec<&'static str>,
+}
+
+/// The sites that a coordinator can choose among for a secure sum.
+#[derive(Clone, Copy, Default)]
+pub struct Company {
+    /// Their number, if it is known.
+    pub sites: Option<usize>,
+    /// The fewest inputs that the reader's own policy allows.
+    pub min_clients: usize,
 }
 
 impl Forms {
@@ -77,8 +90,14 @@ impl Forms {
 
     /// The role of `lane` by the closest name that a form has for it.
     pub(crate) fn role(&self, purpose: Purpose, lane: &str) -> Option<Role> {
-        let names = |name: &str| name.strip_suffix('*').map_or(name == lane, |start| lane.starts_with(start));
-        self.lanes(purpose)?.filter(|(name, _)| names(name)).max_by_key(|(name, _)| name.len()).map(|it| it.1)
+        self.lanes(purpose)?
+            .filter(|(name, _)| stands_for(name, lane))
+            .max_by_key(|(name, _)| name.len())
+            .map(|it| it.1)
+    }
+
+    pub(crate) fn withholds(&self, lane: &str) -> bool {
+        self.withheld.iter().any(|name| stands_for(name, lane))
     }
 
     /// What leaves a site, a sentence for each form.
@@ -87,32 +106,69 @@ impl Forms {
     }
 
     /// Who can learn what from it, on this plan's pipeline.
-    pub fn protection(&self, plan: &Plan) -> Vec<String> {
-        let min_clients = plan.secure.map(|secure| secure.min_clients);
-        if plan.privacy.is_some() {
-            let sums = min_clients.map_or(
-                "The coordinator sees each site's contribution on its own.".into(),
-                |sites| {
-                    format!(
-                        "Secure aggregation shows the coordinator only totals over at least {sites} sites."
-                    )
-                },
-            );
-            return vec![sums, "Every site receives each round's model, which the guarantee covers.".into()];
-        }
-        let Some(min_clients) = min_clients else {
+    pub fn protection(&self, plan: &Plan, company: Company) -> Vec<String> {
+        let covered = "Every site receives each round's model, which the guarantee covers.";
+        let Some(secure) = plan.secure else {
+            if plan.privacy.is_some() {
+                return vec![
+                    "The coordinator sees each site's contribution on its own.".into(),
+                    covered.into(),
+                ];
+            }
             let rows = std::iter::once(SMALL_SUMS).chain(self.small_sites.as_deref());
             return vec![Vec::from_iter(rows).join(" "), IN_THE_OPEN.into(), self.published.clone()];
         };
-        let totals = format!(
-            "Secure aggregation masks every number. The coordinator learns who took part, and only the totals over \
-             at least {min_clients} sites. A total is still one site's figure if the others add nothing, as \
-             when they withhold their metrics."
-        );
-        let sentences =
-            [&totals, &self.unmasked, DIFFERENCING].into_iter().chain((min_clients < 3).then_some(TWO_SITES));
-        sentences.chain([&*self.published]).map(String::from).collect()
+        let min_clients = secure.min_clients.max(company.min_clients);
+        let collusion = collusion(secure.rule, min_clients, company.sites);
+        let mut sentences = match plan.privacy {
+            Some(_) => vec![
+                format!(
+                    "Secure aggregation shows the coordinator only totals over at least {min_clients} sites."
+                ),
+                collusion,
+            ],
+            None => {
+                let totals = format!(
+                    "Secure aggregation masks every number. The coordinator learns who took part, and only the totals over \
+                     at least {min_clients} sites. A total is still one site's figure if the others add nothing, as \
+                     when they withhold their metrics."
+                );
+                vec![totals, self.unmasked.clone(), collusion, DIFFERENCING.into()]
+            }
+        };
+        sentences.extend((min_clients < 3).then(|| TWO_SITES.into()));
+        sentences.push(if plan.privacy.is_some() { covered.into() } else { self.published.clone() });
+        sentences
     }
+}
+
+fn stands_for(name: &str, lane: &str) -> bool {
+    name.strip_suffix('*').map_or(name == lane, |start| lane.starts_with(start))
+}
+
+/// How many sites a coordinator needs on its side, in the sum that suits it best. It chooses who is in each.
+fn collusion(rule: GraphRule, min_clients: usize, sites: Option<usize>) -> String {
+    const LARGEST_COMPLETE: usize = 255;
+    let sizes = min_clients..=sites.unwrap_or(100).min(LARGEST_COMPLETE + 1).max(min_clients);
+    let (complete, sparse): (Vec<_>, Vec<_>) =
+        sizes.filter_map(|size| rule.graph(size as u32).ok()).partition(|graph| graph.is_complete());
+    let withstood = complete.iter().map(|graph| graph.colluders_withstood(min_clients)).min();
+    let mut text = match withstood {
+        None | Some(0) => {
+            "With a single site on its side, a coordinator that cheats could unmask another.".into()
+        }
+        Some(1) => {
+            "The masks hold against a coordinator that cheats with 1 site on its side, and not with 2.".into()
+        }
+        Some(most) => format!(
+            "The masks hold against a coordinator that cheats with {most} sites on its side, and not with {}.",
+            most + 1
+        ),
+    };
+    if let Some(Graph { size, .. }) = sparse.first() {
+        text += &format!(" In a sum of {size} or more, they hold only if it follows the protocol.");
+    }
+    text + " It can enrol sites of its own, and a site keeps those out only by pinning its `peers` in its policy."
 }
 
 const SMALL_SUMS: &str =
@@ -120,6 +176,7 @@ const SMALL_SUMS: &str =
 const IN_THE_OPEN: &str = "Secure aggregation is off, so the coordinator sees each site's contribution on its own. \
     An update can reveal the rows behind it, above all when they are few, so the sites must trust the coordinator.";
 const DIFFERENCING: &str = "The coordinator can still work out a site's part by comparing a total that has it with \
-    a like one that does not, as when it drops out; or by summing it with colluding or fake sites. A site prevents \
-    both by pinning its `peers` in its policy, with a `min_clients` that counts them all and itself.";
+    a like one that does not: when it drops out, or when the others run the job again without it. No site can \
+    prevent that alone. It takes every site pinning the same `peers`, with a `min_clients` that counts them all, \
+    and keeping that policy for as long as it keeps the data.";
 const TWO_SITES: &str = "The job allows a sum of two sites. Each of the two can then subtract its own update, and learn the other's.";

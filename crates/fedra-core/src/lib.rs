@@ -25,17 +25,21 @@ mod sum;
 mod update;
 pub mod wire;
 
-pub use client::{Client, ClientContext, Identity, Learner, Memory, Randomness, State, Turn};
+pub use client::{Client, ClientContext, Identity, Learner, Memory, Peers, Randomness, State, Turn};
 pub use coordinator::{
     Action, Assessment, Availability, Call, Checkpoint, Commit, Computation, Coordinator, DROWNED_BELOW,
     Ending, Failure, Hook, Membership, Moments, Outcomes, Presence, Program, Progress, Question, Rejected,
     Roster, Round, RunState, ScoreBin, Scores, Start, Step,
 };
 pub use error::{Error, ErrorKind, Result, closest};
-pub use form::{EXAMPLES, Form, Forms, PEOPLE, Role};
-pub use guard::{Guard, Limits, Objection, TaskGuard};
+pub use form::{Company, EXAMPLES, Form, Forms, PEOPLE, Role};
+pub use guard::{
+    Exposure, Findings, Group, Guard, Limits, Objection, ReleasedSet, SetRule, Sketch, TaskGuard, Topic,
+};
 pub use inbox::{Collected, Inbox, Refusal};
-pub use message::{Answer, Cause, ClientId, Instruction, Purpose, Rejection, Reply, Task, Ticket, printable};
+pub use message::{
+    Answer, Cause, ClientId, Instruction, Purpose, Rejection, Reply, Task, Ticket, one_line, printable,
+};
 pub use model::{
     Blueprint, Dtype, Element, Flat, Layout, Model, ModelError, Tensor, TensorRole, TensorSpec, Weights,
     tensor_from_bytes,
@@ -44,8 +48,8 @@ pub use numbers::{Packed, Real, squared_distance};
 pub use partial::Partial;
 pub use pipeline::{Pipeline, Summing, spare_buffers};
 pub use plan::{
-    Account, Choices, ClientState, Cohort, Compression, Condition, Fleet, Mechanism, Needs, Patience, Plan,
-    Privacy, Schedule, Secure, Spending, Weighing, Weighting, rules,
+    Account, Choices, ClientState, Cohort, Compression, Condition, Fleet, Headcount, Mechanism, Needs,
+    Patience, Plan, Privacy, Schedule, Secure, Spending, Weighing, Weighting, rules,
 };
 pub use record::{Chain, Event, Published};
 pub use seed::{Seed, Stream};

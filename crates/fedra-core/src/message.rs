@@ -141,5 +141,13 @@ impl Rejection {
 /// A peer's text, cut short and cleared of anything that could steer a terminal or forge a log line.
 pub fn printable(text: &str) -> String {
     const MAX_CHARS: usize = 600;
-    text.chars().take(MAX_CHARS).map(|c| if c.is_control() { ' ' } else { c }).collect()
+    one_line(&format!("{text:.MAX_CHARS$}"))
+}
+
+/// `text` with a space for each character that could steer a terminal, end the line or reorder it.
+pub fn one_line(text: &str) -> String {
+    text.replace(
+        |c: char| c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}'),
+        " ",
+    )
 }

@@ -24,6 +24,9 @@ pub enum Event {
         unlisted: Option<u32>,
         model: Digest,
         log: Digest,
+        /// The sites that have come back on other data since the last entry.
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        data_changed: Vec<String>,
     },
     /// The run is over. The digests are those of its two files of results.
     End { model_file: Digest, model_bytes: u64, summary_file: Digest, test_examples: u64, metrics: Metrics },

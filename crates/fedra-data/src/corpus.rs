@@ -14,6 +14,7 @@ pub struct TextSpec {
     pub split: Option<String>,
     pub partition_by: Vec<String>,
     pub sheet: Option<String>,
+    pub isolates_rows: bool,
 }
 
 impl TextSpec {
@@ -33,8 +34,16 @@ impl TextSpec {
 
     /// The text stands in the label's place.
     pub(crate) fn as_table(&self) -> TableSpec {
-        let TextSpec { text, columns, subject, split, partition_by, sheet } = self.clone();
-        TableSpec { columns, subject, split, partition_by, sheet, ..TableSpec::new(Task::Multiclass, text) }
+        let TextSpec { text, columns, subject, split, partition_by, sheet, isolates_rows } = self.clone();
+        TableSpec {
+            columns,
+            subject,
+            split,
+            partition_by,
+            sheet,
+            isolates_rows,
+            ..TableSpec::new(Task::Multiclass, text)
+        }
     }
 }
 

@@ -78,16 +78,28 @@ pub fn hold_out_last(rows: &[u32], fractions: Fractions) -> Holdout {
 
 /// Places each row by its person's hash alone, so that clients who share a person agree on the side
 /// without talking. A client that would have nothing to train on keeps one person for that.
-pub fn hold_out_by_hash(rows: &[u32], mut hash_of: impl FnMut(u32) -> u64, fractions: Fractions) -> Holdout {
-    let places: Vec<f64> =
-        rows.iter().map(|&row| (hash_of(row) >> 11) as f64 / (1u64 << 53) as f64).collect();
+pub fn hold_out_by_hash(rows: &[u32], hash_of: impl FnMut(u32) -> u64, fractions: Fractions) -> Holdout {
+    let places = places(rows, hash_of);
     let highest = places.iter().copied().fold(0.0, f64::max);
-    let training_from = highest.min(fractions.test + fractions.validation);
+    divide(rows, &places, fractions.test, highest.min(fractions.test + fractions.validation))
+}
+
+/// Places each row by its hash, with no exception, so that no person has a say in another's side.
+pub fn hold_out_one_by_one(rows: &[u32], hash_of: impl FnMut(u32) -> u64, fractions: Fractions) -> Holdout {
+    divide(rows, &places(rows, hash_of), fractions.test, fractions.test + fractions.validation)
+}
+
+/// Each row's place between 0 and 1.
+fn places(rows: &[u32], mut hash_of: impl FnMut(u32) -> u64) -> Vec<f64> {
+    rows.iter().map(|&row| (hash_of(row) >> 11) as f64 / (1u64 << 53) as f64).collect()
+}
+
+fn divide(rows: &[u32], places: &[f64], test_below: f64, training_from: f64) -> Holdout {
     let mut holdout = Holdout::default();
-    for (&row, place) in rows.iter().zip(places) {
+    for (&row, &place) in rows.iter().zip(places) {
         if place >= training_from {
             holdout.train.push(row);
-        } else if place < fractions.test {
+        } else if place < test_below {
             holdout.test.push(row);
         } else {
             holdout.validation.push(row);

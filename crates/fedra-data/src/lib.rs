@@ -28,7 +28,7 @@ pub use cell::text::column_key;
 pub use corpus::{Corpus, Lines, Prompts, TextSpec};
 pub use encoding::{Encoded, Encoding};
 pub use error::DataError;
-pub use holdout::{Fractions, Holdout, hold_out_by_class, hold_out_last};
+pub use holdout::{Fractions, Holdout, hold_out_by_class, hold_out_last, hold_out_one_by_one};
 pub use images::{ImageFolder, Images};
 pub use partition::{Dealer, Partition};
 pub use read::Origin;
@@ -36,6 +36,7 @@ pub use read::memory::Rows;
 pub use read::scoring::{Scoring, read_for_prediction};
 #[cfg(feature = "tables")]
 pub use read::{
+    file::outline::{Outline, outline},
     file::suggest::{Suggestion, suggest},
     scoring::read_for_evaluation,
 };
@@ -43,3 +44,4 @@ pub use spec::{SpecError, TableSpec, Task};
 pub use survey::draft::Draft;
 pub use table::Table;
 pub use table::agree::agree;
+pub use table::traces::Trace;

@@ -54,6 +54,9 @@ pub struct TableSpec {
     /// The decimal mark, for files that do not settle whether `1,234` is above a thousand.
     pub decimal: Option<char>,
     pub sheet: Option<String>,
+    /// Whether no cell may change how another is read, as differential privacy needs.
+    #[serde(skip)]
+    pub isolates_rows: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]

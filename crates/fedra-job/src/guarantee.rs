@@ -16,6 +16,10 @@ pub struct Guarantee {
     pub noise: String,
     /// An upper bound on ε. A job has none only while it depends on sites that are not at hand; a run always has.
     pub epsilon: Option<f64>,
+    /// The bound where one unit's data is changed, and not added or removed. It is absent if it is the same, or if
+    /// only the sites know it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub epsilon_of_change: Option<f64>,
     /// The δ at which ε holds.
     pub delta: f64,
     /// The noise over the clipping norm, unless each site chose its own.
@@ -38,19 +42,32 @@ impl Job {
         let privacy = self.plan.privacy.as_ref()?;
         let accounts = spending.iter().flat_map(|spending| &spending.accounts);
         let costs = accounts.map(|it| it.epsilon(self.plan.rounds.min(it.max_releases), privacy.delta));
-        Some(Guarantee::new(self, privacy, spending, privacy.epsilon.or(costs.reduce(f64::max))))
+        Some(Guarantee::new(
+            self,
+            privacy,
+            spending,
+            privacy.epsilon.or(costs.reduce(f64::max)),
+            self.plan.rounds,
+        ))
     }
 
     /// The guarantee of a run that has spent this much.
     pub fn guarantee(&self, spending: Option<&Spending>) -> Option<Guarantee> {
         let (privacy, spending) = self.plan.privacy.as_ref().zip(spending)?;
-        let guarantee = Guarantee::new(self, privacy, Some(spending), Some(spending.epsilon(privacy)));
+        let guarantee =
+            Guarantee::new(self, privacy, Some(spending), Some(spending.epsilon(privacy)), spending.releases);
         Some(Guarantee { releases: Some(spending.releases), ..guarantee })
     }
 }
 
 impl Guarantee {
-    fn new(job: &Job, privacy: &Privacy, spending: Option<&Spending>, epsilon: Option<f64>) -> Guarantee {
+    fn new(
+        job: &Job,
+        privacy: &Privacy,
+        spending: Option<&Spending>,
+        epsilon: Option<f64>,
+        releases: u32,
+    ) -> Guarantee {
         let (unit, noise) = match privacy.mechanism {
             Mechanism::Central => ("client", "central"),
             Mechanism::Local => ("client", "local"),
@@ -58,14 +75,20 @@ impl Guarantee {
             Mechanism::Record => ("record", "local"),
         };
         let calibrated = spending.and_then(|spending| Some(spending.accounts.first()?.noise_multiplier));
+        let accounts = spending.iter().flat_map(|spending| &spending.accounts);
+        let changes = accounts
+            .map(|it| it.epsilon_of_change(privacy.mechanism, releases.min(it.max_releases), privacy.delta));
+        let epsilon_of_change =
+            changes.reduce(f64::max).filter(|&change| epsilon.is_some_and(|epsilon| change > epsilon));
         Guarantee {
             unit: unit.into(),
             noise: noise.into(),
             epsilon,
+            epsilon_of_change,
             delta: privacy.delta,
             noise_multiplier: privacy.noise_multiplier.or(calibrated),
             releases: None,
-            statement: statement(job, privacy, epsilon),
+            statement: statement(job, privacy, epsilon, epsilon_of_change),
             trust: trust(job, privacy),
             unprotected: unprotected(job, privacy),
         }
@@ -82,7 +105,7 @@ impl Guarantee {
     }
 }
 
-fn statement(job: &Job, privacy: &Privacy, epsilon: Option<f64>) -> String {
+fn statement(job: &Job, privacy: &Privacy, epsilon: Option<f64>, epsilon_of_change: Option<f64>) -> String {
     let (unit, change) = match (privacy.mechanism, &job.settings.data.subject) {
         (Mechanism::Record, Some(subject)) => (
             format!("each person, with all the rows of one `{}` at one site", printable(subject)),
@@ -106,6 +129,14 @@ fn statement(job: &Job, privacy: &Privacy, epsilon: Option<f64>) -> String {
         ),
         _ => "An ε this large is a weak guarantee: it rules out little".into(),
     };
+    let changed = epsilon_of_change.map_or(String::new(), |epsilon| {
+        let what = if privacy.mechanism == Mechanism::Record {
+            "one person's values"
+        } else {
+            "one client's data, such as one person's rows in it"
+        };
+        format!(" For a change to {what}, ε is {}.", rounded_up(epsilon))
+    });
     let simulated = match job.plan.is_simulated {
         true => {
             " This was a simulation, whose noise follows the seed: the figure describes the job, not this model."
@@ -113,7 +144,7 @@ fn statement(job: &Job, privacy: &Privacy, epsilon: Option<f64>) -> String {
         false => "",
     };
     format!(
-        "Differential privacy protects {unit}, with ε = {} and δ = {delta:e}. {meaning}.{simulated}",
+        "Differential privacy protects {unit}, with ε = {} and δ = {delta:e}. {meaning}.{changed}{simulated}",
         rounded_up(epsilon)
     )
 }
@@ -152,7 +183,14 @@ fn unprotected(job: &Job, privacy: &Privacy) -> Vec<String> {
             privacy.shares_metrics,
             "the held-out rows, whose metrics are sent without noise and may choose the model",
         ),
-        (is_record, "how many people each site trains on, which one person's presence in its file changes"),
+        (
+            is_record && plan.counts_exactly,
+            "how many people each site trains on, which one person's presence in its file changes",
+        ),
+        (
+            job.training.personal.is_on(),
+            "each site's personal model, which it trains on its rows without noise",
+        ),
         (
             is_record && data.subject.is_none(),
             "a person's several rows together, unless `data.subject` names them",
@@ -163,7 +201,7 @@ fn unprotected(job: &Job, privacy: &Privacy) -> Vec<String> {
         (data.format == Some(Format::Idx), "the size of the images"),
         (data.format == Some(Format::Table), "the `ranges` and `levels` written in the job"),
         (job.settings.model.initial.is_some(), "whatever the initial model was trained on"),
-        (true, "how long a site takes, and whether its file or its trainer fails"),
+        (true, "how long a site takes, whether its file or its trainer fails, and whether its file changes"),
         (true, "other runs on the same data, such as those that tuned this job"),
     ];
     items.into_iter().filter(|(applies, _)| *applies).map(|(_, item)| item.into()).collect()

@@ -30,6 +30,18 @@ impl Job {
         Job::new(Source::read(path, overrides)?, path.parent().unwrap_or(path))
     }
 
+    /// Reads a job that a peer sent. Its text may be shown, so no name or value in it can steer a terminal.
+    pub fn from_peer(text: &str) -> Result<Job> {
+        let mut job: Job = text.parse()?;
+        let mut tables =
+            toml::Table::try_from(Settings { config: Default::default(), ..job.settings.clone() })
+                .expect("settings came from TOML")
+                .into();
+        without_control_characters(&mut tables);
+        job.settings = Settings { config: job.settings.config, ..tables.try_into().map_err(Error::new)? };
+        job.with_settings(job.settings.clone())
+    }
+
     pub fn new(source: Source, folder: &Path) -> Result<Job> {
         let mut settings: Settings = source.parse()?;
         settings.fill_defaults();
@@ -48,17 +60,16 @@ impl Job {
         Ok(Job { source, settings, plan: plan.into(), training: training.into() })
     }
 
-    /// This job with other settings, which must still make a plan. It is how an audit sets up its experiments.
+    /// This job with other settings, which must still make a plan.
     pub fn with_settings(&self, settings: Settings) -> Result<Job> {
-        Ok(Job::planned(self.source.clone(), plan::training(&settings), settings)?
-            .run_as(self.plan.is_simulated))
+        Ok(Job::planned(self.source.clone(), plan::training(&settings), settings)?.run_like(self))
     }
 
     /// This job as it runs with the user's `hooks`, if they go with it.
     pub fn with_hooks(&self, hooks: &Hooks) -> Result<Job> {
         let training =
             Training { has_custom_rule: hooks.aggregate.is_some(), ..Training::clone(&self.training) };
-        Ok(Job::planned(self.source.clone(), training, self.settings.clone())?.run_as(self.plan.is_simulated))
+        Ok(Job::planned(self.source.clone(), training, self.settings.clone())?.run_like(self))
     }
 
     /// This job as a simulation runs it: its secrets follow the seed.
@@ -68,6 +79,15 @@ impl Job {
 
     pub fn deployed(&self) -> Job {
         self.run_as(false)
+    }
+
+    /// This job for a run that [counts exactly](fedra_core::Choices::counts_exactly).
+    pub fn counting_exactly(&self) -> Job {
+        Job { plan: self.plan.counting_exactly().into(), ..self.clone() }
+    }
+
+    fn run_like(self, other: &Job) -> Job {
+        if other.plan.counts_exactly { self.counting_exactly() } else { self }.run_as(other.plan.is_simulated)
     }
 
     fn run_as(&self, is_simulated: bool) -> Job {
@@ -93,6 +113,11 @@ impl Job {
     /// Whether it may start without some sites, whose rows are then not counted.
     pub fn admits_latecomers(&self) -> bool {
         !self.plan.is_simulated && (self.plan.is_fleet() || self.plan.patience.min_clients.is_some())
+    }
+
+    /// Whether its number of training examples is a sum of noisy counts of people.
+    pub fn counts_with_noise(&self) -> bool {
+        !self.plan.is_simulated && self.plan.count_noise().is_some()
     }
 
     /// The job as run: defaults filled in, and paths that work from any folder.
@@ -163,6 +188,22 @@ impl JobTables for Job {
 /// What secure sums are bound to: one run of one job.
 pub fn name_run(run: Digest, job_hash: Digest) -> Digest {
     Digest::of([&run.0[..], &job_hash.0])
+}
+
+/// Names and values are compared with a space for each of these, so their meaning stays.
+fn without_control_characters(value: &mut toml::Value) {
+    match value {
+        toml::Value::String(text) => *text = text.replace(char::is_control, " "),
+        toml::Value::Array(items) => items.iter_mut().for_each(without_control_characters),
+        toml::Value::Table(table) => {
+            table.iter_mut().for_each(|(_, value)| without_control_characters(value));
+            *table = std::mem::take(table)
+                .into_iter()
+                .map(|(key, value)| (key.replace(char::is_control, " "), value))
+                .collect();
+        }
+        _ => {}
+    }
 }
 
 fn with_digests(mut settings: Settings) -> Result<String> {

@@ -5,7 +5,7 @@ use std::io::Read;
 use std::path::Path;
 
 use fedra_core::rules::Conflict;
-use fedra_core::{Error, ErrorKind, Result, closest, printable};
+use fedra_core::{Error, ErrorKind, Result, closest, one_line, printable};
 use fedra_store::names;
 use serde::de::DeserializeOwned;
 use toml::de::DeTable;
@@ -71,7 +71,7 @@ impl Source {
     }
 
     pub fn locate(&self, Conflict { key, problem, help }: Conflict) -> Error {
-        self.error(&key, problem).help(help)
+        self.error(&key, problem).help(one_line(&help))
     }
 
     fn offset_of(&self, key: &str) -> Option<usize> {
@@ -89,6 +89,7 @@ impl Source {
     }
 
     fn error_at(&self, offset: Option<usize>, message: impl Display) -> Error {
+        let message = one_line(&message.to_string());
         let Some(before) = offset.and_then(|offset| self.text.as_bytes().get(..offset)) else {
             return mistake(format!("{}: {message}", self.name));
         };

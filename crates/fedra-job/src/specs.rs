@@ -60,5 +60,6 @@ pub fn text_spec(settings: &Settings) -> Option<TextSpec> {
         split: data.split.clone(),
         partition_by: settings.simulation.partition.iter().flat_map(|it| it.by.0.clone()).collect(),
         sheet: data.sheet.clone(),
+        isolates_rows: false,
     })
 }

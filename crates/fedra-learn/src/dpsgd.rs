@@ -1,15 +1,20 @@
 //! Record-level privacy at one site: Abadi et al., "Deep Learning with Differential Privacy", 2016.
 //!
-//! Each person counts with all their rows. Neighbouring data sets differ in whether one person's gradients count,
-//! so the number of people is not hidden.
+//! Each person counts with all their rows. Neighbouring data sets differ by one person, so the batches and the weight
+//! follow from a [`Headcount`], and never from the true number of people.
 
 use std::collections::BTreeSet;
 
-use fedra_core::{Account, DROWNED_BELOW, Flat, Plan, Privacy, Purpose, Rejection, Schedule, Spending, Turn};
+use fedra_core::{
+    Account, DROWNED_BELOW, Flat, Headcount, Plan, Privacy, Purpose, Rejection, Schedule, Spending, Turn,
+};
 use fedra_privacy::clipping::FineGrid;
 use rand::Rng;
 
 use crate::local::{Effort, GradientTerm, LocalTraining};
+
+/// The least that a noisy count is taken for where all people make one batch.
+const FEWEST_IN_A_FULL_BATCH: usize = 32;
 
 pub trait Gradients {
     /// Called before each step, with the parameters at which its gradients are taken.
@@ -33,6 +38,12 @@ impl<'a> DpSgd<'a> {
         plan.record_privacy().map(|privacy| DpSgd { plan, privacy, local })
     }
 
+    /// The people that a site is taken to have. Noise can make a count so small that dividing by it would ruin a step.
+    pub fn people(self, Headcount { people, epsilon }: Headcount) -> usize {
+        let floor = if epsilon > 0.0 { self.local.batch_size.unwrap_or(FEWEST_IN_A_FULL_BATCH) } else { 0 };
+        floor.max(people as usize)
+    }
+
     /// The batches in one epoch over so many `people`. Each is in a batch with one over this probability.
     pub fn batches(self, people: usize) -> u32 {
         self.local.batch_size.map_or(1, |size| people.div_ceil(size)).max(1) as u32
@@ -43,33 +54,45 @@ impl<'a> DpSgd<'a> {
         self.privacy.noise_multiplier.is_some()
     }
 
-    /// The account of a site whose epoch has so many `batches`.
-    pub fn account_of_batches(self, batches: u32) -> Result<Account, String> {
+    /// The account of a site whose epoch has so many `batches`, by a count that cost `count_epsilon`.
+    pub fn account_of_batches(self, batches: u32, count_epsilon: f64) -> Result<Account, String> {
         let steps = match self.local.effort {
             Effort::Epochs(epochs) => u64::from(epochs) * u64::from(batches),
             Effort::Steps(steps) => steps.into(),
         };
-        let schedule = Schedule { sampling_rate: f64::from(batches).recip(), steps, ..Schedule::default() };
+        let schedule = Schedule {
+            sampling_rate: f64::from(batches).recip(),
+            steps,
+            count_epsilon,
+            ..Schedule::default()
+        };
         self.privacy.account(schedule, self.plan.rounds)
     }
 
-    pub fn account(self, people: usize) -> Result<Account, String> {
-        if self.privacy.delta * people as f64 >= 1.0 {
+    /// The account of a site whose count of so many `people` happens to be exact.
+    pub fn usual_account(self, people: usize) -> Result<Account, String> {
+        self.account(Headcount { people: people as u32, epsilon: self.plan.count_epsilon() })
+    }
+
+    pub fn account(self, count: Headcount) -> Result<Account, String> {
+        if self.privacy.delta * f64::from(count.people) >= 1.0 {
             return Err("`privacy.delta` is not below one over the people at the site, so one could be exposed outright".into());
         }
-        self.account_of_batches(self.batches(people))
+        self.account_of_batches(self.batches(self.people(count)), count.epsilon)
     }
 
     /// The coordinator's half: opens the run's account, for sites with these numbers of `batches`.
     pub(crate) fn spending(self, population: usize, batches: BTreeSet<u32>) -> Result<Spending, String> {
-        let accounts =
-            batches.iter().map(|&batches| self.account_of_batches(batches)).collect::<Result<_, _>>()?;
+        let accounts = batches
+            .iter()
+            .map(|&batches| self.account_of_batches(batches, self.plan.count_epsilon()))
+            .collect::<Result<_, _>>()?;
         Ok(Spending { batches, accounts, ..Spending::new(self.plan, self.privacy, population)? })
     }
 
     /// A warning if the noise leaves little to learn about so many `values` from `sites` of so many `people`.
     pub fn drowning(self, values: usize, people: usize, sites: usize) -> Option<String> {
-        let Account { schedule, noise_multiplier, max_releases } = self.account(people).ok()?;
+        let Account { schedule, noise_multiplier, max_releases } = self.usual_account(people).ok()?;
         let sums = schedule.steps as f64 * f64::from(self.plan.rounds.min(max_releases)) * sites as f64;
         let ratio =
             noise_multiplier * (values as f64 / sums).sqrt() / (people as f64 * schedule.sampling_rate);
@@ -89,7 +112,9 @@ impl<'a> DpSgd<'a> {
         term: Option<GradientTerm>,
         with_gradients: impl FnOnce(Lend) -> Result<(), Rejection>,
     ) -> Result<Flat, Rejection> {
-        let (local, batches, start) = (self.local, self.batches(people), &turn.model.values().narrow);
+        let count = turn.headcount(people)?;
+        let (local, batches, start) =
+            (self.local, self.batches(self.people(count)), &turn.model.values().narrow);
         let is_accounted =
             || serde_json::from_str::<Vec<u32>>(&turn.task.brief).is_ok_and(|all| all.contains(&batches));
         if self.needs_batches() && !is_accounted() {
@@ -97,10 +122,10 @@ impl<'a> DpSgd<'a> {
                 "the run's ε was worked out without this site, which came too late for that",
             ));
         }
-        let Account { schedule, noise_multiplier, .. } = self.account(people).map_err(Rejection::refused)?;
+        let Account { schedule, noise_multiplier, .. } = self.account(count).map_err(Rejection::refused)?;
         let (grid, clip) =
             (FineGrid::new(noise_multiplier), self.privacy.clip.expect("the plan has a fixed clip"));
-        let (expected_batch, len) = ((people as f32 / batches as f32).max(1.0), start.len());
+        let (expected_batch, len) = ((self.people(count) as f32 / batches as f32).max(1.0), start.len());
         let GradientTerm { decay, offset } =
             term.unwrap_or_else(|| GradientTerm { decay: 0.0, offset: vec![0.0; len] });
         let (rate, momentum, decay) = (

@@ -114,9 +114,16 @@ impl Context<'_> {
         self.turn.name
     }
 
-    /// A seed that is this client's own in this round, and the same if the round is repeated.
+    /// A seed that is this client's own in this round, and the same if the round is repeated. Anyone who has the job can
+    /// work it out, so it is for shuffling and dropout.
     pub fn seed(&self) -> u64 {
         self.turn.stream("trainer").next_u64()
+    }
+
+    /// A seed for randomness that must stay secret, such as a trainer's own privacy noise. At a site each call draws a
+    /// new one from the operating system. In a simulation it follows the job's seed.
+    pub fn secret_seed(&self) -> u64 {
+        self.turn.plan.secret_rng("trainer's secret", self.turn.name, self.turn.task.round).next_u64()
     }
 
     /// This round's learning rate, with the decay applied.
@@ -209,5 +216,6 @@ pub fn external_forms(training: &Training, plan: &Plan) -> Forms {
         unmasked: "The names of the trainer's metrics are not masked.".into(),
         small_sites: None,
         published: PUBLISHED_MODEL.into(),
+        withheld: Vec::new(),
     }
 }

@@ -1,8 +1,8 @@
 //! The site's half of training and of evaluation.
 
 use fedra_core::{
-    Account, Blueprint, Error, Flat, Learner, Model, Plan, Purpose, Rejection, SHARED, Scores, TensorRole,
-    Totals, Turn, Update, Values, Weights,
+    Account, Blueprint, Error, Flat, Learner, Model, Purpose, Rejection, SHARED, Scores, TensorRole, Totals,
+    Turn, Update, Values, Weights,
 };
 
 use crate::algorithm::{FedAvg, Variant};
@@ -92,9 +92,9 @@ impl Learner for Participant<'_> {
         }
     }
 
-    fn account(&mut self, plan: &Plan) -> Result<Option<Account>, Rejection> {
-        let Some(dp_sgd) = DpSgd::new(plan, &self.training.local) else { return Ok(None) };
-        dp_sgd.account(self.trainee.people()?).map(Some).map_err(Rejection::refused)
+    fn account(&mut self, turn: &Turn) -> Result<Option<Account>, Rejection> {
+        let Some(dp_sgd) = DpSgd::new(turn.plan, &self.training.local) else { return Ok(None) };
+        dp_sgd.account(turn.headcount(self.trainee.people()?)?).map(Some).map_err(Rejection::refused)
     }
 }
 
@@ -107,7 +107,7 @@ impl Participant<'_> {
         };
         let (people, term) = (trainee.people()?, variant.gradient_term(turn));
         let delta = dp_sgd.train(turn, people, term, |train| trainee.with_gradients(turn.model, train))?;
-        Ok((delta, Update::new(people)))
+        Ok((delta, Update::new(dp_sgd.people(turn.headcount(people)?))))
     }
 
     /// The model that this client uses: with its own tensors, and tuned if the job says so.

@@ -99,7 +99,8 @@ impl Training {
         let mut form = Form::new(Purpose::Train, format!("In each of up to {} rounds", plan.rounds));
         form = form.with(Role::Delta, &[DELTA, WIDE_DELTA], delta);
         if plan.record_privacy().is_some() {
-            form = form.with(Role::Statistic, &[PEOPLE], "its number of people");
+            let noise = if plan.counts_exactly { "" } else { ", with noise that is drawn once" };
+            form = form.with(Role::Statistic, &[PEOPLE], format!("its number of people{noise}"));
         } else if plan.privacy.is_none() || plan.is_simulated {
             form = form.with(Role::Delta, &[SQUARED_NORM], "the size of that change");
             form = form.with(Role::Statistic, &[EXAMPLES], "its number of training examples");

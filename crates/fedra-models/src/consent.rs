@@ -38,13 +38,13 @@ pub fn builtin_forms(job: &Job, features: Option<&[String]>) -> Forms {
     };
     let small_sites = data.min_count.map(|_| {
         format!(
-            "A site with fewer than {min_count} people to train on still sends all that is listed above: \
-             with one person, it can amount to their record."
+            "A site with fewer than {min_count} people to train on still sends all that is listed above, \
+             unless its policy has `min_count`: with one person, it can amount to their record."
         )
     });
     let published = if data.text.is_some() { PUBLISHED_TEXT_MODEL } else { PUBLISHED_MODEL }.into();
     let all = surveyed.chain(training).chain(job.plan.shares_metrics().then(|| evaluation(data))).collect();
-    Forms { all, unmasked, small_sites, published }
+    Forms { all, unmasked, small_sites, published, withheld: Vec::new() }
 }
 
 const PUBLISHED_TEXT_MODEL: &str = "Every site receives the model. There is no differential privacy, so it may repeat \
@@ -64,7 +64,7 @@ fn counted(is_sent: bool, phrase: &str) -> Item {
 fn declarations(job: &Job) -> Vec<Item> {
     vec![
         declared(job.settings.data.format == Some(Format::Idx), "the size of its images"),
-        declared(declares_batches(job).is_some(), "how many batches its people fill, unmasked"),
+        declared(declares_batches(job).is_some(), "how many batches its count of people fills, unmasked"),
     ]
 }
 

@@ -3,10 +3,12 @@
 use std::sync::{Arc, OnceLock};
 
 use fedra_core::{Error, Result, Seed, Stream, error};
-use fedra_data::{Corpus, Encoded, Fractions, Holdout, Images, Lines, Table};
+use fedra_data::{Corpus, Encoded, Fractions, Holdout, Images, Lines, Table, TableSpec, TextSpec};
 use fedra_job::settings::DEFAULT_TEST_FRACTION;
 use fedra_job::{Job, table_spec, text_spec};
 use fedra_nn::Inputs;
+use fedra_privacy::{Digest, KeyedHash, SecretRng};
+use rand::{Rng, SeedableRng};
 
 use crate::examples::{Supply, data_error};
 use crate::shape::{Built, Input};
@@ -15,7 +17,7 @@ use crate::shape::{Built, Input};
 pub struct Dataset {
     pub contents: Contents,
     fractions: Fractions,
-    split_seed: Seed,
+    splitter: Splitter,
     is_private: bool,
     /// The targets as a hostile client has them.
     flipped: OnceLock<Vec<f32>>,
@@ -27,6 +29,30 @@ pub enum Contents {
     Table { table: Box<Table>, encoded: OnceLock<Result<Encoded>> },
     Images { train: Pictures, test: Option<Pictures> },
     Text { table: Box<Table>, lines: Passage },
+}
+
+/// Where the randomness of a split comes from.
+struct Splitter {
+    seed: Seed,
+    /// Without it, whoever has the job could aim a fraction at one person.
+    secret: Option<KeyedHash>,
+    /// Whether each person's side is drawn apart from all others'.
+    is_by_person: bool,
+}
+
+impl Splitter {
+    fn new(job: &Job, secret: Option<&KeyedHash>) -> Splitter {
+        Splitter {
+            seed: Seed(job.settings.data.split_seed.unwrap_or(job.settings.seed)),
+            secret: secret.filter(|_| job.plan.isolates_rows()).cloned(),
+            is_by_person: job.plan.isolates_rows() && job.plan.record_privacy().is_some(),
+        }
+    }
+
+    fn derive(&self, purpose: &str, name: &str) -> Digest {
+        let public = self.seed.derive(purpose, name, 0);
+        self.secret.as_ref().map_or(Digest(public), |secret| secret.of("split", &public))
+    }
 }
 
 /// Images with their classes as the engine takes them.
@@ -57,10 +83,13 @@ pub struct Share<'a> {
 }
 
 impl Dataset {
-    pub fn of(supply: Supply, job: &Job) -> Result<Dataset> {
+    /// A site's `secret` keys the split of a private job. A simulation has none.
+    pub fn of(supply: Supply, job: &Job, secret: Option<&KeyedHash>) -> Result<Dataset> {
+        let isolates_rows = job.plan.isolates_rows();
         let path = supply.name();
         let contents = match table_spec(&job.settings) {
             Some(spec) => {
+                let spec = TableSpec { isolates_rows, ..spec };
                 let table = if job.plan.record_privacy().is_some() {
                     Table::read_every_row(supply.rows()?, &spec)
                 } else {
@@ -70,7 +99,8 @@ impl Dataset {
                 Contents::Table { table, encoded: OnceLock::new() }
             }
             None if let Some(spec) = text_spec(&job.settings) => {
-                let Corpus { lines, table } = Corpus::read(supply.rows()?, &spec).map_err(data_error)?;
+                let Corpus { lines, table } =
+                    Corpus::read(supply.rows()?, &TextSpec { isolates_rows, ..spec }).map_err(data_error)?;
                 Contents::Text { table: Box::new(table), lines: Passage::new(lines) }
             }
             None => {
@@ -88,11 +118,10 @@ impl Dataset {
             let problem = format!("has no effect, because {} has its own test set", path.display());
             return Err(job.error("data.test_fraction", problem).help("remove it"));
         }
-        let split_seed = Seed(job.settings.data.split_seed.unwrap_or(job.settings.seed));
         Ok(Dataset {
             contents,
             fractions: fractions(job, has_own_test_set),
-            split_seed,
+            splitter: Splitter::new(job, secret),
             flipped: OnceLock::new(),
             is_private: job.plan.privacy.is_some(),
             fault: OnceLock::new(),
@@ -141,8 +170,19 @@ impl Dataset {
 
     /// Splits the `rows` of the client of this name.
     pub fn hold_out(&self, client: &str, rows: &[u32]) -> Holdout {
-        let stream = || self.split_seed.stream("split", client, 0);
+        let stream = || Stream::from_seed(self.splitter.derive("split", client).0);
+        // The client's name is left out, so that under one key a person falls on the same side everywhere.
+        let subject_hash = |subject: &str| self.splitter.derive("subject", subject).short();
         match &self.contents {
+            _ if self.splitter.is_by_person && !self.table().is_some_and(Table::has_split_column) => {
+                let mut coins = SecretRng::from_seed(self.splitter.derive("rows", client).0);
+                let subject = |row| self.table().and_then(|table| table.subject(row));
+                fedra_data::hold_out_one_by_one(
+                    rows,
+                    |row| subject(row).map_or_else(|| coins.next_u64(), subject_hash),
+                    self.fractions,
+                )
+            }
             Contents::Text { table, .. } if !table.splits_by_column() => {
                 fedra_data::hold_out_last(rows, self.fractions)
             }
@@ -151,11 +191,6 @@ impl Dataset {
                 fedra_data::hold_out_by_class(rows, |_| 0, self.fractions, &mut stream())
             }
             Contents::Table { table, .. } | Contents::Text { table, .. } => {
-                // The client's name is left out, so that a person falls on the same side everywhere.
-                let subject_hash = |subject: &str| {
-                    let digest = self.split_seed.derive("subject", subject, 0);
-                    u64::from_le_bytes(std::array::from_fn(|index| digest[index]))
-                };
                 table.hold_out(rows, self.fractions, &mut stream(), subject_hash)
             }
             Contents::Images { .. } if !self.holds_rows_out() => {
@@ -166,6 +201,16 @@ impl Dataset {
                 fedra_data::hold_out_by_class(rows, class_of, self.fractions, &mut stream())
             }
         }
+    }
+
+    /// The share of the rows that are meant for training.
+    pub fn training_share(&self) -> f64 {
+        1.0 - self.fractions.test - self.fractions.validation
+    }
+
+    /// The rows of the whole file, whichever of them the job leaves out.
+    pub fn file_rows(&self) -> usize {
+        self.table().map_or(self.rows(), |table| table.file_rows)
     }
 
     /// Splits every row, for a site that holds the whole file.

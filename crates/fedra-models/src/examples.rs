@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use fedra_core::{Error, Result};
 use fedra_data::{Images, Origin, Rows};
+use fedra_privacy::Digest;
 
 /// Examples in memory, for a built-in model to train on or to predict for.
 pub struct Examples(pub(crate) Held);
@@ -63,6 +64,20 @@ impl<'a> Supply<'a> {
             Supply::Path(path) => path,
             Supply::Memory(_) => "examples".as_ref(),
         }
+    }
+
+    /// Changes when the data does.
+    pub fn digest(self) -> Result<Digest> {
+        Ok(match self {
+            #[cfg(feature = "tables")]
+            Supply::Path(path) => fedra_store::files::digest(path)?,
+            Supply::Memory(Examples(Held::Images(images))) => {
+                Digest::of([&images.pixels[..], &images.labels])
+            }
+            Supply::Memory(Examples(Held::Rows(Rows { columns, cells }))) => Digest::of(
+                columns.iter().chain(cells.iter().flatten()).flat_map(|cell| [cell.as_bytes(), &[0]]),
+            ),
+        })
     }
 
     pub(crate) fn rows(&self) -> Result<&dyn Origin> {

@@ -5,6 +5,7 @@
 mod consent;
 mod dataset;
 mod examples;
+mod exposure;
 mod predictor;
 mod private;
 mod scores;
@@ -17,8 +18,9 @@ mod trainee;
 pub use consent::{builtin_forms, named_features};
 pub use dataset::{Dataset, Passage, Share, Subset};
 pub use examples::{Examples, Supply, data_error};
+pub use exposure::{describe_share, exposure};
 pub use predictor::{Prediction, Predictions, Predictor};
-pub use private::drowning;
+pub use private::{drowning, image_size};
 pub use scores::Scorer;
 pub use setup::{builtin_program, first_model};
 pub use shape::{Built, Input, ModelFactory};

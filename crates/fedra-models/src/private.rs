@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use fedra_core::{Result, Totals, Update, Values};
+use fedra_core::{Rejection, Result, Totals, Turn, Update, Values};
 use fedra_data::{Encoding, TableSpec};
 use fedra_job::{Job, table_spec};
 use fedra_learn::dpsgd::DpSgd;
@@ -12,7 +12,7 @@ use crate::dataset::{Contents, Share};
 use crate::shape::{Built, ImageShape, Input, ModelFactory, TextShape};
 use crate::survey::{FACTS, only_size};
 
-/// All that a site declares before a private run. None of it depends on what any row holds.
+/// All that a site declares before a private run. None of it depends on any one person, except through a noisy count.
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 enum Fact {
@@ -29,14 +29,21 @@ pub fn declares_batches(job: &Job) -> Option<DpSgd<'_>> {
     DpSgd::new(&job.plan, &job.training.local).filter(|dp_sgd| dp_sgd.needs_batches())
 }
 
-pub fn declare(job: &Job, share: &Share) -> Update {
-    let batches = declares_batches(job).map(|dp_sgd| Fact::Batches(dp_sgd.batches(share.people().len())));
-    let facts = image_size(share).map(Fact::ImageSize).into_iter().chain(batches);
+pub fn declare(job: &Job, share: &Share, turn: &Turn) -> Result<Update, Rejection> {
+    let batches = |dp_sgd: DpSgd| {
+        Ok::<_, Rejection>(Fact::Batches(
+            dp_sgd.batches(dp_sgd.people(turn.headcount(share.people().len())?)),
+        ))
+    };
+    let facts = image_size(share)
+        .map(Fact::ImageSize)
+        .into_iter()
+        .chain(declares_batches(job).map(batches).transpose()?);
     let facts = facts.map(|fact| serde_json::to_string(&fact).expect("a fact is plain data"));
-    Update::new(0).with(FACTS, Values::Names(facts.collect()))
+    Ok(Update::new(0).with(FACTS, Values::Names(facts.collect())))
 }
 
-fn image_size(share: &Share) -> Option<[usize; 3]> {
+pub fn image_size(share: &Share) -> Option<[usize; 3]> {
     if let Contents::Images { train, .. } = &share.dataset.contents {
         Some(train.images.shape())
     } else {

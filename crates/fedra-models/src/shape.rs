@@ -6,6 +6,7 @@ use std::sync::{Arc, OnceLock};
 
 use fedra_core::{
     Blueprint, Dtype, Error, Flat, Layout, Model, Result, TensorRole, TensorSpec, Weights, bail, error,
+    one_line, printable,
 };
 use fedra_data::{Encoding, TextSpec};
 use fedra_job::settings::ModelKind;
@@ -131,8 +132,10 @@ impl Built {
 
     /// From a description as a file or a coordinator gave it.
     pub fn parse(description: &str) -> Result<Built> {
-        let description = serde_json::from_str(description);
-        Built::new(description.map_err(|cause| error!("the model's description is damaged: {cause}"))?)
+        let damaged = |cause: serde_json::Error| {
+            error!("the model's description is damaged: {}", printable(&cause.to_string()))
+        };
+        Built::new(serde_json::from_str(description).map_err(damaged)?)
     }
 
     /// The model of these weights, which must be this network's.
@@ -250,7 +253,9 @@ impl ModelFactory {
         let differing = match (built.encoding().map(Encoding::spec), table_spec(&self.job.settings)) {
             (None, None) if built.text().is_some() == text_spec(&self.job.settings).is_some() => None,
             (Some(saved), Some(ours)) => {
-                let differ = |a: &[String], b: &[String]| BTreeSet::from_iter(a) != BTreeSet::from_iter(b);
+                let spelt =
+                    |values: &[String]| values.iter().map(|value| one_line(value)).collect::<BTreeSet<_>>();
+                let differ = |a: &[String], b: &[String]| spelt(a) != spelt(b);
                 let keys = [
                     ("task", saved.task != ours.task),
                     ("positive", differ(&saved.positive, &ours.positive)),
@@ -264,6 +269,29 @@ impl ModelFactory {
         let error =
             self.job.error("model.initial", format!("was trained with another `data.{key}` than this job's"));
         Err(error.help("copy that key from the job.toml of the model's run"))
+    }
+
+    /// The fewest parameters that the job's model can have with so many `inputs`, or images of this `size`.
+    pub fn fewest_parameters(&self, inputs: usize, size: Option<[usize; 3]>) -> u64 {
+        let (hidden, kind) = (self.hidden(), self.job.settings.model.kind);
+        let (architecture, objective) = match (kind, size) {
+            (ModelKind::Lstm, _) => (
+                Architecture::Lstm { embedding: EMBEDDING, hidden },
+                Objective::Multiclass { classes: SYMBOLS },
+            ),
+            (ModelKind::Cnn, Some([channels, height, width])) => {
+                (Architecture::Cnn { channels, height, width, hidden }, Objective::Binary)
+            }
+            _ => (
+                Architecture::Dense { inputs: size.map_or(inputs, |size| size.iter().product()), hidden },
+                Objective::Binary,
+            ),
+        };
+        // A network that cannot be built is refused, with the reason, when its model comes.
+        let tensors = Network::new(architecture, objective)
+            .map(|network| network.tensors().to_vec())
+            .unwrap_or_default();
+        tensors.iter().map(|tensor| tensor.shape.iter().product::<usize>() as u64).sum()
     }
 
     pub fn describe(&self, input: Input) -> Description {

@@ -54,7 +54,7 @@ impl BuiltinTrainee<'_> {
 impl Trainee for BuiltinTrainee<'_> {
     fn survey(&mut self, turn: &Turn) -> Result<Update, Rejection> {
         if turn.plan.privacy.is_some() {
-            return Ok(declare(&self.factory.job, &self.share));
+            return declare(&self.factory.job, &self.share, turn);
         }
         let step = serde_json::from_str::<SurveyStep>(&turn.task.brief);
         step.map_err(|_| Rejection::refused("the survey is malformed"))?

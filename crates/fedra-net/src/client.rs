@@ -18,7 +18,7 @@ use reqwest::{Body, RequestBuilder, Response, StatusCode};
 use tokio::runtime::Runtime;
 
 use crate::error::Answered;
-use crate::messages::{Enrolment, Farewell, Membership, News, Offer};
+use crate::messages::{Announcement, Enrolment, Farewell, Membership, News, Offer};
 use crate::trust::Credentials;
 use crate::{TransportError, body, trust};
 
@@ -76,9 +76,14 @@ impl Connection {
         run: Digest,
         ticket: Ticket,
         entries: usize,
+        Announcement { abilities, data_edition }: &Announcement,
         cancel: &AtomicBool,
     ) -> Answered<Option<News>> {
-        let request = self.get(&format!("runs/{run}/news?ticket={}&entries={entries}", ticket.0));
+        let can = Vec::from_iter(abilities.iter().map(ToString::to_string)).join(",");
+        let request = self.get(&format!(
+            "runs/{run}/news?ticket={}&entries={entries}&can={can}&data={data_edition}",
+            ticket.0
+        ));
         let response = send(request, STALL_TIMEOUT, cancel)?;
         (response.status() != StatusCode::NO_CONTENT).then(|| decode(response, cancel)).transpose()
     }

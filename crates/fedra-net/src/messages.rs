@@ -56,6 +56,33 @@ pub struct Offer {
     pub sites: u32,
 }
 
+/// What a site says of itself with each poll. One that announces no ability has none of these.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Announcement {
+    pub abilities: Vec<Ability>,
+    /// How often its data has changed during this run.
+    pub data_edition: u32,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Serialize, serde::Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Ability {
+    /// It holds jobs to its policy's `min_count`, by the sets of people behind their figures.
+    ChecksSets,
+    /// Under privacy, its split is secret and its count of people has noise.
+    HidesCount,
+}
+
+impl Ability {
+    pub const ALL: [Ability; 2] = [Ability::ChecksSets, Ability::HidesCount];
+}
+
+impl std::fmt::Display for Ability {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        serde::Serialize::serialize(self, f)
+    }
+}
+
 /// What has changed since a site last asked.
 #[derive(Clone, PartialEq, prost::Message)]
 pub struct News {
@@ -80,4 +107,7 @@ pub struct Farewell {
     /// Why it will not take part. Without this, it has the final model.
     #[prost(string, optional, tag = "1")]
     pub declined: Option<String>,
+    /// Whether that is only until its steward has decided.
+    #[prost(bool, tag = "2")]
+    pub is_waiting: bool,
 }

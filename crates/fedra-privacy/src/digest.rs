@@ -3,6 +3,7 @@
 use std::io::{self, Read};
 
 use aws_lc_rs::digest::{Context, SHA256};
+use aws_lc_rs::hmac;
 
 /// A SHA-256 digest. As text it is lower-case hexadecimal.
 #[derive(
@@ -27,8 +28,29 @@ impl Digest {
         }
     }
 
+    /// Its first eight bytes, as a number.
+    pub fn short(self) -> u64 {
+        u64::from_le_bytes(std::array::from_fn(|index| self.0[index]))
+    }
+
     fn finish(hash: Context) -> Digest {
         Digest(hash.finish().as_ref().try_into().expect("SHA-256 has 32 bytes"))
+    }
+}
+
+/// HMAC-SHA-256 under a secret key.
+#[derive(Clone)]
+pub struct KeyedHash(hmac::Key);
+
+impl KeyedHash {
+    pub fn new(secret: &[u8]) -> KeyedHash {
+        KeyedHash(hmac::Key::new(hmac::HMAC_SHA256, secret))
+    }
+
+    /// The hash of `message` for the purpose called `label`.
+    pub fn of(&self, label: &str, message: &[u8]) -> Digest {
+        let tag = hmac::sign(&self.0, &[label.as_bytes(), &[0], message].concat());
+        Digest(tag.as_ref().try_into().expect("SHA-256 has 32 bytes"))
     }
 }
 

@@ -3,7 +3,7 @@
 use aws_lc_rs::signature::{ED25519, Ed25519KeyPair, KeyPair, UnparsedPublicKey};
 use serde::{Deserialize, Serialize};
 
-use crate::Digest;
+use crate::{Digest, KeyedHash};
 
 /// What precedes an Ed25519 key in an X.509 SubjectPublicKeyInfo (RFC 8410).
 const SPKI_PREFIX: [u8; 12] = [0x30, 0x2a, 0x30, 0x05, 0x06, 0x03, 0x2b, 0x65, 0x70, 0x03, 0x21, 0x00];
@@ -36,6 +36,11 @@ impl SigningKey {
     /// The key as a PKCS #8 document, which is secret.
     pub fn to_pkcs8(&self) -> Vec<u8> {
         self.0.to_pkcs8v1().expect("an Ed25519 key has an encoding").as_ref().to_vec()
+    }
+
+    /// A hash that only the holder of this key can work out.
+    pub fn keyed_hash(&self) -> KeyedHash {
+        KeyedHash::new(&KeyedHash::new(&self.to_pkcs8()).of("site secret", &[]).0)
     }
 
     pub fn public(&self) -> PublicKey {

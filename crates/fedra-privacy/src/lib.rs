@@ -10,7 +10,7 @@ mod identity;
 pub mod masking;
 pub mod noise;
 
-pub use digest::Digest;
+pub use digest::{Digest, KeyedHash};
 pub use identity::{PublicKey, Signature, SigningKey};
 
 pub fn random_bytes<const N: usize>() -> [u8; N] {

@@ -1,4 +1,4 @@
-//! The discrete Gaussian, sampled exactly (Canonne, Kamath and Steinke 2020).
+//! The discrete Gaussian and Laplace distributions, sampled exactly (Canonne, Kamath and Steinke 2020).
 //!
 //! Floating-point noise betrays its input through the values that it can and cannot take, so every decision
 //! here compares integers with random bits. The time taken depends on the values drawn.
@@ -77,6 +77,31 @@ impl DiscreteGaussian {
                 return if negative { -(magnitude as i64) } else { magnitude as i64 };
             }
         }
+    }
+}
+
+/// The distribution that gives each integer x a probability proportional to exp(−ε|x|). Added to a count, it is
+/// differentially private at that ε, with no δ.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct DiscreteLaplace {
+    /// ε is 2^−`scale_bits`.
+    scale_bits: u32,
+}
+
+impl DiscreteLaplace {
+    /// The one whose ε is the power of two nearest to `epsilon`, and at most 1.
+    pub fn near(epsilon: f64) -> DiscreteLaplace {
+        DiscreteLaplace { scale_bits: ((-epsilon.log2()).round() as u32).min(PRECISION) }
+    }
+
+    pub fn epsilon(&self) -> f64 {
+        ((1u64 << self.scale_bits) as f64).recip()
+    }
+
+    pub fn sample(&self, rng: &mut SecretRng) -> i64 {
+        let mut coins = Coins::new(rng);
+        // The difference of two geometric variables has exactly this distribution.
+        coins.geometric(self.scale_bits) as i64 - coins.geometric(self.scale_bits) as i64
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use fedra_core::{Spending, printable};
+use fedra_core::{Company, Spending, printable};
 use fedra_job::{Guarantee, Job};
 use fedra_learn::external_forms;
 use fedra_models::builtin_forms;
@@ -10,7 +10,7 @@ use fedra_models::builtin_forms;
 /// What leaves a site under a job, and who can learn what from it.
 #[derive(serde::Serialize)]
 pub struct Disclosure {
-    columns: Option<Vec<String>>,
+    pub columns: Option<Vec<String>>,
     pub leaves: Vec<String>,
     pub protection: Vec<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -19,7 +19,12 @@ pub struct Disclosure {
 
 impl Disclosure {
     /// `features` are those of a file at hand, for a job that does not list its own.
-    pub fn of(job: &Job, features: Option<&[String]>, spending: Option<&Spending>) -> Disclosure {
+    pub fn of(
+        job: &Job,
+        features: Option<&[String]>,
+        spending: Option<&Spending>,
+        company: Company,
+    ) -> Disclosure {
         let data = &job.settings.data;
         let features =
             features.map(<[String]>::to_vec).or_else(|| data.features.clone().map(|names| names.0));
@@ -32,7 +37,7 @@ impl Disclosure {
         Disclosure {
             columns: features.map(|features| features.into_iter().chain(others).collect()),
             leaves: forms.leaves(),
-            protection: forms.protection(&job.plan),
+            protection: forms.protection(&job.plan, company),
             privacy: job.planned_guarantee(spending),
         }
     }

@@ -5,6 +5,7 @@
 mod audit;
 mod chart;
 mod comparison;
+mod consent;
 mod disclosure;
 mod learning;
 mod live;
@@ -23,6 +24,7 @@ mod words;
 
 pub use audit::{Audited, Verdict, write_audit};
 pub use comparison::Comparison;
+pub use consent::write_consent;
 pub use disclosure::Disclosure;
 pub use live::Live;
 pub use run_data::RunData;

@@ -106,8 +106,14 @@ impl View for Watch {
 fn now(status: &Status, is_finished: bool, is_over: bool) -> Markup {
     let Status { rounds_done, rounds, phase, since, sites, declined, .. } = status;
     let with = |state| sites.iter().filter(move |(_, its)| **its == state).map(|(name, _)| name);
-    let states =
-        [SiteState::Missing, SiteState::Declined, SiteState::Working, SiteState::Idle, SiteState::Finished];
+    let states = [
+        SiteState::Missing,
+        SiteState::Waiting,
+        SiteState::Declined,
+        SiteState::Working,
+        SiteState::Idle,
+        SiteState::Finished,
+    ];
     // A few sites that a round waits for say more than the thousands that are away.
     let mut listed: Vec<_> = sites.iter().filter(|_| !is_over).collect();
     listed
@@ -126,10 +132,10 @@ fn now(status: &Status, is_finished: bool, is_over: bool) -> Markup {
             @if !listed.is_empty() {
                 p.note {
                     @let counts = states.map(|state| (with(state).count(), state)).into_iter().filter(|(sites, _)| *sites > 0);
-                    (Vec::from_iter(counts.map(|(sites, state)| format!("{} {state}", count(sites)))).join(" · "))
+                    (Vec::from_iter(counts.map(|(sites, state)| format!("{} {}", count(sites), state.in_words()))).join(" · "))
                 }
                 ul.states { @for (name, state) in listed.iter().take(MAX_SITES) {
-                    li.(state) { span { (name) } small { (state) @if let Some(why) = declined.get(*name) { ": " (why) } } }
+                    li.(state) { span { (name) } small { (state.in_words()) @if let Some(why) = declined.get(*name) { ": " (why) } } }
                 } }
             }
         }

@@ -1,5 +1,6 @@
 //! The ε that was spent, and who learns what.
 
+use fedra_core::Company;
 use fedra_job::rounded_up;
 use maud::{Markup, html};
 
@@ -11,7 +12,7 @@ use crate::words::capitalised;
 
 pub fn section(run: &RunData) -> Markup {
     let Disclosure { leaves, protection, privacy: planned, .. } =
-        Disclosure::of(&run.job.deployed(), None, None);
+        Disclosure::of(&run.job.deployed(), None, None, Company::default());
     let spent = run.summary.as_ref().and_then(|summary| summary.privacy.as_ref());
     let budget = run.job.plan.privacy.as_ref().and_then(|privacy| privacy.epsilon);
     let list =

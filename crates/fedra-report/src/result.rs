@@ -164,8 +164,11 @@ fn tiles(run: &RunData) -> Vec<(String, String)> {
     let total =
         |figure: fn(&Round) -> f64| Some(run.rounds.iter().map(figure).sum()).filter(|&sum| sum > 0.0);
     let epsilon = run.summary.as_ref().and_then(|summary| summary.privacy.as_ref()?.epsilon);
-    let examples =
-        if run.job.admits_latecomers() { "Training examples at the start" } else { "Training examples" };
+    let examples = match () {
+        _ if run.job.counts_with_noise() => "People trained on, roughly",
+        _ if run.job.admits_latecomers() => "Training examples at the start",
+        _ => "Training examples",
+    };
     let tiles = [
         run.headline()
             .map(|(metric, value)| (capitalised(&words::metric(metric)), words::value(metric, value))),

@@ -37,6 +37,8 @@ pub enum SiteState {
     /// Connected, and the round is waiting for it.
     Working,
     Missing,
+    /// Its steward has yet to approve the job.
+    Waiting,
     Declined,
     Finished,
 }
@@ -77,7 +79,7 @@ impl Status {
              # TYPE fedra_sites gauge\n",
             self.rounds_done, self.rounds
         );
-        for state in [Idle, Working, Missing, Declined, Finished] {
+        for state in [Idle, Working, Missing, Waiting, Declined, Finished] {
             let count = self.sites.values().filter(|&&other| other == state).count();
             text += &format!("fedra_sites{{state=\"{state}\"}} {count}\n");
         }
@@ -89,6 +91,12 @@ impl Status {
             );
         }
         text
+    }
+}
+
+impl SiteState {
+    pub fn in_words(self) -> String {
+        if self == SiteState::Waiting { "waiting for approval".into() } else { self.to_string() }
     }
 }
 

@@ -3,12 +3,13 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use fedra_core::{Account, Mechanism, Privacy, Result, Task};
+use fedra_core::{Account, Headcount, Mechanism, Objection, Plan, Result, Task};
 use fedra_job::rounded_up;
 use fedra_privacy::Digest;
-use fedra_store::{Ledger, clock};
+use fedra_store::{Ledger, clock, names};
 use serde::{Deserialize, Serialize};
 
+use crate::Offered;
 use crate::policy::Policy;
 
 /// A job could make its ε look small with a large δ, so a site charges it at a δ no larger than this.
@@ -26,8 +27,23 @@ pub struct Charge {
     pub delta: f64,
     /// What each release was charged as.
     account: Option<Account>,
+    /// The count of people that the run goes by, which is charged before its first release.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    headcount: Option<Headcount>,
+    /// False for a run that began by [counting exactly](fedra_core::Choices::counts_exactly).
+    #[serde(default)]
+    isolates_rows: bool,
     /// Seconds since 1970.
     time: i64,
+}
+
+impl Charge {
+    /// The ε where one person's rows are changed, and not added or removed.
+    pub fn epsilon_of_change(&self) -> f64 {
+        self.account
+            .map_or(0.0, |account| account.epsilon_of_change(self.noise, self.releases, self.delta))
+            .max(self.epsilon)
+    }
 }
 
 pub struct Budget {
@@ -42,73 +58,124 @@ pub struct Budget {
 impl Budget {
     /// The ε and δ of these runs together.
     pub fn total<'a>(runs: impl IntoIterator<Item = &'a Charge>) -> (f64, f64) {
-        runs.into_iter().fold((0.0, 0.0), |(epsilon, delta), run| (epsilon + run.epsilon, delta + run.delta))
+        runs.into_iter().fold((0.0, 0.0), |(epsilon, delta), run| {
+            (epsilon + run.epsilon, delta + if run.releases > 0 { run.delta } else { 0.0 })
+        })
     }
 
-    pub fn open(home: &Path, run: Digest, privacy: &Privacy, policy: &Policy) -> Result<Budget> {
-        let (ledger, charges) = Ledger::open(home)?;
-        let mut runs = by_run(charges);
+    /// `None` unless the job is private.
+    pub fn open(home: &Path, Offered { job, run, .. }: &Offered, policy: &Policy) -> Result<Option<Budget>> {
+        let (Some(privacy), run) = (&job.plan.privacy, *run) else { return Ok(None) };
+        let (ledger, mut runs) = read(home)?;
         let (noise, delta) = (privacy.mechanism, privacy.delta.min(MAX_DELTA));
-        let fresh =
-            Charge { run, noise, release: 0, releases: 0, epsilon: 0.0, delta, account: None, time: 0 };
+        let fresh = Charge {
+            run,
+            noise,
+            release: 0,
+            releases: 0,
+            epsilon: 0.0,
+            delta,
+            account: None,
+            headcount: None,
+            isolates_rows: true,
+            time: 0,
+        };
         let this_run = runs.remove(&run.0).unwrap_or(fresh);
-        Ok(Budget {
+        Ok(Some(Budget {
             ledger,
             limits: policy.privacy_limits(),
             spent_before: Budget::total(runs.values()),
             this_run,
-        })
+        }))
     }
 
     /// The latest charge of each run of the site in `home`.
     pub fn statement(home: &Path) -> Result<Vec<Charge>> {
-        Ok(by_run(Ledger::read(home)?).into_values().collect())
+        Ok(read(home)?.1.into_values().collect())
     }
 
     pub fn spent(&self) -> f64 {
         self.this_run.epsilon
     }
 
+    /// The job as this run began it, since a run must keep its split.
+    pub fn as_begun(&self, offered: &Offered) -> Offered {
+        let job =
+            if self.this_run.isolates_rows { offered.job.clone() } else { offered.job.counting_exactly() };
+        Offered { job, ..offered.clone() }
+    }
+
+    pub fn headcount(&self) -> Option<Headcount> {
+        self.this_run.headcount
+    }
+
+    /// Declines a job whose cost is too high whatever the data holds.
+    pub fn check_before_reading(&self, plan: &Plan) -> Result<(), Objection> {
+        let spends_all = plan.privacy.as_ref().filter(|privacy| privacy.noise_multiplier.is_none());
+        // The least noise that meets a budget costs a hair less than it.
+        let least = spends_all
+            .and_then(|privacy| privacy.epsilon)
+            .map_or(plan.count_epsilon(), |epsilon| epsilon * 0.999);
+        self.check(least, "about ")
+    }
+
     /// The ε of so many `releases`, or why the site cannot afford them.
-    pub fn afford(&self, account: &Account, releases: u32) -> Result<f64, String> {
-        let epsilon = account.epsilon(releases, self.this_run.delta);
-        let (earlier_epsilon, earlier_delta) = self.spent_before;
-        match self.limits {
-            // The releases so far would be priced anew, and might come out cheaper than they were.
-            _ if self.this_run.account.is_some_and(|earlier| earlier != *account) => {
-                Err("its file has changed size in the middle of this private run".into())
-            }
-            Some((most, _)) if earlier_epsilon + epsilon > most => Err(format!(
-                "its policy has max_epsilon = {most}; earlier jobs spent {}, and this one needs {} at δ = {:e}",
-                rounded_up(earlier_epsilon),
-                rounded_up(epsilon),
-                self.this_run.delta
-            )),
-            Some((_, most)) if earlier_delta + self.this_run.delta > most * (1.0 + 1e-9) => Err(format!(
-                "its policy has max_delta = {most:e}, and earlier jobs spent {earlier_delta:.1e}"
-            )),
-            _ => Ok(epsilon),
+    pub fn afford(&self, account: &Account, releases: u32) -> Result<f64, Objection> {
+        // The releases so far would be priced anew, and might come out cheaper than they were.
+        if self.this_run.account.is_some_and(|earlier| earlier != *account) {
+            return Err(Objection::Policy(
+                "its noise would have to change in the middle of this private run".into(),
+            ));
         }
+        let epsilon = account.epsilon(releases, self.this_run.delta);
+        self.check(epsilon, "").map(|()| epsilon)
+    }
+
+    fn check(&self, epsilon: f64, roughly: &str) -> Result<(), Objection> {
+        let (earlier_epsilon, earlier_delta) = self.spent_before;
+        let (reason, detail) = match self.limits {
+            Some((most, _)) if earlier_epsilon + epsilon > most => (
+                format!("the job would exceed its policy's max_epsilon = {most}"),
+                format!(
+                    "earlier jobs spent {}, and this one needs {roughly}{:.2} at δ = {:e}",
+                    rounded_up(earlier_epsilon),
+                    epsilon,
+                    self.this_run.delta
+                ),
+            ),
+            Some((_, most)) if earlier_delta + self.this_run.delta > most * (1.0 + 1e-9) => (
+                format!("the job would exceed its policy's max_delta = {most:e}"),
+                format!("earlier jobs spent {earlier_delta:.1e}"),
+            ),
+            _ => return Ok(()),
+        };
+        Err(Objection::Rule { reason, detail })
+    }
+
+    pub fn charge_count(&mut self, count: Headcount) -> Result<()> {
+        self.this_run =
+            Charge { headcount: Some(count), epsilon: count.epsilon, time: clock::now(), ..self.this_run };
+        self.ledger.append(self.this_run)
     }
 
     /// Charges one more release, or gives the reason to refuse it.
-    pub fn charge(&mut self, task: &Task, account: &Account) -> Result<Result<(), String>> {
+    pub fn charge(&mut self, task: &Task, account: &Account) -> Result<Result<(), Objection>> {
         // So the coordinator's ledger has an entry for each of this site's, and its ε is never the smaller.
         if task.release <= self.this_run.release {
-            return Ok(Err("it has been charged for this attempt already".into()));
+            return Ok(Err(Objection::Policy("it has been charged for this attempt already".into())));
         }
         if self.this_run.releases >= account.max_releases {
-            return Ok(Err("it has spent the job's privacy budget".into()));
+            return Ok(Err(Objection::Policy("it has spent the job's privacy budget".into())));
         }
         self.record(account, task.release, self.this_run.releases + 1)
     }
 
     /// Charges a whole run at once. Under central noise a site does not see the releases, and each one counts.
-    pub fn prepay(&mut self, account: &Account) -> Result<Result<(), String>> {
+    pub fn prepay(&mut self, account: &Account) -> Result<Result<(), Objection>> {
         if self.this_run.releases > 0 { Ok(Ok(())) } else { self.record(account, 0, account.max_releases) }
     }
 
-    fn record(&mut self, account: &Account, release: u32, releases: u32) -> Result<Result<(), String>> {
+    fn record(&mut self, account: &Account, release: u32, releases: u32) -> Result<Result<(), Objection>> {
         let epsilon = match self.afford(account, releases) {
             Ok(epsilon) => epsilon,
             Err(reason) => return Ok(Err(reason)),
@@ -121,10 +188,25 @@ impl Budget {
             time: clock::now(),
             ..self.this_run
         };
-        self.ledger.charge(self.this_run).map(Ok)
+        self.ledger.append(self.this_run).map(Ok)
     }
 }
 
-fn by_run(charges: Vec<Charge>) -> BTreeMap<[u8; 32], Charge> {
-    charges.into_iter().map(|charge| (charge.run.0, charge)).collect()
+/// The site's ledger, and the latest charge of each run in it.
+fn read(home: &Path) -> Result<(Ledger, BTreeMap<[u8; 32], Charge>)> {
+    let path = home.join(names::LEDGER);
+    let (ledger, charges) = Ledger::open::<Charge>(path.clone())?;
+    let mut runs: BTreeMap<_, _> = charges.into_iter().map(|charge| (charge.run.0, charge)).collect();
+    // This also finds a changed digit in a ledger from before seals. Processors may differ in the last digits.
+    for charge in runs.values_mut() {
+        let due = charge.account.map_or(0.0, |account| account.epsilon(charge.releases, charge.delta));
+        if (due - charge.epsilon).abs() > 1e-4 * due && charge.account.is_some() {
+            return Err(Ledger::damaged(
+                &path,
+                format!("the ε of the run {:.16} does not follow from its noise", charge.run),
+            ));
+        }
+        charge.epsilon = charge.epsilon.max(due);
+    }
+    Ok((ledger, runs))
 }

@@ -66,7 +66,7 @@ impl SiteHome {
             error!("another `fedra join` is using {}", path.display()).help("each site needs its own --home")
         })?;
         let key = if SiteHome::is_at(path) {
-            keys::read(&path.join(KEY))
+            SiteHome::enrolled_key(path)
         } else {
             keys::read_or_create(&path.join(KEY))
         };
@@ -78,7 +78,16 @@ impl SiteHome {
         if !SiteHome::is_at(path) {
             return SiteHome::open(path);
         }
-        Ok(SiteHome { path: path.to_owned(), key: keys::read(&path.join(KEY))?.into(), lock: None })
+        Ok(SiteHome { path: path.to_owned(), key: SiteHome::enrolled_key(path)?.into(), lock: None })
+    }
+
+    fn enrolled_key(home: &Path) -> Result<SigningKey> {
+        let (key, enrolled) = (keys::read(&home.join(KEY))?, Enrolled::read(home)?);
+        if enrolled.is_some_and(|enrolled| enrolled.fingerprint != key.public()) {
+            let error = error!("{} is not the key that {ENROLMENT} names", home.join(KEY).display());
+            return Err(error.help("restore the home from a backup"));
+        }
+        Ok(key)
     }
 
     pub fn save(&self, enrolled: &Enrolled) -> Result<()> {
@@ -87,7 +96,7 @@ impl SiteHome {
         if self.lock.is_none() && borrowed.is_none() {
             return Ok(());
         }
-        files::write_json(&self.path.join(ENROLMENT), enrolled)
+        files::write_checked_json(&self.path.join(ENROLMENT), enrolled)
     }
 
     /// Where the site keeps what it saw of a run, and what it sent.

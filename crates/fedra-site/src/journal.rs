@@ -4,12 +4,15 @@ use std::fs::{self};
 use std::path::PathBuf;
 
 use fedra_core::wire::Framed;
-use fedra_core::{Answer, Chain, Error, Event, Instruction, Published, Reply, Result, Values, error};
+use fedra_core::{
+    Answer, Chain, Error, Event, Instruction, Published, Purpose, Reply, Result, TaskGuard, Values, error,
+};
 use fedra_privacy::{Digest, PublicKey};
 use fedra_store::{Log, clock, files, names};
+use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use crate::memory::SiteMemory;
+use crate::memory::{CLAIMS, SiteMemory};
 use crate::offer::Offered;
 
 /// Lanes up to this long are logged value by value.
@@ -28,6 +31,17 @@ pub struct Journal {
     subject: (PublicKey, Digest, Digest),
     record: Log,
     sent: Log,
+    /// Whether the times of replies would be those of a secret sample's rounds.
+    hides_times: bool,
+}
+
+/// The data that a site has in a run.
+#[derive(Serialize, Deserialize)]
+struct Edition {
+    format: u32,
+    digest: Digest,
+    /// The changes so far.
+    number: u32,
 }
 
 impl Journal {
@@ -46,10 +60,53 @@ impl Journal {
             subject: (authority, offered.run, offered.hash),
             record,
             sent,
+            hides_times: offered.job.plan.hides_participants(),
         };
         lines.lines().try_for_each(|line| journal.check(line))?;
         files::write(&journal.folder.join(names::JOB), &offered.text)?;
         Ok(journal)
+    }
+
+    /// Notes the `digest` of the site's data, and returns how often that has changed during the run.
+    pub fn note_data(&self, digest: Digest) -> Result<u32> {
+        let path = self.folder.join("data.json");
+        let number = match files::read_json::<Edition>(&path)? {
+            Some(earlier) if earlier.digest == digest => return Ok(earlier.number),
+            Some(earlier) => {
+                tracing::warn!(
+                    "this site's data has changed since it last worked on this run; the run's record will say so"
+                );
+                earlier.number + 1
+            }
+            None => 0,
+        };
+        files::write_checked_json(&path, &Edition { format: 1, digest, number }).map(|()| number)
+    }
+
+    /// Tells `tasks` what the site has answered in this run, so that no restart resets a limit.
+    pub fn recall(&self, tasks: &mut TaskGuard) -> Result<()> {
+        #[derive(Deserialize)]
+        struct Answered {
+            purpose: String,
+            round: u32,
+            question: Digest,
+            step: Option<String>,
+        }
+        let (path, claims) = (self.folder.join(names::SENT), self.folder.join(CLAIMS));
+        let log = fs::read(&path).map_err(Error::cannot("read", &path))?;
+        for Answered { purpose, round, question, step } in
+            log.split(|&byte| byte == b'\n').flat_map(serde_json::from_slice)
+        {
+            if step.as_deref() == Some("unmask") && !claims.exists() {
+                return Err(error!("{} is missing", claims.display())
+                    .help("restore it, or have the job served as a new run"));
+            }
+            let named = [Purpose::Survey, Purpose::Train, Purpose::Evaluate]
+                .into_iter()
+                .find(|it| it.to_string() == purpose);
+            named.into_iter().for_each(|purpose| tasks.note_answer(purpose, round, question));
+        }
+        Ok(())
     }
 
     /// Checks and keeps the next line of the record.
@@ -85,12 +142,12 @@ impl Journal {
     /// Logs a reply, before it is sent.
     pub fn log(
         &mut self,
-        Instruction { task, prompt, .. }: &Instruction,
+        instruction @ Instruction { task, prompt, .. }: &Instruction,
         model: Option<Digest>,
         reply: &Reply,
     ) -> Result<()> {
         let mut entry = json!({
-            "time": clock::text(clock::now()),
+            "time": (!self.hides_times).then(|| clock::text(clock::now())),
             "purpose": task.purpose.to_string(),
             "round": task.round,
             "model": model,
@@ -100,6 +157,7 @@ impl Journal {
         match &reply.answer {
             Answer::Declined(why) => entry["declined"] = json!(why.reason),
             Answer::Update(update) => {
+                entry["question"] = json!(TaskGuard::question(instruction, model));
                 entry["examples"] = json!(update.examples);
                 for lane in &update.lanes {
                     entry["lanes"][&lane.name] = match &lane.values {

@@ -2,7 +2,9 @@
 //!
 //! This crate is internal to Fedra and makes no promise of stability; depend on `fedra` instead.
 
+mod admission;
 mod budget;
+mod demand;
 mod fetch;
 mod gate;
 mod home;
@@ -13,6 +15,7 @@ mod offer;
 mod outcome;
 mod participation;
 mod policy;
+mod review;
 mod session;
 mod site;
 mod stop;
@@ -21,6 +24,7 @@ mod training;
 mod work;
 
 pub use budget::Budget;
+pub use demand::Size;
 pub use fetch::{Fetch, Fetched};
 pub use gate::DeviceState;
 pub use home::{Enrolled, SiteHome};
@@ -28,6 +32,7 @@ pub use offer::Offered;
 pub use outcome::SiteRun;
 pub use participation::Participation;
 pub use policy::Policy;
+pub use review::{Decision, Review, Reviews};
 pub use site::Site;
 pub use training::{OwnTrainer, check_kind, training_work};
-pub use work::{Contribution, SiteLearner, Work};
+pub use work::{Contribution, Holding, SiteLearner, Terms, Work};

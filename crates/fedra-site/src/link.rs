@@ -10,7 +10,9 @@ use fedra_privacy::PublicKey;
 use parking_lot::Mutex;
 
 use crate::home::{Enrolled, SiteHome};
+use crate::stop::Stop;
 
+const HTTP_GONE: u16 = 410;
 const CANCEL_CHECK: Duration = Duration::from_millis(50);
 
 const RENEWAL_INTERVAL: Duration = Duration::from_secs(600);
@@ -120,6 +122,14 @@ impl Link {
                     backoff.wait(&self.enrolled().url, error, cancel)?;
                 }
             }
+        }
+    }
+
+    /// Why a site stops on an error in a request about one run.
+    pub fn stop(&self, error: TransportError) -> Stop {
+        match error {
+            TransportError::Refused(HTTP_GONE, _) => Stop::Superseded,
+            error => self.explain(error).into(),
         }
     }
 

@@ -13,6 +13,7 @@ use serde::{Deserialize, Serialize};
 use crate::budget::Budget;
 
 const FORMAT: u32 = 1;
+pub const CLAIMS: &str = "unmasked.json";
 
 pub struct SiteMemory {
     claims_path: PathBuf,
@@ -38,7 +39,7 @@ struct Claims {
 
 impl SiteMemory {
     pub fn open(folder: &Path, plan: &Plan) -> Result<SiteMemory> {
-        let claims_path = folder.join("unmasked.json");
+        let claims_path = folder.join(CLAIMS);
         let claims =
             files::read_json(&claims_path)?.unwrap_or(Claims { format: FORMAT, latest: BTreeMap::new() });
         let states = States { folder: folder.join("states") };
@@ -62,23 +63,38 @@ impl SiteMemory {
     /// lists nobody.
     pub fn note_delivery(&mut self, is_delivered: bool) {
         if let Some(round) = self.undelivered.take().filter(|_| self.is_fleet && !is_delivered) {
-            let _ = fs::remove_file(self.states.path(0, round));
+            self.discard(round);
         }
+    }
+
+    /// An empty file beside a state, without which a lost state would look like a round without one.
+    fn marker(&self, round: u32) -> PathBuf {
+        self.states.path(0, round).with_extension("kept")
+    }
+
+    fn has_state(&self, round: u32) -> bool {
+        self.states.path(0, round).exists() || self.marker(round).exists()
+    }
+
+    fn discard(&self, round: u32) {
+        [self.marker(round), self.states.path(0, round)]
+            .into_iter()
+            .for_each(|path| _ = fs::remove_file(path));
     }
 
     /// Takes in a committed round, which used this site's update, or did not, or does not say.
     pub fn settle(&mut self, round: u32, is_counted: Option<bool>) {
-        if self.states.path(0, round).exists() {
+        if self.has_state(round) {
             let is_adopted = is_counted != Some(false);
             let superseded = if is_adopted { self.adopted.replace(round) } else { Some(round) };
-            superseded.into_iter().for_each(|round| _ = fs::remove_file(self.states.path(0, round)));
+            superseded.into_iter().for_each(|round| self.discard(round));
         }
     }
 }
 
 impl Memory for SiteMemory {
     fn state(&mut self, task: &Task) -> Result<State, Rejection> {
-        let has_trained = task.purpose == Purpose::Evaluate && self.states.path(0, task.round).exists();
+        let has_trained = task.purpose == Purpose::Evaluate && self.has_state(task.round);
         self.states
             .read(0, if has_trained { Some(task.round) } else { self.adopted })
             .map_err(storage_fault(&self.fault))
@@ -88,13 +104,16 @@ impl Memory for SiteMemory {
         self.undelivered = Some(round);
         let written =
             self.states.prepare(0, round, state).and_then(|(path, bytes)| files::write(&path, bytes));
-        written.map_err(storage_fault(&self.fault))
+        let marker = self.marker(round);
+        written
+            .and_then(|()| fs::write(&marker, "").map_err(Error::cannot("write", &marker)))
+            .map_err(storage_fault(&self.fault))
     }
 
     fn charge(&mut self, task: &Task, account: &Account) -> Result<(), Rejection> {
         let budget = self.budget.as_mut().expect("a private run has a budget");
         let charged = budget.charge(task, account).map_err(storage_fault(&self.fault))?;
-        charged.map_err(Rejection::refused)
+        charged.map_err(|objection| Rejection::refused(objection.to_send()))
     }
 
     fn claim_sum(&mut self, task: &Task, sum: Digest) -> Result<bool, Rejection> {
@@ -106,7 +125,7 @@ impl Memory for SiteMemory {
         {
             return Ok(earlier == (round, sum));
         }
-        files::write_json(&self.claims_path, &claims).map_err(storage_fault(&self.fault))?;
+        files::write_checked_json(&self.claims_path, &claims).map_err(storage_fault(&self.fault))?;
         self.claims = claims;
         Ok(true)
     }

@@ -8,6 +8,7 @@ use fedra_privacy::Digest;
 
 use crate::link::Link;
 
+#[derive(Clone)]
 pub struct Offered {
     pub job: Job,
     pub text: String,
@@ -23,7 +24,7 @@ impl Offered {
             .map_err(|error| link.explain(error))?;
         let run =
             Digest(offer.run.try_into().map_err(|_| Error::new("the coordinator's offer is malformed"))?);
-        let job = offer.job.parse().map_err(|error: Error| {
+        let job = Job::from_peer(&offer.job).map_err(|error: Error| {
             error!("the coordinator's {error}").help("check that both sides run the same Fedra")
         })?;
         let hash = Digest::of([offer.job.as_bytes()]);

@@ -78,12 +78,12 @@ pub fn collect(session: &mut Session, job: &Job, folder: PathBuf) -> Result<Site
     }
     let (path, interrupt) = (folder.join(names::MODEL), &session.gate.closed);
     let saved = download(session.link, session.run, session.journal, &path, interrupt);
-    saved.map_err(|error| session.stop(error))??;
+    saved.map_err(|error| session.link.stop(error))??;
 
     let (site, rounds) = (session.link.enrolled().name, session.journal.chain.rounds());
     let state = &session.journal.memory.last_state()?.into();
     let task = Task { round: rounds, ..Task::default() };
-    let (plan, model, limits) = (&*job.plan, &Model::default(), session.policy.limits());
+    let (plan, model, limits) = (&*job.plan, &Model::default(), session.limits);
     let turn = Turn { plan, name: &site, task: &task, model, state, limits, cancelled: interrupt };
     let own = session.learner.conclude(&folder, &turn);
     turn.proceed().map_err(|_| Error::interrupted("stopped"))?;

@@ -4,9 +4,11 @@ use std::collections::BTreeMap;
 use std::path::Path;
 use std::sync::Arc;
 
-use fedra_core::{Condition, Error, Identity, Limits, Mechanism, Randomness, Result};
+use bytesize::ByteSize;
+use fedra_core::{Condition, Error, Identity, Limits, Mechanism, Objection, Peers, Randomness, Result};
 use fedra_job::settings::Data;
 use fedra_job::{Job, Source};
+use fedra_privacy::masking::Graph;
 use fedra_privacy::{Digest, PublicKey, SigningKey};
 use fedra_store::names;
 use serde::Deserialize;
@@ -21,6 +23,13 @@ pub struct Policy {
     min_clients: Option<usize>,
     min_rows: usize,
     min_count: u32,
+    approval: Approval,
+    pub(crate) max_parameters: Option<u64>,
+    /// In one turn.
+    pub(crate) max_steps: Option<u64>,
+    pub(crate) max_memory: Option<ByteSize>,
+    /// A figure for the people in the file that is public anyway, and so needs no noise.
+    pub(crate) people: Option<u32>,
     share_metrics: Option<bool>,
     require_secure_aggregation: bool,
     /// The most ε to spend, over all jobs.
@@ -29,12 +38,22 @@ pub struct Policy {
     max_delta: Option<f64>,
     /// Whether noise that the site cannot vouch for may count against that budget.
     trust_coordinator: bool,
-    /// The column that identifies a person, which a record-level job must name.
-    subject: Option<String>,
+    /// The column that identifies a person, in every job.
+    pub subject: Option<String>,
     /// The only sites to take part with, by name.
     peers: Option<BTreeMap<String, PublicKey>>,
     /// When the device may work, on top of what the job requires.
     pub require: Vec<Condition>,
+}
+
+/// Which jobs wait for the steward.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+enum Approval {
+    /// Those that could single people out, under `min_count`.
+    #[default]
+    WhenNeeded,
+    Always,
 }
 
 impl Policy {
@@ -62,6 +81,9 @@ impl Policy {
         {
             return Err(source.error(key, "has no effect without `max_epsilon`").help("remove it"));
         }
+        if policy.people == Some(0) {
+            return Err(source.error("people", "is out of range").help("it must be at least 1"));
+        }
         Ok(Some(policy))
     }
 
@@ -75,12 +97,38 @@ impl Policy {
         self.share_metrics.unwrap_or(self.max_epsilon.is_none())
     }
 
+    pub fn reviews_every_job(&self) -> bool {
+        self.approval == Approval::Always
+    }
+
+    /// Whether a job that could single people out is held, and not only warned of.
+    pub fn guards_sets(&self) -> bool {
+        self.min_count > 1
+    }
+
+    /// The fewest people behind any exact figure of `job`.
+    pub fn min_count_for(&self, job: &Job) -> usize {
+        self.min_count.max(job.settings.data.min_count.unwrap_or(0)) as usize
+    }
+
+    /// The fewest inputs in a secure sum with this site's.
+    pub fn min_inputs(&self, own: PublicKey) -> usize {
+        // The coordinator picks who is in a sum, so without a floor it could seat this site with two colluders.
+        let others = self.peers.iter().flatten().filter(|(_, peer)| **peer != own).count();
+        self.min_clients.unwrap_or(self.min_clients().max(Graph::usual_threshold(others as u32 + 1) as usize))
+    }
+
     /// How the site appears in the secure sums of `run`, and what it insists on in them.
     pub fn identity(&self, key: Arc<SigningKey>, run: Digest) -> Identity {
-        // The coordinator picks who is in a sum, so without a floor it could seat this site with two colluders.
-        let others = self.peers.iter().flatten().filter(|(_, peer)| **peer != key.public()).count();
-        let min_clients = self.min_clients.unwrap_or(self.min_clients().max(2 * (others + 1) / 3 + 1));
-        Identity { key, run, randomness: Randomness::System, min_clients, peers: self.peers.clone() }
+        let peers =
+            self.peers.clone().map(|keys| Peers { keys, share_its_minimum: self.min_clients.is_some() });
+        Identity {
+            min_clients: self.min_inputs(key.public()),
+            key,
+            run,
+            randomness: Randomness::System,
+            peers,
+        }
     }
 
     /// Pinned peers mean something only in a secure sum.
@@ -105,6 +153,7 @@ impl Policy {
                 self.min_clients()
             ));
         }
+        self.check_threshold(job, sites)?;
         self.check_privacy(job)?;
         let min_count = job.settings.data.min_count;
         if let Some(min_count) = min_count.filter(|&min_count| min_count < self.min_count) {
@@ -117,6 +166,21 @@ impl Policy {
             return Err("its policy has share_metrics = false, and the job asks for nothing else".into());
         }
         self.check_cohort(job.plan.cohort.size(sites).min(job.training.evaluation.clients))
+    }
+
+    /// A lower threshold lets a coordinator and fewer colluders collect both of a site's secrets.
+    fn check_threshold(&self, job: &Job, sites: usize) -> Result<(), String> {
+        let Some(secure) = job.plan.secure.filter(|_| self.peers.is_some()) else { return Ok(()) };
+        let graphs = [sites, job.plan.selected(sites)]
+            .into_iter()
+            .filter_map(|size| secure.rule.graph(size as u32).ok());
+        match graphs.into_iter().find(|graph| graph.threshold < Graph::usual_threshold(graph.size)) {
+            Some(Graph { size, threshold, .. }) => Err(format!(
+                "its policy pins its peers, which needs a threshold of {} among {size} sites, and the job has {threshold}",
+                Graph::usual_threshold(size)
+            )),
+            None => Ok(()),
+        }
     }
 
     fn check_privacy(&self, job: &Job) -> Result<(), String> {
@@ -159,6 +223,7 @@ impl Policy {
         features: Option<&[String]>,
         key: fn(&str) -> String,
     ) -> Result<(), String> {
+        self.check_subject(data, features, key)?;
         let keys = |names: &[String]| names.iter().map(|name| key(name)).collect::<Vec<_>>();
         let by_position = data.columns.as_ref().map(|names| keys(&names.0));
         if by_position.is_some()
@@ -195,12 +260,49 @@ impl Policy {
         Ok(())
     }
 
+    fn check_subject(
+        &self,
+        data: &Data,
+        features: Option<&[String]>,
+        key: fn(&str) -> String,
+    ) -> Result<(), String> {
+        let Some(features) = features else { return Ok(()) };
+        let is_strict = self.guards_sets() || self.max_epsilon.is_some() || self.subject.is_some();
+        // The file would fit or not as somebody of that name is in it.
+        let subject =
+            self.subject.as_ref().or(data.subject.as_ref()).filter(|_| is_strict).map(|name| key(name));
+        if data.missing.keys().any(|name| Some(key(name)) == subject) {
+            return Err("the job has `missing` values for the column that identifies people".into());
+        }
+        let Some(name) = &self.subject else { return Ok(()) };
+        let is_subject = |column: &String| key(column) == key(name);
+        let problem =
+            if features.iter().chain(&data.label).chain(&data.text).chain(&data.split).any(is_subject) {
+                "the job uses that column for more than telling people apart"
+            } else if !data.subject.iter().all(is_subject) {
+                "the job tells people apart by another column"
+            } else if data.columns.is_some() && self.file_columns.is_none() {
+                "no file_columns by which to find it in a job that names columns by position"
+            } else {
+                return Ok(());
+            };
+        Err(format!("its policy has subject = {name:?}, and {problem}"))
+    }
+
+    /// Declines a job for which the site has fewer `rows` than its policy asks.
+    pub fn check_rows(&self, rows: usize) -> Result<(), Objection> {
+        self.limits()
+            .check_rows(rows)
+            .map_err(|reason| Objection::Size { reason, detail: format!("it has {rows}") })
+    }
+
     /// What the guard holds each answer to.
     pub fn limits(&self) -> Limits {
         Limits {
             min_rows: self.min_rows,
             min_count: self.min_count,
             withholds_metrics: !self.shares_metrics(),
+            ..Limits::default()
         }
     }
 }

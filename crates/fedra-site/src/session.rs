@@ -6,10 +6,10 @@ use std::sync::mpsc::{self, SyncSender};
 use std::time::{Duration, Instant};
 
 use fedra_core::{
-    Answer, Cause, Client, ClientContext, Error, Instruction, Model, Objection, Purpose, Reply, Task,
-    TaskGuard, Ticket, error, printable,
+    Answer, Blueprint, Cause, Client, ClientContext, Error, Instruction, Limits, Model, Objection, Purpose,
+    Reply, Task, TaskGuard, Ticket, error, printable,
 };
-use fedra_net::messages::News;
+use fedra_net::messages::{Announcement, News};
 use fedra_net::{Answered, TransportError};
 use fedra_privacy::Digest;
 use parking_lot::Mutex;
@@ -17,12 +17,12 @@ use parking_lot::Mutex;
 use crate::gate::{Gate, SetOnDrop};
 use crate::journal::Journal;
 use crate::link::{Link, pause};
-use crate::policy::Policy;
-use crate::stop::Stop;
+use crate::stop::{Hold, Stop};
 use crate::work::SiteLearner;
+use crate::{Decision, Reviews, Size, Terms};
 
 const HTTP_CONFLICT: u16 = 409;
-const HTTP_GONE: u16 = 410;
+
 const HTTP_UNPROCESSABLE: u16 = 422;
 /// News that may wait while the site works. Beyond it, polling pauses.
 const NEWS_BACKLOG: usize = 64;
@@ -35,7 +35,11 @@ type Bulletin = Answered<(News, Arc<AtomicBool>)>;
 pub struct Session<'a, 'b> {
     pub link: &'a Link,
     pub run: Digest,
-    pub policy: &'a Policy,
+    pub terms: &'a Terms<'a>,
+    pub limits: Limits,
+    pub announcement: &'a Announcement,
+    /// Until a model has been found to fit this machine, the data that it must fit with.
+    pub unmeasured: Option<Size>,
     pub journal: &'a mut Journal,
     pub learner: &'a mut (dyn SiteLearner + 'b),
     pub client: Client<'a>,
@@ -60,12 +64,15 @@ impl Session<'_, '_> {
     ) -> Result<T, Stop> {
         let (link, run, entries, interrupt) =
             (self.link, self.run, self.journal.chain.entries(), &self.gate.closed);
+        let announcement = self.announcement;
         let (over, current) = (&AtomicBool::new(false), &Mutex::new(Arc::new(AtomicBool::new(false))));
         std::thread::scope(|scope| {
             let (sender, bulletins) = mpsc::sync_channel(NEWS_BACKLOG);
             // Dropped also when a trainer panics, so that the other threads end and the panic gets out.
             let _over = SetOnDrop(over);
-            scope.spawn(move || poll(link, run, entries, come_back, &sender, current, over));
+            scope.spawn(move || {
+                Poller { link, run, announcement, come_back, current, over }.poll(entries, &sender)
+            });
             scope.spawn(|| {
                 while pause(Duration::from_millis(1), over).is_ok()
                     && pause(Duration::from_millis(50), interrupt).is_ok()
@@ -77,19 +84,12 @@ impl Session<'_, '_> {
                 let (news, outdated) = bulletins
                     .recv()
                     .unwrap_or(Err(TransportError::Cancelled))
-                    .map_err(|error| self.stop(error))?;
+                    .map_err(|error| self.link.stop(error))?;
                 self.take(news, &outdated)?;
             }
             self.model = None;
             conclude(self)
         })
-    }
-
-    pub fn stop(&self, error: TransportError) -> Stop {
-        match error {
-            TransportError::Refused(HTTP_GONE, _) => Stop::Superseded,
-            error => self.link.explain(error).into(),
-        }
     }
 
     fn take(&mut self, news: News, outdated: &AtomicBool) -> Result<(), Stop> {
@@ -104,7 +104,12 @@ impl Session<'_, '_> {
             return Ok(());
         }
         let cohort_size = instruction.task.cohort_size as usize;
-        self.policy.check_cohort(cohort_size).map_err(|reason| Stop::Declined(Objection::Policy(reason)))?;
+        self.terms.policy.check_cohort(cohort_size).map_err(Objection::Policy)?;
+        if let Some(Decision::Rejected { reason }) =
+            Reviews::of(&self.link.home.path).decision(self.terms.offered.hash)?
+        {
+            return Err(Stop::Held(Hold::Rejected(reason)));
+        }
         match self.answer(&instruction, outdated)? {
             Ok(()) | Err(TransportError::Cancelled | TransportError::Refused(HTTP_CONFLICT, _)) => Ok(()),
             Err(TransportError::Refused(HTTP_UNPROCESSABLE, reason)) => {
@@ -112,7 +117,7 @@ impl Session<'_, '_> {
                 tracing::warn!(%purpose, round, reason, "this site's answer was not used");
                 Ok(())
             }
-            Err(error) => Err(self.stop(error)),
+            Err(error) => Err(self.link.stop(error)),
         }
     }
 
@@ -147,7 +152,7 @@ impl Session<'_, '_> {
             self.journal.memory.note_delivery(false);
             return Ok(Err(TransportError::Cancelled));
         }
-        self.tasks.note_answer(instruction);
+        self.tasks.note_answer(task.purpose, task.round, TaskGuard::question(instruction, digest));
         let sent = self.send(instruction, digest, reply, outdated)?;
         // A reply is called off on its way by the very round that it completes, so only a refusal is a sure loss.
         self.journal.memory.note_delivery(!matches!(sent, Err(TransportError::Refused(..))));
@@ -170,15 +175,25 @@ impl Session<'_, '_> {
         if self.model.take_if(|(held, ..)| *held != version).is_none() && self.model.is_some() {
             return Ok(Ok(()));
         }
+        let (Terms { offered, policy, .. }, mut objection) = (self.terms, None);
+        let mut admit = |blueprint: &Blueprint| {
+            objection = self
+                .unmeasured
+                .and_then(|size| policy.check_size(&offered.job, size.of_model(blueprint)).err());
+            objection
+                .as_ref()
+                .map_or_else(|| self.learner.admit(blueprint), |_| Err(Error::new("it is too large")))
+        };
         let fetched = self.link.request(outdated, |connection| {
             let download = connection.model(self.run, version, outdated)?;
-            download.consume(|bytes| Model::read(bytes, |blueprint| self.learner.admit(blueprint)))
+            download.consume(|bytes| Model::read(bytes, &mut admit))
         });
+        objection.map_or(Ok(()), Err)?;
         let model = match fetched {
             Ok(model) => model.map_err(|cause| unusable("model", cause))?,
             Err(error) => return Ok(Err(error)),
         };
-        self.model = Some((version, model));
+        (self.model, self.unmeasured) = (Some((version, model)), None);
         Ok(Ok(()))
     }
 }
@@ -187,38 +202,45 @@ fn unusable(what: &str, cause: impl std::fmt::Display) -> Error {
     error!("the coordinator's {what} cannot be used: {cause}")
 }
 
-fn poll(
-    link: &Link,
+/// The thread that asks for news.
+struct Poller<'a> {
+    link: &'a Link,
     run: Digest,
-    mut entries: usize,
-    come_back: &Mutex<Instant>,
-    out: &SyncSender<Bulletin>,
-    current: &Mutex<Arc<AtomicBool>>,
-    over: &AtomicBool,
-) {
-    let mut ticket = Ticket::default();
-    loop {
-        let absence = come_back.lock().saturating_duration_since(Instant::now());
-        if pause(absence, over).is_err() {
-            return;
-        }
-        let Some(news) =
-            link.request(over, |connection| connection.news(run, ticket, entries, over)).transpose()
-        else {
-            continue;
-        };
-        let outdated = Arc::new(AtomicBool::new(false));
-        std::mem::replace(&mut *current.lock(), outdated.clone()).store(true, Ordering::Relaxed);
-        outdated.fetch_or(over.load(Ordering::Relaxed), Ordering::Relaxed);
-        let goes_on = news.as_ref().is_ok_and(|news| news.failure.is_none());
-        if let Ok(news) = &news {
-            (ticket, entries) = (Ticket(news.ticket), entries + news.record.len());
-            if let Some(absence) = news.come_back_ms {
-                *come_back.lock() = Instant::now() + Duration::from_millis(absence).min(MAX_ABSENCE);
+    announcement: &'a Announcement,
+    come_back: &'a Mutex<Instant>,
+    /// The flag of the latest news.
+    current: &'a Mutex<Arc<AtomicBool>>,
+    over: &'a AtomicBool,
+}
+
+impl Poller<'_> {
+    fn poll(self, mut entries: usize, out: &SyncSender<Bulletin>) {
+        let Poller { link, run, announcement, come_back, current, over } = self;
+        let mut ticket = Ticket::default();
+        loop {
+            let absence = come_back.lock().saturating_duration_since(Instant::now());
+            if pause(absence, over).is_err() {
+                return;
             }
-        }
-        if out.send(news.map(|news| (news, outdated))).is_err() || !goes_on {
-            return;
+            let Some(news) = link
+                .request(over, |connection| connection.news(run, ticket, entries, announcement, over))
+                .transpose()
+            else {
+                continue;
+            };
+            let outdated = Arc::new(AtomicBool::new(false));
+            std::mem::replace(&mut *current.lock(), outdated.clone()).store(true, Ordering::Relaxed);
+            outdated.fetch_or(over.load(Ordering::Relaxed), Ordering::Relaxed);
+            let goes_on = news.as_ref().is_ok_and(|news| news.failure.is_none());
+            if let Ok(news) = &news {
+                (ticket, entries) = (Ticket(news.ticket), entries + news.record.len());
+                if let Some(absence) = news.come_back_ms {
+                    *come_back.lock() = Instant::now() + Duration::from_millis(absence).min(MAX_ABSENCE);
+                }
+            }
+            if out.send(news.map(|news| (news, outdated))).is_err() || !goes_on {
+                return;
+            }
         }
     }
 }

@@ -1,16 +1,17 @@
 //! Taking part in a federation as a site.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
-use fedra_core::{Client, Error, Guard, Mechanism, Objection, Result, TaskGuard, error};
-use fedra_job::{name_run, rounded_up};
-use fedra_net::messages::Farewell;
+use fedra_core::{Client, Company, Error, Guard, Objection, Result, TaskGuard};
+use fedra_job::name_run;
+use fedra_net::messages::{Ability, Announcement, Farewell};
 use fedra_privacy::Digest;
 use fedra_store::{files, names};
 
+use crate::admission::Admission;
 use crate::budget::Budget;
 use crate::gate::{DeviceState, Gate};
 use crate::home::{Enrolled, SiteHome};
@@ -21,17 +22,20 @@ use crate::outcome::{SiteRun, check_vacant, collect};
 use crate::participation::Participation;
 use crate::policy::Policy;
 use crate::session::Session;
-use crate::stop::{Stop, explain};
+use crate::stop::{Hold, Stop, explain};
 use crate::system::System;
-use crate::work::{Contribution, SiteLearner, Work};
+use crate::work::{Contribution, Work};
+use crate::{Decision, Reviews, Terms};
 
 const DEFAULT_PATIENCE: Duration = Duration::from_secs(24 * 3600);
 /// How often a site that stays asks whether there is a new job.
 const NEW_JOB_INTERVAL: Duration = Duration::from_secs(2);
 /// After a fleet's job the interval grows to this, since there are so many to ask.
 const MAX_FLEET_JOB_INTERVAL: Duration = Duration::from_secs(300);
-/// A shorter start of a job's hash could be matched by a job made for the purpose.
-const MIN_HASH_DIGITS: usize = 32;
+/// How often a site that holds a job looks for its steward's decision, and how many looks pass between two reminders
+/// to the coordinator.
+const DECISION_INTERVAL: Duration = Duration::from_millis(200);
+const LOOKS_BETWEEN_REMINDERS: usize = 10;
 
 pub struct Site<'a> {
     pub home: PathBuf,
@@ -48,14 +52,17 @@ pub struct Site<'a> {
     pub on_job: OnJob<'a>,
 }
 
+/// The steward's decision on a job, and the text of the policy.
+type Say = (Option<Decision>, Option<Vec<u8>>);
+
 /// Shows the user a job before the site decides on it.
-type OnJob<'a> = Box<dyn FnMut(&Offered, &Policy) -> Result<()> + 'a>;
+type OnJob<'a> = Box<dyn FnMut(&Offered, &Policy, Company) -> Result<()> + 'a>;
 
 impl<'a> Site<'a> {
     pub fn new(home: PathBuf, contribution: impl Contribution + 'a) -> Site<'a> {
         let contribution = Box::new(contribution);
         let (invitation, out, interrupt, url, only_job) = Default::default();
-        let (patience, on_job) = (DEFAULT_PATIENCE, Box::new(|_: &Offered, _: &Policy| Ok(())));
+        let (patience, on_job) = (DEFAULT_PATIENCE, Box::new(|_: &Offered, _: &Policy, _| Ok(())));
         let device = Box::new(System::default());
         Site { home, contribution, invitation, out, interrupt, device, url, only_job, patience, on_job }
     }
@@ -65,7 +72,7 @@ impl<'a> Site<'a> {
         let link = self.connect()?;
         loop {
             let offered = self.await_offer(&link, None)?;
-            match self.take_part(&link, &offered, self.out.clone()) {
+            match self.take_part(&link, &offered, self.out.clone(), false) {
                 // Following it would spend a private job's budget a second time, unasked.
                 Err(Stop::Superseded) if offered.job.plan.privacy.is_none() => {
                     tracing::warn!("the coordinator has moved on to another run")
@@ -75,21 +82,24 @@ impl<'a> Site<'a> {
         }
     }
 
-    /// Shows the job and checks it against the policy and the data, but sends nothing of the data.
-    pub fn rehearse(mut self) -> Result<()> {
+    /// Shows the job and checks it against the policy and the data, but sends nothing of the data. Returns whether the
+    /// job would wait for the steward's approval.
+    pub fn rehearse(mut self) -> Result<bool> {
         let link = self.connect()?;
-        let (offered, policy) =
-            (Offered::by(&link, &self.interrupt)?, Policy::read(&self.home)?.unwrap_or_default());
-        (self.on_job)(&offered, &policy)?;
-        let accepted = accept(
-            &mut *self.contribution,
-            self.only_job.as_deref(),
-            &offered,
-            &policy,
-            &link.enrolled().name,
-        );
-        let mut work = accepted.map_err(|objection| explain(Stop::Declined(objection)))?;
-        open_budget(&self.home, &offered, &policy, &mut *work.learner, false).map(drop).map_err(explain)
+        let (offered, policy, mut budget) = self.consider(&link, &Offered::by(&link, &self.interrupt)?)?;
+        (self.on_job)(&offered, &policy, company(&link, &offered, &policy))?;
+        let terms = Terms {
+            offered: &offered,
+            policy: &policy,
+            name: &link.enrolled().name,
+            secret: &link.home.key.keyed_hash(),
+        };
+        let admission =
+            Admission { home: &self.home, terms, only_job: self.only_job.as_deref(), is_rehearsal: true };
+        match admission.admit(&mut *self.contribution, budget.as_mut()) {
+            Err(Stop::Held(Hold::Routine)) => Ok(true),
+            outcome => outcome.map(|_| false).map_err(explain),
+        }
     }
 
     /// Takes part in job after job, each in a new folder inside `out`.
@@ -103,14 +113,15 @@ impl<'a> Site<'a> {
             let offered = self.await_offer(&link, last_run)?;
             let out = self.out.as_ref().map(|out| out.join(format!("{:.16}", offered.run)));
             last_run = Some(offered.run);
-            match self.take_part(&link, &offered, out) {
+            match self.take_part(&link, &offered, out, true) {
                 Ok(run) => on_run(run)?,
                 Err(stop @ (Stop::Error(_) | Stop::Withdrawn)) => return Err(explain(stop)),
                 // Whether a file fits a job is an answer without noise, so a site with a budget gives only one.
-                Err(Stop::Declined(Objection::Data(error)))
-                    if Policy::read(&self.home)?.is_some_and(|it| it.max_epsilon.is_some()) =>
+                Err(Stop::Declined(objection))
+                    if objection.tells_of_the_data()
+                        && Policy::read(&self.home)?.is_some_and(|it| it.max_epsilon.is_some()) =>
                 {
-                    return Err(error);
+                    return Err(objection.into_error());
                 }
                 Err(stop) => {
                     // The operator may resume a run that failed.
@@ -124,16 +135,17 @@ impl<'a> Site<'a> {
 
     fn connect(&self) -> Result<Link> {
         let invitation = read_invitation(self.invitation.as_deref())?;
-        if let Some(hash) = &self.only_job
-            && !((MIN_HASH_DIGITS..=64).contains(&hash.len())
-                && hash.bytes().all(|digit| digit.is_ascii_hexdigit()))
-        {
-            return Err(error!("--job takes at least {MIN_HASH_DIGITS} digits of a job's hash")
-                .help("--dry-run prints it"));
-        }
+        self.only_job.iter().try_for_each(|hash| {
+            Reviews::check_hash(hash, "--job").map_err(|error| error.help("--dry-run prints it"))
+        })?;
         // Mistakes that need no coordinator are found before an invitation is spent.
         self.contribution.check()?;
-        Policy::read(&self.home)?;
+        if Policy::read(&self.home)?.is_none() {
+            tracing::warn!(
+                "this site has no {}, so it takes any job that fits; `fedra policy` drafts one",
+                names::POLICY
+            );
+        }
         if Participation::read(&self.home)? == Participation::Withdrawn {
             return Err(explain(Stop::Withdrawn));
         }
@@ -160,97 +172,145 @@ impl<'a> Site<'a> {
         offered.map_err(explain)
     }
 
+    /// The job as this site would run it, under the policy as it now stands.
+    fn consider(&self, link: &Link, offered: &Offered) -> Result<(Offered, Policy, Option<Budget>)> {
+        let policy = Policy::read(&link.home.path)?.unwrap_or_default();
+        let budget = Budget::open(&self.home, offered, &policy)?;
+        Ok((
+            budget.as_ref().map_or_else(|| offered.clone(), |budget| budget.as_begun(offered)),
+            policy,
+            budget,
+        ))
+    }
+
+    /// A site that `stays` waits for its steward on any job that it holds. Another waits only if all jobs do.
     fn take_part(
         &mut self,
         link: &Link,
         offered: &Offered,
-        mut out: Option<PathBuf>,
+        out: Option<PathBuf>,
+        stays: bool,
     ) -> Result<SiteRun, Stop> {
-        let (Offered { job, run, .. }, Enrolled { name, authority, .. }) = (offered, link.enrolled());
-        let policy = Policy::read(&self.home)?.unwrap_or_default();
-        (self.on_job)(offered, &policy)?;
-        out.iter().try_for_each(|out| check_vacant(out, *run))?;
-        let accepted = accept(&mut *self.contribution, self.only_job.as_deref(), offered, &policy, &name);
-        let outcome = accepted.map_err(Stop::Declined).and_then(|Work { forms, mut learner }| {
-            let journal =
-                &mut Journal::open(SiteHome::journal_path(&self.home, *run), authority, offered, &name)?;
-            journal.memory.budget = open_budget(&self.home, offered, &policy, &mut *learner, true)?;
-            let identity = policy.identity(link.home.key.clone(), name_run(*run, offered.hash));
-            let guard = Guard { plan: &job.plan, forms: &forms, limits: policy.limits() };
-            let (client, learner) = (Client::new(guard, name.clone(), Some(identity)), &mut *learner);
-            let required = [&job.plan.fleet.require[..], &policy.require].concat();
-            let gate = &Gate::new(&self.home, &*self.device, required, &self.interrupt);
-            let session = Session {
-                link,
-                run: *run,
-                policy: &policy,
-                journal,
-                learner,
-                client,
-                tasks: TaskGuard::new(&job.plan),
-                gate,
-                model: None,
-            };
-            session.run(|session| {
-                let folder =
-                    out.take().map_or_else(|| files::fresh_run_folder(&format!("site-{:.8}", run)), Ok)?;
-                collect(session, job, out.insert(folder).clone())
-            })
-        });
+        let mut is_shown = false;
+        let outcome = loop {
+            let ((offered, policy, budget), say) =
+                (self.consider(link, offered)?, self.stewards_say(offered)?);
+            if !std::mem::replace(&mut is_shown, true) {
+                (self.on_job)(&offered, &policy, company(link, &offered, &policy))?;
+            }
+            out.iter().try_for_each(|out| check_vacant(out, offered.run))?;
+            match self.work(link, &offered, &policy, budget, out.clone()) {
+                Err(Stop::Held(hold))
+                    if stays || (policy.reviews_every_job() && !matches!(hold, Hold::Rejected(_))) =>
+                {
+                    if let Err(stop) = self.await_steward(link, &offered, &hold, &say) {
+                        break Err(stop);
+                    }
+                }
+                outcome => break outcome,
+            }
+        };
         let declined = match &outcome {
             Ok(_) => None,
             Err(Stop::Declined(objection)) => Some(objection.to_send()),
+            Err(Stop::Held(hold)) => Some(hold.objection().to_send()),
             Err(Stop::Withdrawn) => Some("its owner has withdrawn it".into()),
             Err(_) => return outcome,
         };
         // The coordinator waits only so long for this word, so failing to send it costs nothing here.
-        let _ = link.connection().leave(*run, &Farewell { declined }, &self.interrupt);
+        let _ =
+            link.connection().leave(offered.run, &Farewell { declined, is_waiting: false }, &self.interrupt);
         outcome
     }
+
+    fn stewards_say(&self, offered: &Offered) -> Result<Say> {
+        Ok((
+            Reviews::of(&self.home).decision(offered.hash)?,
+            std::fs::read(self.home.join(names::POLICY)).ok(),
+        ))
+    }
+
+    /// Returns once the steward's say is no longer what it was. A coordinator that restarts is told again.
+    fn await_steward(&self, link: &Link, offered: &Offered, hold: &Hold, before: &Say) -> Result<(), Stop> {
+        let (objection, is_waiting) = (hold.objection(), !matches!(hold, Hold::Rejected(_)));
+        match &objection {
+            Objection::Rule { detail, .. } => {
+                tracing::warn!(job = %offered.hash, "waiting for approval. {detail}")
+            }
+            _ => tracing::warn!(job = %offered.hash, "this site declined the job: {}", objection.to_send()),
+        }
+        let farewell = Farewell { declined: Some(objection.to_send()), is_waiting };
+        let gate = Gate::new(&self.home, &*self.device, Vec::new(), &self.interrupt);
+        gate.admit(|| {
+            loop {
+                let told = link.request(&gate.closed, |connection| {
+                    connection.leave(offered.run, &farewell, &gate.closed)
+                });
+                told.map_err(|error| link.stop(error))?;
+                for _ in 0..LOOKS_BETWEEN_REMINDERS {
+                    if self.stewards_say(offered)? != *before {
+                        return Ok(());
+                    }
+                    pause(DECISION_INTERVAL, &gate.closed).map_err(|error| link.stop(error))?;
+                }
+            }
+        })
+    }
+
+    fn work(
+        &mut self,
+        link: &Link,
+        offered: &Offered,
+        policy: &Policy,
+        mut budget: Option<Budget>,
+        mut out: Option<PathBuf>,
+    ) -> Result<SiteRun, Stop> {
+        let (Offered { job, run, .. }, Enrolled { name, authority, .. }) = (offered, link.enrolled());
+        let terms = Terms { offered, policy, name: &name, secret: &link.home.key.keyed_hash() };
+        let admission =
+            Admission { home: &self.home, terms, only_job: self.only_job.as_deref(), is_rehearsal: false };
+        let (Work { forms, mut learner, holding }, limits) =
+            admission.admit(&mut *self.contribution, budget.as_mut())?;
+
+        let journal =
+            &mut Journal::open(SiteHome::journal_path(&self.home, *run), authority, offered, &name)?;
+        journal.memory.budget = budget;
+        let mut tasks = TaskGuard::new(&job.plan);
+        journal.recall(&mut tasks)?;
+        let abilities =
+            Ability::ALL.into_iter().filter(|&it| it != Ability::HidesCount || !job.plan.counts_exactly);
+        let data_edition = holding.digest.map_or(Ok(0), |digest| journal.note_data(digest))?;
+        let announcement = &Announcement { abilities: abilities.collect(), data_edition };
+
+        let identity = policy.identity(link.home.key.clone(), name_run(*run, offered.hash));
+        let client =
+            Client::new(Guard { plan: &job.plan, forms: &forms, limits }, name.clone(), Some(identity));
+        let required = [&job.plan.fleet.require[..], &policy.require].concat();
+        let gate = &Gate::new(&self.home, &*self.device, required, &self.interrupt);
+        let (terms, learner, unmeasured) = (&admission.terms, &mut *learner, Some(holding.size));
+        let session = Session {
+            link,
+            run: *run,
+            terms,
+            limits,
+            announcement,
+            unmeasured,
+            journal,
+            learner,
+            client,
+            tasks,
+            gate,
+            model: None,
+        };
+        session.run(|session| {
+            let folder =
+                out.take().map_or_else(|| files::fresh_run_folder(&format!("site-{:.8}", run)), Ok)?;
+            collect(session, job, out.insert(folder).clone())
+        })
+    }
 }
 
-fn accept<'a>(
-    contribution: &'a mut dyn Contribution,
-    only_job: Option<&str>,
-    offered @ Offered { job, hash, sites, .. }: &'a Offered,
-    policy: &Policy,
-    name: &str,
-) -> Result<Work<'a>, Objection> {
-    if let Some(wanted) = only_job.filter(|wanted| !hash.to_string().starts_with(&wanted.to_lowercase())) {
-        return Err(Objection::Policy(format!("it accepts only the job {wanted}, and this is {hash}")));
-    }
-    policy.check_job(job, *sites).map_err(Objection::Policy)?;
-    let work = contribution.accept(offered, policy, name)?;
-    if !policy.shares_metrics() && job.plan.shares_metrics() {
-        tracing::info!("this site's policy withholds its training metrics and its evaluations");
-    }
-    Ok(work)
-}
-
-/// The site's budget for a private job, if it can afford all of the job. Only a site that `takes_part` is charged.
-fn open_budget(
-    home: &Path,
-    Offered { job, run, sites, .. }: &Offered,
-    policy: &Policy,
-    learner: &mut dyn SiteLearner,
-    takes_part: bool,
-) -> Result<Option<Budget>, Stop> {
-    let (plan, declined) = (&job.plan, |reason| Stop::Declined(Objection::Policy(reason)));
-    let Some(privacy) = &plan.privacy else { return Ok(None) };
-    // The fewer the clients that a run starts with, the likelier each is to be drawn.
-    let account =
-        plan.client_account(plan.patience.min_clients.unwrap_or(*sites).min(*sites)).map_err(declined)?;
-    let account = account.or(learner.account(plan).map_err(|why| declined(why.reason))?);
-    let account = account.ok_or_else(|| declined("its learner adds no noise".into()))?;
-    let mut budget = Budget::open(home, *run, privacy, policy)?;
-    let epsilon = budget.afford(&account, plan.rounds.min(account.max_releases)).map_err(declined)?;
-    tracing::info!(
-        epsilon = rounded_up(epsilon),
-        noise_multiplier = account.noise_multiplier,
-        "the job's cost here"
-    );
-    if takes_part && privacy.mechanism == Mechanism::Central && privacy.max_participations.is_none() {
-        budget.prepay(&account)?.map_err(declined)?;
-    }
-    Ok(Some(budget))
+/// The sites that a secure sum with this one may be drawn from.
+fn company(link: &Link, offered: &Offered, policy: &Policy) -> Company {
+    Company { sites: Some(offered.sites), min_clients: policy.min_inputs(link.home.key.public()) }
 }

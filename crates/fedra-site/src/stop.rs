@@ -8,8 +8,43 @@ pub enum Stop {
     /// The run failed, for a reason that the coordinator gave.
     RunFailed(String),
     Declined(Objection),
+    /// The job is its steward's to decide on.
+    Held(Hold),
     Withdrawn,
     Error(Error),
+}
+
+#[derive(Clone, PartialEq)]
+pub enum Hold {
+    /// The policy has every job reviewed.
+    Routine,
+    /// The job could single people out, in these ways.
+    Concerns(Vec<String>),
+    /// The steward has said no, for this reason.
+    Rejected(String),
+}
+
+impl Hold {
+    pub fn objection(&self) -> Objection {
+        let review = "`fedra review` shows the job, and `fedra approve` lets it run";
+        let (reason, detail) = match self {
+            Hold::Rejected(reason) => {
+                return Objection::Policy(format!("its steward rejected the job: {reason}"));
+            }
+            Hold::Routine => ("the job needs its steward's approval", review.into()),
+            Hold::Concerns(concerns) => (
+                "under its policy's min_count, the job needs its steward's approval",
+                format!("{} {review}", concerns.join(" ")),
+            ),
+        };
+        Objection::Rule { reason: reason.into(), detail }
+    }
+}
+
+impl From<Objection> for Stop {
+    fn from(objection: Objection) -> Stop {
+        Stop::Declined(objection)
+    }
 }
 
 impl From<Error> for Stop {
@@ -24,9 +59,8 @@ pub fn explain(stop: Stop) -> Error {
         Stop::Withdrawn => Error::interrupted("the owner has withdrawn this site")
             .help("`fedra resume` lets it take part again"),
         Stop::RunFailed(reason) => Error::of(ErrorKind::RunFailed, format!("the run has failed: {reason}")),
-        Stop::Declined(Objection::Policy(reason)) => {
-            Error::of(ErrorKind::Declined, format!("this site declined the job: {reason}"))
-        }
-        Stop::Declined(Objection::Data(error)) | Stop::Error(error) => error,
+        Stop::Declined(objection) => objection.into_error(),
+        Stop::Held(hold) => hold.objection().into_error(),
+        Stop::Error(error) => error,
     }
 }

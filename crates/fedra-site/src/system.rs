@@ -1,4 +1,4 @@
-//! The device's state as Linux reports it. On other systems every condition is unknown.
+//! The device's state and memory as Linux reports them. On other systems they are unknown.
 
 use std::fs;
 use std::io::Read;
@@ -101,6 +101,38 @@ impl Ticks {
     }
 }
 
+/// The bytes that this process may have in use: the least of what the machine has free, and of what its control
+/// groups and its own limits allow.
+pub fn available_memory() -> Option<u64> {
+    let read = |path: &str| fs::read_to_string(path).unwrap_or_default();
+    let figure = |text: &str, name: &str| {
+        text.lines().find_map(|line| line.strip_prefix(name)?.split_whitespace().next()?.parse::<u64>().ok())
+    };
+    let (status, limits) = (read("/proc/self/status"), read("/proc/self/limits"));
+    let in_use = figure(&status, "VmRSS:")? << 10;
+    let machine = figure(&read("/proc/meminfo"), "MemAvailable:").map(|free| (free << 10) + in_use);
+    let own = [("Max address space", "VmSize:"), ("Max data size", "VmData:")].map(|(limit, taken)| {
+        Some(figure(&limits, limit)?.saturating_sub(figure(&status, taken)? << 10) + in_use)
+    });
+    let groups = cgroup_limit(&read("/proc/self/cgroup"), Path::new("/sys/fs/cgroup"));
+    own.into_iter().chain([machine, groups]).flatten().min()
+}
+
+/// The lowest limit among a process's control groups and those above them, in either version.
+fn cgroup_limit(membership: &str, root: &Path) -> Option<u64> {
+    let files = membership.lines().filter_map(|line| match line.splitn(3, ':').collect::<Vec<_>>()[..] {
+        [_, "", group] => Some((root.to_owned(), group, "memory.max")),
+        [_, controllers, group] if controllers.split(',').any(|it| it == "memory") => {
+            Some((root.join("memory"), group, "memory.limit_in_bytes"))
+        }
+        _ => None,
+    });
+    let paths = files.flat_map(|(mount, group, file)| {
+        Path::new(group.trim_start_matches('/')).ancestors().map(move |group| mount.join(group).join(file))
+    });
+    paths.filter_map(|path| fs::read_to_string(path).ok()?.trim().parse().ok()).min()
+}
+
 fn is_on_mains(supplies: &Path) -> Option<bool> {
     let (mut batteries, mut sockets) = (Vec::new(), Vec::new());
     for entry in fs::read_dir(supplies).ok()? {
@@ -184,6 +216,22 @@ mod tests {
         assert_eq!(on_mains(&["type=Battery,status=Discharging", "type=USB,online=1"]), Some(false));
         assert_eq!(on_mains(&["type=Battery,status=Unknown"]), None);
         assert_eq!(is_on_mains(Path::new("no such folder")), None);
+    }
+
+    #[test]
+    fn the_lowest_limit_of_a_control_group_or_its_parents_counts() {
+        let root = tempfile::tempdir().unwrap();
+        for (file, limit) in
+            [("a/memory.max", "600"), ("a/b/memory.max", "max"), ("memory/memory.limit_in_bytes", "900")]
+        {
+            let path = root.path().join(file);
+            fs::create_dir_all(path.parent().unwrap())
+                .and_then(|()| fs::write(path, format!("{limit}\n")))
+                .unwrap();
+        }
+        assert_eq!(cgroup_limit("0::/a/b\n", root.path()), Some(600));
+        assert_eq!(cgroup_limit("5:cpu:/a\n4:memory:/docker/c\n", root.path()), Some(900));
+        assert_eq!(cgroup_limit("0::/other\n", root.path()), None);
     }
 
     #[test]

@@ -4,16 +4,16 @@ use std::path::Path;
 
 use fedra_core::metrics::rounded;
 use fedra_core::{
-    Account, Blueprint, Cause, Forms, Learner, Objection, Plan, Purpose, Rejection, Result, Scores, Totals,
-    Turn, Update, Values, error, metrics,
+    Account, Blueprint, Cause, Forms, Learner, Objection, Purpose, Rejection, Result, Scores, Totals, Turn,
+    Update, Values, error, metrics,
 };
 use fedra_job::Job;
 use fedra_learn::{External, Participant, Trainee, Trainer, external_forms};
 use fedra_store::{model_file, names};
 
 use crate::offer::Offered;
-use crate::policy::Policy;
 use crate::work::{Contribution, SiteLearner, Work};
+use crate::{Holding, Terms};
 
 /// A site that trains external models with a user's own trainer.
 pub struct OwnTrainer<T>(pub T);
@@ -21,9 +21,7 @@ pub struct OwnTrainer<T>(pub T);
 impl<T: Trainer> Contribution for OwnTrainer<T> {
     fn accept<'a>(
         &'a mut self,
-        Offered { job, .. }: &'a Offered,
-        policy: &Policy,
-        _: &str,
+        &Terms { offered: Offered { job, .. }, policy, .. }: &Terms<'a>,
     ) -> Result<Work<'a>, Objection> {
         check_kind(job, true)?;
         policy.check_columns(&job.settings.data, None, str::to_owned).map_err(Objection::Policy)?;
@@ -44,7 +42,7 @@ pub fn check_kind(job: &Job, is_external: bool) -> Result<(), Objection> {
 
 pub fn training_work<'a>(job: &'a Job, forms: Forms, trainee: impl Trainee + 'a) -> Work<'a> {
     let participant = Participant { training: &job.training, trainee: Box::new(trainee) };
-    Work { forms, learner: Box::new(SiteTraining { job, participant }) }
+    Work { forms, learner: Box::new(SiteTraining { job, participant }), holding: Holding::default() }
 }
 
 struct SiteTraining<'a> {
@@ -56,6 +54,8 @@ impl Learner for SiteTraining<'_> {
     fn answer(&mut self, turn: &Turn) -> Result<Update, Rejection> {
         let answer = self.participant.answer(turn);
         match &answer {
+            // The times of these lines would be those of a secret sample's rounds.
+            Ok(_) if turn.plan.hides_participants() => {}
             Ok(update) => self.log(turn, update),
             Err(rejection) if rejection.cause == Cause::Failed => tracing::error!("{rejection}"),
             Err(_) => {}
@@ -63,8 +63,8 @@ impl Learner for SiteTraining<'_> {
         answer
     }
 
-    fn account(&mut self, plan: &Plan) -> Result<Option<Account>, Rejection> {
-        self.participant.account(plan)
+    fn account(&mut self, turn: &Turn) -> Result<Option<Account>, Rejection> {
+        self.participant.account(turn)
     }
 }
 

@@ -2,8 +2,10 @@
 
 use std::path::Path;
 
-use fedra_core::{Blueprint, Forms, Learner, Objection, Result, Scores, Turn};
+use fedra_core::{Blueprint, Exposure, Forms, Learner, Objection, Result, Scores, Turn};
+use fedra_privacy::{Digest, KeyedHash};
 
+use crate::Size;
 use crate::offer::Offered;
 use crate::policy::Policy;
 
@@ -14,13 +16,17 @@ pub trait Contribution {
         Ok(())
     }
 
-    /// Readies the site of this `name` for a job, as far as its data and its policy allow.
-    fn accept<'a>(
-        &'a mut self,
-        offered: &'a Offered,
-        policy: &Policy,
-        name: &str,
-    ) -> Result<Work<'a>, Objection>;
+    /// Readies the site for a job, as far as its data and its policy allow.
+    fn accept<'a>(&'a mut self, terms: &Terms<'a>) -> Result<Work<'a>, Objection>;
+}
+
+/// A job, and the site that it is put to.
+pub struct Terms<'a> {
+    pub offered: &'a Offered,
+    pub policy: &'a Policy,
+    pub name: &'a str,
+    /// Keys whatever the coordinator must not be able to work out, such as a private job's split.
+    pub secret: &'a KeyedHash,
 }
 
 /// A site's part in one job.
@@ -28,6 +34,22 @@ pub struct Work<'a> {
     /// All that may leave the site.
     pub forms: Forms,
     pub learner: Box<dyn SiteLearner + 'a>,
+    pub holding: Holding,
+}
+
+/// What a site knows of its data as one job reads it. Of a trainer's own data it knows nothing.
+#[derive(Default)]
+pub struct Holding {
+    pub exposure: Exposure,
+    pub size: Size,
+    /// The true number of people to train on.
+    pub people: usize,
+    /// The share of the site's people that the job means to train on.
+    pub training_share: f64,
+    /// Changes when the data does.
+    pub digest: Option<Digest>,
+    /// What the job would do with it, for the steward. These sentences may quote cells.
+    pub notes: Vec<String>,
 }
 
 /// What a deployed site needs of a learner, beyond its answers.

@@ -4,10 +4,11 @@ use std::fs::{self, File};
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
-use fedra_core::{Error, Result, error};
+use fedra_core::{Error, ErrorKind, Result, error};
 use fedra_privacy::Digest;
 
 const RUNS: &str = "runs";
+const CHECKSUM: &str = "checksum";
 
 pub fn write(path: &Path, contents: impl AsRef<[u8]>) -> Result<()> {
     replace(path, |draft| File::create(draft)?.write_all(contents.as_ref()))
@@ -32,6 +33,18 @@ pub fn write_json(path: &Path, value: &impl serde::Serialize) -> Result<()> {
     write(path, serde_json::to_string_pretty(value).expect("plain data") + "\n")
 }
 
+/// Like [`write_json`], with a checksum by which [`read_json`] notices damage.
+pub fn write_checked_json(path: &Path, value: &impl serde::Serialize) -> Result<()> {
+    let mut json = serde_json::json!(value);
+    json[CHECKSUM] = checksum(json.clone()).into();
+    write_json(path, &json)
+}
+
+fn checksum(mut json: serde_json::Value) -> u32 {
+    json.sort_all_objects();
+    crc32fast::hash(json.to_string().as_bytes())
+}
+
 /// The JSON file at `path`, if there is one. It must not be of a later format than this build knows.
 pub fn read_json<T: serde::de::DeserializeOwned>(path: &Path) -> Result<Option<T>> {
     const LATEST_FORMAT: u64 = 1;
@@ -39,11 +52,21 @@ pub fn read_json<T: serde::de::DeserializeOwned>(path: &Path) -> Result<Option<T
         return Ok(None);
     }
     let bytes = fs::read(path).map_err(Error::cannot("read", path))?;
-    let json: serde_json::Value = serde_json::from_slice(&bytes).map_err(Error::cannot("read", path))?;
+    let mut json: serde_json::Value = serde_json::from_slice(&bytes).map_err(Error::cannot("read", path))?;
     if let Some(format) = json["format"].as_u64().filter(|&format| format > LATEST_FORMAT) {
         return Err(error!("{} has format {format}", path.display()).help("upgrade Fedra"));
     }
+    let stated = json.as_object_mut().and_then(|fields| fields.remove(CHECKSUM));
+    if stated.is_some_and(|stated| stated != checksum(json.clone())) {
+        return Err(damaged(path));
+    }
     serde_json::from_value(json).map_err(Error::cannot("read", path))
+}
+
+/// The error for a file that is not what Fedra wrote.
+pub fn damaged(path: &Path) -> Error {
+    Error::of(ErrorKind::Storage, format!("{} is damaged: it is not what Fedra wrote", path.display()))
+        .help("restore its folder from a backup")
 }
 
 /// Makes a rename durable. Windows cannot open a folder, and journals the rename itself.
@@ -66,6 +89,11 @@ pub fn lock(path: &Path) -> Result<Option<File>> {
         }
     }
     Ok(None)
+}
+
+/// Whether a process holds the lock at `path`. Looking needs no right to write.
+pub fn is_locked(path: &Path) -> bool {
+    File::open(path).is_ok_and(|file| matches!(file.try_lock_shared(), Err(fs::TryLockError::WouldBlock)))
 }
 
 /// Makes the next folder `runs/NAME-N`.

@@ -2,7 +2,7 @@
 
 use std::fs::{self, File};
 use std::io::{self, Write};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use fedra_core::{Error, Result};
 
@@ -26,6 +26,15 @@ impl Log {
         };
         let (file, lines) = open().map_err(Error::cannot::<io::Error>("open", &path))?;
         Ok((Log { path, file }, lines))
+    }
+
+    /// Keeps the last line of the file at `path` from being taken for half of one.
+    pub(crate) fn end_line(path: &Path) -> Result<()> {
+        File::options()
+            .append(true)
+            .open(path)
+            .and_then(|mut file| file.write_all(b"\n"))
+            .map_err(Error::cannot("write", path))
     }
 
     /// Begins anew, with these lines.

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::path::Path;
 
-use fedra_core::{Dtype, Error, Model, Result, Weights, error, tensor_from_bytes};
+use fedra_core::{Dtype, Error, Model, Result, Weights, error, printable, tensor_from_bytes};
 use safetensors::tensor::TensorView;
 use safetensors::{Dtype as Stored, SafeTensors};
 use serde::{Deserialize, Serialize};
@@ -33,6 +33,9 @@ struct Metadata<'a> {
     format: u32,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     lacks_personal: bool,
+    /// Of the tensors, in a file of state. The record vouches for a model.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    checksum: Option<u32>,
     #[serde(borrow)]
     model: Option<&'a RawValue>,
 }
@@ -56,18 +59,29 @@ pub fn write(path: &Path, model: &Model, lacks_personal: bool) -> Result<()> {
     write_tensors(
         path,
         views(&model.to_weights()),
-        Some(metadata(&model.blueprint().description, lacks_personal)),
+        Some(metadata(&model.blueprint().description, lacks_personal, None)),
     )
 }
 
 /// The bytes of a file of these tensors, without a description.
 pub fn to_bytes(weights: &Weights) -> Vec<u8> {
-    safetensors::serialize(views(weights), Some(metadata("", false))).expect("tensors fit their shapes")
+    safetensors::serialize(views(weights), Some(metadata("", false, Some(checksum(weights)))))
+        .expect("tensors fit their shapes")
 }
 
-fn metadata(description: &str, lacks_personal: bool) -> HashMap<String, String> {
-    let metadata = Metadata { format: FORMAT, lacks_personal, model: serde_json::from_str(description).ok() };
+fn metadata(description: &str, lacks_personal: bool, checksum: Option<u32>) -> HashMap<String, String> {
+    let metadata =
+        Metadata { format: FORMAT, lacks_personal, checksum, model: serde_json::from_str(description).ok() };
     HashMap::from([(METADATA_KEY.to_owned(), serde_json::to_string(&metadata).expect("plain data"))])
+}
+
+fn checksum(weights: &Weights) -> u32 {
+    let mut sum = crc32fast::Hasher::new();
+    for (name, tensor) in weights {
+        sum.update(format!("{name} {} {:?}", tensor.dtype(), tensor.shape()).as_bytes());
+        sum.update(tensor.bytes());
+    }
+    sum.finalize()
 }
 
 fn views(weights: &Weights) -> impl Iterator<Item = (&String, TensorView<'_>)> {
@@ -102,16 +116,16 @@ pub fn read(path: &Path) -> Result<ModelFile> {
 /// Errors name the `path`.
 pub fn from_bytes(bytes: &[u8], path: &Path) -> Result<ModelFile> {
     let damaged = |cause: &dyn std::fmt::Display| {
-        error!("{} is not a model that Fedra can read: {cause}", path.display())
+        error!("{} is not a model that Fedra can read: {}", path.display(), printable(&cause.to_string()))
     };
     let (_, header) = SafeTensors::read_metadata(bytes).map_err(|cause| damaged(&cause))?;
-    let (mut description, mut lacks_personal) = (None, false);
+    let (mut description, mut lacks_personal, mut stated) = (None, false, None);
     if let Some(text) = header.metadata().as_ref().and_then(|all| all.get(METADATA_KEY)) {
         let metadata: Metadata = serde_json::from_str(text).map_err(|cause| damaged(&cause))?;
         if metadata.format > FORMAT {
             return Err(damaged(&format!("it has format {}", metadata.format)).help("upgrade Fedra"));
         }
-        lacks_personal = metadata.lacks_personal;
+        (lacks_personal, stated) = (metadata.lacks_personal, metadata.checksum);
         description = metadata.model.map(|raw| raw.get().to_owned());
     }
     let mut weights = Weights::new();
@@ -120,6 +134,9 @@ pub fn from_bytes(bytes: &[u8], path: &Path) -> Result<ModelFile> {
         let (dtype, _) =
             known.ok_or_else(|| damaged(&format!("tensor `{name}` has type {}", view.dtype())))?;
         weights.insert(name.to_owned(), tensor_from_bytes(*dtype, view.shape(), view.data()));
+    }
+    if stated.is_some_and(|stated| stated != checksum(&weights)) {
+        return Err(files::damaged(path));
     }
     Ok(ModelFile { weights, description, lacks_personal })
 }

@@ -8,7 +8,7 @@ use fedra_privacy::{Digest, PublicKey};
 use serde::Serialize;
 use serde_json::json;
 
-use crate::{files, names};
+use crate::{Ledger, files, names};
 
 /// A record that holds together.
 #[derive(Serialize)]
@@ -66,10 +66,10 @@ impl Verified {
         };
         check(names::JOB, self.job)?;
         // A site has its own summary, and not the coordinator's log, which may hold other sites' figures.
-        let summary =
+        let summary: Option<serde_json::Value> =
             fs::read(folder.join(names::SUMMARY)).ok().and_then(|bytes| serde_json::from_slice(&bytes).ok());
         let site_summary: Option<serde_json::Value> =
-            summary.filter(|summary: &serde_json::Value| summary["site"].is_string());
+            summary.clone().filter(|summary| summary["site"].is_string());
         let is_site = folder.join(names::SENT).exists() && (site_summary.is_some() || !self.finished);
         match self.events.last() {
             Some(Event::End { model_file, summary_file, test_examples, metrics, .. }) => {
@@ -79,6 +79,7 @@ impl Verified {
                     json!([own["rounds"], own["test_examples"], own["metrics"]]) == recorded
                 }) {
                     check(names::SUMMARY, *summary_file)?;
+                    check_ledger(folder, &summary.unwrap_or_default())?;
                 }
             }
             _ if folder.join(names::MODEL).exists() => {
@@ -121,5 +122,19 @@ impl Verified {
             )),
             None => Ok(()),
         }
+    }
+}
+
+/// A summary must not state less than the run's ledger has charged.
+fn check_ledger(folder: &Path, summary: &serde_json::Value) -> Result<()> {
+    let path = folder.join(names::LEDGER);
+    let (_, charges) = Ledger::open::<serde_json::Value>(path.clone())?;
+    match summary["privacy"]["releases"].as_u64().filter(|&stated| stated < charges.len() as u64) {
+        Some(stated) => Err(error!(
+            "{} has {} charges, and the summary's ε counts only {stated}",
+            path.display(),
+            charges.len()
+        )),
+        None => Ok(()),
     }
 }

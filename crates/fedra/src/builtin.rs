@@ -7,9 +7,9 @@ use fedra_core::{Blueprint, Error, Objection, Result};
 use fedra_job::{Job, table_spec};
 use fedra_models::{
     BuiltinTrainee, Dataset, Examples, ModelFactory, Prediction, Predictions, Share, Supply, builtin_forms,
-    drowning, named_features,
+    describe_share, drowning, exposure, image_size, named_features,
 };
-use fedra_site::{Contribution, Offered, Policy, Work, check_kind, training_work};
+use fedra_site::{Contribution, Holding, Offered, Policy, Size, Terms, Work, check_kind, training_work};
 
 /// A saved built-in model, to predict with.
 pub struct Predictor(fedra_models::Predictor);
@@ -61,9 +61,7 @@ impl Contribution for BuiltinData {
     /// Reads the data, and splits it as a simulated site of this name would.
     fn accept<'a>(
         &'a mut self,
-        Offered { job, sites, .. }: &'a Offered,
-        policy: &Policy,
-        name: &str,
+        &Terms { offered: Offered { job, sites, .. }, policy, name, secret }: &Terms<'a>,
     ) -> Result<Work<'a>, Objection> {
         self.loaded = None;
         check_kind(job, false)?;
@@ -79,20 +77,60 @@ impl Contribution for BuiltinData {
             Source::Path(path) => Supply::Path(path),
             Source::Memory(examples) => Supply::Memory(examples),
         };
-        let dataset = Dataset::of(supply, job).map_err(Objection::Data)?;
+        let bound = with_subject(job, policy).map_err(|error| Objection::Policy(error.to_string()))?;
+        let dataset = Dataset::of(supply, &bound, Some(secret)).map_err(Objection::Data)?;
+        let digest = Some(supply.digest().map_err(Objection::Data)?);
         if dataset.table().map(fedra_data::Table::feature_names) != features {
             let problem = format!("{} has other columns than the job names", supply.name().display());
             return Err(Objection::Data(Error::invalid_data(problem)));
         }
-        let (factory, dataset) = &*self.loaded.insert((ModelFactory::new(job.clone()), dataset));
+        let (factory, dataset) = &*self.loaded.insert((ModelFactory::new(bound), dataset));
         let holdout = Cow::Owned(dataset.hold_out_all(name));
         let share = Share { dataset, holdout, owns_test_set: true, flips_labels: false };
-        policy.limits().check_rows(share.holdout.train.len()).map_err(Objection::Policy)?;
-        let warnings = dataset.warnings().into_iter().chain(share.warnings(name));
-        warnings
-            .chain(drowning(factory, &share, job.plan.cohort.size(*sites)))
-            .for_each(|it| tracing::warn!("{it}"));
-        Ok(training_work(job, builtin_forms(job, features.as_deref()), BuiltinTrainee { factory, share }))
+        // Under privacy no job may choose which rows this answer is about.
+        let rows = share.holdout.train.len();
+        policy.check_rows(if job.plan.privacy.is_some() { dataset.file_rows() } else { rows })?;
+        let warnings =
+            dataset.warnings().into_iter().chain(drowning(factory, &share, job.plan.cohort.size(*sites)));
+        warnings.for_each(|it| tracing::warn!("{it}"));
+
+        let mut exposure =
+            exposure(&factory.job, &share, secret, policy.min_count_for(job), policy.shares_metrics());
+        // A job's own `subject` could make a large site seem small.
+        let file_people =
+            dataset.table().and_then(|table| table.file_people).filter(|_| policy.subject.is_some());
+        exposure.site_people = file_people.unwrap_or(exposure.site_people);
+        let holding = Holding {
+            exposure,
+            digest,
+            size: size_of(factory, &share),
+            people: share.people().len(),
+            training_share: dataset.training_share(),
+            notes: describe_share(&factory.job, &share),
+        };
+        Ok(Work {
+            holding,
+            ..training_work(job, builtin_forms(job, features.as_deref()), BuiltinTrainee { factory, share })
+        })
+    }
+}
+
+/// The job with the policy's `subject`, which tells people apart whether or not the job names it.
+fn with_subject(job: &Job, policy: &Policy) -> Result<Job> {
+    let mut settings = job.settings.clone();
+    if named_features(job).is_some() {
+        settings.data.subject = settings.data.subject.or(policy.subject.clone());
+    }
+    job.with_settings(settings)
+}
+
+/// The least that training on `share` takes.
+pub fn size_of(factory: &ModelFactory, share: &Share) -> Size {
+    let inputs = share.dataset.table().map_or(0, |table| table.feature_names().len());
+    Size {
+        parameters: factory.fewest_parameters(inputs, image_size(share)),
+        rows: share.holdout.train.len() as u64,
+        inputs: inputs as u64,
     }
 }
 

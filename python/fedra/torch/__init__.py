@@ -121,7 +121,7 @@ class Client:
         descent = Descent(self._model, weights, self._optimizer, context)
         passes = Passes(loader, training)
         seen, total = 0, 0.0
-        with seeded(context.seed, self._model, loader), _mode(self._model, True), torch.enable_grad():
+        with seeded(context.seed, self._model, loader), descent.turn(), _mode(self._model, True), torch.enable_grad():
             hold_unsent_statistics(self._model, weights)
             self._model.zero_grad()
             for batches in passes:

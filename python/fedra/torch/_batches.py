@@ -15,6 +15,9 @@ from torch.utils.data import DataLoader, IterableDataset
 
 from .. import Error
 
+# Where the Mersenne twister lies in the state of PyTorch's CPU generator, as 64-bit words.
+_TWISTER_OFFSET, _TWISTER_WORDS = 24, 624
+
 
 class Passes:
     """A round's steps, each as the batches whose mean gradient it follows."""
@@ -74,6 +77,44 @@ def seeded(seed: int, model: nn.Module, loader: DataLoader[Any]) -> Iterator[Non
                 undo.callback(backend.set_rng_state, backend.get_rng_state(device), device)
                 backend.set_rng_state(torch.Generator(device).manual_seed(seed).get_state(), device)
         yield
+
+
+class Secrecy:
+    """PyTorch's generators on a stream of their own, which the job's seed does not give away."""
+
+    def __init__(self, secret_seed: int, model: nn.Module) -> None:
+        devices = {parameter.device for parameter in model.parameters()}
+        self._devices = [device for device in devices if device.type != "cpu"]
+        self._states = [
+            _cpu_state(secret_seed),
+            *(torch.Generator(device).manual_seed(secret_seed).get_state() for device in self._devices),
+        ]
+
+    @contextmanager
+    def drawing(self) -> Iterator[None]:
+        """Goes on with the secret stream, and then with the one that it interrupted."""
+        self._swap()
+        try:
+            yield
+        finally:
+            self._swap()
+
+    def _swap(self) -> None:
+        cpu, *others = self._states
+        self._states = [torch.get_rng_state()]
+        torch.set_rng_state(cpu)
+        for device, state in zip(self._devices, others, strict=True):
+            backend = getattr(torch, device.type)
+            self._states.append(backend.get_rng_state(device))
+            backend.set_rng_state(state, device)
+
+
+def _cpu_state(seed: int) -> Tensor:
+    """`manual_seed` keeps only 32 bits on the CPU, few enough to try them all. So the twister's words are set too."""
+    state = torch.Generator().manual_seed(seed).get_state()
+    words = np.random.default_rng(seed).integers(2**32, size=_TWISTER_WORDS, dtype=np.uint64).view(np.uint8)
+    state[_TWISTER_OFFSET : _TWISTER_OFFSET + len(words)] = torch.from_numpy(words)
+    return state
 
 
 def move(value: Any, device: torch.device, dtype: torch.dtype | None) -> Any:

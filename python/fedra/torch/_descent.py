@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import torch
@@ -10,6 +11,7 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from .. import Context, Error
+from ._batches import Secrecy
 from ._state import HALVES, INTEGERS, to_tensor
 
 
@@ -44,6 +46,13 @@ class Descent:
             self._optimizer = optimizer(list(self.masters.values()), **options)
         except TypeError as error:
             raise Error(f"`optimizer` must take parameters and the job's settings, {options}: {error}") from error
+        self._secrecy = Secrecy(context.secret_seed, model)
+        # Opacus's optimisers have this attribute. Their guarantee also needs the batches to be secret.
+        self._adds_noise = hasattr(self._optimizer, "noise_multiplier")
+
+    def turn(self) -> AbstractContextManager[None]:
+        """Surrounds all the round's steps."""
+        return self._secrecy.drawing() if self._adds_noise else nullcontext()
 
     @torch.no_grad()
     def step(self, scale: float) -> None:
@@ -58,7 +67,9 @@ class Descent:
                 pull = self._mu * (master - self._anchors[name])
                 gradient = pull if gradient is None else pull + gradient
             master.grad = gradient
-        self._optimizer.step()
+        # Whatever an optimiser draws may be its privacy noise, which a replay from the job's seed would cancel.
+        with nullcontext() if self._adds_noise else self._secrecy.drawing():
+            self._optimizer.step()
         for name, parameter in self._parameters.items():
             master = self.masters[name]
             master.grad = None

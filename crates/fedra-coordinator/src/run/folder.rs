@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use fedra_core::{Checkpoint, Result, Round, Start, error};
+use fedra_core::{Checkpoint, Error, ErrorKind, Result, Round, Start, error};
 use fedra_job::Job;
 use fedra_report::{Baselines, StoredOutcomes, Summary};
 use fedra_store::{Log, files, model_file, names};
@@ -46,6 +46,10 @@ impl RunFolder {
     /// Opens the run of the job with this `identity`, and says where its coordinator starts.
     pub fn open(path: PathBuf, job_text: &str, identity: &str, resume: bool) -> Result<(RunFolder, Start)> {
         let elsewhere = "choose another --out, or delete that folder";
+        if !has_store(&path) && path.join(names::ROUNDS).exists() && path.join(names::STATE).is_dir() {
+            let error = error!("{} is missing", path.join(names::STATE).join(store::DATABASE).display());
+            return Err(error.help("restore the run's folder from a backup, or choose another --out"));
+        }
         if !has_store(&path)
             && let Some(name) = [
                 names::MODEL,
@@ -65,6 +69,7 @@ impl RunFolder {
             return Err(error.help("choose another --out"));
         }
         let store = open_store(&path)?;
+        check_not_behind(&path, &store)?;
         let stored_identity: Option<String> = store.get("job")?;
         let same_job = stored_identity.as_deref() == Some(identity);
         match store.progress()?.filter(|progress| progress.round > 0 || progress.ended.is_some()) {
@@ -150,6 +155,12 @@ impl RunFolder {
         if let Some(baselines) = &baselines {
             self.store.put("baselines", baselines)?;
         }
+        let run = self.write_results(job, last)?;
+        files::write(&self.path.join(names::SUMMARY), run.summary.to_json() + "\n").map(|()| run)
+    }
+
+    /// Writes all but the summary.
+    pub fn write_results(&self, job: &Job, last: &Checkpoint) -> Result<Run> {
         let mut summary = Summary::new(&last.progress, &self.rounds, self.warnings.clone());
         summary.privacy = job.guarantee(last.progress.spending.as_ref());
         summary.baselines = self.store.get("baselines")?;
@@ -159,7 +170,6 @@ impl RunFolder {
             let text = serde_json::to_string(&StoredOutcomes::from(outcomes)).expect("plain data");
             files::write(&self.path.join(names::OUTCOMES), text + "\n")?;
         }
-        files::write(&self.path.join(names::SUMMARY), summary.to_json() + "\n")?;
 
         Ok(Run {
             folder: self.path.clone(),
@@ -168,6 +178,23 @@ impl RunFolder {
             model: last.kept_model().clone(),
         })
     }
+}
+
+/// The record is written after each commit, so it outlives a store that has lost some. Going on would erase it.
+fn check_not_behind(run: &Path, store: &Store) -> Result<()> {
+    let (record, database) = (run.join(names::RECORD), run.join(names::STATE).join(store::DATABASE));
+    let (written, stored) = (std::fs::read(&record).unwrap_or_default(), store.record()?.len());
+    let entries = written.split(|&byte| byte == b'\n').filter(|line| line.starts_with(b"{\"entry\"")).count();
+    if entries <= stored {
+        return Ok(());
+    }
+    let problem = format!(
+        "{0} has {stored} of the {entries} entries in {1}: it or {0}-wal was lost or damaged",
+        database.display(),
+        record.display()
+    );
+    Err(Error::of(ErrorKind::Storage, problem)
+        .help("restore the run's folder from a backup, or start a new run with another --out"))
 }
 
 fn has_store(run: &Path) -> bool {

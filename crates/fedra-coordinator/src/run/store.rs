@@ -34,6 +34,9 @@ struct Head {
     blueprint: Arc<Blueprint>,
     progress: Progress,
     has_best: bool,
+    /// Of the file of tensors.
+    #[serde(default)]
+    checksum: Option<u32>,
 }
 
 pub struct Store {
@@ -116,6 +119,7 @@ impl Store {
         ];
         model_file::write_tensors(&path, flats.into_iter().chain(best).flat_map(views), None)?;
 
+        let checksum = Some(checksum(state));
         let transaction = self.database.unchecked_transaction().map_err(self.cannot("write"))?;
         for round in rounds {
             let json = serde_json::to_string(round).expect("a round is plain data");
@@ -124,7 +128,7 @@ impl Store {
                 .map_err(self.cannot("write"))?;
         }
         let (blueprint, progress) = (state.model.blueprint().clone(), state.progress.clone());
-        self.put("head", &Head { serial, blueprint, progress, has_best: best.is_some() })?;
+        self.put("head", &Head { serial, blueprint, progress, has_best: best.is_some(), checksum })?;
         also(self)?;
         transaction.commit().map_err(self.cannot("write"))?;
 
@@ -143,7 +147,9 @@ impl Store {
     }
 
     pub fn checkpoint(&self) -> Result<Option<Checkpoint>> {
-        let Some(Head { serial, blueprint, progress, has_best }) = self.get("head")? else { return Ok(None) };
+        let Some(Head { serial, blueprint, progress, has_best, checksum: stated }) = self.get("head")? else {
+            return Ok(None);
+        };
         let path = self.tensors_path(serial);
         let bytes = fs::read(&path).map_err(Error::cannot("read", &path))?;
         let tensors = SafeTensors::deserialize(&bytes).map_err(Error::cannot("read", &path))?;
@@ -159,12 +165,16 @@ impl Store {
         let model = |name| Model::new(blueprint.clone(), flat(name)?).map_err(Error::cannot("read", &path));
         let mut latest = model("model")?;
         latest.companion = flat("control")?.narrow;
-        Ok(Some(Checkpoint {
+        let checkpoint = Checkpoint {
             model: latest.into(),
             moments: Arc::new(Moments { first: flat("first")?, second: flat("second")? }),
             best: has_best.then(|| model("best")).transpose()?.map(Arc::new),
             progress,
-        }))
+        };
+        if stated.is_some_and(|stated| stated != checksum(&checkpoint)) {
+            return Err(files::damaged(&path));
+        }
+        Ok(Some(checkpoint))
     }
 
     fn tensors_path(&self, serial: u64) -> PathBuf {
@@ -177,6 +187,19 @@ impl Store {
     ) -> impl Fn(E) -> Error {
         move |cause| Error::cannot(verb, &self.folder.join(DATABASE))(cause)
     }
+}
+
+fn checksum(Checkpoint { model, moments, best, .. }: &Checkpoint) -> u32 {
+    let mut sum = crc32fast::Hasher::new();
+    sum.update(bytemuck::cast_slice(&model.companion));
+    for flat in [model.values(), &moments.first, &moments.second]
+        .into_iter()
+        .chain(best.as_deref().map(Model::values))
+    {
+        sum.update(bytemuck::cast_slice(&flat.narrow));
+        sum.update(bytemuck::cast_slice(&flat.wide));
+    }
+    sum.finalize()
 }
 
 fn views<'a>((name, flat): (&str, &'a Flat)) -> [(String, TensorView<'a>); 2] {

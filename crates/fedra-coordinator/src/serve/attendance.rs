@@ -22,6 +22,8 @@ pub struct Attendance {
     pub finished: BTreeSet<String>,
     heartbeats: HashMap<ClientId, Heartbeat>,
     declined: BTreeMap<String, String>,
+    /// The sites whose stewards have yet to decide.
+    waiting: BTreeSet<String>,
     revoked: BTreeSet<String>,
     silence_limit: Duration,
     /// Devices come and go all the time, so that is not logged, and they get longer between two polls.
@@ -43,8 +45,17 @@ impl Attendance {
         let roster = coordinator.roster();
         let clients =
             Arc::new(roster.clients().map(|client| (roster.name(client).into_owned(), client)).collect());
-        let (heartbeats, declined, revoked) = Default::default();
-        Attendance { clients, finished, heartbeats, declined, revoked, silence_limit: hold + GRACE, is_fleet }
+        let (heartbeats, declined, waiting, revoked) = Default::default();
+        Attendance {
+            clients,
+            finished,
+            heartbeats,
+            declined,
+            waiting,
+            revoked,
+            silence_limit: hold + GRACE,
+            is_fleet,
+        }
     }
 
     pub fn note(&mut self, coordinator: &mut Coordinator, site: &str, event: SiteEvent) {
@@ -57,13 +68,14 @@ impl Attendance {
             self.heartbeats.entry(client).or_insert(Heartbeat { last: Instant::now(), open_polls: 0 });
         heartbeat.last = Instant::now();
         match event {
-            SiteEvent::Polling => {
+            SiteEvent::Polling(_) => {
                 heartbeat.open_polls += 1;
                 if !was_present {
                     if !self.is_fleet {
                         tracing::info!(site, "connected");
                     }
                     self.declined.remove(site);
+                    self.waiting.remove(site);
                     coordinator.set_presence(client, Presence::Present);
                 }
             }
@@ -76,13 +88,18 @@ impl Attendance {
             SiteEvent::Deferred => coordinator.set_presence(client, Presence::Missing),
             SiteEvent::Answered => {}
             SiteEvent::Declined(reason) => {
-                tracing::warn!(site, reason, "declined the job");
-                self.declined.insert(site.to_owned(), reason);
-                // Before the start it is still waited for, so that the study does not quietly shrink.
-                coordinator.set_presence(
-                    client,
-                    if coordinator.is_starting() { Presence::Missing } else { Presence::Gone },
-                );
+                self.waiting.remove(site);
+                if self.declined.insert(site.to_owned(), reason.clone()).as_ref() != Some(&reason) {
+                    tracing::warn!(site, reason, "declined the job");
+                }
+                Attendance::leave_out(coordinator, client);
+            }
+            SiteEvent::Waiting => {
+                self.declined.remove(site);
+                if self.waiting.insert(site.to_owned()) {
+                    tracing::info!(site, "is waiting for approval by its steward");
+                }
+                Attendance::leave_out(coordinator, client);
             }
             SiteEvent::Finished if coordinator.is_over() => {
                 if !self.is_fleet {
@@ -134,8 +151,19 @@ impl Attendance {
         clients.map(|client| roster.name(client).into_owned()).collect()
     }
 
-    pub fn has_declined(&self, site: &str) -> bool {
-        self.declined.contains_key(site)
+    /// Why a site is not here.
+    pub fn absence(&self, site: &str) -> SiteState {
+        match () {
+            _ if self.declined.contains_key(site) => SiteState::Declined,
+            _ if self.waiting.contains(site) => SiteState::Waiting,
+            _ => SiteState::Missing,
+        }
+    }
+
+    /// Before the start a site is still waited for, so that the study does not quietly shrink.
+    fn leave_out(coordinator: &mut Coordinator, client: ClientId) {
+        coordinator
+            .set_presence(client, if coordinator.is_starting() { Presence::Missing } else { Presence::Gone });
     }
 
     pub fn describe(&self, coordinator: &Coordinator, is_secret: bool, status: &mut Status) {
@@ -143,14 +171,14 @@ impl Attendance {
             self.clients.iter().filter(|(name, _)| !self.revoked.contains(*name)).map(|(name, &client)| {
                 let state = match coordinator.roster().presence(client) {
                     _ if self.finished.contains(name) => SiteState::Finished,
-                    _ if self.declined.contains_key(name) => SiteState::Declined,
+
                     Presence::Present
                         if !is_secret && coordinator.calls().any(|call| call.inbox.awaits(client)) =>
                     {
                         SiteState::Working
                     }
                     Presence::Present => SiteState::Idle,
-                    _ => SiteState::Missing,
+                    _ => self.absence(name),
                 };
                 (name.clone(), state)
             });

@@ -10,7 +10,7 @@ use fedra_core::metrics::rounded;
 use fedra_core::{Action, Checkpoint, Commit, Coordinator, Error, Failure, Presence, Result, Round};
 use fedra_job::Job;
 use fedra_net::server::{Board, Pace, Server, SiteEvent};
-use fedra_report::FAILED;
+use fedra_report::{FAILED, SiteState};
 use fedra_store::{clock, names};
 
 use super::attendance::Attendance;
@@ -105,6 +105,9 @@ impl Conductor<'_> {
     fn listen(&mut self, until: Instant) {
         let first = self.events.recv_timeout(until.saturating_duration_since(Instant::now())).ok();
         for (site, event) in first.into_iter().chain(self.events.try_iter()) {
+            if let SiteEvent::Polling(announcement) = &event {
+                self.recorder.announced.note(&site, announcement);
+            }
             self.attendance.note(&mut self.coordinator, &site, event);
         }
     }
@@ -128,7 +131,9 @@ impl Conductor<'_> {
         let before = self.host.status.lock().clone();
         let (mut status, rounds) = (before.clone(), self.recorder.folder.rounds());
         (status.rounds_done, status.phase) = (rounds.len() as u32, phase.to_owned());
-        if (status.rounds_done, &status.phase) != (before.rounds_done, &before.phase) {
+        if (status.rounds_done, &status.phase) != (before.rounds_done, &before.phase)
+            && !self.job.plan.hides_participants()
+        {
             status.since = clock::now();
         }
         status.metrics = rounds.iter().rev().find_map(|round| round.metrics.clone()).unwrap_or_default();
@@ -147,13 +152,24 @@ impl Conductor<'_> {
         match self.coordinator.call() {
             Some(call) => call.to_string(),
             None if self.coordinator.is_starting() => {
-                let away =
-                    roster.with_presence(Presence::Missing).into_iter().map(|client| roster.name(client));
-                let (declined, missing): (Vec<_>, _) =
-                    away.partition(|site| self.attendance.has_declined(site));
+                let away: Vec<_> = roster
+                    .with_presence(Presence::Missing)
+                    .into_iter()
+                    .map(|client| roster.name(client))
+                    .collect();
                 let (present, needed) = (roster.present(), self.coordinator.clients_to_start());
                 let mut phase = format!("waiting for sites: {present} of {needed} are here");
-                for (state, sites) in [("missing", missing), ("declined by", declined)] {
+                let states = [
+                    ("missing", SiteState::Missing),
+                    ("waiting for approval at", SiteState::Waiting),
+                    ("declined by", SiteState::Declined),
+                ];
+                for (state, absence) in states {
+                    let sites: Vec<_> = away
+                        .iter()
+                        .map(|site| &**site)
+                        .filter(|site| self.attendance.absence(site) == absence)
+                        .collect();
                     if !sites.is_empty() {
                         let more = if sites.len() > 5 { " and more" } else { "" };
                         phase += &format!("; {state} {}{more}", sites[..sites.len().min(5)].join(", "));
@@ -193,13 +209,14 @@ impl Conductor<'_> {
             .map_err(|error| error.help("every committed round is kept; the same command resumes the run"))?;
         self.server.set_latest(model);
         entry.into_iter().for_each(|line| self.server.extend_record(line));
-        if let Some(round) = round {
+        // The time of each line would tell how long its round took, and so the size of a secret sample.
+        if let Some(round) = round.filter(|round| !round.secret) {
             let (metric, value) =
                 round.metrics.as_ref().and_then(|metrics| self.job.headline(metrics)).unzip();
-            let (seconds, value) = ((!round.secret).then(|| rounded(round.seconds)), value.map(rounded));
+            let (seconds, value) = (rounded(round.seconds), value.map(rounded));
             tracing::info!(
                 round = round.round,
-                reported = (!round.secret).then_some(round.reported),
+                reported = round.reported,
                 seconds,
                 metric,
                 value,

@@ -1,5 +1,6 @@
 //! Coordinating a job for real sites: opening the federation, the run and the port.
 
+mod announced;
 mod attendance;
 mod conductor;
 mod host;
@@ -88,8 +89,11 @@ impl<'a> Service<'a> {
         let roster = match folder.store().get::<Vec<String>>("sites")? {
             Some(taking_part) => resumed_roster(&invited, &taking_part),
             None if invited.is_empty() => {
-                return Err(Error::new("the federation has no member or open invitation")
-                    .help("`fedra invite` adds sites"));
+                return Err(error!(
+                    "{} has no member or open invitation",
+                    Federation::database_in(&self.home).display()
+                )
+                .help("`fedra invite` adds sites"));
             }
             None => Roster::named(invited, Presence::Missing),
         };
@@ -112,6 +116,7 @@ impl<'a> Service<'a> {
             sites: roster.members() as u32,
             hold,
             spool,
+            hides_participants: job.plan.hides_participants(),
         };
         let server = Server::start(listener, setup, host.clone());
         let server = server.map_err(|cause| error!("cannot start the server: {cause}"))?;

@@ -8,10 +8,13 @@ use fedra_net::Authority;
 use fedra_privacy::Digest;
 use fedra_store::{Ledger, Log, files, names};
 
+use super::announced::Announced;
 use crate::run::{Run, RunFolder};
 
 /// Above this, a round's entry only counts its participants.
 const MAX_LISTED: u32 = 100;
+
+const ANNOUNCED: &str = "announced";
 
 pub struct Recorder {
     pub folder: RunFolder,
@@ -24,6 +27,7 @@ pub struct Recorder {
     ledger: Option<Ledger>,
     /// The releases in the ledger when it was opened.
     pub charged: u32,
+    pub announced: Announced,
 }
 
 #[derive(serde::Serialize, serde::Deserialize)]
@@ -50,15 +54,23 @@ impl Recorder {
                 .map_err(|flaw| error!("an entry in the state of {} {flaw}", folder.path.display()))?;
         }
         let file = Log::rewrite(folder.path.join(names::RECORD), lines.iter().cloned())?;
-        let ledger = plan.privacy.as_ref().map(|_| Ledger::open::<Charge>(&folder.path)).transpose()?;
+        let ledger = plan
+            .privacy
+            .as_ref()
+            .map(|_| Ledger::open::<Charge>(folder.path.join(names::LEDGER)))
+            .transpose()?;
         let charged =
             ledger.iter().flat_map(|(_, charges)| charges).map(|charge| charge.release).max().unwrap_or(0);
         let ledger = ledger.map(|(ledger, _)| ledger);
-        Ok((Recorder { folder, run, job, has_state, authority, chain, file, ledger, charged }, lines))
+        let announced = folder.store().get(ANNOUNCED)?.unwrap_or_default();
+        Ok((
+            Recorder { announced, folder, run, job, has_state, authority, chain, file, ledger, charged },
+            lines,
+        ))
     }
 
     pub fn charge(&mut self, release: u32, round: u32) -> Result<()> {
-        self.ledger.as_mut().expect("only a private run is charged").charge(Charge { release, round })
+        self.ledger.as_mut().expect("only a private run is charged").append(Charge { release, round })
     }
 
     /// Makes a commit durable, with `sites` as those to wait for after a restart. Returns its entry.
@@ -72,7 +84,8 @@ impl Recorder {
                 let listed = participants.iter().filter(|_| unlisted.is_none());
                 let participants = listed.map(|&client| roster.name(client).into_owned()).collect();
                 let log = Digest::of([round.log_line().as_bytes()]);
-                Some(Event::Round { round: round.round, participants, unlisted, model, log })
+                let data_changed = std::mem::take(&mut self.announced.unrecorded).into_iter().collect();
+                Some(Event::Round { round: round.round, participants, unlisted, model, log, data_changed })
             }
             None if self.chain.entries() == 0 => {
                 Some(Event::start(self.authority.key().public(), self.run, self.job, model))
@@ -82,6 +95,7 @@ impl Recorder {
         let line = event.map(|event| self.chain.sign(self.authority.key(), event));
         self.folder.commit(&checkpoint, round, |store| {
             store.put("sites", &sites)?;
+            store.put(ANNOUNCED, &self.announced)?;
             line.iter().try_for_each(|line| store.extend_record(line))
         })?;
         line.map(|line| self.append(line)).transpose()
@@ -89,7 +103,13 @@ impl Recorder {
 
     /// Writes the results, and the entry that vouches for them unless an earlier start has.
     pub fn finish(&mut self, job: &Job, last: &Checkpoint) -> Result<(Run, Option<String>)> {
-        let run = self.folder.finish(job, last, None)?;
+        let mut run = self.folder.write_results(job, last)?;
+        self.announced.qualify(job, &mut run.summary);
+        // A record that has ended vouches for the summary as it was worded then.
+        let summary = run.folder.join(names::SUMMARY);
+        if !(self.chain.has_ended() && summary.exists()) {
+            files::write(&summary, run.summary.to_json() + "\n")?;
+        }
         if self.chain.has_ended() {
             return Ok((run, None));
         }
@@ -97,7 +117,7 @@ impl Recorder {
         let event = Event::End {
             model_file: files::digest(&path)?,
             model_bytes: path.metadata().map_err(Error::cannot("read", &path))?.len(),
-            summary_file: files::digest(&run.folder.join(names::SUMMARY))?,
+            summary_file: files::digest(&summary)?,
             test_examples: run.summary.test_examples,
             metrics: run.summary.metrics.clone(),
         };

@@ -34,6 +34,9 @@ const CHECKPOINT_INTERVAL: Duration = Duration::from_secs(2);
 /// The folder of the clients' states, and the fact that says which are current.
 const CLIENT_STATES: &str = "clients";
 
+/// A run without this fact began by [counting exactly](fedra_core::Choices::counts_exactly).
+const ISOLATES_ROWS: &str = "isolates_rows";
+
 /// Runs a job's program on this machine, with every client simulated.
 pub struct Simulator<'a> {
     pub job: Job,
@@ -76,7 +79,14 @@ impl<'a> Simulator<'a> {
             })?,
             None => files::fresh_run_folder(&self.job.short_name())?,
         };
-        RunFolder::open(path, &self.job.as_run(), identity, self.resume)
+        let (folder, start) = RunFolder::open(path, &self.job.as_run(), identity, self.resume)?;
+        if start.checkpoint.is_none() {
+            folder.store().put(ISOLATES_ROWS, &true)?;
+        } else if self.job.plan.privacy.is_some() && folder.store().get::<bool>(ISOLATES_ROWS)?.is_none() {
+            // A run must keep the split that it began with.
+            self.job = self.job.counting_exactly();
+        }
+        Ok((folder, start))
     }
 
     /// Runs the rounds, and returns the last checkpoint. However it ends, the last round is stored.

@@ -70,9 +70,14 @@ impl<'a> Simulation<'a> {
             return Err(error.help("set it to \"external\""));
         }
         let (sites, identity) = rayon::join(|| Sites::load(job), || job.identity());
-        let (sites, identity, mut simulator) = (sites?, identity?, self.simulator);
-        let program = sites.program(self.hooks)?;
+        let (mut sites, identity, mut simulator) = (sites?, identity?, self.simulator);
+        // Whatever is wrong with the job is found before it gets a folder.
+        sites.program(Hooks::default())?;
         let (mut folder, start) = simulator.open_folder(&identity, sites.roster.members())?;
+        if simulator.job.plan.counts_exactly {
+            sites = Sites::load(&simulator.job)?;
+        }
+        let (job, program) = (&sites.factory.job, sites.program(self.hooks)?);
         sites.warnings().iter().for_each(|warning| simulator.warn(&mut folder, warning));
         let mut last = simulator.drive(&sites.population(), program, &mut folder, start)?;
         if job.plan.privacy.is_some() {

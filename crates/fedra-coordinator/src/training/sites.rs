@@ -48,7 +48,7 @@ impl Sites {
         let (datasets, roster, rows) = if let Some((path, partition)) =
             simulation.data.as_ref().zip(simulation.partition.as_ref())
         {
-            let dataset = Dataset::of(Supply::Path(path), job)?;
+            let dataset = Dataset::of(Supply::Path(path), job, None)?;
             let (roster, rows) = divide(&dataset, partition, job)?;
             (vec![Arc::new(dataset)], roster, rows)
         } else if simulation.sites.is_empty() {
@@ -58,7 +58,7 @@ impl Sites {
             let read = simulation
                 .sites
                 .par_iter()
-                .map(|(_, path)| Dataset::of(Supply::Path(path), job).map(Arc::new));
+                .map(|(_, path)| Dataset::of(Supply::Path(path), job, None).map(Arc::new));
             // Collected whole first, so that the error shown is the first file's on any thread count.
             let datasets = read.collect::<Vec<_>>().into_iter().collect::<Result<Vec<_>>>()?;
             let tables: Vec<_> = datasets.iter().filter_map(|dataset| dataset.table()).collect();
@@ -74,7 +74,7 @@ impl Sites {
             && let Some(share) = sites.large_share()
         {
             dp_sgd
-                .account(share.people().len())
+                .usual_account(share.people().len())
                 .map_err(|why| job.error("privacy", format!("does not suit the data: {why}")))?;
         }
         Ok(sites)
@@ -163,7 +163,7 @@ impl Sites {
     }
 
     /// The largest of the first clients' shares, which weighs most in the mean.
-    fn large_share(&self) -> Option<Share<'_>> {
+    pub fn large_share(&self) -> Option<Share<'_>> {
         self.roster
             .clients()
             .take(100)

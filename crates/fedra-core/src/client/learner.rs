@@ -5,6 +5,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use fedra_privacy::SecretRng;
 
+use crate::Headcount;
 use crate::guard::Limits;
 use crate::message::{Cause, Rejection, Task};
 use crate::model::{Model, Weights};
@@ -19,7 +20,7 @@ pub trait Learner {
     fn answer(&mut self, turn: &Turn) -> Result<Update, Rejection>;
 
     /// What each of its updates costs, if the job is private and the learner adds the noise itself.
-    fn account(&mut self, _plan: &Plan) -> Result<Option<Account>, Rejection> {
+    fn account(&mut self, _turn: &Turn) -> Result<Option<Account>, Rejection> {
         Ok(None)
     }
 }
@@ -63,6 +64,16 @@ impl<'a> Turn<'a> {
     pub fn noise(&self) -> SecretRng {
         let Task { purpose, release, round, .. } = *self.task;
         self.plan.secret_rng(&format!("noise {purpose} {release}"), self.name, round)
+    }
+
+    /// The count that stands for this client's true number of `people`.
+    pub fn headcount(&self, people: usize) -> Result<Headcount, Rejection> {
+        // A simulation draws the same noise each time. A site would give its number away by drawing again.
+        let simulated = || self.plan.is_simulated.then(|| self.plan.count(people, self.name));
+        self.limits
+            .headcount
+            .or_else(simulated)
+            .ok_or_else(|| Rejection::refused("it has not counted its people"))
     }
 
     /// Fails once the work has been called off.

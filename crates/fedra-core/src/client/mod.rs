@@ -9,8 +9,9 @@ use std::sync::atomic::AtomicBool;
 use fedra_privacy::{Digest, SecretRng};
 pub use learner::{Learner, State, Turn};
 use rand::SeedableRng;
-pub use secure::{Identity, Randomness};
+pub use secure::{Identity, Peers, Randomness};
 
+use crate::Update;
 use crate::guard::Guard;
 use crate::message::{Answer, Instruction, Purpose, Rejection, Reply, Task};
 use crate::model::{Model, Tensor};
@@ -98,15 +99,20 @@ impl<'a> Client<'a> {
         turn.proceed()?;
 
         let clip = Clip::new(plan, task)?;
-        let mut answer = || learner.answer(&turn).and_then(|it| guard.check_rows(purpose, &it).map(|()| it));
+        let mut answer = || learner.answer(&turn);
         let update = match clip {
-            Some(clip) => clip.protect(model.layout(), answer, &mut turn.noise())?,
-            None => answer()?,
+            // To decline would tell, without noise, that the client has few rows.
+            Some(clip) => {
+                let or_nothing =
+                    |update| if guard.check_rows(purpose, &update).is_ok() { update } else { Update::new(0) };
+                clip.protect(model.layout(), || answer().map(or_nothing), &mut turn.noise())?
+            }
+            None => answer().and_then(|update| guard.check_rows(purpose, &update).map(|()| update))?,
         };
         let update = guard.screen(purpose, update, is_masked)?;
         turn.proceed()?;
         // Even a refusal from here on may depend on the noisy delta, so the charge comes first.
-        let account = if purpose == Purpose::Train { learner.account(plan)? } else { None };
+        let account = if purpose == Purpose::Train { learner.account(&turn)? } else { None };
         let cleared = guard.clear(update, purpose, account, |account| memory.charge(task, account))?;
         let pipeline = Pipeline::at_client(plan, task, model.blueprint()).map_err(Rejection::refused)?;
         let mut encoded = pipeline.encode(cleared, residual, rounding, || turn.noise())?;

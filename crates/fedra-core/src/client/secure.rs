@@ -15,7 +15,7 @@ use crate::metrics;
 use crate::model::Model;
 use crate::numbers::Packed;
 use crate::pipeline::ring;
-use crate::plan::{Mechanism, Secure};
+use crate::plan::Secure;
 use crate::sum::Shapes;
 use crate::update::{MESSAGE, Update, Values};
 
@@ -29,7 +29,15 @@ pub struct Identity {
     /// The fewest inputs that a sum with its own may have, if that is more than the job's minimum.
     pub min_clients: usize,
     /// If set, the only others with whom it takes part.
-    pub peers: Option<BTreeMap<String, PublicKey>>,
+    pub peers: Option<Peers>,
+}
+
+/// The sites that a policy pins.
+#[derive(Clone)]
+pub struct Peers {
+    pub keys: BTreeMap<String, PublicKey>,
+    /// Whether they must all insist on as many inputs as this client does. Otherwise they could repeat a sum without it.
+    pub share_its_minimum: bool,
 }
 
 /// Where a client's keys, masks and secure rounding come from.
@@ -97,9 +105,11 @@ impl Client<'_> {
             (Some(mut sum), prompt) => {
                 let blank = vec![0; prompt.step().message_bytes(sum.graph)];
                 let (member, message) = match (sum.member, prompt) {
-                    (Member::Advertised(member), Prompt::Share(adverts)) => member
-                        .share(adverts, &mut sum.rng)
-                        .map(|(next, message)| (Member::Shared(next), message))?,
+                    (Member::Advertised(member), Prompt::Share(adverts)) => {
+                        let (next, message) = member.share(adverts, &mut sum.rng)?;
+                        identity.check_minimums(&next)?;
+                        (Member::Shared(next), message)
+                    }
                     (member, Prompt::Upload(sealed)) => {
                         let (member, masks) = match member {
                             Member::Shared(member) => {
@@ -119,10 +129,7 @@ impl Client<'_> {
                         let (survivors, shares) = (member.survivors_digest(), member.unmask(signatures)?);
                         // Sums of the same deltas, clipped at different ranges, would give each one away too.
                         let sum = Digest::of([&survivors.0[..], &task.range.to_le_bytes()]);
-                        // An upload with fresh noise of its own was paid for, and may be unmasked like the first.
-                        let is_paid_for = task.purpose.trains()
-                            && self.guard.plan.mechanism().is_some_and(|it| it != Mechanism::Central);
-                        if !is_paid_for && !context.memory.claim_sum(task, sum)? {
+                        if !context.memory.claim_sum(task, sum)? {
                             return Err(Rejection::new(
                                 Cause::Spent,
                                 "it has helped to unmask this task for other survivors",
@@ -182,6 +189,17 @@ impl Client<'_> {
 }
 
 impl Identity {
+    fn check_minimums(&self, member: &Shared) -> Result<(), Rejection> {
+        match member.laxer_peer().filter(|_| self.peers.as_ref().is_some_and(|peers| peers.share_its_minimum))
+        {
+            Some(peer) => Err(Rejection::refused(format!(
+                "its policy has min_clients = {}, and its peer {} accepts smaller sums",
+                self.min_clients, peer.name
+            ))),
+            None => Ok(()),
+        }
+    }
+
     /// Pinned peers stop a coordinator from surrounding this client with clients of its own making.
     fn check_peers(&self, graph: Graph, seating: &Seating) -> Result<(), Rejection> {
         let Some(pinned) = &self.peers else { return Ok(()) };
@@ -190,8 +208,13 @@ impl Identity {
                 "its policy pins its peers, which protects it only where all mask with all",
             ));
         }
+        if graph.threshold < Graph::usual_threshold(graph.size) {
+            return Err(Rejection::refused(
+                "its policy pins its peers, and the job lowers the threshold of their sums",
+            ));
+        }
         let mut others = seating.peers.iter().filter(|peer| peer.position != seating.position);
-        match others.find(|peer| pinned.get(&peer.name) != Some(&peer.key)) {
+        match others.find(|peer| pinned.keys.get(&peer.name) != Some(&peer.key)) {
             Some(peer) => Err(Rejection::refused(format!(
                 "its policy does not pin {} with the fingerprint {}",
                 peer.name, peer.key

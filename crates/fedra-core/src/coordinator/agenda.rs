@@ -203,7 +203,9 @@ fn begin(run: &mut RunState) -> Result<(), Failure> {
         )));
     }
     run.checkpoint.progress.sampling_history = plan.is_diverse.then(Arc::default);
-    Ok(run.open_client_account().map_err(Error::new)?)
+    run.open_client_account().map_err(Error::new)?;
+    run.catch_up_with_ledger();
+    Ok(())
 }
 
 /// Counts the round, and begins its line in the log with who took part.

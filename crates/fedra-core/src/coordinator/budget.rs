@@ -54,6 +54,15 @@ impl RunState {
         Ok(())
     }
 
+    /// The ledger may be ahead of the checkpoint, or have outlived it.
+    pub(super) fn catch_up_with_ledger(&mut self) {
+        self.checkpoint
+            .progress
+            .spending
+            .iter_mut()
+            .for_each(|it| it.releases = it.releases.max(self.charged));
+    }
+
     pub fn spending(&self) -> Option<&Spending> {
         self.checkpoint.progress.spending.as_ref()
     }

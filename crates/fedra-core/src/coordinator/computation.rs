@@ -109,6 +109,8 @@ pub struct RunState {
     pub(super) actions: VecDeque<Action>,
     /// Numbers tickets and models, so that none repeats across restarts.
     pub(super) serial: u64,
+    /// The releases in the ledger when this coordinator started.
+    pub(super) charged: u32,
 }
 
 impl RunState {

@@ -76,11 +76,21 @@ impl Coordinator {
             Some(_) => Phase::Resuming,
             None => Phase::Starting,
         };
-        let mut checkpoint = start.checkpoint.unwrap_or_default();
-        checkpoint.progress.spending.iter_mut().for_each(|it| it.releases = it.releases.max(start.charged));
+        let (checkpoint, charged) = (start.checkpoint.unwrap_or_default(), start.charged);
         let (serial, actions) = (u64::from(start.restarts) << 32, Default::default());
+        let mut run = RunState {
+            plan,
+            roster,
+            checkpoint,
+            round: None,
+            is_round_skipped: false,
+            actions,
+            serial,
+            charged,
+        };
+        run.catch_up_with_ledger();
         Coordinator {
-            run: RunState { plan, roster, checkpoint, round: None, is_round_skipped: false, actions, serial },
+            run,
             agenda: Agenda::new(program, phase != Phase::Starting),
             collector: Collector::new(start.membership, start.availability),
             phase,

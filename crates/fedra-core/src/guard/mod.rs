@@ -3,8 +3,10 @@
 //! The guard holds an answer to the job's forms and the site's limits, and has it charged. Only then does the
 //! pipeline take it, as a [`Cleared`].
 
+mod sets;
 mod tasks;
 
+pub use sets::{Exposure, Findings, Group, ReleasedSet, SetRule, Sketch, Topic};
 pub use tasks::TaskGuard;
 
 use crate::error::Error;
@@ -12,7 +14,8 @@ use crate::form::{EXAMPLES, Forms, PEOPLE, Role};
 use crate::message::{Cause, Purpose, Rejection, Task};
 use crate::plan::{Account, Mechanism, Plan};
 use crate::sum::Shapes;
-use crate::update::{Lane, Update};
+use crate::update::Update;
+use crate::{ErrorKind, Headcount, printable};
 
 /// The part of a site's policy that applies to each answer. The default limits nothing.
 #[derive(Clone, Copy, Debug, Default)]
@@ -22,6 +25,10 @@ pub struct Limits {
     /// The fewest held-out examples to report on.
     pub min_count: u32,
     pub withholds_metrics: bool,
+    /// Whether the site's steward lets this job train on fewer than `min_count` examples without a mask.
+    pub allows_few: bool,
+    /// Under record-level privacy, the count that the site has been charged for.
+    pub headcount: Option<Headcount>,
 }
 
 impl Limits {
@@ -38,6 +45,10 @@ impl Limits {
 pub enum Objection {
     /// A reason that holds nothing of the data.
     Policy(String),
+    /// A rule whose outcome is free to tell. Its figures stay at the site.
+    Rule { reason: String, detail: String },
+    /// A rule that the size of the data breaks. Its figures stay at the site.
+    Size { reason: String, detail: String },
     /// An error that may quote the data, and stays at the site.
     Data(Error),
 }
@@ -46,8 +57,26 @@ impl Objection {
     /// What the coordinator is told.
     pub fn to_send(&self) -> String {
         match self {
-            Objection::Policy(reason) => reason.clone(),
+            Objection::Policy(reason) | Objection::Rule { reason, .. } | Objection::Size { reason, .. } => {
+                printable(reason)
+            }
             Objection::Data(_) => "its data does not fit the job; its own log says why".into(),
+        }
+    }
+
+    /// Whether the mere fact of it is an answer about the data, with no noise.
+    pub fn tells_of_the_data(&self) -> bool {
+        matches!(self, Objection::Size { .. } | Objection::Data(_))
+    }
+
+    /// What the site's own user is told.
+    pub fn into_error(self) -> Error {
+        let declined =
+            Error::of(ErrorKind::Declined, format!("this site declined the job: {}", self.to_send()));
+        match self {
+            Objection::Policy(_) => declined,
+            Objection::Rule { detail, .. } | Objection::Size { detail, .. } => declined.help(detail),
+            Objection::Data(error) => error,
         }
     }
 }
@@ -122,21 +151,32 @@ impl Guard<'_> {
             return Err(Rejection::refused(format!("the job's consent text does not describe its `{lane}`")));
         }
 
-        let is_too_few = purpose == Purpose::Evaluate && update.examples < self.limits.min_count.into();
-        if self.limits.withholds_metrics || is_too_few {
-            let is_metric = |lane: &Lane| role(&lane.name) == Some(Role::Metric);
-            update.lanes.retain_mut(|lane| {
-                !is_metric(lane) || lane.values.blank().map(|it| lane.values = it).is_some()
-            });
-            update.examples *= i64::from(count != Some(Role::Metric));
-        }
+        let is_evaluation = purpose == Purpose::Evaluate;
+        let is_withheld = |lane: &str| is_evaluation && self.forms.withholds(lane);
+        let withholds_all = self.limits.withholds_metrics
+            || (is_evaluation && update.examples < self.limits.min_count.into());
+        update.lanes.retain_mut(|lane| {
+            let stays_home =
+                is_withheld(&lane.name) || (withholds_all && role(&lane.name) == Some(Role::Metric));
+            !stays_home || lane.values.blank().map(|it| lane.values = it).is_some()
+        });
+        update.examples *=
+            i64::from(!(is_withheld(EXAMPLES) || (withholds_all && count == Some(Role::Metric))));
         Ok(update)
     }
 
-    /// Refuses to train on too few rows. A count of people may be lower, so it is not held to that limit.
+    /// Refuses to train on too few rows. A count of people has noise, so it is not held to these limits.
     pub(crate) fn check_rows(&self, purpose: Purpose, update: &Update) -> Result<(), Rejection> {
-        let counts_rows = purpose.trains() && self.forms.role(purpose, PEOPLE).is_none();
-        let rows = if counts_rows { update.examples.max(0) as usize } else { usize::MAX };
+        if !purpose.trains() || self.forms.role(purpose, PEOPLE).is_some() {
+            return Ok(());
+        }
+        let (rows, Limits { min_count, allows_few, .. }) = (update.examples.max(0) as usize, self.limits);
+        let is_exposed = self.plan.trains_in_the_clear() && self.plan.secure.is_none() && !allows_few;
+        if is_exposed && (1..min_count as usize).contains(&rows) {
+            return Err(Rejection::refused(format!(
+                "its policy has min_count = {min_count}, and it has fewer to train on"
+            )));
+        }
         self.limits.check_rows(rows).map_err(Rejection::refused)
     }
 

@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, HashSet};
 use fedra_privacy::Digest;
 
 use crate::error::Error;
-use crate::message::{Instruction, Purpose, Rejection, Task, Ticket};
+use crate::message::{Instruction, Purpose, Rejection, Task};
 use crate::plan::Plan;
 use crate::record::Published;
 
@@ -18,16 +18,43 @@ const UNRECORDED: &str = "its model is not the one in the record";
 
 pub struct TaskGuard<'a> {
     plan: &'a Plan,
-    /// Where updates may be stale, the tickets under which each round was answered.
-    answered: BTreeMap<u32, Vec<Ticket>>,
-    /// The surveys or models to evaluate that have come since the record had `rounds`.
-    variants: HashSet<Digest>,
-    rounds: Option<u32>,
+    /// Where updates may be stale, the questions that were answered for each round.
+    answered: BTreeMap<u32, HashSet<Digest>>,
+    /// The latest round to be evaluated, or zero for the survey, and the questions that have come for it.
+    variants: (u32, HashSet<Digest>),
 }
 
 impl<'a> TaskGuard<'a> {
     pub fn new(plan: &'a Plan) -> TaskGuard<'a> {
-        TaskGuard { plan, answered: BTreeMap::new(), variants: HashSet::new(), rounds: None }
+        TaskGuard { plan, answered: BTreeMap::new(), variants: Default::default() }
+    }
+
+    /// What tells an instruction, on the model with this digest, from others at the same point of the run.
+    pub fn question(Instruction { ticket, task, .. }: &Instruction, model: Option<Digest>) -> Digest {
+        match task.purpose {
+            Purpose::Train => Digest::of([&ticket.0.to_le_bytes()[..]]),
+            _ => variant(task, model),
+        }
+    }
+
+    /// Counts a `question` that was answered, in this life of the site or an earlier one.
+    pub fn note_answer(&mut self, purpose: Purpose, round: u32, question: Digest) {
+        match purpose {
+            Purpose::Survey => _ = self.count_variant(0, question),
+            Purpose::Evaluate => _ = self.count_variant(round, question),
+            Purpose::Train if self.plan.takes_stale_updates() => {
+                _ = self.answered.entry(round).or_default().insert(question)
+            }
+            _ => {}
+        }
+    }
+
+    fn count_variant(&mut self, round: u32, question: Digest) -> usize {
+        if round > self.variants.0 {
+            self.variants = (round, HashSet::new());
+        }
+        self.variants.1.insert(question);
+        self.variants.1.len()
     }
 
     /// Whether a fleet has moved on from `task` while it was on its way, which is nobody's fault.
@@ -38,20 +65,16 @@ impl<'a> TaskGuard<'a> {
     }
 
     /// Refuses a round's training once that has been answered as often as it may be.
-    pub fn check_repeats(&self, Instruction { ticket, task, .. }: &Instruction) -> Result<(), Rejection> {
-        let tickets = self.answered.get(&task.round).filter(|_| self.may_be_stale(task));
-        match tickets.is_some_and(|tickets| tickets.len() >= MAX_VARIANTS && !tickets.contains(ticket)) {
+    pub fn check_repeats(
+        &self,
+        instruction @ Instruction { task, .. }: &Instruction,
+    ) -> Result<(), Rejection> {
+        let answered = self.answered.get(&task.round).filter(|_| self.may_be_stale(task));
+        match answered.is_some_and(|all| {
+            all.len() >= MAX_VARIANTS && !all.contains(&TaskGuard::question(instruction, None))
+        }) {
             true => Err(Rejection::refused("it has trained on this model often enough")),
             false => Ok(()),
-        }
-    }
-
-    pub fn note_answer(&mut self, Instruction { ticket, task, .. }: &Instruction) {
-        if self.may_be_stale(task) {
-            let tickets = self.answered.entry(task.round).or_default();
-            if !tickets.contains(ticket) {
-                tickets.push(*ticket);
-            }
         }
     }
 
@@ -62,12 +85,10 @@ impl<'a> TaskGuard<'a> {
     /// Fails if `task`, on the model with this digest, is not one to answer.
     pub fn admit(&mut self, task: &Task, model: Option<Digest>, record: &Published) -> Result<(), Error> {
         let refuse = |why: &str| Err(crate::error!("the coordinator's task cannot be used: {why}"));
-        let variant = match (task.purpose, record.rounds()) {
-            (Purpose::Survey, None) if task.round <= SURVEY_STEPS => Digest::of([task.brief.as_bytes()]),
+        let round = match (task.purpose, record.rounds()) {
+            (Purpose::Survey, None) if task.round <= SURVEY_STEPS => 0,
             (Purpose::Survey, _) => return refuse("the survey is over"),
-            (Purpose::Evaluate, Some(rounds)) if task.round == rounds + 1 && !record.has_ended => {
-                model.unwrap_or_default()
-            }
+            (Purpose::Evaluate, Some(rounds)) if task.round == rounds + 1 && !record.has_ended => task.round,
             (_, Some(rounds)) if !record.has_ended => {
                 let is_stale = self.may_be_stale(task) && (1..=rounds).contains(&task.round);
                 if task.round != rounds + 1 && !is_stale && (task.round, self.plan.rounds) != (0, 0) {
@@ -79,13 +100,13 @@ impl<'a> TaskGuard<'a> {
             }
             _ => return refuse("it comes outside the record's rounds"),
         };
-        if std::mem::replace(&mut self.rounds, record.rounds()) != self.rounds {
-            self.variants.clear();
-        }
-        self.variants.insert(variant);
-        match self.variants.len() {
+        match self.count_variant(round, variant(task, model)) {
             ..=MAX_VARIANTS => Ok(()),
             _ => refuse(&format!("over {MAX_VARIANTS} different ones have come without a new round")),
         }
     }
+}
+
+fn variant(task: &Task, model: Option<Digest>) -> Digest {
+    model.unwrap_or_else(|| Digest::of([task.brief.as_bytes()]))
 }

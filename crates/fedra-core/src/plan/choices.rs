@@ -30,6 +30,9 @@ pub struct Choices {
     pub needs: Needs,
     /// Whether all runs on one machine, where secrets follow the seed and true metrics are shown.
     pub is_simulated: bool,
+    /// Whether a private run splits by the job's seed, counts people without noise, and lets cells settle how others are
+    /// read. Only a stored run that began that way does, and an audit's experiments.
+    pub counts_exactly: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default)]

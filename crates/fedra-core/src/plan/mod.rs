@@ -9,7 +9,8 @@ pub use choices::{
     Choices, ClientState, Cohort, Compression, Condition, Fleet, Needs, Patience, Secure, Weighing, Weighting,
 };
 use fedra_privacy::SecretRng;
-pub use privacy::{Account, Mechanism, Privacy, Schedule};
+use fedra_privacy::noise::DiscreteLaplace;
+pub use privacy::{Account, Headcount, Mechanism, Privacy, Schedule};
 use rand::SeedableRng;
 use rules::{Conflict, Verdict};
 pub use spending::Spending;
@@ -20,6 +21,9 @@ use crate::message::Task;
 const MAX_SURVEYED: usize = 10_000;
 /// The same in a fleet's secure sum, where each device also pays for keys and masks.
 const MAX_SURVEYED_SECURELY: usize = 100;
+
+/// About this share of a record-level job's ε pays for each site's count of people.
+const COUNT_SHARE: f64 = 0.05;
 
 /// [`Choices`] that go together. They can be read through it, and never changed.
 #[derive(Clone, Debug)]
@@ -43,6 +47,11 @@ impl Plan {
     /// The same plan for a simulation or for a deployment. No rule tells them apart.
     pub fn run_as(&self, is_simulated: bool) -> Plan {
         Plan(Choices { is_simulated, ..self.0.clone() })
+    }
+
+    /// The same plan for a run that [counts exactly](Choices::counts_exactly).
+    pub fn counting_exactly(&self) -> Plan {
+        Plan(Choices { counts_exactly: true, ..self.0.clone() })
     }
 
     /// Randomness for keys, noise and private samples: the operating system's, except in a simulation.
@@ -145,6 +154,37 @@ impl Plan {
         self.privacy.as_ref().filter(|privacy| privacy.mechanism == Mechanism::Record)
     }
 
+    /// Whether no row may have a say in how another is read, or on which side of the split that one falls.
+    pub fn isolates_rows(&self) -> bool {
+        self.privacy.is_some() && !self.counts_exactly
+    }
+
+    /// The noise on each site's count of people, if it gets any.
+    pub fn count_noise(&self) -> Option<DiscreteLaplace> {
+        let privacy = self.record_privacy().filter(|_| !self.counts_exactly)?;
+        Some(DiscreteLaplace::near(COUNT_SHARE * privacy.epsilon.unwrap_or(1.0)))
+    }
+
+    /// What that count costs.
+    pub fn count_epsilon(&self) -> f64 {
+        self.count_noise().map_or(0.0, |noise| noise.epsilon())
+    }
+
+    /// Counts so many `people` at the client of this name. In a deployment each call is a release of its own.
+    pub fn count(&self, people: usize, client: &str) -> Headcount {
+        let noise =
+            self.count_noise().map_or(0, |noise| noise.sample(&mut self.secret_rng("headcount", client, 0)));
+        Headcount {
+            people: (people as i64 + noise).clamp(0, u32::MAX.into()) as u32,
+            epsilon: self.count_epsilon(),
+        }
+    }
+
+    /// Whether the coordinator sees training's figures without noise, if only as a total.
+    pub fn trains_in_the_clear(&self) -> bool {
+        matches!(self.mechanism(), None | Some(Mechanism::Central))
+    }
+
     /// Whether the noise that protects a client is complete only in the sum.
     pub fn noises_the_sum(&self) -> bool {
         matches!(self.mechanism(), Some(Mechanism::Central | Mechanism::Distributed))
@@ -191,7 +231,8 @@ impl Plan {
             _ => 1.0,
         };
         let is_coarse = self.mechanism() == Some(Mechanism::Distributed);
-        let schedule = Schedule { sampling_rate, steps: 1, is_coarse, displaces: self.displaces() };
+        let schedule =
+            Schedule { sampling_rate, steps: 1, is_coarse, displaces: self.displaces(), count_epsilon: 0.0 };
         self.client_privacy().map(|privacy| privacy.account(schedule, self.rounds)).transpose()
     }
 }

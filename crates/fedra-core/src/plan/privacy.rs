@@ -26,8 +26,8 @@ pub struct Privacy {
     pub accounts: Arc<Mutex<Accounts>>,
 }
 
-/// By the bits of the sampling rate, and the steps.
-type Accounts = HashMap<(u64, u64), Result<Account, String>>;
+/// By the sampling rate, the steps and the count's ε.
+type Accounts = HashMap<[u64; 3], Result<Account, String>>;
 
 /// What is protected, and who adds the noise.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -43,6 +43,14 @@ pub enum Mechanism {
     Record,
 }
 
+/// A site's number of training people, as others may know it. Nothing that leaves the site depends on the true one.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Headcount {
+    pub people: u32,
+    /// What telling it costs. That is nothing for a number that is public.
+    pub epsilon: f64,
+}
+
 /// The noisy sums that make up one release.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Schedule {
@@ -53,6 +61,9 @@ pub struct Schedule {
     pub is_coarse: bool,
     /// Whether one unit can take another's place in a sum, which doubles what it can change.
     pub displaces: bool,
+    /// What the [`Headcount`] cost from which the rest follows. It is paid once, before the first release.
+    #[serde(default)]
+    pub count_epsilon: f64,
 }
 
 impl Schedule {
@@ -82,14 +93,22 @@ pub struct Account {
 impl Account {
     /// The ε of so many releases together.
     pub fn epsilon(&self, releases: u32, delta: f64) -> f64 {
-        if releases == 0 {
-            return 0.0;
-        }
-        let epsilon = self
-            .schedule
-            .accountant(releases, delta)
-            .and_then(|it| it.epsilon(self.noise_multiplier / self.schedule.sensitivity()));
-        epsilon.unwrap_or(f64::MAX)
+        self.epsilon_at(self.schedule.sensitivity(), releases, delta)
+    }
+
+    /// The same for neighbours in which one unit's data is changed, and not added or removed. That can move a sum twice
+    /// as far, which costs more than twice the ε.
+    pub fn epsilon_of_change(&self, mechanism: Mechanism, releases: u32, delta: f64) -> f64 {
+        // Local noise is doubled already.
+        self.epsilon_at(if mechanism == Mechanism::Local { 1.0 } else { 2.0 }, releases, delta)
+    }
+
+    fn epsilon_at(&self, sensitivity: f64, releases: u32, delta: f64) -> f64 {
+        let of_sums = |accountant: Accountant| accountant.epsilon(self.noise_multiplier / sensitivity);
+        let sums =
+            if releases == 0 { Ok(0.0) } else { self.schedule.accountant(releases, delta).and_then(of_sums) };
+        // The count decides the schedule. The plain sum of two ε is the bound that allows for that.
+        sums.map_or(f64::MAX, |sums| self.schedule.count_epsilon + sums)
     }
 }
 
@@ -97,7 +116,7 @@ impl Privacy {
     /// The noise and the limit that this job gives to `schedule`, or why it cannot be run.
     pub fn account(&self, schedule: Schedule, rounds: u32) -> Result<Account, String> {
         let mut accounts = self.accounts.lock();
-        let key = (schedule.sampling_rate.to_bits(), schedule.steps);
+        let key = [schedule.sampling_rate.to_bits(), schedule.steps, schedule.count_epsilon.to_bits()];
         accounts.entry(key).or_insert_with(|| self.open_account(schedule, rounds)).clone()
     }
 
@@ -107,8 +126,8 @@ impl Privacy {
         let rounds = rounds.min(cap);
         let accountant = schedule.accountant(rounds, self.delta).map_err(unsound)?;
         let Some(noise_multiplier) = self.noise_multiplier else {
-            let noise_multiplier =
-                accountant.calibrate(self.epsilon.unwrap_or(0.0)).map_err(unsound)? * schedule.sensitivity();
+            let for_sums = self.epsilon.unwrap_or(0.0) - schedule.count_epsilon;
+            let noise_multiplier = accountant.calibrate(for_sums).map_err(unsound)? * schedule.sensitivity();
             return Ok(Account { schedule, noise_multiplier, max_releases: rounds });
         };
         // Failed attempts are charged too, so without a budget the rounds are the limit that a site agreed to.

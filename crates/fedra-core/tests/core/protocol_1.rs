@@ -91,8 +91,28 @@ fn entries_of_the_record() {
     let metrics = [("auc".into(), 0.75)].into();
     let events = [
         ("start", Event::start(key.public(), run, job, model)),
-        ("round", Event::Round { round: 1, participants: vec!["é".into()], unlisted: None, model, log }),
-        ("unlisted", Event::Round { round: 2, participants: vec![], unlisted: Some(200), model, log }),
+        (
+            "round",
+            Event::Round {
+                round: 1,
+                participants: vec!["é".into()],
+                unlisted: None,
+                model,
+                log,
+                data_changed: vec![],
+            },
+        ),
+        (
+            "unlisted",
+            Event::Round {
+                round: 2,
+                participants: vec![],
+                unlisted: Some(200),
+                model,
+                log,
+                data_changed: vec![],
+            },
+        ),
         (
             "end",
             Event::End { model_file: model, model_bytes: 9, summary_file: log, test_examples: 5, metrics },

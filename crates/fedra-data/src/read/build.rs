@@ -79,10 +79,17 @@ impl Table {
             column.convert(kind)
         };
         let label_kind = if spec.task == Task::Regression { Kind::Number } else { Kind::Category };
+        let doubts: Vec<_> = features
+            .iter()
+            .map(|(key, _)| *key)
+            .chain([&*label])
+            .filter_map(|key| typist.column(key).doubt_of_mark())
+            .collect();
         let features = features.iter().map(convert).collect::<Result<_, _>>()?;
         let label = typist.column(&label).convert(Some(label_kind))?;
         let mut table = Self::of(path, spec, raw, &typist, features, label)?;
         table.note_skipped(raw.lines.len() - labelled, "a label");
+        table.warn(doubts);
         table.refuse_totals()?;
         if spec.task == Task::Binary {
             table.check_binary(&BinaryRule::new(spec))?;
@@ -115,9 +122,15 @@ impl Table {
             partition_by: spec.partition_by.iter().map(categories).collect::<Result<_, _>>()?,
 
             lines: typist.lines(),
+            file_rows: raw.lines.len(),
+            file_people: None,
             warnings: Vec::new(),
         };
         table.warn(raw.warnings.clone());
+        if let Some(key) = spec.subject.as_deref().map(column_key) {
+            let subjects = Typist::new(raw, spec, &table.declarations).column(&key).categories()?;
+            table.file_people = Some(subjects.levels.len());
+        }
         Ok(table)
     }
 

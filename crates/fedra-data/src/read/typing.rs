@@ -21,13 +21,21 @@ pub struct Typist<'a> {
     declarations: &'a Declarations,
     declared_mark: Option<Mark>,
     proven_mark: OnceCell<Option<Mark>>,
+    isolates_rows: bool,
 }
 
 impl<'a> Typist<'a> {
     pub fn new(raw: &'a RawTable, spec: &TableSpec, declarations: &'a Declarations) -> Self {
         let rows = (0..raw.lines.len() as u32).collect();
         let declared_mark = spec.decimal.and_then(Mark::from_char);
-        Self { raw, rows, declarations, declared_mark, proven_mark: OnceCell::new() }
+        Self {
+            raw,
+            rows,
+            declarations,
+            declared_mark,
+            proven_mark: OnceCell::new(),
+            isolates_rows: spec.isolates_rows,
+        }
     }
 
     /// Drops the rows that have no value in a column.
@@ -144,7 +152,14 @@ impl<'a> Untyped<'a> {
     }
 
     fn key_of(&self, value: &Value) -> String {
-        cell_key(&value.text, if value.readings().is_ambiguous() { self.mark() } else { None })
+        cell_key(
+            &value.text,
+            if value.readings().is_ambiguous() {
+                self.isolated_mark(value).or_else(|| self.mark())
+            } else {
+                None
+            },
+        )
     }
 
     /// The cells that can show which decimal mark is in use, found without knowing it.
@@ -200,6 +215,29 @@ impl<'a> Untyped<'a> {
         })
     }
 
+    /// Where rows are isolated, the mark under which a cell is read whatever the others prove.
+    fn isolated_mark(&self, value: &Value) -> Option<Mark> {
+        let Typist { isolates_rows, declared_mark, raw, .. } = self.typist;
+        let own = if value.text.contains(',') && !raw.is_comma_separated { Mark::Comma } else { Mark::Point };
+        isolates_rows.then(|| declared_mark.unwrap_or(own))
+    }
+
+    /// A warning if `decimal` decides how some cells are read, against what another one proves.
+    pub fn doubt_of_mark(&self) -> Option<String> {
+        let declared = self.typist.declared_mark.filter(|_| self.typist.isolates_rows)?;
+        let odd =
+            self.values().find(|value| value.readings().proves().is_some_and(|mark| mark != declared))?;
+        let open = self.values().find(|value| value.readings().is_ambiguous())?;
+        Some(format!(
+            "column {}: {} on line {} has another mark than the job's `decimal`, by which {} is read as {}",
+            quote(&self.raw.name),
+            quote(&odd.text),
+            self.line(&odd),
+            quote(&open.text),
+            open.readings().preferring(declared)?
+        ))
+    }
+
     fn numbers(&self) -> Result<Vec<f32>> {
         let mut numbers = vec![f32::NAN; self.typist.rows.len()];
         let mut first_proof: Option<(Mark, Value)> = None;
@@ -216,7 +254,7 @@ impl<'a> Untyped<'a> {
             numbers[value.row] = number as f32 + 0.0;
             match (readings.proves(), &first_proof) {
                 (Some(proven), None) => first_proof = Some((proven, value)),
-                (Some(proven), Some((first, proof))) if proven != *first => {
+                (Some(proven), Some((first, proof))) if proven != *first && !self.typist.isolates_rows => {
                     let clash = format!(
                         "has another decimal mark than {} on line {}",
                         quote(&proof.text),
@@ -235,7 +273,13 @@ impl<'a> Untyped<'a> {
     fn settle(&self, value: &Value) -> Result<Mark> {
         // Where commas separate cells, points are not used to group digits.
         let usual = (self.typist.raw.is_comma_separated && value.text.contains('.')).then_some(Mark::Point);
-        self.mark().or(usual).ok_or_else(|| {
+        let mark = match self.isolated_mark(value) {
+            Some(mark) if self.typist.declared_mark.is_some() => Some(mark),
+            // The other cells can only stop the reading, and never change it.
+            Some(mark) => self.mark().or(usual).filter(|proven| *proven == mark),
+            None => self.mark().or(usual),
+        };
+        mark.ok_or_else(|| {
             let [point, comma] =
                 [Mark::Point, Mark::Comma].map(|mark| value.readings().preferring(mark).unwrap_or(0.0));
             self.fault(value, &format!("could be {point} or {comma}"))
@@ -303,7 +347,8 @@ impl<'a> Untyped<'a> {
         let mut days = vec![f32::NAN; self.typist.rows.len()];
         for value in self.values() {
             let stored = if value.typed { date::parse(date::ISO, &value.text) } else { None };
-            match stored.or_else(|| date::parse(format, &value.text)) {
+            let own_iso = || self.typist.isolates_rows.then(|| date::parse(date::ISO, &value.text))?;
+            match stored.or_else(|| date::parse(format, &value.text)).or_else(own_iso) {
                 Some(day) => days[value.row] = day as f32,
                 None => return Err(value),
             }

@@ -1,6 +1,6 @@
 //! A site's half of the survey: everything that it reveals about its table is made here.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::draft::{Draft, Measure};
 use super::fact::Fact;
@@ -42,6 +42,23 @@ impl Table {
             });
         }
         facts.into_iter().map(Fact::write).collect()
+    }
+
+    /// The categories and label values that [`describe`](Self::describe) gives, by column.
+    pub fn revealed_values(&self, train_rows: &[u32]) -> BTreeMap<String, Vec<String>> {
+        let mut values = BTreeMap::<String, Vec<String>>::new();
+        for fact in &self.describe(train_rows) {
+            match Fact::read(fact) {
+                Some(Fact::Level { column, key }) => {
+                    values.entry(column.into()).or_default().push(key.into())
+                }
+                Some(Fact::Label { value }) => {
+                    values.entry(self.label.key.clone()).or_default().push(value.into())
+                }
+                _ => {}
+            }
+        }
+        values
     }
 
     fn add_common<'a>(

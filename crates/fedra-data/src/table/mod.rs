@@ -2,6 +2,7 @@
 
 pub mod agree;
 mod encode;
+pub mod traces;
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -26,6 +27,9 @@ pub struct Table {
     pub(crate) declarations: Declarations,
     /// Where each row is in the file.
     pub(crate) lines: Vec<u32>,
+    /// The rows and the subjects of the whole file, whatever the spec leaves out.
+    pub file_rows: usize,
+    pub file_people: Option<usize>,
     /// Sorted by key.
     pub(crate) features: Vec<Column>,
     pub(crate) label: Column,
@@ -85,6 +89,15 @@ impl Table {
     /// Whether a column decides each row's side of the split, so that no other row has a say in it.
     pub fn splits_by_column(&self) -> bool {
         self.parts.is_some() || self.subjects.is_some()
+    }
+
+    pub fn has_split_column(&self) -> bool {
+        self.parts.is_some()
+    }
+
+    /// Where a row is in the file.
+    pub fn line(&self, row: u32) -> u32 {
+        self.lines[row as usize]
     }
 
     /// A row's normalised subject, if the spec names a subject column. It must stay at the site.

@@ -23,6 +23,7 @@ use parking_lot::RwLock;
 use tokio::runtime::{Builder, Runtime};
 use tokio::sync::{Semaphore, watch};
 
+use crate::messages::Announcement;
 use crate::{Authority, Token};
 
 /// What a revoked site is told.
@@ -48,7 +49,7 @@ pub enum Denial {
 
 #[derive(Debug)]
 pub enum SiteEvent {
-    Polling,
+    Polling(Announcement),
     /// Its poll ended, with an answer or because it hung up.
     PollEnded {
         hung_up: bool,
@@ -58,6 +59,8 @@ pub enum SiteEvent {
     Answered,
     /// It will not take part, for this reason.
     Declined(String),
+    /// It cannot take part until its steward has decided.
+    Waiting,
     Finished,
 }
 
@@ -96,6 +99,8 @@ pub struct Setup {
     pub hold: Duration,
     /// Where large replies wait, in files without a name.
     pub spool: PathBuf,
+    /// Whether the log must not tell who answers, or when.
+    pub hides_participants: bool,
 }
 
 struct Shared {

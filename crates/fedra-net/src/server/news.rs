@@ -7,7 +7,7 @@ use fedra_core::{Call, ClientId};
 use tokio::time::{Instant, timeout_at};
 
 use super::{Board, Pace, Shared, SiteEvent, limits};
-use crate::messages::News;
+use crate::messages::{Ability, Announcement, News};
 
 /// What a site knows already.
 #[derive(serde::Deserialize)]
@@ -15,6 +15,21 @@ pub struct Seen {
     #[serde(default)]
     ticket: u64,
     pub entries: usize,
+    /// Its abilities, with commas between them. Those of a later version are ignored.
+    #[serde(default)]
+    can: String,
+    #[serde(default)]
+    data: u32,
+}
+
+impl Seen {
+    fn announcement(&self) -> Announcement {
+        let is_named = |ability: &Ability| self.can.split(',').any(|name| name == ability.to_string());
+        Announcement {
+            abilities: Ability::ALL.into_iter().filter(is_named).collect(),
+            data_edition: self.data,
+        }
+    }
 }
 
 /// Tells the host when a poll ends. The server drops a handler when its peer hangs up.
@@ -39,7 +54,7 @@ pub async fn poll(shared: &Shared, site: Arc<str>, seen: &Seen) -> Option<News> 
         return turned_away;
     }
     shared.waiting.fetch_add(1, Ordering::Relaxed);
-    shared.host.note(site.clone(), SiteEvent::Polling);
+    shared.host.note(site.clone(), SiteEvent::Polling(seen.announcement()));
     let mut poll = Poll { shared, site, hung_up: true };
     let news = loop {
         let board = boards.borrow_and_update().clone();

@@ -247,6 +247,9 @@ async fn reply(
             Ok((StatusCode::NO_CONTENT, [(header::CONNECTION, "close")]).into_response())
         }
         Ok(()) => Ok(StatusCode::NO_CONTENT.into_response()),
+        Err(Refusal::Rejected(why)) if shared.setup.hides_participants => {
+            Err((StatusCode::UNPROCESSABLE_ENTITY, why.reason))
+        }
         Err(Refusal::Rejected(why)) => {
             Err(shared.refusal(peer, StatusCode::UNPROCESSABLE_ENTITY, &why.reason))
         }
@@ -289,10 +292,13 @@ async fn farewell(
     body: Body,
 ) -> Outcome {
     shared.board_of(run)?;
-    let Farewell { declined } = shared.small_message(peer, body).await?;
-    shared
-        .host
-        .note(site, declined.map_or(SiteEvent::Finished, |reason| SiteEvent::Declined(printable(&reason))));
+    let Farewell { declined, is_waiting } = shared.small_message(peer, body).await?;
+    let event = match declined {
+        Some(_) if is_waiting => SiteEvent::Waiting,
+        Some(reason) => SiteEvent::Declined(printable(&reason)),
+        None => SiteEvent::Finished,
+    };
+    shared.host.note(site, event);
     Ok(StatusCode::NO_CONTENT.into_response())
 }
 

@@ -21,8 +21,9 @@ fn messages_of_protocol_1_are_these_bytes() {
         Offer { run: vec![7], job: "a=1".into(), sites: 300 },
         b"\x0a\x01\x07\x12\x03a=1\x18\xac\x02",
     );
-    assert_bytes(Farewell { declined: None }, b"");
-    assert_bytes(Farewell { declined: Some("no".into()) }, b"\x0a\x02no");
+    assert_bytes(Farewell { declined: None, is_waiting: false }, b"");
+    assert_bytes(Farewell { declined: Some("no".into()), is_waiting: false }, b"\x0a\x02no");
+    assert_bytes(Farewell { declined: Some("no".into()), is_waiting: true }, b"\x0a\x02no\x10\x01");
     let news = News {
         ticket: 3,
         instruction: Some(vec![5]),

@@ -47,6 +47,7 @@ impl Served {
         let (listener, host) = (TcpListener::bind("127.0.0.1:0").unwrap(), Arc::<OneSeat>::default());
         let url = format!("https://{}", listener.local_addr().unwrap());
         let setup = Setup {
+            hides_participants: false,
             authority: Authority::new(SigningKey::generate()).into(),
             run: RUN,
             job: "seed = 1".into(),
@@ -104,7 +105,7 @@ fn a_site_tells_another_federations_server_from_a_server_that_is_down() {
 fn a_poll_is_held_until_there_is_news_and_brings_the_lines_that_the_site_lacks() {
     let served = Served::start();
     let site = served.member();
-    let news = |run, entries| site.news(run, Ticket(0), entries, &NEVER);
+    let news = |run, entries| site.news(run, Ticket(0), entries, &Default::default(), &NEVER);
     assert!(news(RUN, 1).unwrap().is_none());
     assert_eq!([status(news(Digest([8; 32]), 0)), status(news(RUN, 2))], [410, 409]);
 
@@ -126,7 +127,7 @@ fn a_device_that_is_not_needed_is_told_when_to_come_back() {
     served
         .server
         .publish(Board { pace: Some(Pace { pool: 0, wait: Duration::from_secs(10) }), ..Board::default() });
-    let news = served.member().news(RUN, Ticket(0), 1, &NEVER).unwrap().unwrap();
+    let news = served.member().news(RUN, Ticket(0), 1, &Default::default(), &NEVER).unwrap().unwrap();
     assert!((5_000..=15_000).contains(&news.come_back_ms.unwrap()));
 }
 
@@ -135,6 +136,6 @@ fn a_reply_that_nobody_asked_for_is_refused_and_a_farewell_arrives_as_plain_text
     let served = Served::start();
     let site = served.member();
     assert_eq!(status(site.post_bytes(&format!("runs/{RUN}/replies/1"), vec![0; 4])), 409);
-    site.leave(RUN, &Farewell { declined: Some("no\n\x1b[2J".into()) }, &NEVER).unwrap();
+    site.leave(RUN, &Farewell { declined: Some("no\n\x1b[2J".into()), is_waiting: false }, &NEVER).unwrap();
     assert_eq!(served.host.events.lock().unwrap().last().unwrap(), r#"north Declined("no  [2J")"#);
 }

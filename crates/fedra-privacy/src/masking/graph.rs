@@ -29,6 +29,18 @@ impl Graph {
         self.neighbours + 1 == self.size
     }
 
+    /// The lowest threshold at which a complete graph withstands almost a third of its members colluding.
+    pub fn usual_threshold(size: u32) -> u32 {
+        2 * size / 3 + 1
+    }
+
+    /// How many members of a complete graph can side with a lying coordinator while every other input stays hidden, if
+    /// a sum needs `minimum` inputs. One more could sign two lists of survivors, or be all the rest of a sum.
+    pub fn colluders_withstood(self, minimum: usize) -> usize {
+        let (size, threshold) = (self.size as usize, self.threshold as usize);
+        (2 * threshold).saturating_sub(size + 1).min(threshold.max(minimum).saturating_sub(2))
+    }
+
     /// The members that hold shares of the secrets of `owner`: itself and its neighbours.
     pub fn holders(self, owner: Position) -> impl Iterator<Item = Position> {
         let first = self.first_holder(owner);
@@ -93,7 +105,7 @@ impl GraphRule {
             (Some(threshold), _) => threshold,
             (None, _) if !is_complete => lowest,
             (None, Some(dropout)) => size - (dropout * f64::from(size)) as u32,
-            (None, None) => (2 * size / 3 + 1).max(lowest),
+            (None, None) => Graph::usual_threshold(size).max(lowest),
         };
         if !(lowest..=holders).contains(&threshold) {
             return Err(format!(

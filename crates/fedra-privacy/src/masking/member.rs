@@ -120,6 +120,15 @@ impl Advertised {
 }
 
 impl Shared {
+    /// A neighbour that would let its input be summed with fewer others than this member would.
+    pub fn laxer_peer(&self) -> Option<&Peer> {
+        let Seat { seating, minimum, minimums, .. } = &self.seat;
+        seating
+            .peers
+            .iter()
+            .find(|peer| minimums.get(&peer.position).is_some_and(|&its| (its as usize) < *minimum))
+    }
+
     /// The masks for this member's input: its own, and one for each neighbour whose shares these are.
     pub fn masks(self, sealed: &[Parcel]) -> Result<(Masked, Masks), Abort> {
         let Shared { seat, own_seed, own_shares, mut neighbours } = self;

@@ -3,9 +3,10 @@
 use std::path::PathBuf;
 
 use fedra_coordinator::Sites;
-use fedra_core::{Result, Spending};
+use fedra_core::{Company, Objection, Result, Spending, error};
 use fedra_job::Job;
-use fedra_report::Disclosure;
+use fedra_report::{Disclosure, write_consent};
+use fedra_site::{Policy, Size};
 use serde_json::json;
 
 use super::{JobOptions, output};
@@ -20,6 +21,9 @@ pub struct Options {
     /// Check this file, as one site's, in place of those under [simulation]
     #[arg(long, value_name = "FILE")]
     data: Option<PathBuf>,
+    /// Also write what would leave a site as one printable page, with the job's hash
+    #[arg(long, value_name = "FILE")]
+    out: Option<PathBuf>,
     /// Print JSON
     #[arg(long)]
     json: bool,
@@ -47,6 +51,8 @@ struct SiteRows {
 
 pub fn run(options: Options) -> Result<()> {
     let job = options.job.read()?;
+    let is_one_site = options.data.is_some();
+    check_size(&job, Size::default())?;
     let findings = match options.data {
         Some(_) if job.is_external() => {
             return Err(job.error("model.kind", "is external, so only its trainer can read --data"));
@@ -59,11 +65,27 @@ pub fn run(options: Options) -> Result<()> {
     };
     findings.warnings.iter().for_each(output::warn);
     let spending = findings.spending.clone().or_else(|| job.planned_spending(None));
-    let disclosure = Disclosure::of(&job, findings.features.as_deref(), spending.as_ref());
+    let company =
+        Company { sites: Some(findings.clients).filter(|&sites| sites > 0 && !is_one_site), min_clients: 0 };
+    let disclosure = Disclosure::of(&job, findings.features.as_deref(), spending.as_ref(), company);
+    if let Some(page) = &options.out {
+        write_consent(&job, &disclosure, page)?;
+        output::tell(format!("The consent page is {}", page.display()));
+    }
     if options.json {
         return output::print_json(&json!({ "valid": true, "data": findings, "disclosure": disclosure }));
     }
     output::print(format!("{}\n\n{disclosure}", findings.describe()))
+}
+
+/// Fails where a site without a policy would decline the job as too much work, on this machine.
+fn check_size(job: &Job, size: Size) -> Result<()> {
+    Policy::default().check_size(job, size).map_err(|objection| match objection {
+        Objection::Rule { reason, detail } | Objection::Size { reason, detail } => {
+            error!("a site like this machine would decline: {reason}").help(detail)
+        }
+        other => other.into_error(),
+    })
 }
 
 fn inspect_one_site(job: &Job, file: PathBuf) -> Result<Findings> {
@@ -76,6 +98,9 @@ fn inspect_one_site(job: &Job, file: PathBuf) -> Result<Findings> {
 }
 
 fn inspect(sites: &Sites, is_whole_federation: bool) -> Result<Findings> {
+    sites.large_share().iter().try_for_each(|share| {
+        check_size(&sites.factory.job, crate::builtin::size_of(&sites.factory, share))
+    })?;
     let roster = &sites.roster;
     let rows = roster.clients().take(MAX_SITES).map(|client| {
         let share = sites.share(client);

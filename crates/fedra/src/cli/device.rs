@@ -1,6 +1,6 @@
 //! The commands of a device's owner: `pause`, `resume`, `withdraw` and `fetch`.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use fedra_core::{Result, error};
@@ -36,10 +36,7 @@ pub struct FetchOptions {
 }
 
 pub fn choose(choice: Participation, OwnerOptions { home }: OwnerOptions) -> Result<()> {
-    // A mistyped home must not leave the owner believing that the device has stopped.
-    if !SiteHome::has_key(&home) {
-        return Err(error!("{} is not a site's home", home.display()).help("give the --home of `fedra join`"));
-    }
+    check_is_a_site(&home)?;
     choice.save(&home)?;
     output::tell(match choice {
         Participation::Active => {
@@ -49,6 +46,16 @@ pub fn choose(choice: Participation, OwnerOptions { home }: OwnerOptions) -> Res
         _ => "Withdrawn. A running `fedra join` leaves, and none starts until `fedra resume`.",
     });
     Ok(())
+}
+
+/// A mistyped home must not leave the owner believing that a decision has been made.
+pub fn check_is_a_site(home: &Path) -> Result<()> {
+    match SiteHome::has_key(home) {
+        true => Ok(()),
+        false => {
+            Err(error!("{} is not a site's home", home.display()).help("give the --home of `fedra join`"))
+        }
+    }
 }
 
 pub fn fetch(FetchOptions { invitation, home, out, patience, json }: FetchOptions) -> Result<()> {

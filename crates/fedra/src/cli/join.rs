@@ -3,12 +3,12 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use fedra_core::{Result, printable};
-use fedra_job::rounded_up;
+use fedra_core::{Company, Result, one_line, printable};
+use fedra_job::{Job, rounded_up};
 use fedra_models::named_features;
 use fedra_report::Disclosure;
 use fedra_site::{Offered, Policy, SiteRun};
-use fedra_store::model_file;
+use fedra_store::{model_file, names};
 use serde_json::json;
 
 use super::log::LogOptions;
@@ -57,15 +57,17 @@ pub fn run(options: Options) -> Result<()> {
     (site.invitation, site.out, site.url, site.only_job) =
         (invitation.filter(|text| !text.is_empty()), out, url, job);
     site.patience = patience.unwrap_or(if stay { Duration::MAX } else { site.patience });
-    site.on_job = Box::new(move |offered, policy| {
-        let disclosure = disclosure(offered, policy);
+    site.on_job = Box::new(move |offered, policy, company| {
+        let disclosure = disclosure(&offered.job, policy, company);
         if dry_run { print_job(offered, &disclosure, json) } else { announce(offered, &disclosure, &log) }
     });
     if dry_run {
-        site.rehearse()?;
-        output::tell(
-            "The job suits this site's data and policy. Pass its hash to --job to accept only this one.",
-        );
+        output::tell(match site.rehearse()? {
+            true => "The job suits this site's data and policy, and needs approval: see `fedra review`.",
+            false => {
+                "The job suits this site's data and policy. Pass its hash to --job to accept only this one."
+            }
+        });
         Ok(())
     } else if stay {
         site.stay(|run| print_run(&run, json))
@@ -74,11 +76,15 @@ pub fn run(options: Options) -> Result<()> {
     }
 }
 
-fn disclosure(offered: &Offered, policy: &Policy) -> Disclosure {
-    let (features, spending) =
-        (named_features(&offered.job), offered.job.planned_spending(Some(offered.sites)));
-    let mut disclosure = Disclosure::of(&offered.job, features.as_deref(), spending.as_ref());
-    if offered.job.plan.shares_metrics() && !policy.shares_metrics() {
+/// What `job` takes from a site with this policy.
+pub fn disclosure(job: &Job, policy: &Policy, company: Company) -> Disclosure {
+    let mut disclosure = Disclosure::of(
+        job,
+        named_features(job).as_deref(),
+        job.planned_spending(company.sites).as_ref(),
+        company,
+    );
+    if job.plan.shares_metrics() && !policy.shares_metrics() {
         disclosure
             .leaves
             .push("But this site's policy withholds its training metrics and its evaluations.".into());
@@ -86,13 +92,17 @@ fn disclosure(offered: &Offered, policy: &Policy) -> Disclosure {
     disclosure
 }
 
+/// A job's text, with a mark before each line so that none can pass for one of Fedra's.
+pub fn quoted(job: &str) -> String {
+    Vec::from_iter(job.lines().map(|line| format!("| {}", one_line(line)).trim_end().to_owned())).join("\n")
+}
+
 fn print_job(offered: &Offered, disclosure: &Disclosure, json: bool) -> Result<()> {
     let Offered { text, hash, .. } = offered;
     if json {
         return output::print_json(&json!({ "job": text, "hash": hash, "disclosure": disclosure }));
     }
-    let lines: Vec<_> = text.lines().map(|line| line.replace(char::is_control, " ")).collect();
-    output::print(format!("{}\n\n{disclosure}\n\nJob hash: {hash}", lines.join("\n")))
+    output::print(format!("{}\n\n{disclosure}\n\nJob hash: {hash}", quoted(text)))
 }
 
 fn announce(offered: &Offered, disclosure: &Disclosure, log: &LogOptions) -> Result<()> {
@@ -105,7 +115,14 @@ fn announce(offered: &Offered, disclosure: &Disclosure, log: &LogOptions) -> Res
 }
 
 fn print_run(run: &SiteRun, json: bool) -> Result<()> {
-    let model = format!("The model is {}", model_file::to_use(&run.folder).display());
+    let (path, shared) = (model_file::to_use(&run.folder), run.folder.join(names::MODEL));
+    let mut model = format!("The model is {}", path.display());
+    if run.epsilon.is_some() && path != shared {
+        model += &format!(
+            "\nIt was trained on this site's rows without noise, so it is not protected: ε covers only {}",
+            shared.display()
+        );
+    }
     if json {
         tracing::info!("{model}");
         return output::print_json(run);

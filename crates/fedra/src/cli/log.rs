@@ -1,5 +1,8 @@
 //! The structured log of `serve` and `join`, on stderr.
 
+use std::io;
+
+use fedra_core::one_line;
 #[derive(clap::Args)]
 pub struct LogOptions {
     /// The format of the log on stderr
@@ -19,14 +22,27 @@ impl LogOptions {
     }
 
     pub fn start(&self) {
-        let log = tracing_subscriber::fmt()
-            .with_writer(std::io::stderr)
-            .with_target(false)
-            .log_internal_errors(false);
+        let log =
+            tracing_subscriber::fmt().with_writer(|| OneLine).with_target(false).log_internal_errors(false);
         // A host program that has its own subscriber keeps it.
         let _ = match self.log {
             Format::Text => log.try_init(),
             Format::Json => log.json().flatten_event(true).try_init(),
         };
+    }
+}
+
+/// Keeps each event on one line of stderr, whatever text it quotes. The subscriber writes an event at once.
+struct OneLine;
+
+impl io::Write for OneLine {
+    fn write(&mut self, event: &[u8]) -> io::Result<usize> {
+        io::stderr()
+            .write_all((one_line(String::from_utf8_lossy(event).trim_end()) + "\n").as_bytes())
+            .map(|()| event.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
     }
 }

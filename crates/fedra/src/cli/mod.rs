@@ -8,11 +8,13 @@ mod join;
 mod log;
 mod operate;
 mod output;
+mod policy;
 mod predict;
 mod privacy;
 mod report;
 mod serve;
 mod simulate;
+mod steward;
 mod summary;
 mod sweep;
 mod verify;
@@ -80,6 +82,18 @@ enum Command {
     /// Take part in the federation's job, and receive the final model
     #[command(after_help = example("join fedra1-... --home site --data patients.csv --out model"))]
     Join(join::Options),
+    /// Print a strict policy for a site to start from
+    #[command(after_help = example("policy --data patients.csv > site/policy.toml"))]
+    Policy(policy::Options),
+    /// List the jobs that wait for this site's approval, or show one
+    #[command(after_help = example("review --home site"))]
+    Review(steward::ReviewOptions),
+    /// Let a job run at this site
+    #[command(after_help = example("approve 5f0c...e1 --home site"))]
+    Approve(steward::ApproveOptions),
+    /// Keep a job from running at this site
+    #[command(after_help = example("reject 5f0c...e1 --home site --reason 'not in the protocol'"))]
+    Reject(steward::RejectOptions),
     /// Fetch the federation's latest model, without training
     #[command(after_help = example("fetch --home site --out latest"))]
     Fetch(device::FetchOptions),
@@ -186,6 +200,10 @@ pub fn run(arguments: impl IntoIterator<Item = OsString>) -> u8 {
         Command::Invite(options) => operate::invite(options),
         Command::Serve(options) => serve::run(options),
         Command::Join(options) => join::run(options),
+        Command::Policy(options) => policy::run(options),
+        Command::Review(options) => steward::review(options),
+        Command::Approve(options) => steward::approve(options),
+        Command::Reject(options) => steward::reject(options),
         Command::Fetch(options) => device::fetch(options),
         Command::Pause(options) => device::choose(Participation::Paused, options),
         Command::Resume(options) => device::choose(Participation::Active, options),
@@ -204,7 +222,11 @@ pub fn run(arguments: impl IntoIterator<Item = OsString>) -> u8 {
         }
     };
     let Err(error) = outcome else { return 0 };
-    output::tell(if error.is_interruption() { format!("{error}") } else { format!("error: {error}") });
+    output::tell(output::indented(&if error.is_interruption() {
+        format!("{error}")
+    } else {
+        format!("error: {error}")
+    }));
     if error.is_interruption() { INTERRUPTED } else { 1 }
 }
 

@@ -75,7 +75,7 @@ pub fn invite(InviteOptions { names, common, url, uses, expires }: InviteOptions
 }
 
 pub fn members(HomeOptions { home, json }: HomeOptions) -> Result<()> {
-    let members = Federation::open(&home)?.members()?;
+    let members = Federation::read(&home)?.members()?;
     if json {
         return output::print_json(&members);
     }
@@ -100,9 +100,9 @@ pub fn status(HomeOptions { home, json }: HomeOptions) -> Result<()> {
     if let Some(enrolled) = Enrolled::read(&home)? {
         return site_status(&home, enrolled, json);
     }
-    let federation = Federation::open(&home)?;
+    let federation = Federation::read(&home)?;
     let (fingerprint, url) = (federation.fingerprint(), federation.url()?.unwrap_or_default());
-    let (serving, status) = (Federation::lock(&home).is_err(), Status::left_in(&home));
+    let (serving, status) = (federation.is_serving(), Status::left_in(&home));
     if json {
         return output::print_json(
             &json!({ "federation": fingerprint, "url": url, "serving": serving, "run": status }),
@@ -115,7 +115,7 @@ pub fn status(HomeOptions { home, json }: HomeOptions) -> Result<()> {
     let state = if serving { "Serving" } else { "No coordinator is running. The last run was" };
     text += &format!("\n{state} {}\n{rounds_done} of {rounds} rounds done; {phase}\n", run.display());
     text.extend(metrics.iter().map(|(name, value)| format!("  {name} {value:.4}")));
-    let sites = sites.into_iter().filter(|_| serving).map(|(name, state)| vec![name, state.to_string()]);
+    let sites = sites.into_iter().filter(|_| serving).map(|(name, state)| vec![name, state.in_words()]);
     text += &format!("\n\n{}", output::table(&sites.collect::<Vec<_>>()));
     text.extend(declined.iter().map(|(name, reason)| format!("\n{name} declined: {reason}")));
     output::print(text.trim_end())
@@ -127,11 +127,13 @@ fn site_status(home: &Path, enrolled: Enrolled, json: bool) -> Result<()> {
     let runs: Vec<_> = journals.iter().filter_map(|journal| Verified::read(journal).ok()).collect();
     let (renewed, charges) = (clock::text(certified), Budget::statement(home)?);
     let (epsilon, delta) = Budget::total(&charges);
-    let participation = Participation::read(home)?;
+    let of_change = charges.iter().fold(0.0, |total, charge| total + charge.epsilon_of_change());
+    let (participation, waiting) = (Participation::read(home)?, super::steward::waiting(home)?);
+    let waiting: Vec<_> = waiting.iter().map(|review| review.hash).collect();
     if json {
         return output::print_json(&json!({
             "site": name, "fingerprint": fingerprint, "federation": authority, "url": url, "renewed": renewed, "runs": runs,
-            "privacy": { "epsilon": epsilon, "delta": delta, "runs": charges }, "participation": participation,
+            "privacy": { "epsilon": epsilon, "epsilon_of_change": of_change, "delta": delta, "runs": charges }, "participation": participation, "waiting": waiting,
         }));
     }
     let mut text = format!(
@@ -142,11 +144,15 @@ fn site_status(home: &Path, enrolled: Enrolled, json: bool) -> Result<()> {
     }
     if !charges.is_empty() {
         text += &format!(
-            "\nSpent on {} private run(s): ε = {}, δ = {delta:.1e}",
+            "\nSpent on {} private run(s): ε = {}, δ = {delta:.1e}; for a change to one person's rows, ε = {}",
             charges.len(),
-            rounded_up(epsilon)
+            rounded_up(epsilon),
+            rounded_up(of_change)
         );
     }
+    text.extend(
+        waiting.iter().map(|hash| format!("\nThe job {hash} is waiting for approval; see `fedra review`.")),
+    );
     for Verified { run, rounds, finished, head, .. } in runs {
         text += &format!(
             "\n  run {run:.16}: {rounds} rounds{}, head {head}",
@@ -160,7 +166,7 @@ fn site_status(home: &Path, enrolled: Enrolled, json: bool) -> Result<()> {
 pub fn federation_of(home: &Path) -> Result<fedra_privacy::PublicKey> {
     match Enrolled::read(home)? {
         Some(enrolled) => Ok(enrolled.authority),
-        None if Federation::is_at(home) => Ok(Federation::open(home)?.fingerprint()),
+        None if Federation::is_at(home) => Ok(Federation::read(home)?.fingerprint()),
         None => Err(error!("{} is neither a site's home nor a federation's", home.display())),
     }
 }

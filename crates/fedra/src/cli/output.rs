@@ -7,7 +7,7 @@ use std::io::{
 use std::time::{Duration, Instant};
 
 use fedra_core::metrics::Metrics;
-use fedra_core::{Result, Round, error, printable};
+use fedra_core::{Result, Round, error, one_line, printable};
 use fedra_job::Job;
 use indicatif::{HumanDuration, ProgressBar, ProgressStyle};
 
@@ -39,7 +39,12 @@ pub fn tell(text: impl Display) {
 }
 
 pub fn warn(warning: impl Display) {
-    tell(format!("warning: {warning}"));
+    tell(indented(&format!("warning: {warning}")));
+}
+
+/// A message that may quote somebody else's text. No part of it can steer the terminal, or start a line of its own.
+pub fn indented(message: &str) -> String {
+    Vec::from_iter(message.lines().map(|line| one_line(line.strip_prefix("  ").unwrap_or(line)))).join("\n  ")
 }
 
 /// Rows of cells as aligned text: the first column to the left, the others to the right.

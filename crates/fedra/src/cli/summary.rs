@@ -59,7 +59,11 @@ fn effort(summary: &Summary, job: &Job) -> String {
     }
     let (up, down) = (DecimalBytes(summary.bytes_up), DecimalBytes(summary.bytes_down));
     let is_counted = *train_examples > 0 && !job.admits_latecomers();
-    let examples = if is_counted { format!(" on {train_examples} examples") } else { String::new() };
+    let examples = match is_counted {
+        true if job.counts_with_noise() => format!(" on about {train_examples} people"),
+        true => format!(" on {train_examples} examples"),
+        false => String::new(),
+    };
     let bytes =
         if summary.secret { String::new() } else { format!(" in {seconds:.1} s ({up} up, {down} down)") };
     let mut text = format!("Trained{examples} for {rounds} rounds{bytes}.");

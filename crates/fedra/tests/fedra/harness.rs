@@ -79,10 +79,14 @@ impl Desk {
         serde_json::from_str(&self.read(name)).unwrap()
     }
 
-    /// The whole lines of a run's log so far.
+    /// The whole lines of a file of JSON lines, which may not exist yet.
+    pub fn lines(&self, name: &str) -> Vec<Value> {
+        let text = fs::read_to_string(self.path(name)).unwrap_or_default();
+        text.lines().filter_map(|line| serde_json::from_str(line).ok()).collect()
+    }
+
     pub fn rounds(&self, run: &str) -> Vec<Value> {
-        let log = fs::read_to_string(self.path(run).join("rounds.jsonl")).unwrap_or_default();
-        log.lines().filter_map(|line| serde_json::from_str(line).ok()).collect()
+        self.lines(&format!("{run}/rounds.jsonl"))
     }
 
     pub fn model(&self, run: &str) -> Vec<u8> {

@@ -1,6 +1,6 @@
 use serde_json::Value;
 
-use crate::harness::{Desk, assert_has};
+use crate::harness::{Desk, assert_has, assert_near, number};
 
 const SAMPLED: &str = "privacy --sampling-rate 0.01 --steps 1000 --delta 1e-5";
 
@@ -49,4 +49,42 @@ fn the_calculator_refuses_what_it_cannot_bound() {
         let output = desk.command(&format!("{SAMPLED} {neither_or_both}")).output().unwrap();
         assert_eq!(output.status.code(), Some(2));
     }
+}
+
+#[test]
+fn a_change_to_one_client_s_data_is_accounted_at_half_the_noise() {
+    let desk = Desk::new();
+    desk.write("job.toml", "model.kind = 'external'\ntraining.rounds = 1");
+    // The Gaussian mechanism's closed form at δ = 1e-5, with twice the sensitivity.
+    for (epsilon, of_change) in [(1, 2.15), (3, 6.71), (8, 19.1)] {
+        let checked = desk.ok(&format!("check job.toml --json --set privacy.epsilon={epsilon}")).stdout;
+        let guarantee =
+            &serde_json::from_str::<serde_json::Value>(&checked).unwrap()["disclosure"]["privacy"];
+        assert_near(number(&guarantee["epsilon_of_change"]), of_change, 0.003 * of_change);
+    }
+    assert!(
+        !desk.ok("check job.toml --set privacy={epsilon=1,noise='local'}").stdout.contains("For a change")
+    );
+}
+
+#[test]
+fn under_privacy_no_cell_changes_how_another_is_read() {
+    let desk = Desk::new();
+    let rows = |odd: &str| {
+        (0..200)
+            .map(|row| {
+                format!("{};{}\n", if row == 0 { odd.into() } else { format!("1.{:03}", 5 * row) }, row / 100)
+            })
+            .collect::<String>()
+    };
+    desk.write("job.toml", "data = { label = 'y', decimal = '.', ranges.x = [1, 2] }\nprivacy = { unit = 'record', epsilon = 5 }\nsimulation.sites.a = 'a.csv'");
+    for (run, odd) in [("point", "1.5"), ("comma", "1,5")] {
+        desk.write("a.csv", format!("x;y\n{}", rows(odd)));
+        assert_eq!(
+            desk.simulate(run, "")["warnings"].to_string().contains("`1.005` is read as 1.005"),
+            run == "comma"
+        );
+    }
+    assert!(desk.model("point") == desk.model("comma"));
+    desk.fails("check job.toml --set data.decimal=", &["could be 1.005 or 1005", "`decimal`"]);
 }

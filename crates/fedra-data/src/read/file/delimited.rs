@@ -22,7 +22,8 @@ pub fn read(bytes: impl Read, request: &Request) -> Result<RawTable> {
     let sample_bytes = if request.is_prose { PROSE_BYTES } else { SAMPLE_BYTES };
     text.by_ref().take(sample_bytes).read_to_end(&mut sample).map_err(DataError::unreadable)?;
     let separator = choose_separator(&sample, request);
-    let quoting = !request.is_prose || separator != b'\t' || quotes_its_cells(&sample);
+    let quoting =
+        !request.is_prose || separator != b'\t' || (!request.spec.isolates_rows && quotes_its_cells(&sample));
 
     let mut rows = Rows::new(Cursor::new(sample).chain(text), separator, quoting);
     rows.has_free_commas = request.is_prose && separator == b',';

@@ -4,6 +4,7 @@ mod collect;
 mod delimited;
 mod idx;
 mod layout;
+pub mod outline;
 mod parquet;
 mod row;
 mod source;

@@ -302,12 +302,7 @@ impl Suggestion {
 
 /// Takes a column as the subject if it is named like one, is always filled, and some people recur.
 fn identify_people(sites: &mut [Site], key: &str) -> bool {
-    let rest = PERSON_WORDS.iter().find_map(|word| key.strip_prefix(word)).or((key == "id").then_some(""));
-    let is_named_so = rest.is_some_and(|rest| {
-        ["", "id", "no", "nr", "num", "number", "code", "name"]
-            .contains(&rest.trim_matches([' ', '_', '-', '#', '.']))
-    });
-    if !is_named_so {
+    if !is_person_name(key) {
         return false;
     }
     let Ok(columns) = sites.iter().map(|site| site.categories(key)).collect::<Result<Vec<_>, _>>() else {
@@ -322,8 +317,17 @@ fn identify_people(sites: &mut [Site], key: &str) -> bool {
     is_subject
 }
 
+/// Whether a column's key is one such as `id`, `patient` or `subject_no`.
+pub(super) fn is_person_name(key: &str) -> bool {
+    let rest = PERSON_WORDS.iter().find_map(|word| key.strip_prefix(word)).or((key == "id").then_some(""));
+    rest.is_some_and(|rest| {
+        ["", "id", "no", "nr", "num", "number", "code", "name"]
+            .contains(&rest.trim_matches([' ', '_', '-', '#', '.']))
+    })
+}
+
 /// Whether a name is, or ends in, a word such as `id`: `patient_id`, `Last Name`, `VisitID`.
-fn is_identifier_name(name: &str) -> bool {
+pub(super) fn is_identifier_name(name: &str) -> bool {
     let key = name.to_lowercase();
     let last_word = key.rsplit(|c: char| !c.is_alphanumeric()).find(|word| !word.is_empty()).unwrap_or("");
     let has_suffix =

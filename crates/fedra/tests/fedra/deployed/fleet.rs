@@ -50,7 +50,8 @@ fn a_large_fleet_is_paced_and_its_record_only_counts_a_large_round() {
         let (probe, mut come_back_ms) = (Puppet::enrol(fleet.invitation("probe")), None);
         eventually(|| {
             // An unknown ticket gets an answer at once.
-            let news = probe.connection.news(probe.run, fedra_core::Ticket(1), 0, &NEVER);
+            let news =
+                probe.connection.news(probe.run, fedra_core::Ticket(1), 0, &Default::default(), &NEVER);
             come_back_ms = news.unwrap().and_then(|news| news.come_back_ms);
             come_back_ms.is_some()
         });

@@ -1,15 +1,20 @@
 //! Real processes on real sockets.
 
 mod api;
+#[cfg(unix)]
+mod damage;
 mod device;
+mod exact;
 mod faults;
 mod fleet;
 mod peers;
 mod policy;
 mod privacy;
+mod probes;
 mod record;
 mod running;
 mod secure;
+mod steward;
 mod stored;
 
 use std::fs::File;
@@ -132,6 +137,28 @@ impl Consortium {
         serve.succeeds()
     }
 
+    /// Serves a job to the only site, and returns that site's log if it declines.
+    pub fn try_job(&self, run: &str, arguments: &str) -> Result<(), String> {
+        let (serve, mut site) =
+            (self.serve(run, arguments), self.join(&self.names[0], &format!("--out {run}-site")));
+        if site.has_succeeded() {
+            serve.succeeds();
+            Ok(())
+        } else {
+            serve.wait_for("declined the job");
+            Err(site.log())
+        }
+    }
+
+    /// `[peers]` with every member.
+    pub fn pins(&self) -> String {
+        let members: Vec<serde_json::Value> =
+            serde_json::from_str(&self.desk.ok("members --home home --json").stdout).unwrap();
+        members.iter().fold("[peers]\n".into(), |pins, member| {
+            format!("{pins}{} = {}\n", member["name"], member["fingerprint"])
+        })
+    }
+
     pub fn join_with(&self, name: &str, trainer: impl Trainer) -> Result<SiteRun, fedra::Error> {
         let site = Site::with_trainer(self.desk.path(name), trainer).invitation(self.invitation(name));
         site.out(self.desk.path(&format!("run-{name}"))).join()
@@ -171,6 +198,11 @@ impl Process {
         eventually(|| self.child.try_wait().unwrap().is_some());
         assert_eq!(self.child.wait().unwrap().code(), Some(code), "{}", self.log());
         self.log()
+    }
+
+    pub fn has_succeeded(&mut self) -> bool {
+        eventually(|| self.child.try_wait().unwrap().is_some());
+        self.child.wait().unwrap().success()
     }
 
     #[track_caller]
@@ -220,7 +252,9 @@ impl Puppet {
 
     pub fn next_instruction(&mut self) -> Instruction {
         loop {
-            let Some(news) = self.connection.news(self.run, self.ticket, 0, &NEVER).unwrap() else {
+            let Some(news) =
+                self.connection.news(self.run, self.ticket, 0, &Default::default(), &NEVER).unwrap()
+            else {
                 continue;
             };
             assert_eq!(news.failure, None);

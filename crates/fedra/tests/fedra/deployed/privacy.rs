@@ -13,18 +13,13 @@ fn private_hospitals() -> Consortium {
     consortium
 }
 
-fn lines(desk: &Desk, path: &str) -> Vec<Value> {
-    let text = std::fs::read_to_string(desk.path(path)).unwrap_or_default();
-    text.lines().filter_map(|line| serde_json::from_str(line).ok()).collect()
-}
-
 /// The training uploads in a site's own log of its only run.
 fn uploads(desk: &Desk, site: &str) -> usize {
     let Some(journal) = std::fs::read_dir(desk.path(site).join("runs")).ok().and_then(|mut runs| runs.next())
     else {
         return 0;
     };
-    let sent = lines(desk, journal.unwrap().path().join("sent.jsonl").to_str().unwrap());
+    let sent = desk.lines(journal.unwrap().path().join("sent.jsonl").to_str().unwrap());
     let is_upload = |line: &&Value| line["step"] == "upload" || line["step"].is_null();
     sent.iter()
         .filter(is_upload)
@@ -35,12 +30,14 @@ fn uploads(desk: &Desk, site: &str) -> usize {
 /// Every upload has its line in the site's ledger, and each of those its line in the coordinator's.
 fn assert_ledgers_cover_releases(desk: &Desk, run: &str) -> usize {
     let charged: Vec<Value> =
-        lines(desk, &format!("{run}/ledger.jsonl")).iter().map(|it| it["release"].clone()).collect();
+        desk.lines(&format!("{run}/ledger.jsonl")).iter().map(|it| it["release"].clone()).collect();
     assert_eq!(charged, (1..=charged.len()).map(Value::from).collect::<Vec<_>>());
     let summary = desk.json(&format!("{run}/summary.json"));
     assert!(summary["privacy"]["releases"] == charged.len() && charged.len() >= desk.rounds(run).len());
     for site in HOSPITALS {
-        let own = lines(desk, &format!("{site}/ledger.jsonl"));
+        let mut own = desk.lines(&format!("{site}/ledger.jsonl"));
+        // The count of people is charged before any release.
+        own.retain(|line| line["releases"] != 0);
         assert!(
             own.len() >= uploads(desk, site) && own.iter().all(|line| charged.contains(&line["release"]))
         );
@@ -78,7 +75,7 @@ fn noise_masks_and_compression_outlast_a_lost_site_and_a_killed_coordinator() {
     let consortium = private_hospitals();
     let job =
         format!("{DISTRIBUTED} --set training={{rounds=8,epochs=100}} --set federation.round_timeout=3s");
-    let (desk, charges) = (&consortium.desk, || lines(&consortium.desk, "run/ledger.jsonl").len());
+    let (desk, charges) = (&consortium.desk, || consortium.desk.lines("run/ledger.jsonl").len());
     let unbroken = desk.simulate("unbroken", &job);
     let (serve, mut sites) = (consortium.serve("run", &job), consortium.join_all("run"));
     // A charge opens the upload step, in which the sites are busy training.
@@ -99,7 +96,7 @@ fn kills_at_any_moment_never_rewind_a_ledger_or_pass_the_budget() {
     use rand::RngExt;
     let (consortium, mut random) = (private_hospitals(), random(3));
     let job = "--set privacy={noise='local',epsilon=3} --set secure_aggregation= --set training.rounds=150";
-    let (desk, charges) = (&consortium.desk, || lines(&consortium.desk, "run/ledger.jsonl").len());
+    let (desk, charges) = (&consortium.desk, || consortium.desk.lines("run/ledger.jsonl").len());
     let (mut serve, mut sites) = (consortium.serve("run", job), consortium.join_all("run"));
     for kill in 0..12 {
         let before = charges();
@@ -130,9 +127,9 @@ fn a_site_keeps_to_its_lifetime_budget_whatever_the_coordinator_says() {
     consortium.complete("first", short);
     assert_has(&desk.ok("status --home hungary").stdout, &["Spent on 1 private run", "ε = 1"]);
     let declines = [
-        ("", "earlier jobs spent 1"),
+        ("", "max_epsilon = 1.5"),
         ("--set privacy=", "no differential privacy"),
-        ("--set privacy.epsilon=0.45 --set privacy.delta=0.004", "at δ = 1e-5"),
+        ("--set privacy.epsilon=0.45 --set privacy.delta=0.004", "max_"),
         ("--set privacy={epsilon=0.1}", "the coordinator adds the noise"),
         ("--set privacy={epsilon=0.1,noise='distributed'}", "other sites add most"),
         ("--set privacy.epsilon=0.1", "max_delta"),
@@ -150,7 +147,7 @@ fn a_site_keeps_to_its_lifetime_budget_whatever_the_coordinator_says() {
     let (serve, sites) = (consortium.serve("second", job), consortium.join_all("second"));
     consortium.wait_for_round("second", 2);
     drop((serve, sites));
-    let run = lines(desk, "hungary/ledger.jsonl").pop().unwrap();
+    let run = desk.lines("hungary/ledger.jsonl").pop().unwrap();
     for site in HOSPITALS {
         let spent = serde_json::json!({ "format": 1, "time": 0, "run": run["run"], "noise": "record", "release": 1,
                                         "releases": 60, "epsilon": 0.5, "delta": 1e-5 });
@@ -208,7 +205,9 @@ fn no_count_metric_or_sample_leaves_by_a_side_door() {
         for word in ["alder", "\"selected", "\"reported", "bytes_up"] {
             assert_eq!(shared.contains(word), !is_private, "{word}");
         }
-        assert_eq!(log.contains("reported="), !is_private);
+        // The time of a line for each round would tell how long that took.
+        assert_eq!(log.contains("round="), !is_private);
+        assert_eq!(sent.contains("\"time\":\""), !is_private);
         desk.ok("verify run --home alder");
     }
 }

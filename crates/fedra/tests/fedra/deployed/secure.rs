@@ -97,7 +97,16 @@ fn restarts_of_a_site_and_of_the_coordinator_change_nothing_even_with_error_feed
 
 #[test]
 fn after_a_crash_sites_do_not_unmask_the_same_round_for_other_survivors() {
+    assert_no_second_sum("job.toml");
+    assert_no_second_sum("private.toml");
+}
+
+fn assert_no_second_sum(file: &str) {
     let consortium = Consortium::of_hospitals();
+    consortium.desk.write(
+        "job.toml",
+        consortium.desk.read(file).replace("epsilon = 1.0", "noise_multiplier = 5\nepsilon = 9"),
+    );
     let (desk, job) =
         (&consortium.desk, format!("{SECURE} --set training.rounds=2 --set federation.round_timeout=3s"));
     let serve = consortium.serve("run", &job);
@@ -126,13 +135,10 @@ fn a_site_can_require_secure_aggregation_and_pin_its_peers() {
     drop(serve);
     consortium.complete("unpinned", &job);
 
-    let members: Vec<serde_json::Value> =
-        serde_json::from_str(&desk.ok("members --home home --json").stdout).unwrap();
-    let pins: String =
-        members.iter().map(|member| format!("{} = {}\n", member["name"], member["fingerprint"])).collect();
-    HOSPITALS.iter().for_each(|name| {
-        desk.write(&format!("{name}/policy.toml"), format!("min_clients = 4\n[peers]\n{pins}"))
-    });
+    let pins = consortium.pins();
+    HOSPITALS
+        .iter()
+        .for_each(|name| desk.write(&format!("{name}/policy.toml"), format!("min_clients = 4\n{pins}")));
     assert!(!consortium.complete("pinned", &job).contains("WARN"));
     ["long-beach", "switzerland"].iter().for_each(|name| desk.write(&format!("{name}/policy.toml"), ""));
     assert_eq!(participants(desk, "pinned"), 4);
@@ -145,4 +151,43 @@ fn a_site_can_require_secure_aggregation_and_pin_its_peers() {
     let _sites: Vec<_> = HOSPITALS[1..].iter().map(|name| consortium.join(name, "")).collect();
     assert_has(&serve.succeeds(), &["hungary", "does not pin cleveland"]);
     assert_eq!(participants(desk, "sybil"), 3);
+}
+
+#[test]
+fn a_site_that_counts_on_all_its_peers_refuses_those_that_would_go_on_without_it() {
+    let consortium = Consortium::of_hospitals();
+    let (desk, job) = (&consortium.desk, format!("{SECURE} --set training.rounds=1"));
+    consortium.complete("enrolling", &job);
+    desk.write("hungary/policy.toml", format!("min_clients = 4\n{}", consortium.pins()));
+    let log = consortium.complete("run", &job);
+    assert_has(&log, &["hungary: its policy has min_clients = 4", "accepts smaller sums"]);
+    assert!(!desk.read("run-hungary/sent.jsonl").contains("\"upload\""));
+    assert_has(
+        &desk.read("hungary.log"),
+        &["No site can prevent that alone", "with 1 site on its side, and not with 2"],
+    );
+}
+
+#[test]
+fn pinned_peers_hold_the_threshold_and_the_colluders_are_stated() {
+    let (desk, names) = (Desk::with_hospitals(), ["hungary", "b", "c", "d", "e"]);
+    let consortium = Consortium::new(desk, &names);
+    let pins: String = names[1..]
+        .iter()
+        .zip(1..)
+        .map(|(name, digit)| format!("{name} = '{}'\n", digit.to_string().repeat(64)))
+        .collect();
+    consortium.desk.write("hungary/policy.toml", format!("[peers]\n{pins}"));
+    // Two lists of survivors need 2t − n signatures in common, and the least sum of four has two others.
+    let cases = [
+        ("threshold=3", 1, "needs a threshold of 4 among 5 sites"),
+        ("dropout=0.4", 1, "With a single site on its side"),
+        ("allow_two_sites=true", 0, "with 1 site on its side, and not with 2"),
+        ("threshold=4", 0, "with 2 sites on its side, and not with 3"),
+    ];
+    for (index, (setting, code, words)) in cases.into_iter().enumerate() {
+        let _serve = consortium
+            .serve(&format!("run-{index}"), &format!("{SECURE} --set secure_aggregation.{setting}"));
+        assert_has(&consortium.join("hungary", "--dry-run").exits(code), &[words]);
+    }
 }

@@ -20,7 +20,7 @@ pub fn forms() -> Forms {
         .with(Role::Statistic, &[SUM], "the sum of their ages")
         .with(Role::Statistic, &[COUNTS], "how many are in each of six age bands");
     let published = "Every site receives the mean and the histogram.".into();
-    Forms { all: vec![form], unmasked: "Nothing goes unmasked.".into(), small_sites: None, published }
+    Forms { all: vec![form], unmasked: "Nothing goes unmasked.".into(), published, ..Forms::default() }
 }
 
 pub fn program() -> Program {

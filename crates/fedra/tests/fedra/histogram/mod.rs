@@ -6,7 +6,7 @@ use computation::{Ages, forms, program};
 use fedra_coordinator::{Population, Run, Service, Simulator};
 use fedra_core::{Form, Forms, Objection, Purpose, Roster};
 use fedra_job::Job;
-use fedra_site::{Contribution, Offered, Policy, Site, SiteLearner, Work};
+use fedra_site::{Contribution, Site, SiteLearner, Terms, Work};
 
 use crate::deployed::Consortium;
 use crate::harness::*;
@@ -36,8 +36,8 @@ fn assert_pooled(run: &Run) {
 impl SiteLearner for Ages<'_> {}
 
 impl Contribution for Ages<'_> {
-    fn accept<'a>(&'a mut self, _: &'a Offered, _: &Policy, _: &str) -> Result<Work<'a>, Objection> {
-        Ok(Work { forms: forms(), learner: Box::new(Ages(self.0)) })
+    fn accept<'a>(&'a mut self, _: &Terms<'a>) -> Result<Work<'a>, Objection> {
+        Ok(Work { forms: forms(), learner: Box::new(Ages(self.0)), holding: Default::default() })
     }
 }
 

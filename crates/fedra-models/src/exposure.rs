@@ -1,0 +1,168 @@
+//! The people behind the figures that a built-in model sends without noise.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use fedra_core::{EXAMPLES, Exposure, Group, Sketch, Topic};
+use fedra_data::{Trace, column_key};
+use fedra_job::{ClassWeight, Job};
+use fedra_learn::Effort;
+use fedra_privacy::{Digest, KeyedHash};
+
+use crate::Share;
+
+/// A class that weighs this many times less than another is as good as left out.
+const MAX_WEIGHT_RATIO: f64 = 1e3;
+
+/// What `job` would send of `share` without noise. Held-out rows count only if the site `shares_metrics`.
+pub fn exposure(
+    job: &Job,
+    share: &Share,
+    secret: &KeyedHash,
+    min_count: usize,
+    shares_metrics: bool,
+) -> Exposure {
+    let (table, holdout, hash) =
+        (share.dataset.table(), &share.holdout, |text: &str| secret.of("value", text.as_bytes()).short());
+    let has_labels = table.filter(|_| job.settings.data.has_labels());
+    let tracer = Tracer {
+        share,
+        secret,
+        subject: job.settings.data.subject.as_deref().map(column_key),
+        label: has_labels.map(|table| table.label_trace(hash)),
+        features: table.map(|table| table.feature_traces(hash)).unwrap_or_default(),
+        min_count,
+    };
+    let (trains, evaluates) =
+        (job.plan.rounds > 0 && job.plan.trains_in_the_clear(), shares_metrics && job.plan.shares_metrics());
+    // A job that only scores a model of somebody else's making may still survey the training rows.
+    let groups: [(bool, &str, &[u32], &[&str]); 3] = [
+        (trains || job.plan.privacy.is_none(), "training rows", &holdout.train, &[]),
+        (evaluates, "validation rows", &holdout.validation, &["validation/*"]),
+        (evaluates, "test rows", &holdout.test, &["test/*", EXAMPLES]),
+    ];
+    let sent = groups.into_iter().filter(|(is_sent, ..)| *is_sent);
+    Exposure {
+        groups: sent.map(|(_, name, rows, lanes)| tracer.group(name, rows, lanes)).collect(),
+        site_people: share.dataset.file_rows(),
+        aims: if trains { aims(job, min_count) } else { Vec::new() },
+    }
+}
+
+/// Ways in which a job can make an update rest on a few of many rows.
+fn aims(job: &Job, min_count: usize) -> Vec<String> {
+    let (local, mut aims) = (&job.training.local, Vec::new());
+    if let (Effort::Steps(steps), Some(batch_size)) = (local.effort, local.batch_size)
+        && let rows = (steps as usize).saturating_mul(batch_size)
+        && rows < min_count
+    {
+        aims.push(format!(
+            "Its `steps` times its `batch_size` is {rows}, so each update comes from only that many rows."
+        ));
+    }
+    if let Some(ClassWeight::Given(weights)) = &job.settings.training.class_weight {
+        let all = || weights.values().copied().chain([1.0]);
+        if all().fold(0.0, f64::max) > MAX_WEIGHT_RATIO * all().fold(f64::MAX, f64::min) {
+            aims.push(
+                "Its `class_weight` all but leaves a class out, so an update may come from a few rows."
+                    .into(),
+            );
+        }
+    }
+    aims
+}
+
+struct Tracer<'a> {
+    share: &'a Share<'a>,
+    secret: &'a KeyedHash,
+    subject: Option<String>,
+    label: Option<Trace<'a>>,
+    features: Vec<Trace<'a>>,
+    min_count: usize,
+}
+
+impl Tracer<'_> {
+    fn group(&self, name: &str, rows: &[u32], lanes: &'static [&'static str]) -> Group {
+        let table = self.share.dataset.table();
+        let by_line =
+            |&row: &u32| self.secret.of("line", &table.map_or(row, |it| it.line(row)).to_le_bytes()).short();
+        let by_subject =
+            |&row: &u32| Some(self.secret.of("subject", table?.subject(row)?.as_bytes()).short());
+        // A job with a subject must also be comparable with one that has none.
+        let mut bases = vec![(String::new(), rows.iter().map(by_line).collect::<Vec<_>>())];
+        bases.extend(self.subject.clone().zip(rows.iter().map(by_subject).collect()));
+        let people = &bases[bases.len() - 1].1;
+        let count = |has: &dyn Fn(u32) -> bool| {
+            rows.iter()
+                .zip(people)
+                .filter(|(row, _)| has(**row))
+                .map(|(_, person)| person)
+                .collect::<BTreeSet<_>>()
+                .len()
+        };
+        // The survey sums a column only over a crowd. Other columns go only into the model, all together.
+        let is_surveyed =
+            |trace: &&Trace| lanes.is_empty() && trace.is_summed && self.has_crowd(trace, rows, people);
+        let surveyed: Vec<_> = self.features.iter().filter(is_surveyed).collect();
+        let mut sketches = BTreeMap::new();
+        for (basis, people) in &bases {
+            let mut add = |about: String, basis: String, value: &dyn Fn(u32) -> Option<u64>| {
+                let mut sketch = Sketch::default();
+                rows.iter()
+                    .zip(people)
+                    .for_each(|(&row, &person)| value(row).into_iter().for_each(|it| sketch.add(person, it)));
+                sketches.insert(Topic { about, basis }, sketch);
+            };
+            add(String::new(), basis.clone(), &|_| Some(0));
+            for trace in &surveyed {
+                add(format!("who has a value for `{}`", trace.name), basis.clone(), &|row| {
+                    trace.of(row).and(Some(0))
+                });
+            }
+            if let Some(label) = &self.label {
+                add(format!("their `{}`", label.name), basis.clone(), &|row| label.of(row));
+                let columns =
+                    Digest::of(self.features.iter().chain([label]).map(|trace| trace.name.as_bytes()));
+                add("their features".into(), format!("{basis} {columns:.16} {name}"), &|row| {
+                    Some(self.cells(row))
+                });
+            }
+        }
+        let usable = count(&|row| self.label.as_ref().is_none_or(|label| label.of(row).is_some()));
+        let people = if usable > 0 { usable } else { count(&|_| true) };
+        Group { name: name.into(), people, lanes, sketches }
+    }
+
+    fn has_crowd(&self, trace: &Trace, rows: &[u32], people: &[u64]) -> bool {
+        let (mut crowd, mut filled) =
+            (BTreeSet::new(), rows.iter().zip(people).filter(|(row, _)| trace.of(**row).is_some()));
+        filled.any(|(_, person)| crowd.insert(person) && crowd.len() >= self.min_count)
+    }
+
+    /// A number that changes with any of a row's features.
+    fn cells(&self, row: u32) -> u64 {
+        let cells = self.features.iter().map(|trace| trace.of(row).unwrap_or(u64::MAX));
+        cells.fold(0, |sum: u64, cell| (sum.rotate_left(23) ^ cell).wrapping_mul(0x9e37_79b9_7f4a_7c15))
+    }
+}
+
+/// What a job would do with `share`, for the site's steward. It may quote cells.
+pub fn describe_share(job: &Job, share: &Share) -> Vec<String> {
+    let (train, validation, test) =
+        (share.holdout.train.len(), share.holdout.validation.len(), share.test_rows());
+    let people = job
+        .settings
+        .data
+        .subject
+        .as_ref()
+        .map_or(String::new(), |_| format!(" of {} people", share.people().len()));
+    let mut notes = vec![format!(
+        "It trains on {train} rows{people}, and holds out {validation} to validate and {test} to test."
+    )];
+    if let Some(table) = share.dataset.table().filter(|_| job.plan.privacy.is_none()) {
+        let names = table.revealed_values(&share.holdout.train).into_iter();
+        notes.extend(names.map(|(column, values)| {
+            format!("Its survey names these values of `{column}`: {}.", values.join(", "))
+        }));
+    }
+    notes
+}

@@ -1,6 +1,7 @@
 """The PyTorch adapter against plain training loops."""
 
 import copy
+import dataclasses
 import functools
 import random
 import subprocess
@@ -305,3 +306,39 @@ def test_a_federation_repeats_and_counts_its_epochs():
     )
     assert same(first.weights, second.weights) and not same(first.weights, start)
     assert first.rounds[-1]["epochs"] == pytest.approx(3)
+
+
+class NoisySGD(torch.optim.SGD):
+    """Adds noise of its own to each step."""
+
+    def step(self):
+        for parameter in self.param_groups[0]["params"]:
+            parameter.grad += torch.randn_like(parameter)
+        super().step()
+
+
+class OpacusLike(NoisySGD):
+    noise_multiplier = 1.0
+
+
+def fitted(optimizer, **fields):
+    model = network(nn.Dropout(0.5))
+    turn = dataclasses.replace(context(), **fields)
+    return Client(model, dataset(32), optimizer=optimizer).fit(weights(model), turn)[0]["0.weight"]
+
+
+@pytest.mark.parametrize("optimizer", [NoisySGD, OpacusLike])
+def test_an_optimisers_noise_does_not_follow_the_jobs_seed(optimizer):
+    assert not np.allclose(fitted(optimizer), fitted(optimizer), atol=0.01)
+    assert np.array_equal(fitted(optimizer, secret_seed=1), fitted(optimizer, secret_seed=1))
+    # PyTorch's own seeding would keep only the low 32 bits.
+    assert not np.allclose(fitted(optimizer, secret_seed=1), fitted(optimizer, secret_seed=1 + 2**32), atol=0.01)
+
+
+def test_the_batches_of_an_opacus_optimiser_do_not_follow_the_jobs_seed():
+    silent = type("Silent", (torch.optim.SGD,), {"noise_multiplier": 0.0})
+    assert not np.array_equal(fitted(silent), fitted(silent))
+
+
+def test_ordinary_training_repeats_whatever_the_secret_seed():
+    assert np.array_equal(fitted(torch.optim.SGD, secret_seed=1), fitted(torch.optim.SGD, secret_seed=2))

@@ -12,6 +12,23 @@ WORDING = [
 ]
 
 
+def is_counted_with_noise(mode):
+    """Under record-level privacy a new run draws each person's side alone and counts them with noise, so it has another
+    model. A run that the release began keeps its own."""
+    return "unit=record" in mode or mode.split()[0] == "private"
+
+
+def without_promises(text):
+    """The release promised more than it kept about collusion, differencing and what privacy leaves out."""
+    return text.split("Who learns what:")[0]
+
+
+def without_guarantee(summary):
+    words = {"statement", "trust", "unprotected", "epsilon_of_change"}
+    figures = {key: value for key, value in (summary.get("privacy") or {}).items() if key not in words}
+    return summary | {"privacy": figures}
+
+
 def as_released(text):
     for pattern, released in WORDING:
         text = re.sub(pattern, released, text)

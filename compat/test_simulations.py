@@ -7,8 +7,8 @@ import time
 
 import pytest
 from conftest import job_arguments, untimed
-from differences import as_released
-from modes import CENTRAL, FEATURES, RECORD, SIMULATED
+from differences import as_released, is_counted_with_noise, without_guarantee, without_promises
+from modes import CENTRAL, FEATURES, SIMULATED
 
 
 def simulate(build, mode, out, *flags):
@@ -16,12 +16,13 @@ def simulate(build, mode, out, *flags):
     said = [line for line in as_released(done.stderr).splitlines() if not re.match(r"round \d+/|The run is in", line)]
     if done.returncode:
         return {"exit": done.returncode, "said": said}
-    return {"said": said, **results(build.folder / out)}
+    found = results(build.folder / out)
+    return {"job": found["job"]} if is_counted_with_noise(mode) else {"said": said, **found}
 
 
 def results(run):
     return {
-        "summary": untimed((run / "summary.json").read_text()),
+        "summary": without_guarantee(untimed((run / "summary.json").read_text())),
         "rounds": [untimed(line) for line in (run / "rounds.jsonl").read_text().splitlines()],
         "job": (run / "job.toml").read_text(),
         "model": (run / "model.safetensors").read_bytes(),
@@ -31,8 +32,10 @@ def results(run):
 def assert_same(old, new, mode, *flags):
     assert simulate(new, mode, "new", *flags) == simulate(old, mode, "old", *flags)
     then, now = (build.run("check", *job_arguments(mode)) for build in [old, new])
-    assert (as_released(now.stdout), as_released(now.stderr)) == (then.stdout, then.stderr)
     assert now.returncode == then.returncode
+    if then.returncode or not is_counted_with_noise(mode):
+        assert without_promises(as_released(now.stdout)) == without_promises(then.stdout)
+        assert as_released(now.stderr) == then.stderr
     return then.returncode == 0
 
 
@@ -49,7 +52,7 @@ def test_two_features_run_alike_or_are_refused_alike(old, new, pair):
 @pytest.mark.parametrize("feature", [*FEATURES, ""])
 def test_an_external_job_is_described_alike(old, new, feature):
     then, now = (build.run("check", *job_arguments(f"external {feature}")) for build in [old, new])
-    assert (as_released(now.stdout), now.stderr) == (then.stdout, then.stderr)
+    assert (without_promises(as_released(now.stdout)), now.stderr) == (without_promises(then.stdout), then.stderr)
 
 
 @pytest.mark.parametrize(
@@ -67,7 +70,7 @@ def test_a_released_simulation_resumes(old, new, desk, feature):
     assert results(desk / "run")["model"] == results(desk / "unbroken")["model"]
 
 
-@pytest.mark.parametrize("mode", ["table", "text", f"declared {RECORD}", f"images {CENTRAL}"])
+@pytest.mark.parametrize("mode", ["table", "text", f"images {CENTRAL}"])
 def test_an_audit_finds_the_same(old, new, mode):
     then, now = (
         build.ok("audit", *job_arguments(mode), "--json", "--seconds", "300", "--out", out)

@@ -232,14 +232,15 @@ fn moved(desk: &Desk, run: &str, arguments: &str) -> Vec<f64> {
 fn dp_sgd_clips_each_person_once_however_many_rows_they_have() {
     // Every gradient points along the weight and the bias alike, and is longer than the clip.
     let (desk, faint) =
-        (people_desk(20, 7, 1), "--set privacy.noise_multiplier=0.001 --set privacy.clip=0.01");
-    assert_near(moved(&desk, "run", faint)[0], 0.01 / 2f64.sqrt(), 1e-5);
+        (people_desk(2000, 7, 1), "--set privacy.noise_multiplier=0.001 --set privacy.clip=0.01");
+    // The sum is divided by a noisy count, whose deviation is about 23.
+    assert_near(moved(&desk, "run", faint)[0], 0.01 / 2f64.sqrt(), 3e-4);
     let by_person = desk.json("run/summary.json")["privacy"].clone();
     assert_has(by_person["statement"].as_str().unwrap(), &["each person", "`id`"]);
-    // The noise is over twenty people, not over their 140 rows.
+    // The noise is over 400 people, not over their 1,200 rows.
     let noise =
-        moved(&people_desk(20, 7, 2000), "run", "--set privacy.noise_multiplier=4 --set privacy.clip=0.5");
-    assert_near(deviation(&noise[1..]), 4.0 * 0.5 / 20.0, 0.005);
+        moved(&people_desk(400, 3, 500), "run", "--set privacy.noise_multiplier=4 --set privacy.clip=0.5");
+    assert_near(deviation(&noise[1..]), 4.0 * 0.5 / 400.0, 0.001);
 }
 
 #[test]
@@ -255,7 +256,12 @@ fn dp_sgd_noises_every_step_and_is_accounted_as_it_samples() {
     let account =
         desk.ok("privacy --json --sampling-rate 0.25 --noise-multiplier 3 --steps 16 --delta 1e-5").stdout;
     let account: serde_json::Value = serde_json::from_str(&account).unwrap();
-    assert_eq!(desk.json("run/summary.json")["privacy"]["epsilon"], account["epsilon"]);
+    // The count of people costs a sixteenth.
+    assert_near(
+        number(&desk.json("run/summary.json")["privacy"]["epsilon"]),
+        number(&account["epsilon"]) + 0.0625,
+        1e-12,
+    );
 }
 
 #[test]

@@ -24,7 +24,7 @@ impl Request<'_> {
     pub fn matches(&self, row: &Row) -> usize {
         let names = row.cells.iter().map(|cell| column_key(cell.text));
         names
-            .filter(|name| self.required.contains(name) || *name == self.label)
+            .filter(|name| self.required.contains(name) || (*name == self.label && !name.is_empty()))
             .collect::<BTreeSet<_>>()
             .len()
     }

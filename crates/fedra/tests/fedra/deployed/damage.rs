@@ -24,10 +24,12 @@ fn killed_halfway(job: &str) -> Consortium {
     // Opening a pipe for writing blocks.
     let pipe = consortium.desk.path("run/state/checkpoint-4.safetensors.partial");
     assert!(std::process::Command::new("mkfifo").arg(&pipe).status().unwrap().success());
+    let last = if job == PLAIN { "evaluation" } else { "training" };
+    let is_last = |line: &Value| line["purpose"] == last && line["round"] == 4;
     let site = consortium.join("ward", "--out model");
     eventually(|| {
         files_in(&consortium.desk.path("ward/runs")).iter().any(|it| {
-            it.ends_with("sent.jsonl") && fs::read_to_string(it).unwrap().contains("\"training\",\"round\":4")
+            it.ends_with("sent.jsonl") && consortium.desk.lines(it.to_str().unwrap()).iter().any(is_last)
         })
     });
     drop((serve, site));

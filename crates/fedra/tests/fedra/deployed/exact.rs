@@ -117,7 +117,7 @@ fn no_job_makes_a_site_look_small_or_trains_on_a_few_of_its_rows() {
     let attempts = [
         ("--set data.test_fraction=0.99999", "only 1 person"),
         (few_subjects, "are those of only"),
-        ("--set training.steps=2 --set training.epochs= --set training.batch_size=1", "`batch_size` is 2"),
+        ("--set training.steps=2 --set training.batch_size=1", "`batch_size` is 2"),
         ("--set training.class_weight={0=0}", "class_weight"),
         (
             "--set data.task=multiclass --set data.positive= --set data.negative= --set data.label=age --set data.features=[chol] --set data.levels.age=[28,29]",

@@ -148,6 +148,7 @@ fn keys_are_private_and_certificates_renew_themselves() {
     {
         let mut enrolled = desk.json("hungary/site.json");
         enrolled[field] = value;
+        enrolled.as_object_mut().unwrap().remove("checksum");
         desk.write("hungary/site.json", enrolled.to_string());
         assert_has(&consortium.join("hungary", "--dry-run").succeeds(), &["renewed the certificate"]);
         assert_ne!(desk.json("hungary/site.json")[field], enrolled[field]);

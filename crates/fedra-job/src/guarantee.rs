@@ -163,8 +163,8 @@ fn trust(job: &Job, privacy: &Privacy) -> String {
         (Mechanism::Central, None) => "The coordinator must be trusted: it sees each update, and adds the noise.".into(),
         (Mechanism::Distributed, _) => {
             "Each client adds a share of the noise, and the coordinator sees only a sum with enough shares in it. The \
-             other clients must be real and add theirs: one of them may be curious or collude, or the share that \
-             `secure_aggregation.corruption` allows for. Above 100 clients in a round, or with `neighbours` set, the coordinator must also follow \
+             other clients must be real and add theirs: one of them may be curious, or the share that \
+             `secure_aggregation.corruption` allows for, and no more may collude than the masks hold against. Above 100 clients in a round, or with `neighbours` set, the coordinator must also follow \
              the protocol."
                 .into()
         }

@@ -364,6 +364,14 @@ impl Share<'_> {
         people.into_values().collect()
     }
 
+    /// Whether `rows` are those of at least so many people.
+    pub fn has_people(&self, rows: &[u32], count: u32) -> bool {
+        let (table, mut people) = (self.dataset.table(), std::collections::BTreeSet::new());
+        let person = |&row: &u32| table.and_then(|table| table.subject(row)).ok_or(row);
+        count == 0
+            || rows.iter().map(person).any(|person| people.insert(person) && people.len() >= count as usize)
+    }
+
     /// The warning about `clients` whose shares [expose individuals](Self::exposes_individuals).
     pub fn exposure_warning(clients: &str) -> String {
         format!(

@@ -1,6 +1,8 @@
 //! The people behind the figures that a built-in model sends without noise.
 
+use fedra_job::settings::Task;
 use std::collections::{BTreeMap, BTreeSet};
+use std::convert::Infallible;
 
 use fedra_core::{EXAMPLES, Exposure, Group, Sketch, Topic};
 use fedra_data::{Trace, column_key};
@@ -13,14 +15,22 @@ use crate::Share;
 /// A class that weighs this many times less than another is as good as left out.
 const MAX_WEIGHT_RATIO: f64 = 1e3;
 
-/// What `job` would send of `share` without noise. Held-out rows count only if the site `shares_metrics`.
-pub fn exposure(
-    job: &Job,
-    share: &Share,
-    secret: &KeyedHash,
-    min_count: usize,
-    shares_metrics: bool,
-) -> Exposure {
+/// With this much decay in each step, an update is mostly that of its last batches.
+const STRONG_DECAY: f64 = 0.1;
+
+/// The site that judges a job, and what its policy says.
+#[derive(Clone, Copy)]
+pub struct Scrutiny<'a> {
+    pub site: &'a str,
+    pub secret: &'a KeyedHash,
+    pub min_count: usize,
+    pub shares_metrics: bool,
+    pub relies_on_noise: bool,
+}
+
+/// What `job` would send of `share` without noise.
+pub fn exposure(job: &Job, share: &Share, scrutiny: Scrutiny) -> Exposure {
+    let Scrutiny { site, secret, min_count, shares_metrics, relies_on_noise } = scrutiny;
     let (table, holdout, hash) =
         (share.dataset.table(), &share.holdout, |text: &str| secret.of("value", text.as_bytes()).short());
     let has_labels = table.filter(|_| job.settings.data.has_labels());
@@ -33,7 +43,7 @@ pub fn exposure(
         min_count,
     };
     let (trains, evaluates) =
-        (job.plan.rounds > 0 && job.plan.trains_in_the_clear(), shares_metrics && job.plan.shares_metrics());
+        (job.plan.rounds > 0 && !relies_on_noise, shares_metrics && job.plan.shares_metrics());
     // A job that only scores a model of somebody else's making may still survey the training rows.
     let groups: [(bool, &str, &[u32], &[&str]); 3] = [
         (trains || job.plan.privacy.is_none(), "training rows", &holdout.train, &[]),
@@ -41,15 +51,34 @@ pub fn exposure(
         (evaluates, "test rows", &holdout.test, &["test/*", EXAMPLES]),
     ];
     let sent = groups.into_iter().filter(|(is_sent, ..)| *is_sent);
-    Exposure {
+    let mut exposure = Exposure {
         groups: sent.map(|(_, name, rows, lanes)| tracer.group(name, rows, lanes)).collect(),
         site_people: share.dataset.file_rows(),
-        aims: if trains { aims(job, min_count) } else { Vec::new() },
+        ..Exposure::default()
+    };
+    if trains {
+        exposure.aims = aims(job, holdout.train.len(), min_count);
+        exposure.aims.extend(tracer.small_class(job));
+        exposure.subsets.extend(
+            first_turn(job, site, &holdout.train).map(|rows| tracer.members("rows in a turn", &rows)),
+        );
     }
+    exposure
+}
+
+/// The rows of the site's first turn, if that is less than a pass. The job's seed says which they are.
+fn first_turn(job: &Job, site: &str, rows: &[u32]) -> Option<Vec<u32>> {
+    let (local, mut used) = (&job.training.local, Vec::new());
+    (local.steps(rows.len()).saturating_mul(local.batch_size?) < rows.len()).then_some(())?;
+    let Ok(()) = local.for_each_batch(rows, &mut job.plan.seed.stream("shuffle", site, 1), |batch| {
+        used.extend_from_slice(batch);
+        Ok::<_, Infallible>(())
+    });
+    Some(used)
 }
 
 /// Ways in which a job can make an update rest on a few of many rows.
-fn aims(job: &Job, min_count: usize) -> Vec<String> {
+fn aims(job: &Job, rows: usize, min_count: usize) -> Vec<String> {
     let (local, mut aims) = (&job.training.local, Vec::new());
     if let (Effort::Steps(steps), Some(batch_size)) = (local.effort, local.batch_size)
         && let rows = (steps as usize).saturating_mul(batch_size)
@@ -57,6 +86,16 @@ fn aims(job: &Job, min_count: usize) -> Vec<String> {
     {
         aims.push(format!(
             "Its `steps` times its `batch_size` is {rows}, so each update comes from only that many rows."
+        ));
+    }
+    let batch_size = local.batch_size.unwrap_or(rows).min(rows).max(1);
+    let decay = local.learning_rate * (local.weight_decay + job.settings.training.proximal_mu.unwrap_or(0.0));
+    // A batch counts as much as any other, however few rows are left for it.
+    let stands_out = decay >= STRONG_DECAY || (local.steps(rows) == 2 && job.plan.secure.is_none());
+    let last_batch = (rows + batch_size - 1) % batch_size + 1;
+    if stands_out && rows > batch_size && last_batch < min_count {
+        aims.push(format!(
+            "Its last batch has only {last_batch} of the rows, and makes up much of each update."
         ));
     }
     if let Some(ClassWeight::Given(weights)) = &job.settings.training.class_weight {
@@ -81,7 +120,8 @@ struct Tracer<'a> {
 }
 
 impl Tracer<'_> {
-    fn group(&self, name: &str, rows: &[u32], lanes: &'static [&'static str]) -> Group {
+    /// Each row's person: by its line and, if the job has one, by its subject. The last is the one that counts.
+    fn bases(&self, rows: &[u32]) -> Vec<(String, Vec<u64>)> {
         let table = self.share.dataset.table();
         let by_line =
             |&row: &u32| self.secret.of("line", &table.map_or(row, |it| it.line(row)).to_le_bytes()).short();
@@ -90,6 +130,34 @@ impl Tracer<'_> {
         // A job with a subject must also be comparable with one that has none.
         let mut bases = vec![(String::new(), rows.iter().map(by_line).collect::<Vec<_>>())];
         bases.extend(self.subject.clone().zip(rows.iter().map(by_subject).collect()));
+        bases
+    }
+
+    fn members(&self, name: &str, rows: &[u32]) -> Group {
+        Group::of_members(name, self.bases(rows))
+    }
+
+    /// An update's sum for a class can be told apart from the rest. A secure sum hides it among the other sites',
+    /// if the survey finds that they have enough of that class.
+    fn small_class(&self, job: &Job) -> Option<String> {
+        let is_pooled =
+            job.plan.secure.is_some() && job.plan.privacy.is_none() && job.settings.model.initial.is_none();
+        let label =
+            self.label.as_ref().filter(|_| !is_pooled && job.settings.data.task != Some(Task::Regression))?;
+        let (rows, mut classes) = (&self.share.holdout.train, BTreeMap::<u64, BTreeSet<u64>>::new());
+        for (&row, person) in rows.iter().zip(self.bases(rows).pop()?.1) {
+            label.of(row).into_iter().for_each(|class| _ = classes.entry(class).or_default().insert(person));
+        }
+        let fewest = classes
+            .values()
+            .map(BTreeSet::len)
+            .min()
+            .filter(|&it| it < self.min_count && classes.len() > 1)?;
+        Some(format!("One class of `{}` has only {fewest} of the people that it trains on.", label.name))
+    }
+
+    fn group(&self, name: &str, rows: &[u32], lanes: &'static [&'static str]) -> Group {
+        let bases = self.bases(rows);
         let people = &bases[bases.len() - 1].1;
         let count = |has: &dyn Fn(u32) -> bool| {
             rows.iter()
@@ -102,7 +170,7 @@ impl Tracer<'_> {
         // The survey sums a column only over a crowd. Other columns go only into the model, all together.
         let is_surveyed =
             |trace: &&Trace| lanes.is_empty() && trace.is_summed && self.has_crowd(trace, rows, people);
-        let surveyed: Vec<_> = self.features.iter().filter(is_surveyed).collect();
+        let surveyed: Vec<_> = self.features.iter().chain(&self.label).filter(is_surveyed).collect();
         let mut sketches = BTreeMap::new();
         for (basis, people) in &bases {
             let mut add = |about: String, basis: String, value: &dyn Fn(u32) -> Option<u64>| {

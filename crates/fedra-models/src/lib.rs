@@ -18,7 +18,7 @@ mod trainee;
 pub use consent::{builtin_forms, named_features};
 pub use dataset::{Dataset, Passage, Share, Subset};
 pub use examples::{Examples, Supply, data_error};
-pub use exposure::{describe_share, exposure};
+pub use exposure::{Scrutiny, describe_share, exposure};
 pub use predictor::{Prediction, Predictions, Predictor};
 pub use private::{drowning, image_size};
 pub use scores::Scorer;

@@ -1,5 +1,6 @@
 //! The client's half of a built-in model.
 
+use fedra_core::Limits;
 use fedra_core::{
     Blueprint, Cause, Error, Flat, Model, Rejection, Result, Scores, Totals, Turn, Update, Weights, metrics,
 };
@@ -33,8 +34,12 @@ impl BuiltinTrainee<'_> {
     /// Once the turn is called off, the result is incomplete.
     fn score(&self, turn: &Turn) -> Result<Update> {
         let (built, _) = self.factory.built(turn.model.blueprint())?;
-        let tally =
-            |subset| Scorer::new(built).tally_while(built, turn.model, subset, || turn.proceed().is_ok());
+        let tally = |subset: Subset| {
+            // Which rows count is known only now, with the model's classes.
+            let is_few = !self.share.has_people(&subset.usable_rows(built), turn.limits.min_count);
+            let subset = if is_few { Subset { rows: &[], ..subset } } else { subset };
+            Scorer::new(built).tally_while(built, turn.model, subset, || turn.proceed().is_ok())
+        };
         let test = tally(self.share.test(built)?);
         let update = Update::new(test.rows());
         let update = test.attach(update, TEST);
@@ -42,6 +47,21 @@ impl BuiltinTrainee<'_> {
             return Ok(update);
         }
         Ok(tally(self.share.validation(built)?).attach(update, VALIDATION))
+    }
+
+    /// The few people of a class that is rare at all sites together are not hidden by a secure sum.
+    fn check_classes(&self, built: &Built, subset: Subset, limits: Limits) -> Result<(), Rejection> {
+        let counts = built.encoding().filter(|_| !limits.allows_few).map_or(&[][..], |it| it.class_counts());
+        let mut rare =
+            counts.iter().zip(0u16..).filter(|(count, _)| (1..limits.min_count.into()).contains(*count));
+        if rare
+            .any(|(_, class)| subset.rows.iter().any(|&row| subset.targets[row as usize] == f32::from(class)))
+        {
+            let reason =
+                "its policy has `min_count`, and all sites together have fewer training rows of one class";
+            return Err(Rejection::refused(reason));
+        }
+        Ok(())
     }
 
     fn training_rows(&self, model: &Model) -> Result<(&Built, Option<&[f32]>, Subset<'_>), Rejection> {
@@ -64,6 +84,7 @@ impl Trainee for BuiltinTrainee<'_> {
 
     fn train(&mut self, lesson: &Lesson) -> Result<(Flat, Update), Rejection> {
         let (built, class_weights, subset) = self.training_rows(lesson.turn.model)?;
+        self.check_classes(built, subset, lesson.turn.limits)?;
         train_round(built, class_weights, subset, lesson)
     }
 

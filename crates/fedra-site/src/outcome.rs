@@ -1,5 +1,6 @@
 //! The folder that a site ends with: the final model, the record, and its own scores.
 
+use fedra_core::Limits;
 use std::fs::{self, File};
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
@@ -83,7 +84,7 @@ pub fn collect(session: &mut Session, job: &Job, folder: PathBuf) -> Result<Site
     let (site, rounds) = (session.link.enrolled().name, session.journal.chain.rounds());
     let state = &session.journal.memory.last_state()?.into();
     let task = Task { round: rounds, ..Task::default() };
-    let (plan, model, limits) = (&*job.plan, &Model::default(), session.limits);
+    let (plan, model, limits) = (&*job.plan, &Model::default(), Limits { min_count: 0, ..session.limits });
     let turn = Turn { plan, name: &site, task: &task, model, state, limits, cancelled: interrupt };
     let own = session.learner.conclude(&folder, &turn);
     turn.proceed().map_err(|_| Error::interrupted("stopped"))?;

@@ -13,6 +13,9 @@ use fedra_privacy::{Digest, PublicKey, SigningKey};
 use fedra_store::names;
 use serde::Deserialize;
 
+/// An ε above this rules out too little to stand in for the rules on small sets.
+const WEAK_EPSILON: f64 = 10.0;
+
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Policy {
@@ -104,6 +107,15 @@ impl Policy {
     /// Whether a job that could single people out is held, and not only warned of.
     pub fn guards_sets(&self) -> bool {
         self.min_count > 1
+    }
+
+    /// Whether the site takes a job's noise to hide its people. Any other job is judged as if it had none.
+    pub fn relies_on_noise(&self, job: &Job) -> bool {
+        let Some(privacy) = job.plan.privacy.as_ref().filter(|_| !job.plan.trains_in_the_clear()) else {
+            return false;
+        };
+        let is_vouched_for = privacy.mechanism != Mechanism::Distributed || self.peers.is_some();
+        self.max_epsilon.is_some() || (is_vouched_for && privacy.epsilon.is_some_and(|it| it <= WEAK_EPSILON))
     }
 
     /// The fewest people behind any exact figure of `job`.

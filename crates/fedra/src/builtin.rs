@@ -1,5 +1,6 @@
 //! The built-in models at a site: its file or examples as a job reads them, and predictions.
 
+use fedra_models::Scrutiny;
 use std::borrow::Cow;
 use std::path::Path;
 
@@ -94,8 +95,14 @@ impl Contribution for BuiltinData {
             dataset.warnings().into_iter().chain(drowning(factory, &share, job.plan.cohort.size(*sites)));
         warnings.for_each(|it| tracing::warn!("{it}"));
 
-        let mut exposure =
-            exposure(&factory.job, &share, secret, policy.min_count_for(job), policy.shares_metrics());
+        let scrutiny = Scrutiny {
+            site: name,
+            secret,
+            min_count: policy.min_count_for(job),
+            shares_metrics: policy.shares_metrics(),
+            relies_on_noise: policy.relies_on_noise(job),
+        };
+        let mut exposure = exposure(&factory.job, &share, scrutiny);
         // A job's own `subject` could make a large site seem small.
         let file_people =
             dataset.table().and_then(|table| table.file_people).filter(|_| policy.subject.is_some());

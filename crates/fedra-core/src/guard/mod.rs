@@ -6,6 +6,7 @@
 mod sets;
 mod tasks;
 
+use crate::metrics::figures_in;
 pub use sets::{Exposure, Findings, Group, ReleasedSet, SetRule, Sketch, Topic};
 pub use tasks::TaskGuard;
 
@@ -153,8 +154,11 @@ impl Guard<'_> {
 
         let is_evaluation = purpose == Purpose::Evaluate;
         let is_withheld = |lane: &str| is_evaluation && self.forms.withholds(lane);
-        let withholds_all = self.limits.withholds_metrics
-            || (is_evaluation && update.examples < self.limits.min_count.into());
+        // A built-in model with no test rows may still have validation rows, which its learner has counted.
+        let counts_all =
+            update.examples > 0 || update.lanes.iter().any(|lane| figures_in(&lane.name).is_some());
+        let is_few = is_evaluation && counts_all && update.examples < self.limits.min_count.into();
+        let withholds_all = self.limits.withholds_metrics || is_few;
         update.lanes.retain_mut(|lane| {
             let stays_home =
                 is_withheld(&lane.name) || (withholds_all && role(&lane.name) == Some(Role::Metric));

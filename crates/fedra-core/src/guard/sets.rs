@@ -19,6 +19,8 @@ const BUCKETS: usize = 1024;
 #[derive(Default)]
 pub struct Exposure {
     pub groups: Vec<Group>,
+    /// Rows whose figures are never added to another group's, such as a part of one.
+    pub subsets: Vec<Group>,
     /// The people that the site has, counted in a way that no job can lower.
     pub site_people: usize,
     /// What else in the job could aim at a few people, a sentence each.
@@ -78,6 +80,19 @@ pub struct Findings {
     pub new_sets: Vec<ReleasedSet>,
 }
 
+impl Group {
+    /// A set as such. `bases` has each row's person, for each way to tell people apart. The last way counts them.
+    pub fn of_members(name: &str, bases: Vec<(String, Vec<u64>)>) -> Group {
+        let people = bases.last().map_or(0, |(_, people)| BTreeSet::from_iter(people).len());
+        let sketches = bases.into_iter().map(|(basis, people)| {
+            let mut sketch = Sketch::default();
+            people.into_iter().for_each(|person| sketch.add(person, 0));
+            (Topic { about: String::new(), basis }, sketch)
+        });
+        Group { name: name.into(), people, lanes: &[], sketches: sketches.collect() }
+    }
+}
+
 impl Exposure {
     /// Judges the `job`'s sets on their own, and against the `earlier` ones.
     pub fn assess(self, job: Digest, rule: SetRule, earlier: &[ReleasedSet]) -> Findings {
@@ -85,7 +100,9 @@ impl Exposure {
             (Findings { concerns: self.aims, ..Findings::default() }, Vec::new());
         // A site that is small by nature hides among the others in a secure sum.
         let may_be_small = rule.is_masked && self.site_people < rule.min_count;
-        for group in self.groups.into_iter().filter(|group| group.people > 0) {
+        let (wholes, mut subsets) = (self.groups.into_iter().map(|it| (it, true)), Vec::new());
+        let groups = wholes.chain(self.subsets.into_iter().map(|it| (it, false)));
+        for (group, is_whole) in groups.filter(|(group, _)| group.people > 0) {
             let is_small = group.people < rule.min_count;
             if is_small && rule.withholds && !group.lanes.is_empty() {
                 findings.withheld.push((group.name, group.lanes));
@@ -97,10 +114,10 @@ impl Exposure {
                     people(group.people)
                 ));
             }
-            released.push((group.name, group.sketches));
+            if is_whole { &mut released } else { &mut subsets }.push((group.name, group.sketches));
         }
         let together = (released.len() > 1).then(|| ("training and held-out rows".into(), unite(&released)));
-        for (group, sketches) in released.into_iter().chain(together) {
+        for (group, sketches) in released.into_iter().chain(together).chain(subsets) {
             let sets = unseen_sets(job, &group, sketches, earlier);
             findings.concerns.extend(nearest(&sets, earlier, rule.min_count));
             findings.new_sets.extend(sets);

@@ -20,7 +20,7 @@ const RULES: &str = r#"
 # Every new job waits until somebody here has run `fedra review` and `fedra approve`.
 approval = "always"
 
-# No exact figure leaves for fewer people, or for a set that differs by fewer from an earlier job's.
+# A job is held if it trains or reports on fewer people, or on a set that differs by fewer from an earlier job's.
 # A job needs a `data.min_count` that is at least as high.
 min_count = 10
 

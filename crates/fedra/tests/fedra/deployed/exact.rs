@@ -180,3 +180,61 @@ fn without_a_policy_a_site_warns_and_goes_on() {
     consortium.try_job("run", "--set data.test_fraction=0.99999").unwrap();
     assert_has(&consortium.desk.read("ward.log"), &["has no policy.toml", "those of only 1 person"]);
 }
+
+#[test]
+fn a_token_noise_a_rare_class_and_a_strong_decay_are_held() {
+    let consortium = ward("min_count = 10");
+    let ranges = "--set data.ranges={a=[0,1e6],b=[0,1e6],c=[0,1e6],y=[0,60]} --set data.test_fraction=0.97";
+    let others = Vec::from_iter((1..PEOPLE).map(|it| it.to_string())).join(",");
+    let attempts = [
+        (format!("{ranges} --set privacy={{noise='local',noise_multiplier=0.001}}"), "are those of only"),
+        (format!("{ranges} --set privacy={{unit='record',epsilon=1000}}"), "are those of only"),
+        (
+            format!("--set data.task=binary --set data.positive=[0] --set data.negative=[{others}]"),
+            "One class of `y`",
+        ),
+        (
+            "--set training={batch_size=19,learning_rate=0.001,weight_decay=1000}".into(),
+            "last batch has only 1",
+        ),
+    ];
+    for (index, (settings, words)) in attempts.into_iter().enumerate() {
+        let _serve = consortium.serve(&format!("run-{index}"), &settings);
+        assert_has(&consortium.join("ward", "--dry-run").exits(1), &[words]);
+    }
+}
+
+#[test]
+fn two_jobs_cannot_differ_by_a_row_of_a_batch_or_by_a_value_of_a_former_label() {
+    let batch = |size| format!("--set training.steps=1 --set training.batch_size={size}");
+    let as_feature = "--set data.label=a --set data.features=[y] --set data.missing.y=[7]";
+    for (first, second, words) in [
+        (batch(20), batch(21), "rows in a turn"),
+        (String::new(), as_feature.into(), "who has a value for `y`"),
+    ] {
+        let (consortium, whole) = (ward("min_count = 10"), "--set data.test_fraction=0");
+        consortium.try_job("one", &format!("{whole} {first}")).unwrap();
+        assert_has(&consortium.try_job("two", &format!("{whole} {second}")).unwrap_err(), &[words]);
+    }
+}
+
+#[test]
+fn a_secure_sum_does_not_train_on_a_class_that_is_rare_at_all_sites() {
+    let consortium = Consortium::of_hospitals();
+    consortium.desk.write("hungary/policy.toml", "min_count = 10");
+    let others = Vec::from_iter((29..80).map(|age| age.to_string())).join(",");
+    let aim = format!(
+        "--set data.label=age --set data.features=[chol] --set data.positive=[28] --set data.negative=[{others}]"
+    );
+    let serve = consortium
+        .serve("run", &format!("{SECURE} --set data.min_count=10 --set data.test_fraction=0 {aim}"));
+    let _sites = consortium.join_all("run");
+    serve.wait_for("fewer training rows of one class");
+}
+
+#[test]
+fn validation_rows_are_reported_on_without_test_rows() {
+    let consortium = strict_ward();
+    consortium.try_job("run", "--set data.test_fraction=0 --set data.validation_fraction=0.4").unwrap();
+    assert!(held_out_people(&consortium.desk, "run", "validation") >= MIN_COUNT);
+}

@@ -7,6 +7,8 @@ WORDING = [
     # The consent text has a line for each form, and no lane goes without one.
     (r"the size of its images\.\n  - Once: how many images it", "the size of its images, and how many it"),
     (r"  - With each change: its number of steps\.\n", ""),
+    # Doubts about a table that the release did not have.
+    (r"warning: .*(it is empty in this file|differs widely between sites|looks like a placeholder).*\n", ""),
     # Each algorithm states its own rules.
     (r"gives (scaffold|fednova) no common", "gives scaffold and fednova no common"),
 ]
@@ -26,7 +28,8 @@ def without_promises(text):
 def without_guarantee(summary):
     words = {"statement", "trust", "unprotected", "epsilon_of_change"}
     figures = {key: value for key, value in (summary.get("privacy") or {}).items() if key not in words}
-    return summary | {"privacy": figures}
+    warnings = as_released("".join(f"warning: {warning}\n" for warning in summary.get("warnings", [])))
+    return summary | {"privacy": figures, "warnings": warnings}
 
 
 def as_released(text):

@@ -5,6 +5,7 @@ import socket
 import time
 
 import pytest
+
 from conftest import job_arguments
 from modes import DEPLOYED, DEPLOYED_AT_RANDOM
 

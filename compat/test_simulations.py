@@ -6,6 +6,7 @@ import signal
 import time
 
 import pytest
+
 from conftest import job_arguments, untimed
 from differences import as_released, is_counted_with_noise, without_guarantee, without_promises
 from modes import CENTRAL, FEATURES, SIMULATED

@@ -4,7 +4,7 @@ use base64::Engine;
 use base64::prelude::BASE64_URL_SAFE_NO_PAD;
 use fedra_core::wire::{Allowance, Framed};
 use fedra_core::{Chain, Event, Instruction, Model, Reply, bail};
-use fedra_data::{Draft, Table, TableSpec, Task};
+use fedra_data::{DataError, Draft, Origin, Rows, Table, TableSpec, Task};
 use fedra_net::Invitation;
 use fedra_privacy::{Digest, SigningKey};
 
@@ -16,7 +16,7 @@ pub struct Target {
     pub seeds: fn() -> Vec<Vec<u8>>,
 }
 
-pub static TARGETS: [Target; 4] = [
+pub static TARGETS: [Target; 5] = [
     Target { name: "wire", parse: wire, seeds: pinned_messages },
     Target {
         name: "invitation",
@@ -25,12 +25,19 @@ pub static TARGETS: [Target; 4] = [
     },
     Target { name: "record", parse: record, seeds: || vec![RECORD.into()] },
     Target { name: "cells", parse: cells, seeds: || TABLES.map(Vec::from).into() },
+    Target { name: "expression", parse: expression, seeds: || EXPRESSIONS.map(Vec::from).into() },
 ];
 
 const RECORD: &str = include_str!("../../crates/fedra/tests/stored/format-1/run/record.jsonl");
 const TABLES: [&str; 2] = [
     "x,when,kind,y\n1.5,2020-01-31,a,1\n\"2,000\",2021-02-28T10:00:00Z,B,0\n?,,a,yes\n",
     "Title\n\nx;when;y\r\n1.234,5;31.01.2020;true\r\n-7e2;28.02.2021;false\r\n",
+];
+
+const EXPRESSIONS: [&str; 3] = [
+    "case when x between 1 and 2 or \"kind\" not in ('a', 'b') then round(power(x, 2) / -3, 1) else null end",
+    "extract(year from day + 30) - days_between(date '2020-01-01', day) % 7",
+    "coalesce(case kind when 'a' then 'yes' end, least(kind, 'c')) is not null",
 ];
 
 fn pinned_messages() -> Vec<Vec<u8>> {
@@ -95,16 +102,31 @@ fn record(bytes: &[u8]) -> bool {
 fn cells(bytes: &[u8]) -> bool {
     let file = tempfile::NamedTempFile::new().expect("there is a temporary folder");
     std::fs::write(&file, bytes).expect("it can be written");
-    let encode = |task| {
-        let mut spec = TableSpec::new(task, "y");
-        spec.min_count = 1;
-        let table = Table::read(&file.path(), &spec)?;
-        let rows = Vec::from_iter(0..table.rows() as u32);
-        let draft = Draft::new(&spec, &table.feature_names(), &table.describe(&rows))?;
-        table.encode(&draft.finish(&table.measure(&rows, &draft)?)?.0)
-    };
-    let accepted = [Task::Binary, Task::Multiclass, Task::Regression].into_iter().flat_map(encode);
-    accepted.inspect(|it| assert!(it.inputs.iter().all(|input| input.is_finite()))).count() > 0
+    let spec = |task| TableSpec { min_count: 1, ..TableSpec::new(task, "y") };
+    [Task::Binary, Task::Multiclass, Task::Regression]
+        .into_iter()
+        .flat_map(|task| encode(&file.path(), &spec(task)))
+        .count()
+        > 0
+}
+
+fn encode(origin: &dyn Origin, spec: &TableSpec) -> Result<(), DataError> {
+    let table = Table::read(origin, spec)?;
+    let rows = Vec::from_iter(0..table.rows() as u32);
+    let draft = Draft::new(spec, &table.feature_names(), &table.describe(&rows))?;
+    let encoded = table.encode(&draft.finish(&table.measure(&rows, &draft)?)?.0)?;
+    assert!(encoded.inputs.cells.iter().all(|&cell| f32::from_bits(cell).is_finite()));
+    Ok(())
+}
+
+/// What parses is worked out on a few rows, and must give finite inputs.
+fn expression(bytes: &[u8]) -> bool {
+    let cells = [["1.5", "2020-01-31", "a", "1"], ["-0", "", "B", "0"], ["", "9999-12-31", "", "1"]];
+    let columns = ["x", "day", "kind", "y"].map(String::from).into();
+    let rows = Rows { columns, cells: cells.map(|row| row.map(String::from).into()).into() };
+    let derive = [("new".into(), String::from_utf8_lossy(bytes).into())].into();
+    let spec = TableSpec { derive, min_count: 1, ..TableSpec::new(Task::Binary, "y") };
+    encode(&rows, &spec).is_ok()
 }
 
 #[test]

@@ -30,12 +30,9 @@ impl Record<'_> {
 
     /// What the model gets as input.
     pub fn values(&self, width: usize) -> Vec<f32> {
-        let place = self.row as usize * width..(self.row as usize + 1) * width;
-        match self.inputs {
-            Inputs::Floats(floats) => floats[place].to_vec(),
-            Inputs::Pixels(pixels) => pixels[place].iter().map(|&pixel| f32::from(pixel) / 255.0).collect(),
-            Inputs::Sequences { .. } => unreachable!("text is not inverted"),
-        }
+        let mut values = vec![0.0; width];
+        self.inputs.copy_row(self.row, &mut values);
+        values
     }
 
     pub fn alone(&self) -> Subset<'_> {

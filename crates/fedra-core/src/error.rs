@@ -26,6 +26,8 @@ pub struct Error {
     message: String,
     help: Option<String>,
     kind: ErrorKind,
+    /// What a peer may be told of it. The message itself may quote data.
+    public: Option<Box<str>>,
     /// Only ever read, so it cannot be left half changed by a panic.
     source: Option<Arc<AssertUnwindSafe<Box<Source>>>>,
 }
@@ -75,7 +77,7 @@ impl Error {
     }
 
     pub fn of(kind: ErrorKind, message: impl Display) -> Error {
-        Error { message: message.to_string(), help: None, kind, source: None }
+        Error { message: message.to_string(), help: None, kind, public: None, source: None }
     }
 
     pub fn invalid_data(message: impl Display) -> Error {
@@ -95,6 +97,17 @@ impl Error {
 
     pub fn because(self, source: impl Into<Box<Source>>) -> Error {
         Error { source: Some(Arc::new(AssertUnwindSafe(source.into()))), ..self }
+    }
+
+    pub fn publicly(self, text: String) -> Error {
+        Error { public: Some(text.into()), ..self }
+    }
+
+    /// What the coordinator is told of an error in a site's data.
+    pub fn to_send(&self) -> String {
+        self.public
+            .as_deref()
+            .map_or("its data does not fit the job; its own log says why".into(), crate::printable)
     }
 
     pub fn help(self, help: impl Display) -> Error {

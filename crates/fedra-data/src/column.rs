@@ -1,6 +1,8 @@
 //! A column in its compact, typed form.
 
 use crate::cell::Kind;
+use crate::cell::truth;
+use std::sync::Arc;
 
 #[derive(Clone, Debug)]
 pub struct Column {
@@ -10,13 +12,12 @@ pub struct Column {
     pub values: Values,
 }
 
-/// Numbers are `f32`, as a model takes them, so that a file's own precision makes no difference.
-/// NaN stands for a missing one.
+/// NaN stands for a missing number or date.
 #[derive(Clone, Debug)]
 pub enum Values {
     Empty,
-    Numbers(Vec<f32>),
-    Dates(Vec<f32>),
+    Numbers(Arc<Vec<f64>>),
+    Dates(Arc<Vec<f64>>),
     Categories(Categories),
 }
 
@@ -32,8 +33,39 @@ impl Values {
 
     /// The number or date in a row, if there is one.
     pub fn number(&self, row: u32) -> Option<f64> {
-        let (Self::Numbers(numbers) | Self::Dates(numbers)) = self else { return None };
-        Some(f64::from(numbers[row as usize])).filter(|number| !number.is_nan())
+        self.numbers().get(row as usize).copied().filter(|number| !number.is_nan())
+    }
+
+    /// Every row's number or date, or nothing for a column of another kind.
+    pub fn numbers(&self) -> &[f64] {
+        if let Self::Numbers(numbers) | Self::Dates(numbers) = self { numbers } else { &[] }
+    }
+
+    /// A row's number as a network takes it. Seven digits make a file of single precision give the same model as
+    /// any other. A large number, such as a time in seconds, may need more.
+    pub fn input(&self, row: u32) -> Option<f64> {
+        self.number(row).map(|number| if number.abs() < 1e5 { f64::from(number as f32) } else { number })
+    }
+
+    /// Whether it holds only yes and no, in words or as 1 and 0.
+    pub fn is_yes_no(&self) -> bool {
+        match self {
+            Self::Numbers(numbers) => numbers.iter().all(|&it| it == 0.0 || it == 1.0 || it.is_nan()),
+            Self::Categories(categories) => {
+                truth::is_column(categories.levels.iter().map(|level| &*level.key))
+            }
+            Self::Empty | Self::Dates(_) => false,
+        }
+    }
+
+    /// The column of only these rows.
+    pub fn of_rows(&self, rows: &[u32]) -> Values {
+        match self {
+            Self::Empty => Self::Empty,
+            Self::Numbers(numbers) => Self::Numbers(picked(numbers, rows).into()),
+            Self::Dates(days) => Self::Dates(picked(days, rows).into()),
+            Self::Categories(categories) => Self::Categories(categories.of_rows(rows)),
+        }
     }
 
     pub fn categories(&self) -> Option<&Categories> {
@@ -80,6 +112,35 @@ impl Categories {
         self.levels.get(self.codes[row as usize] as usize)
     }
 
+    /// The column of only these rows, without the levels that none of them has.
+    pub fn of_rows(&self, rows: &[u32]) -> Categories {
+        let mut codes = picked(&self.codes, rows);
+        let mut levels = Vec::from_iter(self.levels.iter().map(|level| Level { rows: 0, ..level.clone() }));
+        for (&code, row) in codes.iter().zip(0..rows.len() as u32).rev() {
+            levels
+                .get_mut(code as usize)
+                .into_iter()
+                .for_each(|it| (it.rows, it.first_row) = (it.rows + 1, row));
+        }
+        let kept_before =
+            |kept: &mut u32, level: &Level| Some(std::mem::replace(kept, *kept + u32::from(level.rows > 0)));
+        let places = Vec::from_iter(levels.iter().scan(0, kept_before));
+        codes
+            .iter_mut()
+            .for_each(|code| *code = places.get(*code as usize).copied().unwrap_or(Self::MISSING));
+        levels.retain(|level| level.rows > 0);
+        Categories { levels, codes }
+    }
+
+    /// How many of `rows` have each level.
+    pub fn counts(&self, rows: impl IntoIterator<Item = u32>) -> Vec<u32> {
+        let mut counts = vec![0; self.levels.len()];
+        for row in rows {
+            counts.get_mut(self.codes[row as usize] as usize).into_iter().for_each(|count| *count += 1);
+        }
+        counts
+    }
+
     pub fn find(&self, key: &str) -> Option<&Level> {
         self.levels.binary_search_by(|level| (*level.key).cmp(key)).ok().map(|index| &self.levels[index])
     }
@@ -92,15 +153,23 @@ impl Categories {
         people: Option<&[u32]>,
         min_count: u32,
     ) -> Vec<&Level> {
-        let holder = |row: u32| (self.codes[row as usize], people.map_or(row, |people| people[row as usize]));
-        let mut holders: Vec<(u32, u32)> = rows.into_iter().map(holder).collect();
-        holders.sort_unstable();
-        holders.dedup();
-        holders
-            .chunk_by(|a, b| a.0 == b.0)
-            .filter(|holders| holders.len() >= min_count as usize)
-            .filter_map(|holders| self.levels.get(holders[0].0 as usize))
+        let holders = match people {
+            None => self.counts(rows),
+            Some(people) => {
+                let mut rows = Vec::from_iter(rows);
+                let holder = |&row: &u32| (people[row as usize], self.codes[row as usize]);
+                rows.sort_unstable_by_key(holder);
+                rows.dedup_by_key(|row| holder(row));
+                self.counts(rows)
+            }
+        };
+        (self.levels.iter().zip(holders))
+            .filter_map(|(level, holders)| (holders >= min_count).then_some(level))
             .filter(|level| level.key.len() <= crate::limits::LEVEL_BYTES)
             .collect()
     }
+}
+
+pub fn picked<T: Copy>(values: &[T], rows: &[u32]) -> Vec<T> {
+    rows.iter().map(|&row| values[row as usize]).collect()
 }

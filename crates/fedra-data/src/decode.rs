@@ -29,7 +29,7 @@ impl Feature {
         let (input, scale) = (inputs.next()?, self.scale?);
         let value = scale.mean + scale.deviation * f64::from(input);
         if self.kind == Kind::Date {
-            return date::from_unix_seconds((value.round() * 86_400.0) as i64);
+            return date::text(value.round());
         }
         // Finer digits would show only the rounding of an f32.
         let places = (3.0 - scale.deviation.log10().floor()).clamp(0.0, 15.0) as usize;

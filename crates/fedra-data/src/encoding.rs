@@ -1,5 +1,8 @@
 //! The agreed way to turn rows into a model's inputs and targets.
 
+use crate::cell::truth;
+use crate::column::Values;
+use rayon::prelude::*;
 use std::collections::BTreeMap;
 use std::fmt;
 
@@ -30,11 +33,25 @@ pub struct Encoding {
     pub(crate) target: Scale,
 }
 
+/// Inputs with one cell for each feature, however many categories it has.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Compact {
+    /// Row after row: the bits of a number's `f32`, or the input that a category sets to 1.
+    pub cells: Vec<u32>,
+    /// The input of each feature that is a number.
+    pub places: Vec<Option<u32>>,
+}
+
+impl Compact {
+    pub fn rows(&self) -> usize {
+        self.cells.len() / self.places.len().max(1)
+    }
+}
+
 /// Rows as a model takes them.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Encoded {
-    /// [`Encoding::width`] values for each row.
-    pub inputs: Vec<f32>,
+    pub inputs: Compact,
     /// For each row, its class index or scaled value; NaN for a class that the encoding does not
     /// have. Empty for rows read for prediction.
     pub targets: Vec<f32>,
@@ -86,7 +103,16 @@ impl Feature {
     }
 
     pub fn level_index(&self, key: &str) -> Option<usize> {
-        self.levels.binary_search_by(|level| level.as_str().cmp(key)).ok()
+        let by_truth = || {
+            let truth = truth::of(key).filter(|_| self.is_yes_no())?;
+            self.levels.iter().position(|level| truth::of(level) == Some(truth))
+        };
+        self.levels.binary_search_by(|level| level.as_str().cmp(key)).ok().or_else(by_truth)
+    }
+
+    /// Whether its levels are a yes and a no, which then stand for every way to write those.
+    pub fn is_yes_no(&self) -> bool {
+        truth::PAIRS.iter().any(|pair| self.levels == pair)
     }
 }
 
@@ -159,44 +185,46 @@ impl Encoding {
     }
 
     /// Encodes columns that match `features` one for one, and reports what became "other".
-    pub(crate) fn inputs<'a>(
-        &self,
-        columns: &'a [Column],
-        rows: usize,
-    ) -> Result<(Vec<f32>, Vec<Strays<'a>>)> {
-        let width = self.width();
-        if rows as u64 * width as u64 > limits::ENCODED_VALUES {
-            return Err(fault!("{rows} rows of {width} inputs would take over 8 GiB")
-                .with_help("leave out the columns with the most categories, or use fewer rows"));
+    pub(crate) fn inputs<'a>(&self, columns: &'a [Column], rows: usize) -> (Compact, Vec<Strays<'a>>) {
+        const BLOCK: usize = 1024;
+        let (mut strays, mut places, mut slots, mut first) = (Vec::new(), Vec::new(), Vec::new(), 0);
+        for (feature, column) in self.features.iter().zip(columns) {
+            places.push((feature.kind != Kind::Category).then_some(first as u32));
+            slots.push((first, level_slots(feature, column, &mut strays)));
+            first += feature.width();
         }
-        let mut strays = Vec::new();
-        let slots: Vec<Vec<usize>> = self
-            .features
-            .iter()
-            .zip(columns)
-            .map(|(f, column)| level_slots(f, column, &mut strays))
-            .collect();
-        let mut inputs = vec![0.0; rows * width];
-        for (row, mut rest) in inputs.chunks_exact_mut(width).enumerate() {
-            for ((feature, column), slots) in self.features.iter().zip(columns).zip(&slots) {
-                if feature.kind == Kind::Category {
-                    let slot =
-                        column.values.categories().and_then(|values| slots.get(values.codes[row] as usize));
-                    rest[slot.copied().unwrap_or(feature.levels.len())] = 1.0;
-                } else if let Some(scale) = feature.scale {
-                    rest[0] = scale.apply(column.values.number(row as u32));
+        let mut cells = vec![0; rows * places.len()];
+        cells.par_chunks_mut(BLOCK * places.len()).enumerate().for_each(|(block, cells)| {
+            for (at, ((feature, column), (first, slots))) in
+                self.features.iter().zip(columns).zip(&slots).enumerate()
+            {
+                let cells = cells[at..].iter_mut().step_by(places.len()).zip((block * BLOCK) as u32..);
+                let input = |code: usize| (first + slots.get(code).unwrap_or(&feature.levels.len())) as u32;
+                match (feature.kind, &column.values, feature.scale) {
+                    (Kind::Category, Values::Categories(own), _) => {
+                        cells.for_each(|(cell, row)| *cell = input(own.codes[row as usize] as usize));
+                    }
+                    (Kind::Category, values, _) => {
+                        cells.for_each(|(cell, row)| {
+                            *cell = input(values.number(row).map_or(usize::MAX, |it| it as usize))
+                        });
+                    }
+                    (_, values, Some(scale)) => {
+                        cells.for_each(|(cell, row)| *cell = scale.apply(values.input(row)).to_bits())
+                    }
+                    (_, _, None) => {}
                 }
-                rest = &mut rest[feature.width()..];
             }
-        }
-        Ok((inputs, strays))
+        });
+        (Compact { cells, places }, strays)
     }
 }
 
 /// The input that each of a column's own levels switches on.
 fn level_slots<'a>(feature: &Feature, column: &'a Column, strays: &mut Vec<Strays<'a>>) -> Vec<usize> {
     let Some(categories) = column.values.categories().filter(|_| feature.kind == Kind::Category) else {
-        return Vec::new();
+        // Numbers are levels only where they are the 0 and 1 of a yes or no.
+        return if feature.is_yes_no() { vec![0, 1] } else { Vec::new() };
     };
     let mut stray = Strays { key: &column.key, name: &column.name, values: Vec::new(), rows: 0 };
     let mut slots = Vec::new();
@@ -256,9 +284,9 @@ pub(crate) fn validate_shape(spec: &TableSpec, features: &[Feature], classes: &[
         return Err(fault!("the features make {width} inputs; the limit is {}", limits::INPUTS)
             .with_help("leave out the columns with the most categories, or raise `min_count`"));
     }
-    let excluded = spec.non_features();
+    let (excluded, trimmed) = (spec.non_features(), crate::spec::keys(spec.commonest.keys()));
     let is_sound = |feature: &Feature| {
-        feature.levels.len() <= limits::LEVELS
+        (feature.levels.len() <= limits::LEVELS || trimmed.contains(&feature.name))
             && feature.levels.is_sorted_by(|a, b| a < b)
             && column_key(&feature.name) == feature.name
             && !excluded.contains(&feature.name)

@@ -24,6 +24,14 @@ struct Details {
     column: Option<String>,
     message: String,
     help: Option<String>,
+    misfit: Option<Misfit>,
+}
+
+/// What an error says about the columns that were asked for, by their keys, without any value.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Misfit {
+    Absent(Vec<String>),
+    OtherKind(String),
 }
 
 impl DataError {
@@ -54,6 +62,15 @@ impl DataError {
     pub(crate) fn with_help(mut self, help: impl Into<String>) -> Self {
         self.0.help = Some(help.into());
         self
+    }
+
+    pub(crate) fn with_misfit(mut self, misfit: Misfit) -> Self {
+        self.0.misfit = Some(misfit);
+        self
+    }
+
+    pub fn misfit(&self) -> Option<&Misfit> {
+        self.0.misfit.as_ref()
     }
 
     pub fn file(&self) -> Option<&Path> {

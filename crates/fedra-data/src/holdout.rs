@@ -41,14 +41,15 @@ pub fn hold_out_by_class(
 ) -> Holdout {
     let mut order = rows.to_vec();
     order.shuffle(rng);
-    order.sort_by_cached_key(|&row| class_of(row));
+    let mut order = Vec::from_iter(order.into_iter().map(|row| (class_of(row), row)));
+    order.sort_by_key(|&(class, _)| class);
 
     // Taking evenly spaced rows from a random start gives every class its share to within a row.
     let held_share = fractions.test + fractions.validation;
     let mut held = EvenPicks { share: held_share, owed: rng.random() };
     let mut tested = EvenPicks { share: fractions.test / held_share, owed: rng.random() };
     let mut holdout = Holdout::default();
-    for row in order {
+    for (_, row) in order {
         if !held.picks_next() {
             holdout.train.push(row);
         } else if tested.picks_next() {

@@ -1,13 +1,11 @@
 //! Which label values belong to which class of a binary task.
 
+use crate::cell::truth;
 use std::collections::BTreeSet;
 
 use crate::cell::text::without_punctuation;
 use crate::error::{DataError, fault, list, quote};
 use crate::spec::{TableSpec, value_keys};
-
-/// The negative and positive spellings that need no `positive`.
-pub const USUAL_PAIRS: [[&str; 2]; 3] = [["0", "1"], ["false", "true"], ["no", "yes"]];
 
 /// The label values of each class, as keys.
 pub struct BinaryRule {
@@ -18,10 +16,31 @@ pub struct BinaryRule {
 impl BinaryRule {
     pub fn new(spec: &TableSpec) -> Self {
         if spec.positive.is_empty() {
-            let side = |side: usize| USUAL_PAIRS.iter().map(|pair| pair[side].to_owned()).collect();
-            return Self { negative: side(0), positive: side(1) };
+            let side = |side| truth::spellings(side).map(str::to_owned).collect();
+            return Self { negative: side(false), positive: side(true) };
         }
         Self { positive: value_keys(&spec.positive), negative: value_keys(&spec.negative) }
+            .in_every_spelling()
+    }
+
+    /// Where the classes are yes and no, a site may write those in its own way.
+    fn in_every_spelling(mut self) -> Self {
+        let are_all = |keys: &BTreeSet<String>, side| keys.iter().all(|key| truth::of(key) == Some(side));
+        let is_yes = are_all(&self.positive, true);
+        if (is_yes || (are_all(&self.positive, false) && !self.negative.is_empty()))
+            && are_all(&self.negative, !is_yes)
+        {
+            let negatives =
+                truth::spellings(!is_yes).filter(|_| !self.negative.is_empty()).map(str::to_owned);
+            self.negative = negatives.collect();
+            self.positive = truth::spellings(is_yes).map(str::to_owned).collect();
+        }
+        self
+    }
+
+    /// The form in which values that may be negative are compared.
+    pub fn negative_key<'a>(&self, value: &'a str) -> &'a str {
+        if truth::spellings(true).all(|yes| self.is_positive(yes)) { truth::unified(value) } else { value }
     }
 
     /// Settles the negative value, where the spec left it open.
@@ -29,7 +48,7 @@ impl BinaryRule {
         if self.leaves_negative_open() {
             self.negative.extend(surveyed.cloned());
         }
-        self
+        self.in_every_spelling()
     }
 
     pub fn leaves_negative_open(&self) -> bool {
@@ -48,7 +67,11 @@ impl BinaryRule {
             return others.find(|value| !self.negative.contains(*value));
         }
         let is_slip = |value: &&str| self.is_positive(without_punctuation(value));
-        others.clone().find(is_slip).or_else(|| others.nth(1))
+        let commonest = others.clone().next().map(|value| self.negative_key(value));
+        others
+            .clone()
+            .find(is_slip)
+            .or_else(|| others.find(|value| Some(self.negative_key(value)) != commonest))
     }
 
     pub fn explain(&self, spec: &TableSpec, misfit: &str, values: &[&str]) -> DataError {

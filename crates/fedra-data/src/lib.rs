@@ -13,6 +13,7 @@ mod corpus;
 mod decode;
 mod encoding;
 mod error;
+mod expression;
 mod holdout;
 mod images;
 mod labels;
@@ -20,14 +21,15 @@ mod limits;
 mod misfit;
 mod partition;
 mod read;
+mod shaping;
 mod spec;
 mod survey;
 mod table;
 
 pub use cell::text::column_key;
 pub use corpus::{Corpus, Lines, Prompts, TextSpec};
-pub use encoding::{Encoded, Encoding};
-pub use error::DataError;
+pub use encoding::{Compact, Encoded, Encoding};
+pub use error::{DataError, Misfit};
 pub use holdout::{Fractions, Holdout, hold_out_by_class, hold_out_last, hold_out_one_by_one};
 pub use images::{ImageFolder, Images};
 pub use partition::{Dealer, Partition};
@@ -38,10 +40,13 @@ pub use read::scoring::{Scoring, read_for_prediction};
 pub use read::{
     file::outline::{Outline, outline},
     file::suggest::{Suggestion, suggest},
+    file::{PROGRESS, is_table_file},
     scoring::read_for_evaluation,
 };
 pub use spec::{SpecError, TableSpec, Task};
 pub use survey::draft::Draft;
+pub use survey::likeness::{MAX_COMPARED, Profile, compare};
 pub use table::Table;
 pub use table::agree::agree;
+pub use table::flow::Flow;
 pub use table::traces::Trace;

@@ -13,5 +13,3 @@ pub const LEVELS: usize = 1_000;
 pub const LEVEL_BYTES: usize = 256;
 pub const MAGNITUDE: f64 = 1e15;
 pub const INPUTS: usize = 100_000;
-/// Rows times inputs.
-pub const ENCODED_VALUES: u64 = 1 << 31;

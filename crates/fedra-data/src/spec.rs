@@ -1,5 +1,6 @@
 //! What a job says about its tables.
 
+use crate::shaping::Shaping;
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
@@ -54,6 +55,18 @@ pub struct TableSpec {
     /// The decimal mark, for files that do not settle whether `1,234` is above a thousand.
     pub decimal: Option<char>,
     pub sheet: Option<String>,
+    /// Conditions that a row must meet, in order.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub include: Vec<String>,
+    /// The expression of each new column.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub derive: BTreeMap<String, String>,
+    /// For columns of many categories, how many to keep.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub commonest: BTreeMap<String, usize>,
+    /// The earliest year that two digits can mean.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub first_year: Option<i16>,
     /// Whether no cell may change how another is read, as differential privacy needs.
     #[serde(skip)]
     pub isolates_rows: bool,
@@ -83,6 +96,8 @@ impl TableSpec {
         require(self.min_count > 0, "min_count", || "must be at least 1".into())?;
         let is_mark = self.decimal.is_none_or(|mark| Mark::from_char(mark).is_some());
         require(is_mark, "decimal", || "must be \".\" or \",\"".into())?;
+        let is_year = self.first_year.is_none_or(|year| (1000..=9900).contains(&year));
+        require(is_year, "first_year", || "must be a year such as 1930".into())?;
         self.validate_names()?;
         self.validate_roles()?;
         self.validate_label()?;
@@ -95,7 +110,14 @@ impl TableSpec {
     pub fn feature_names(&self) -> Option<Vec<String>> {
         let listed = self.features.as_ref().or(self.columns.as_ref())?;
         let excluded = self.non_features();
-        Some(keys(listed).into_iter().filter(|name| !excluded.contains(name)).collect())
+        let derived = self.derive.keys().filter(|_| self.features.is_none());
+        Some(keys(listed.iter().chain(derived)).into_iter().filter(|name| !excluded.contains(name)).collect())
+    }
+
+    /// The keys of the file's own columns that are read, with these `features`, for any purpose but a simulation's.
+    pub fn source_columns(&self, features: &[String]) -> BTreeSet<String> {
+        let wanted = keys(features.iter().chain([&self.label]).chain(&self.subject).chain(&self.split));
+        Shaping::of(self).map_or(wanted.clone(), |mut shaping| shaping.narrow_to(wanted))
     }
 
     pub(crate) fn non_features(&self) -> BTreeSet<String> {
@@ -117,6 +139,7 @@ impl TableSpec {
             .chain(tagged("missing", self.missing.keys()))
             .chain(tagged("ranges", self.ranges.keys()))
             .chain(tagged("levels", self.levels.keys()))
+            .chain(tagged("commonest", self.commonest.keys()))
     }
 
     /// What the spec declares about each column, by its key.
@@ -130,6 +153,9 @@ impl TableSpec {
         }
         for name in &self.categorical {
             all.declare(name, Kind::Category);
+        }
+        for (name, &count) in &self.commonest {
+            all.declare(name, Kind::Category).commonest = Some(count);
         }
         for (name, levels) in &self.levels {
             all.declare(name, Kind::Category).levels = Some(value_keys(levels));
@@ -155,7 +181,11 @@ impl TableSpec {
         distinct("missing", self.missing.keys(), column_key)?;
         distinct("ranges", self.ranges.keys(), column_key)?;
         distinct("levels", self.levels.keys(), column_key)?;
-        let Some(columns) = self.columns.as_ref().map(keys) else { return Ok(()) };
+        distinct("commonest", self.commonest.keys(), column_key)?;
+        distinct("derive", self.derive.keys(), column_key)?;
+        Shaping::of(self)?;
+        let Some(columns) = &self.columns else { return Ok(()) };
+        let columns = keys(columns.iter().chain(self.derive.keys()));
         let used = tagged("features", self.features.iter().flatten()).chain(tagged("ignore", &self.ignore));
         for (key, name) in self.roles().chain(self.described()).chain(used) {
             let is_listed = columns.contains(&column_key(name));
@@ -239,7 +269,14 @@ impl TableSpec {
             })?;
             distinct("levels", levels, value_key)?;
         }
-        let categories = keys(self.categorical.iter().chain(self.levels.keys()));
+        for (name, count) in &self.commonest {
+            let fits =
+                (1..=limits::LEVELS).contains(count) && !keys(self.levels.keys()).contains(&column_key(name));
+            require(fits, "commonest", || {
+                format!("{} needs a number from 1 to {}, and no `levels`", quote(name), limits::LEVELS)
+            })?;
+        }
+        let categories = keys(self.categorical.iter().chain(self.levels.keys()).chain(self.commonest.keys()));
         for (key, name) in tagged("dates", self.dates.keys()).chain(tagged("ranges", self.ranges.keys())) {
             require(!categories.contains(&column_key(name)), key, || {
                 format!("{} is also declared a category, by `categorical` or `levels`", quote(name))
@@ -257,12 +294,13 @@ impl TableSpec {
 
 /// Everything a spec says about one column, with values as keys.
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Declared {
+pub struct Declared {
     pub kind: Option<Kind>,
     pub date_format: Option<String>,
     pub missing: BTreeSet<String>,
     pub range: Option<[f64; 2]>,
     pub levels: Option<BTreeSet<String>>,
+    pub commonest: Option<usize>,
 }
 
 #[derive(Debug, Default)]

@@ -1,5 +1,6 @@
 //! A job, read once into checked settings and a plan.
 
+use fedra_core::closest;
 use std::fmt::Display;
 use std::path::Path;
 use std::sync::Arc;
@@ -113,6 +114,29 @@ impl Job {
     /// Whether it may start without some sites, whose rows are then not counted.
     pub fn admits_latecomers(&self) -> bool {
         !self.plan.is_simulated && (self.plan.is_fleet() || self.plan.patience.min_clients.is_some())
+    }
+
+    /// Whether it asks the member of this name.
+    pub fn asks(&self, site: &str) -> bool {
+        self.settings.federation.sites.as_ref().is_none_or(|sites| sites.0.iter().any(|name| name == site))
+    }
+
+    /// Fails if it asks a site that is not among the `known` ones.
+    pub fn check_sites<'a>(&self, known: impl Iterator<Item = &'a str> + Clone) -> Result<()> {
+        let mut asked = self.settings.federation.sites.iter().flat_map(|sites| &sites.0);
+        let Some(stranger) = asked.find(|name| !known.clone().any(|it| it == *name)) else { return Ok(()) };
+        let error =
+            self.error("federation.sites", format!("names `{stranger}`, which is not one of the sites"));
+        Err(closest(stranger, known)
+            .into_iter()
+            .fold(error, |error, meant| error.help(format!("did you mean `{meant}`?"))))
+    }
+
+    /// Why a secure sum does not hide a site's own figures in this job, if it does not.
+    pub fn singles_out_sites(&self) -> Option<&'static str> {
+        self.settings.federation.sites.as_ref().map(
+            |_| "it asks only some sites, so its totals can be subtracted from those of a job that asks more",
+        )
     }
 
     /// Whether its number of training examples is a sum of noisy counts of people.

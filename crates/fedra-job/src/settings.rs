@@ -92,10 +92,15 @@ table!(Data {
     classes: Option<usize>,
     decimal: Option<char>,
     sheet: Option<String>,
+first_year: Option<i16>,
+table: Option<String>,
+include: Texts,
     dates: BTreeMap<String, String>,
     missing: BTreeMap<String, Texts>,
     ranges: BTreeMap<String, [f64; 2]>,
     levels: BTreeMap<String, Texts>,
+commonest: BTreeMap<String, usize>,
+derive: BTreeMap<String, String>,
 });
 
 table!(Model {
@@ -150,6 +155,7 @@ table!(Federation {
     over_select: f64 = 1.0,
     buffer: Option<usize>,
     require: Vec<Condition>,
+sites: Option<Texts>,
 });
 
 table!(SecureAggregation {

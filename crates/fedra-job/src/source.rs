@@ -30,7 +30,11 @@ impl Source {
     pub fn read(path: &Path, overrides: Vec<String>) -> Result<Source> {
         let mut text = String::new();
         std::fs::File::open(path)
-            .and_then(|file| file.take(MAX_BYTES as u64 + 1).read_to_string(&mut text))
+            .and_then(|file| {
+                encoding_rs_io::DecodeReaderBytes::new(file)
+                    .take(MAX_BYTES as u64 + 1)
+                    .read_to_string(&mut text)
+            })
             .map_err(Error::cannot("read", path))?;
         Ok(Source { name: path.display().to_string(), text, overrides })
     }
@@ -110,6 +114,7 @@ impl Source {
                 (complaint.replace("f64", "a number").replace("a sequence", "a list in [brackets]"))
                     .replace("usize", WHOLE)
                     .replace("u8", WHOLE)
+                    .replace("i16", "a year")
                     .replace("u32", WHOLE)
                     .replace("u64", WHOLE);
             let error = self.error(key, format!("is wrong: {complaint}"));

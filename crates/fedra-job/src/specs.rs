@@ -48,6 +48,10 @@ pub fn table_spec(settings: &Settings) -> Option<TableSpec> {
     spec.partition_by = settings.simulation.partition.iter().flat_map(|p| list(&p.by)).collect();
     spec.decimal = data.decimal;
     spec.sheet = data.sheet.clone();
+    spec.first_year = data.first_year;
+    spec.include = list(&data.include);
+    spec.derive = data.derive.clone();
+    spec.commonest = data.commonest.clone();
     Some(spec)
 }
 

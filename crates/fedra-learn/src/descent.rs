@@ -34,6 +34,9 @@ impl Computation for GradientDescent {
         let brief = run
             .spending()
             .map(|spending| serde_json::json!(spending.batches).to_string())
+            .or_else(|| {
+                run.checkpoint.progress.briefing.clone().filter(|_| run.checkpoint.progress.round == 0)
+            })
             .unwrap_or_default();
         Ok(Some(Question {
             cohort: run.plan.cohort,

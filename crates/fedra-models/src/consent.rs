@@ -1,17 +1,32 @@
 //! The forms of a job with a built-in model: all that it takes from a site.
 
 use fedra_core::{EXAMPLES, Form, Forms, Purpose, Role};
+use fedra_data::column_key;
 use fedra_job::settings::{Data, Format, Task};
 use fedra_job::{Job, table_spec};
 use fedra_learn::PUBLISHED_MODEL;
 
 use crate::private::declares_batches;
-use crate::survey::{FACTS, FIGURES};
+use crate::survey::{FACTS, FIGURES, FLOW};
 
 /// The features that a job names, if it reads a table. Text has none.
 pub fn named_features(job: &Job) -> Option<Vec<String>> {
     table_spec(&job.settings)
         .map_or(job.settings.data.text.as_ref().map(|_| Vec::new()), |spec| spec.feature_names())
+}
+
+/// The keys of the columns that a job reads from a site's file, if it or these `features` tell.
+pub fn columns_read(job: &Job, features: Option<&[String]>) -> Option<Vec<String>> {
+    let (features, data) =
+        (features.map(<[String]>::to_vec).or_else(|| named_features(job))?, &job.settings.data);
+    Some(match table_spec(&job.settings) {
+        Some(spec) => spec.source_columns(&features).into_iter().collect(),
+        None => [&data.text, &data.subject, &data.split]
+            .into_iter()
+            .flatten()
+            .map(|name| column_key(name))
+            .collect(),
+    })
 }
 
 /// `features` are those of a file at hand, for a job that does not list its own.
@@ -43,7 +58,19 @@ pub fn builtin_forms(job: &Job, features: Option<&[String]>) -> Forms {
         )
     });
     let published = if data.text.is_some() { PUBLISHED_TEXT_MODEL } else { PUBLISHED_MODEL }.into();
-    let all = surveyed.chain(training).chain(job.plan.shares_metrics().then(|| evaluation(data))).collect();
+    let flow = (!data.include.0.is_empty() && job.plan.privacy.is_none()).then(|| {
+        Form::new(Purpose::Survey, "Once").with(
+            Role::Statistic,
+            &[FLOW],
+            "how many rows it has, and how many are left after each condition",
+        )
+    });
+    let all = flow
+        .into_iter()
+        .chain(surveyed)
+        .chain(training)
+        .chain(job.plan.shares_metrics().then(|| evaluation(data)))
+        .collect();
     Forms { all, unmasked, small_sites, published, withheld: Vec::new() }
 }
 
@@ -104,6 +131,10 @@ fn survey(data: &Data, features: Option<&[String]>) -> Vec<Item> {
     vec![
         declared(any_undeclared(&|_| true), kinds),
         counted(any_undeclared(&|column| !names(&data.categorical.0, column)), moments),
+        counted(
+            !data.commonest.is_empty(),
+            &format!("for the columns in `commonest`, the number of rows in each category {common}"),
+        ),
         counted(is_regression && !is_label_declared, "the sum and sum of squares of the label"),
         declared(!is_regression && !is_label_declared, format!("each label value {common}")),
         counted(!is_regression, "the number of training rows in each class"),

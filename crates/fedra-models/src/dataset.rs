@@ -1,5 +1,6 @@
 //! One file or folder of examples, and the part of it that one client holds.
 
+use fedra_data::Compact;
 use std::sync::{Arc, OnceLock};
 
 use fedra_core::{Error, Result, Seed, Stream, error};
@@ -203,6 +204,22 @@ impl Dataset {
         }
     }
 
+    /// The rows of the file, and those that each of the job's conditions left. Empty without any.
+    pub fn flow(&self) -> Vec<u64> {
+        self.table().map_or(Vec::new(), |table| table.flow.counts())
+    }
+
+    /// Changes when the data does. A table file's own bytes say nothing of its rows.
+    pub fn digest(&self, supply: Supply) -> Result<Digest> {
+        match &self.contents {
+            Contents::Table { table, .. } if supply.is_indirect() => Ok(Digest::of(table.contents())),
+            Contents::Text { table, lines } if supply.is_indirect() => {
+                Ok(Digest::of(table.contents().chain([lines.lines.bytes()])))
+            }
+            _ => supply.digest(),
+        }
+    }
+
     /// The share of the rows that are meant for training.
     pub fn training_share(&self) -> f64 {
         1.0 - self.fractions.test - self.fractions.validation
@@ -232,7 +249,7 @@ impl Dataset {
             (Contents::Table { table, encoded }, Input::Encoding(encoding)) => {
                 let encoded = encoded.get_or_init(|| table.encode(encoding).map_err(data_error));
                 let Encoded { inputs, targets, .. } = encoded.as_ref().map_err(Error::clone)?;
-                Ok(Subset { inputs: Inputs::Floats(inputs), targets, rows })
+                Ok(Subset { inputs: compact(inputs), targets, rows })
             }
             (Contents::Images { train, .. }, _) => Ok(Subset { rows, ..train.all(built)? }),
             (Contents::Text { lines, .. }, Input::Text(_)) => Ok(lines.subset(rows)),
@@ -430,4 +447,8 @@ fn check_classes(job: &Job, labels: &[u8], path: &std::path::Path) -> Result<()>
         }
         _ => Ok(()),
     }
+}
+
+pub fn compact(Compact { cells, places }: &Compact) -> Inputs<'_> {
+    Inputs::Compact { cells, places }
 }

@@ -66,6 +66,15 @@ impl<'a> Supply<'a> {
         }
     }
 
+    /// Whether its rows are elsewhere than in its own bytes: it is a table file, or a folder with folders.
+    pub fn is_indirect(self) -> bool {
+        match self {
+            #[cfg(feature = "tables")]
+            Supply::Path(path) => fedra_data::is_table_file(path) || path.is_dir(),
+            Supply::Memory(_) => false,
+        }
+    }
+
     /// Changes when the data does.
     pub fn digest(self) -> Result<Digest> {
         Ok(match self {

@@ -1,5 +1,6 @@
 //! The people behind the figures that a built-in model sends without noise.
 
+use fedra_data::Flow;
 use fedra_job::settings::Task;
 use std::collections::{BTreeMap, BTreeSet};
 use std::convert::Infallible;
@@ -22,6 +23,8 @@ const STRONG_DECAY: f64 = 0.1;
 #[derive(Clone, Copy)]
 pub struct Scrutiny<'a> {
     pub site: &'a str,
+    /// The site's name for the table, where it offers several.
+    pub table: &'a str,
     pub secret: &'a KeyedHash,
     pub min_count: usize,
     pub shares_metrics: bool,
@@ -30,12 +33,13 @@ pub struct Scrutiny<'a> {
 
 /// What `job` would send of `share` without noise.
 pub fn exposure(job: &Job, share: &Share, scrutiny: Scrutiny) -> Exposure {
-    let Scrutiny { site, secret, min_count, shares_metrics, relies_on_noise } = scrutiny;
+    let Scrutiny { site, table: table_name, secret, min_count, shares_metrics, relies_on_noise } = scrutiny;
     let (table, holdout, hash) =
         (share.dataset.table(), &share.holdout, |text: &str| secret.of("value", text.as_bytes()).short());
     let has_labels = table.filter(|_| job.settings.data.has_labels());
     let tracer = Tracer {
         share,
+        table_name,
         secret,
         subject: job.settings.data.subject.as_deref().map(column_key),
         label: has_labels.map(|table| table.label_trace(hash)),
@@ -56,8 +60,20 @@ pub fn exposure(job: &Job, share: &Share, scrutiny: Scrutiny) -> Exposure {
         site_people: share.dataset.file_rows(),
         ..Exposure::default()
     };
+    let (data, is_counted) = (&job.settings.data, job.plan.privacy.is_none());
+    if let Some(table) = table.filter(|_| !data.include.0.is_empty() && is_counted) {
+        exposure.subsets = tracer.flow(&table.flow, &data.include.0);
+    }
+    if !relies_on_noise {
+        // A site that went on with nobody, and held a job for one person, would tell the two apart.
+        let is_emptied = share.dataset.rows() == 0 && share.dataset.file_rows() >= min_count;
+        exposure.aims.extend(is_emptied.then(|| "Its conditions leave nobody.".into()));
+        exposure.aims.extend(data.derive.iter().map(|(name, it)| {
+            format!("It derives `{name}` as `{it}`, and an expression can aim at one person.")
+        }));
+    }
     if trains {
-        exposure.aims = aims(job, holdout.train.len(), min_count);
+        exposure.aims.extend(aims(job, holdout.train.len(), min_count));
         exposure.aims.extend(tracer.small_class(job));
         exposure.subsets.extend(
             first_turn(job, site, &holdout.train).map(|rows| tracer.members("rows in a turn", &rows)),
@@ -111,6 +127,7 @@ fn aims(job: &Job, rows: usize, min_count: usize) -> Vec<String> {
 }
 
 struct Tracer<'a> {
+    table_name: &'a str,
     share: &'a Share<'a>,
     secret: &'a KeyedHash,
     subject: Option<String>,
@@ -121,16 +138,36 @@ struct Tracer<'a> {
 
 impl Tracer<'_> {
     /// Each row's person: by its line and, if the job has one, by its subject. The last is the one that counts.
+    fn bases_of(&self, rows: &[(u32, Option<&str>)]) -> Vec<(String, Vec<u64>)> {
+        let by_line = rows.iter().map(|(line, _)| self.secret.of("line", &line.to_le_bytes()).short());
+        let by_subject = rows
+            .iter()
+            .map(|(_, subject)| self.secret.of("subject", subject.unwrap_or("").as_bytes()).short());
+        // A job with a subject must also be comparable with one that has none.
+        let lines =
+            if self.table_name.is_empty() { String::new() } else { format!("lines of {}", self.table_name) };
+        let mut bases = vec![(lines, by_line.collect())];
+        bases.extend(self.subject.clone().map(|subject| (subject, by_subject.collect())));
+        bases
+    }
+
     fn bases(&self, rows: &[u32]) -> Vec<(String, Vec<u64>)> {
         let table = self.share.dataset.table();
-        let by_line =
-            |&row: &u32| self.secret.of("line", &table.map_or(row, |it| it.line(row)).to_le_bytes()).short();
-        let by_subject =
-            |&row: &u32| Some(self.secret.of("subject", table?.subject(row)?.as_bytes()).short());
-        // A job with a subject must also be comparable with one that has none.
-        let mut bases = vec![(String::new(), rows.iter().map(by_line).collect::<Vec<_>>())];
-        bases.extend(self.subject.clone().zip(rows.iter().map(by_subject).collect()));
-        bases
+        self.bases_of(&Vec::from_iter(
+            rows.iter().map(|&row| table.map_or((row, None), |it| (it.line(row), it.subject(row)))),
+        ))
+    }
+
+    /// The sets that are counted for the flow: all rows, and those that each condition removes and leaves.
+    fn flow(&self, flow: &Flow, conditions: &[String]) -> Vec<Group> {
+        let group = |name: String, test: &dyn Fn(usize) -> bool| {
+            Group::of_members(&name, self.bases_of(&flow.rows_where(test)))
+        };
+        let steps = conditions.iter().enumerate().flat_map(|(at, condition)| {
+            let removed = group(format!("rows that `{condition}` removes"), &|passed| passed == at);
+            [removed, group(format!("rows that are left after `{condition}`"), &|passed| passed > at)]
+        });
+        steps.chain([group("rows before any condition".into(), &|_| true)]).collect()
     }
 
     fn members(&self, name: &str, rows: &[u32]) -> Group {
@@ -223,9 +260,14 @@ pub fn describe_share(job: &Job, share: &Share) -> Vec<String> {
         .subject
         .as_ref()
         .map_or(String::new(), |_| format!(" of {} people", share.people().len()));
-    let mut notes = vec![format!(
+    let flow = share.dataset.flow();
+    let steps = job.settings.data.include.0.iter().zip(flow.windows(2));
+    let mut notes = Vec::from_iter(
+        steps.map(|(condition, rows)| format!("`{condition}` leaves {} of {} rows.", rows[1], rows[0])),
+    );
+    notes.push(format!(
         "It trains on {train} rows{people}, and holds out {validation} to validate and {test} to test."
-    )];
+    ));
     if let Some(table) = share.dataset.table().filter(|_| job.plan.privacy.is_none()) {
         let names = table.revealed_values(&share.holdout.train).into_iter();
         notes.extend(names.map(|(column, values)| {

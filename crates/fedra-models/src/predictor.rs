@@ -4,11 +4,11 @@ use std::path::Path;
 
 use fedra_core::{Error, Model, Result, bail, error};
 use fedra_data::{Encoded, Prompts};
-use fedra_nn::{Inputs, Objective};
+use fedra_nn::Objective;
 use fedra_store::model_file;
 use rayon::prelude::*;
 
-use crate::dataset::{Pictures, Subset};
+use crate::dataset::{Pictures, Subset, compact};
 use crate::examples::{Supply, data_error};
 use crate::scores::sigmoid;
 use crate::shape::Built;
@@ -132,7 +132,7 @@ impl Predictor {
     }
 
     fn all_rows(&self, encoded: &Encoded) -> Vec<u32> {
-        (0..(encoded.inputs.len() / self.built.network.inputs()) as u32).collect()
+        (0..(encoded.inputs.rows()) as u32).collect()
     }
 
     fn interpret(&self, subset: Subset, threshold: f64) -> Vec<Prediction> {
@@ -166,5 +166,5 @@ impl Predictor {
 }
 
 fn subset<'a>(encoded: &'a Encoded, rows: &'a [u32]) -> Subset<'a> {
-    Subset { inputs: Inputs::Floats(&encoded.inputs), targets: &encoded.targets, rows }
+    Subset { inputs: compact(&encoded.inputs), targets: &encoded.targets, rows }
 }

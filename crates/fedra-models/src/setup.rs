@@ -1,5 +1,8 @@
 //! The coordinator's half of the survey, which ends with a built-in model's first weights.
 
+use crate::survey::{FACTS, FIGURES, FLOW};
+use fedra_core::Totals;
+use fedra_data::{MAX_COMPARED, Profile, compare};
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
@@ -67,27 +70,64 @@ impl Survey {
             declared_input(job, table.as_ref(), BTreeSet::new())?;
         }
         let step = TextShape::of(job).map_or(SurveyStep::Describe, SurveyStep::CountLines);
+        let step = if saved.is_some() { SurveyStep::Flow } else { step };
         Ok(Survey { factory, table, saved, step, central: None })
+    }
+
+    /// Whether real sites' answers are compared. A simulation has their tables for that, and devices are many and unlike.
+    fn compares_sites(&self, run: &RunState) -> bool {
+        let plan = &run.plan;
+        self.table.is_some()
+            && !plan.is_simulated
+            && !plan.is_fleet()
+            && plan.privacy.is_none()
+            && run.roster.members() <= MAX_COMPARED
+    }
+
+    /// Warns of sites that are unlike the rest. Where their figures are masked, each is told enough to find that out.
+    fn compare_sites(&self, sum: &Collected, run: &mut RunState) {
+        let profile = |totals: &Totals| match &self.step {
+            SurveyStep::MeasureTable(draft) => Profile::of_figures(draft, totals.reals(FIGURES)),
+            _ => Profile::of_facts(totals.names(FACTS)),
+        };
+        let own = sum.reports.iter().filter_map(|it| {
+            Some((run.roster.name(it.client).into_owned(), profile(it.kept.lanes.as_ref()?)))
+        });
+        let (sites, all) = (Vec::from_iter(own), profile(&sum.totals));
+        compare(&sites).into_iter().for_each(|warning| run.warn(warning));
+        for (name, columns) in
+            sites.iter().map(|(name, site)| (name, site.lacks(&all))).filter(|(_, it)| !it.is_empty())
+        {
+            run.warn(format!("{name} has no values, or too few to send, for `{}`", columns.join("`, `")));
+        }
+        run.checkpoint.progress.briefing =
+            run.plan.secure.map(|_| serde_json::json!(all.counts()).to_string());
     }
 }
 
 impl Computation for Survey {
     fn ask(&mut self, run: &RunState) -> Result<Option<Question>, Failure> {
-        let ask =
-            |step: &SurveyStep, brief| Question { brief, ..Question::new(Purpose::Survey, step.shapes()) };
+        let (job, keeps_apart) = (&self.factory.job, self.compares_sites(run));
+        let ask = |step: &SurveyStep, brief| Question {
+            brief,
+            keeps_apart,
+            ..Question::new(Purpose::Survey, step.shapes(job))
+        };
         Ok(match run.plan.privacy {
             Some(_) => {
                 needs_declarations(&self.factory.job).then(|| ask(&SurveyStep::Describe, String::new()))
             }
-            None => self
-                .saved
-                .is_none()
+            None => (self.saved.is_none() || !job.settings.data.include.0.is_empty())
                 .then(|| ask(&self.step, serde_json::to_string(&self.step).expect("plain data"))),
         })
     }
 
     fn step(&mut self, run: &mut RunState, sum: Collected) -> Result<Step, Failure> {
         let (job, (sizes, batches)) = (&self.factory.job, read_declarations(&sum.totals));
+        run.checkpoint.progress.flow = sum.totals.counts(FLOW).to_vec();
+        if self.compares_sites(run) {
+            self.compare_sites(&sum, run);
+        }
         let built = match &self.saved {
             Some(description) => Built::parse(description)?,
             None if run.plan.privacy.is_some() => {

@@ -260,6 +260,12 @@ impl ModelFactory {
                     ("task", saved.task != ours.task),
                     ("positive", differ(&saved.positive, &ours.positive)),
                     ("missing", saved.missing != ours.missing),
+                    (
+                        "derive",
+                        saved.derive.iter().any(|(name, it)| {
+                            ours.derive.get(name).map(|it| one_line(it)) != Some(one_line(it))
+                        }),
+                    ),
                 ];
                 keys.into_iter().find(|(_, differs)| *differs).map(|(key, _)| key)
             }

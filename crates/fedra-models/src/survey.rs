@@ -1,6 +1,7 @@
 //! The survey by which sites agree on features: first the union of what kinds of values they hold,
 //! then the sum of their measurements. Both halves are here, so that they stay in step.
 
+use fedra_job::Job;
 use std::collections::BTreeSet;
 
 use fedra_core::{Result, Shape, Shapes, Totals, Update, Values, bail, error};
@@ -13,6 +14,7 @@ use crate::shape::{ImageShape, Input, TextShape};
 
 pub const FACTS: &str = "facts";
 pub const FIGURES: &str = "figures";
+pub const FLOW: &str = "flow";
 /// IDX labels are bytes.
 const MAX_IMAGE_CLASSES: usize = 256;
 
@@ -28,6 +30,8 @@ pub enum SurveyStep {
     },
     /// Text needs no agreement, so its whole survey is how many lines there are.
     CountLines(TextShape),
+    /// A saved model needs no agreement either, which leaves the rows that the job's conditions keep.
+    Flow,
 }
 
 /// What the coordinator makes of a step's totals.
@@ -37,14 +41,16 @@ pub enum Finding {
 }
 
 impl SurveyStep {
-    pub fn shapes(&self) -> Shapes {
+    pub fn shapes(&self, job: &Job) -> Shapes {
+        let flow = match job.settings.data.include.0.len() {
+            0 => Shapes::default(),
+            conditions => Shapes::default().with(FLOW, Shape::Counts(conditions + 1)),
+        };
         match self {
             SurveyStep::Describe => Shapes::default().with(FACTS, Shape::Names),
-            SurveyStep::MeasureTable(draft) => Shapes::default().with(FIGURES, Shape::Reals(draft.figures())),
-            SurveyStep::CountImages { classes, .. } => {
-                Shapes::default().with(FIGURES, Shape::Counts(*classes))
-            }
-            SurveyStep::CountLines(_) => Shapes::default(),
+            SurveyStep::MeasureTable(draft) => flow.with(FIGURES, Shape::Reals(draft.figures())),
+            SurveyStep::CountImages { classes, .. } => flow.with(FIGURES, Shape::Counts(*classes)),
+            SurveyStep::CountLines(_) | SurveyStep::Flow => flow,
         }
     }
 
@@ -53,6 +59,11 @@ impl SurveyStep {
         let rows = &share.holdout.train;
         let labels =
             |labels: &[u8]| rows.iter().map(|&row| usize::from(labels[row as usize])).collect::<Vec<_>>();
+        let flow = Some(share.dataset.flow())
+            .filter(|flow| !flow.is_empty() && !matches!(self, SurveyStep::Describe));
+        let with_flow = |update: Update| {
+            flow.into_iter().fold(update, |update, flow| update.with(FLOW, Values::Counts(flow)))
+        };
         let (lane, values) = match (self, &share.dataset.contents) {
             (SurveyStep::Describe, Contents::Table { table, .. }) => {
                 (FACTS, Values::Names(table.describe(rows)))
@@ -77,9 +88,10 @@ impl SurveyStep {
                 (FIGURES, Values::Counts(counts))
             }
             (SurveyStep::CountLines(_), Contents::Text { .. }) => return Ok(Update::new(rows.len())),
+            (SurveyStep::Flow, _) => return Ok(with_flow(Update::new(0))),
             _ => bail!("the survey asks about another kind of data than this"),
         };
-        Ok(Update::new(rows.len()).with(lane, values))
+        Ok(with_flow(Update::new(rows.len()).with(lane, values)))
     }
 
     /// Reads the totals. `table` has the spec and feature names, if the data is a table.
@@ -99,6 +111,7 @@ impl SurveyStep {
                 Finding::Agreed(Input::Images(shape), Vec::new())
             }
             (SurveyStep::CountLines(shape), _) => Finding::Agreed(Input::Text(shape.clone()), Vec::new()),
+            (SurveyStep::Flow, _) => unreachable!("only a saved model takes this step"),
         })
     }
 }

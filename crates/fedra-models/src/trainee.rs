@@ -1,5 +1,6 @@
 //! The client's half of a built-in model.
 
+use crate::misfit::with_misfit;
 use fedra_core::Limits;
 use fedra_core::{
     Blueprint, Cause, Error, Flat, Model, Rejection, Result, Scores, Totals, Turn, Update, Weights, metrics,
@@ -27,7 +28,7 @@ pub struct BuiltinTrainee<'a> {
 impl BuiltinTrainee<'_> {
     /// Keeps a fault where the data is, because its text may quote cells.
     fn fault(&self, error: Error) -> Rejection {
-        self.share.dataset.note_fault(error);
+        self.share.dataset.note_fault(with_misfit(error, &self.factory.job));
         Rejection::new(Cause::Failed, "its data does not fit the job")
     }
 
@@ -85,6 +86,14 @@ impl Trainee for BuiltinTrainee<'_> {
     fn train(&mut self, lesson: &Lesson) -> Result<(Flat, Update), Rejection> {
         let (built, class_weights, subset) = self.training_rows(lesson.turn.model)?;
         self.check_classes(built, subset, lesson.turn.limits)?;
+        if let (Ok(counts), Some((table, encoding))) =
+            (serde_json::from_str(&lesson.turn.task.brief), self.share.dataset.table().zip(built.encoding()))
+        {
+            table
+                .unlike_the_rest(subset.rows, encoding, &counts)
+                .iter()
+                .for_each(|warning| tracing::warn!("{warning}"));
+        }
         train_round(built, class_weights, subset, lesson)
     }
 

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use crate::buffer::Grid;
 use crate::examples::{Examples, Inputs};
-use crate::layers::{self, Layer};
+use crate::layers::{self, Entry, Layer};
 use crate::loss;
 use crate::network::{Network, Objective};
 use crate::simd::{InstructionSet, MAX_LANES};
@@ -17,6 +17,8 @@ pub struct Stack {
     activations: Vec<Grid>,
     /// The gradient of each layer's output.
     gradients: Vec<Grid>,
+    /// The latest input, in place of the first of the activations, if it was sparse.
+    entries: Vec<Entry>,
 }
 
 /// A layer, and where its parameters lie in each layout.
@@ -43,6 +45,7 @@ impl Stack {
             levels: levels.collect(),
             activations: std::iter::once(Grid::for_chunks(network.inputs())).chain(outputs()).collect(),
             gradients: outputs().collect(),
+            entries: Vec::new(),
         }
     }
 
@@ -75,8 +78,22 @@ impl Stack {
         for chunk in self.activations.iter_mut().chain(&mut self.gradients) {
             chunk.rows = rows.len();
         }
-        inputs.copy_rows(self.set, rows, &mut self.activations[0]);
-        for (depth, level) in self.levels.iter_mut().enumerate() {
+        self.entries.clear();
+        let is_sparse = inputs.is_sparse(self.activations[0].width);
+        if is_sparse {
+            for (example, &row) in rows.iter().enumerate() {
+                self.entries.extend(inputs.entries(row).map(|(input, value)| Entry {
+                    example,
+                    input,
+                    value,
+                }));
+            }
+            let Level { layer, own, .. } = &mut self.levels[0];
+            layer.forward_sparse(&parameters[own.clone()], &self.entries, &mut self.activations[1]);
+        } else {
+            inputs.copy_rows(self.set, rows, &mut self.activations[0]);
+        }
+        for (depth, level) in self.levels.iter_mut().enumerate().skip(is_sparse.into()) {
             let (below, above) = self.activations.split_at_mut(depth + 1);
             level.layer.forward(&parameters[level.own.clone()], &below[depth], &mut above[0]);
         }
@@ -105,7 +122,11 @@ impl Stack {
 
     /// Adds the parameters' gradient from the latest [`Self::differentiate`] to `sums`.
     pub fn accumulate(&mut self, sums: &mut [f32]) {
-        for ((level, input), gradient) in self.levels.iter_mut().zip(&self.activations).zip(&self.gradients) {
+        let mut levels = self.levels.iter_mut().zip(&self.activations).zip(&self.gradients);
+        if let Some(((first, _), gradient)) = levels.by_ref().take((!self.entries.is_empty()).into()).next() {
+            first.layer.accumulate_sparse(&self.entries, gradient, &mut sums[first.own.clone()]);
+        }
+        for ((level, input), gradient) in levels {
             level.layer.accumulate(input, gradient, &mut sums[level.own.clone()]);
         }
     }

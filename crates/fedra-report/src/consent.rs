@@ -23,6 +23,7 @@ pub fn write_consent(job: &Job, disclosure: &Disclosure, path: &Path) -> Result<
                      ", and accepts exactly this job with " code { "fedra approve" } " or " code { "fedra join --job" } "." }
         }
         (section("columns", "Columns used", html! { @if let Some(columns) = &disclosure.columns { p { (columns.join(", ")) "." } } }))
+        (section("shaping", "Rows and new columns", list(&disclosure.shaping)))
         (section("leaves", "What leaves a site", list(&disclosure.leaves)))
         (section("protection", "Who learns what", list(&disclosure.protection)))
         (section("guarantee", "The guarantee", list(guarantee.as_ref().map_or(&[], |it| it))))

@@ -1,16 +1,19 @@
 //! The consent text: what a job takes from a site and what protects it, from its forms and its plan.
 
+use fedra_core::one_line;
 use std::fmt;
 
 use fedra_core::{Company, Spending, printable};
 use fedra_job::{Guarantee, Job};
 use fedra_learn::external_forms;
-use fedra_models::builtin_forms;
+use fedra_models::{builtin_forms, columns_read};
 
 /// What leaves a site under a job, and who can learn what from it.
 #[derive(serde::Serialize)]
 pub struct Disclosure {
     pub columns: Option<Vec<String>>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub shaping: Vec<String>,
     pub leaves: Vec<String>,
     pub protection: Vec<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -34,10 +37,23 @@ impl Disclosure {
             false => builtin_forms(job, features.as_deref()),
         };
         let others = [&data.label, &data.text, &data.subject, &data.split].into_iter().flatten().cloned();
+        let conditions =
+            data.include.0.iter().map(|condition| format!("A row is used only if `{condition}`."));
+        let mut protection = forms.protection(&job.plan, company);
+        let exposed = job.singles_out_sites().filter(|_| job.plan.secure.is_some());
+        protection.extend(
+            exposed.map(|why| format!("In this job the masks may not hide a site's own figures: {why}.")),
+        );
         Disclosure {
-            columns: features.map(|features| features.into_iter().chain(others).collect()),
+            columns: match data.include.0.is_empty() && data.derive.is_empty() {
+                true => features.map(|features| features.into_iter().chain(others).collect()),
+                false => columns_read(job, features.as_deref()),
+            },
+            shaping: conditions
+                .chain(data.derive.iter().map(|(name, it)| format!("`{name}` is derived as `{it}`.")))
+                .collect(),
             leaves: forms.leaves(),
-            protection: forms.protection(&job.plan, company),
+            protection,
             privacy: job.planned_guarantee(spending),
         }
     }
@@ -50,6 +66,13 @@ impl fmt::Display for Disclosure {
             writeln!(f, "Columns used: {}.\n", names.join(", "))?;
         }
         let list = |items: &[String]| items.iter().map(|item| format!("\n  - {item}")).collect::<String>();
+        if !self.shaping.is_empty() {
+            writeln!(
+                f,
+                "Rows and new columns:{}\n",
+                list(&Vec::from_iter(self.shaping.iter().map(|it| one_line(it))))
+            )?;
+        }
         write!(f, "What leaves a site:{}\n\nWho learns what:{}", list(&self.leaves), list(&self.protection))?;
         self.privacy
             .iter()

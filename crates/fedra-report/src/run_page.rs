@@ -7,7 +7,7 @@ use maud::{Markup, html};
 
 use crate::page::{page, save};
 use crate::run_data::RunData;
-use crate::{learning, model, participation, privacy, result, settings, sites};
+use crate::{flow, learning, model, participation, privacy, result, settings, sites};
 
 pub fn write_page(run: &RunData, path: &Path) -> Result<()> {
     save(page(&run.name, html! { (result::opening(run)) (details(run)) }), path)
@@ -20,6 +20,7 @@ pub fn details(run: &RunData) -> Markup {
         (model::quality(run))
         (model::coefficients(run))
         (sites::differences(run))
+        @if let Some(summary) = &run.summary { (flow::section(&summary.flow)) }
         (participation::section(run))
         (privacy::section(run))
         @if let Some(audit) = &run.audit { (audit.section()) }

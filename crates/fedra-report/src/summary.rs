@@ -1,5 +1,6 @@
 //! `summary.json`: a finished run in a few figures.
 
+use crate::flow::RowsLeft;
 use std::collections::BTreeMap;
 use std::ops::Add;
 
@@ -27,6 +28,9 @@ pub struct Summary {
     /// The wall time of all rounds.
     #[serde(default)]
     pub seconds: f64,
+    /// The rows of all sites, and those that each of the job's conditions left.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub flow: Vec<RowsLeft>,
     /// The training examples of all clients.
     pub train_examples: u64,
     /// The held-out examples behind `metrics`.
@@ -211,6 +215,7 @@ impl Summary {
                 .collect(),
             missed: progress.missed.clone(),
             baselines: None,
+            flow: Vec::new(),
             privacy: None,
             secret: rounds.iter().any(|round| round.secret),
             warnings,

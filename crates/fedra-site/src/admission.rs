@@ -38,6 +38,9 @@ impl<'a> Admission<'a> {
         mut budget: Option<&mut Budget>,
     ) -> Result<(Work<'a>, Limits), Stop> {
         let Terms { offered: Offered { job, hash, sites, .. }, policy, .. } = self.terms;
+        if !job.asks(self.terms.name) {
+            return Err(Objection::Policy("the job asks only other sites".into()).into());
+        }
         if let Some(wanted) =
             self.only_job.filter(|wanted| !hash.to_string().starts_with(&wanted.to_lowercase()))
         {
@@ -59,7 +62,7 @@ impl<'a> Admission<'a> {
         let rule = SetRule {
             min_count: policy.min_count_for(job),
             withholds: policy.guards_sets(),
-            is_masked: job.plan.secure.is_some(),
+            is_masked: job.plan.secure.is_some() && job.singles_out_sites().is_none(),
         };
         let findings = std::mem::take(&mut work.holding.exposure).assess(*hash, rule, &earlier);
         let mut limits =
@@ -108,7 +111,8 @@ impl<'a> Admission<'a> {
         decision: Option<Decision>,
     ) -> Result<Option<Hold>, Stop> {
         let Terms { offered, policy, .. } = self.terms;
-        let concerns = if policy.guards_sets() { &findings.concerns[..] } else { &[] };
+        let of_sets = findings.concerns.iter().filter(|_| policy.guards_sets()).cloned();
+        let concerns = &Vec::from_iter(of_sets.chain(policy.concern_about(&offered.job)));
         for concern in findings.concerns.iter().filter(|_| !policy.guards_sets()) {
             tracing::warn!("{concern} A policy with `min_count` would hold such a job.");
         }

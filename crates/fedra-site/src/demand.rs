@@ -22,10 +22,7 @@ pub struct Size {
 impl Size {
     /// The same rows, for the model that has come.
     pub fn of_model(self, Blueprint { layout, .. }: &Blueprint) -> Size {
-        let width =
-            layout.tensors().next().and_then(|(first, _)| first.shape.last()).filter(|_| self.inputs > 0);
-        let parameters = (layout.narrow_len() + layout.wide_len()) as u64;
-        Size { parameters, inputs: width.map_or(0, |&width| width as u64), ..self }
+        Size { parameters: (layout.narrow_len() + layout.wide_len()) as u64, ..self }
     }
 
     fn steps(self, job: &Job) -> u64 {
@@ -42,10 +39,11 @@ impl Size {
         let (plan, training) = (&job.plan, &job.training);
         let copies = [
             (true, 4),
-            (training.local.momentum > 0.0, 1),
+            (training.local.momentum > 0.0 || training.local.weight_decay > 0.0, 2),
+            (job.settings.training.proximal_mu.is_some(), 2),
             (plan.secure.is_some() || plan.compression.shrinks_uploads(), 2),
             (plan.privacy.is_some(), 4),
-            (training.variant.keeps_client_state() || training.personal.is_on(), 4),
+            (training.variant.keeps_client_state() || training.personal.is_on(), 8),
         ];
         let copies: u64 = copies.into_iter().filter_map(|(applies, copies)| applies.then_some(copies)).sum();
         (self.parameters.saturating_mul(copies)).saturating_add(self.rows * self.inputs).saturating_mul(4)

@@ -31,7 +31,7 @@ pub use home::{Enrolled, SiteHome};
 pub use offer::Offered;
 pub use outcome::SiteRun;
 pub use participation::Participation;
-pub use policy::Policy;
+pub use policy::{Policy, Usage};
 pub use review::{Decision, Review, Reviews};
 pub use site::Site;
 pub use training::{OwnTrainer, check_kind, training_work};

@@ -49,6 +49,14 @@ pub struct Policy {
     pub require: Vec<Condition>,
 }
 
+/// The columns of a table that a job uses.
+#[derive(Clone, Copy)]
+pub struct Usage<'a> {
+    pub features: &'a [String],
+    /// Those of the site's file that it reads for any purpose, expressions included.
+    pub read: &'a [String],
+}
+
 /// Which jobs wait for the steward.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize)]
 #[serde(rename_all = "kebab-case")]
@@ -107,6 +115,12 @@ impl Policy {
     /// Whether a job that could single people out is held, and not only warned of.
     pub fn guards_sets(&self) -> bool {
         self.min_count > 1
+    }
+
+    /// Why the job needs approval at a site that asks for secure aggregation, though it has that.
+    pub fn concern_about(&self, job: &Job) -> Option<String> {
+        let why = job.singles_out_sites().filter(|_| self.needs_secure_aggregation())?;
+        Some(format!("Its secure sums may not hide this site's own figures: {why}."))
     }
 
     /// Whether the site takes a job's noise to hide its people. Any other job is judged as if it had none.
@@ -228,14 +242,14 @@ impl Policy {
         Ok(())
     }
 
-    /// `features` is `None` unless the job reads a table. `key` gives the form in which names compare.
+    /// `usage` is `None` unless the job reads a table. `key` gives the form in which names compare.
     pub fn check_columns(
         &self,
         data: &Data,
-        features: Option<&[String]>,
+        usage: Option<Usage>,
         key: fn(&str) -> String,
     ) -> Result<(), String> {
-        self.check_subject(data, features, key)?;
+        self.check_subject(data, usage.map(|it| it.features), key)?;
         let keys = |names: &[String]| names.iter().map(|name| key(name)).collect::<Vec<_>>();
         let by_position = data.columns.as_ref().map(|names| keys(&names.0));
         if by_position.is_some()
@@ -244,22 +258,15 @@ impl Policy {
             return Err("the job's `columns` are not the file_columns of its policy".into());
         }
         let Some(allowed) = self.columns.as_deref().map(keys) else { return Ok(()) };
-        let features = features.ok_or("its policy limits the columns, and the job does not read a table")?;
+        let Usage { read: used, .. } =
+            usage.ok_or("its policy limits the columns, and the job does not read a table")?;
         let barred = |names: &[String]| {
             names.iter().filter(|name| !allowed.contains(&key(name))).cloned().collect::<Vec<_>>()
         };
-        let used: Vec<_> = features
-            .iter()
-            .chain(&data.label)
-            .chain(&data.text)
-            .chain(&data.subject)
-            .chain(&data.split)
-            .cloned()
-            .collect();
-        if !barred(&used).is_empty() {
+        if !barred(used).is_empty() {
             return Err(format!(
                 "the job uses columns that its policy does not allow: {}",
-                barred(&used).join(", ")
+                barred(used).join(", ")
             ));
         }
         // A job that names columns by position could give a barred one an allowed name.

@@ -33,7 +33,7 @@ impl Hold {
             }
             Hold::Routine => ("the job needs its steward's approval", review.into()),
             Hold::Concerns(concerns) => (
-                "under its policy's min_count, the job needs its steward's approval",
+                "under its policy, the job needs its steward's approval",
                 format!("{} {review}", concerns.join(" ")),
             ),
         };

@@ -1,6 +1,8 @@
 //! The built-in models at a site: its file or examples as a job reads them, and predictions.
 
 use fedra_models::Scrutiny;
+use fedra_models::{columns_read, with_misfit};
+use fedra_site::Usage;
 use std::borrow::Cow;
 use std::path::Path;
 
@@ -36,27 +38,54 @@ enum Source {
 }
 
 pub struct BuiltinData {
-    source: Source,
+    /// By name. A site's only table needs none.
+    tables: Vec<(String, Source)>,
     /// The data as the current job reads it.
     loaded: Option<(ModelFactory, Dataset)>,
 }
 
 impl BuiltinData {
     #[cfg(feature = "tables")]
-    pub fn at(path: std::path::PathBuf) -> BuiltinData {
-        BuiltinData { source: Source::Path(path), loaded: None }
+    pub fn at(paths: impl IntoIterator<Item = (String, std::path::PathBuf)>) -> BuiltinData {
+        BuiltinData {
+            tables: paths.into_iter().map(|(name, path)| (name, Source::Path(path))).collect(),
+            loaded: None,
+        }
     }
 
     pub fn of(examples: Examples) -> BuiltinData {
-        BuiltinData { source: Source::Memory(examples), loaded: None }
+        BuiltinData { tables: vec![(String::new(), Source::Memory(examples))], loaded: None }
     }
+}
+
+/// The table that `job` reads, with its name.
+fn choose<'a>(tables: &'a [(String, Source)], job: &Job) -> Result<(&'a str, Supply<'a>), Objection> {
+    let wanted = job.settings.data.table.as_deref();
+    let named = tables.iter().find(|(name, _)| name.eq_ignore_ascii_case(wanted.unwrap_or("")));
+    let Some((name, source)) = named.or(tables.first().filter(|_| wanted.is_none() && tables.len() == 1))
+    else {
+        return Err(Objection::Policy(match wanted {
+            Some(wanted) => format!("it offers no table `{wanted}`"),
+            None => "it offers several tables, and the job names none in `data.table`".into(),
+        }));
+    };
+    Ok((
+        name,
+        match source {
+            #[cfg(feature = "tables")]
+            Source::Path(path) => Supply::Path(path),
+            Source::Memory(examples) => Supply::Memory(examples),
+        },
+    ))
 }
 
 impl Contribution for BuiltinData {
     #[cfg(feature = "tables")]
     fn check(&self) -> Result<()> {
-        let Source::Path(path) = &self.source else { return Ok(()) };
-        path.metadata().map(drop).map_err(Error::cannot("read", path))
+        self.tables.iter().try_for_each(|(_, source)| match source {
+            Source::Path(path) => path.metadata().map(drop).map_err(Error::cannot("read", path)),
+            Source::Memory(_) => Ok(()),
+        })
     }
 
     /// Reads the data, and splits it as a simulated site of this name would.
@@ -70,17 +99,14 @@ impl Contribution for BuiltinData {
         if features.is_none() && table_spec(&job.settings).is_some() {
             return Err(Objection::Policy("the job does not name the columns that it uses".into()));
         }
-        policy
-            .check_columns(&job.settings.data, features.as_deref(), fedra_data::column_key)
-            .map_err(Objection::Policy)?;
-        let supply = match &self.source {
-            #[cfg(feature = "tables")]
-            Source::Path(path) => Supply::Path(path),
-            Source::Memory(examples) => Supply::Memory(examples),
-        };
+        let read = columns_read(job, None);
+        let usage = features.as_deref().zip(read.as_deref()).map(|(features, read)| Usage { features, read });
+        policy.check_columns(&job.settings.data, usage, fedra_data::column_key).map_err(Objection::Policy)?;
+        let (table, supply) = choose(&self.tables, job)?;
         let bound = with_subject(job, policy).map_err(|error| Objection::Policy(error.to_string()))?;
-        let dataset = Dataset::of(supply, &bound, Some(secret)).map_err(Objection::Data)?;
-        let digest = Some(supply.digest().map_err(Objection::Data)?);
+        let dataset = Dataset::of(supply, &bound, Some(secret))
+            .map_err(|error| Objection::Data(with_misfit(error, job)))?;
+        let digest = Some(dataset.digest(supply).map_err(Objection::Data)?);
         if dataset.table().map(fedra_data::Table::feature_names) != features {
             let problem = format!("{} has other columns than the job names", supply.name().display());
             return Err(Objection::Data(Error::invalid_data(problem)));
@@ -97,6 +123,7 @@ impl Contribution for BuiltinData {
 
         let scrutiny = Scrutiny {
             site: name,
+            table,
             secret,
             min_count: policy.min_count_for(job),
             shares_metrics: policy.shares_metrics(),
@@ -128,6 +155,8 @@ fn with_subject(job: &Job, policy: &Policy) -> Result<Job> {
     if named_features(job).is_some() {
         settings.data.subject = settings.data.subject.or(policy.subject.clone());
     }
+    let refusal = |cause| fedra_core::error!("with its policy's `subject`, the job is wrong at {cause}");
+    table_spec(&settings).map_or(Ok(()), |spec| spec.validate().map_err(refusal))?;
     job.with_settings(settings)
 }
 

@@ -40,5 +40,5 @@ pub use {
 pub use {
     coordinator::{Server, Simulation},
     fedra_coordinator::Run,
-    fedra_report::{Baseline, Baselines, SiteScores, Summary},
+    fedra_report::{Baseline, Baselines, RowsLeft, SiteScores, Summary},
 };

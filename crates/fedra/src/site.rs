@@ -21,7 +21,7 @@ impl<'a> Site<'a> {
     /// A site that trains built-in models on the table or IDX folder at `data`.
     #[cfg(feature = "tables")]
     pub fn with_data(home: impl Into<PathBuf>, data: impl Into<PathBuf>) -> Site<'a> {
-        Site(fedra_site::Site::new(home.into(), BuiltinData::at(data.into())))
+        Site(fedra_site::Site::new(home.into(), BuiltinData::at([(String::new(), data.into())])))
     }
 
     /// A site that trains built-in models on `examples`.

@@ -1,5 +1,6 @@
 //! The run folder, kept up to date while a coordinator works.
 
+use fedra_report::RowsLeft;
 use std::path::{Path, PathBuf};
 
 use fedra_core::{Checkpoint, Error, ErrorKind, Result, Round, Start, error};
@@ -164,6 +165,7 @@ impl RunFolder {
         let mut summary = Summary::new(&last.progress, &self.rounds, self.warnings.clone());
         summary.privacy = job.guarantee(last.progress.spending.as_ref());
         summary.baselines = self.store.get("baselines")?;
+        summary.flow = RowsLeft::of(job, &last.progress.flow);
         let lacks_personal = !job.training.personal.tensors.is_empty();
         model_file::write(&self.path.join(names::MODEL), last.kept_model(), lacks_personal)?;
         if let Some(outcomes) = last.progress.kept.as_ref().and_then(|kept| kept.scores.outcomes.clone()) {

@@ -104,7 +104,9 @@ impl Conductor<'_> {
     /// Waits for news of a site, then takes in all there is.
     fn listen(&mut self, until: Instant) {
         let first = self.events.recv_timeout(until.saturating_duration_since(Instant::now())).ok();
-        for (site, event) in first.into_iter().chain(self.events.try_iter()) {
+        for (site, event) in
+            first.into_iter().chain(self.events.try_iter()).filter(|(site, _)| self.job.asks(site))
+        {
             if let SiteEvent::Polling(announcement) = &event {
                 self.recorder.announced.note(&site, announcement);
             }
@@ -118,7 +120,8 @@ impl Conductor<'_> {
                 Error::interrupted(format!("stopped after round {}", self.recorder.folder.rounds().len()));
             return Err(error.help("the same command resumes the run, and the sites wait for it"));
         }
-        if let Some(members) = self.host.refresh()? {
+        if let Some(mut members) = self.host.refresh()? {
+            members.retain(|member| self.job.asks(&member.name));
             self.attendance.update_members(&mut self.coordinator, &members);
             self.server.set_sites(members.iter().filter(|member| member.is_welcome()).count() as u32);
         }

@@ -68,7 +68,9 @@ impl<'a> Service<'a> {
         let host = Arc::new(FederationHost::new(federation, sender));
         let members = host.refresh()?.unwrap_or_default().into_iter();
         let invited = members.filter(Member::is_welcome);
-        let invited: Vec<String> = invited.map(|member| member.name).collect();
+        let mut invited: Vec<String> = invited.map(|member| member.name).collect();
+        job.check_sites(invited.iter().map(String::as_str))?;
+        invited.retain(|name| job.asks(name));
 
         let text = job.for_sites()?;
         let job_hash = Digest::of([text.as_bytes()]);

@@ -75,16 +75,17 @@ pub fn measure(sites: &Sites, last: &Checkpoint, interrupt: &AtomicBool) -> Resu
 
 /// Every client's training rows, copied into one matrix.
 #[derive(Default)]
-struct Pool {
-    floats: Vec<f32>,
+struct Pool<'a> {
+    cells: Vec<u32>,
+    places: &'a [Option<u32>],
     pixels: Vec<u8>,
     lines: Option<Passage>,
     targets: Vec<f32>,
     rows: Vec<u32>,
 }
 
-impl Pool {
-    fn gather(subsets: &[Subset], width: usize) -> Result<Pool> {
+impl<'a> Pool<'a> {
+    fn gather(subsets: &[Subset<'a>], width: usize) -> Result<Pool<'a>> {
         let mut pool = Pool::default();
         // Clients of one file may share rows, and pooling them means holding each once.
         let mut seen = std::collections::HashSet::new();
@@ -96,7 +97,11 @@ impl Pool {
                 .filter(|&row| seen.insert((subset.targets.as_ptr(), row)))
             {
                 match subset.inputs {
-                    Inputs::Floats(values) => pool.floats.extend(&values[row * width..][..width]),
+                    Inputs::Floats(_) => unreachable!("a table's rows are compact"),
+                    Inputs::Compact { cells, places } => {
+                        pool.places = places;
+                        pool.cells.extend(&cells[row * places.len()..][..places.len()]);
+                    }
                     Inputs::Pixels(values) => pool.pixels.extend(&values[row * width..][..width]),
                     Inputs::Sequences { .. } => {
                         _ = pool.lines.get_or_insert_default().copy(subset.inputs, row as u32)?
@@ -113,8 +118,11 @@ impl Pool {
         if let Some(lines) = &self.lines {
             return lines.subset(&self.rows);
         }
-        let inputs =
-            if self.pixels.is_empty() { Inputs::Floats(&self.floats) } else { Inputs::Pixels(&self.pixels) };
+        let inputs = if self.pixels.is_empty() {
+            Inputs::Compact { cells: &self.cells, places: self.places }
+        } else {
+            Inputs::Pixels(&self.pixels)
+        };
         Subset { inputs, targets: &self.targets, rows: &self.rows }
     }
 }

@@ -70,7 +70,8 @@ impl<'a> Simulation<'a> {
             return Err(error.help("set it to \"external\""));
         }
         let (sites, identity) = rayon::join(|| Sites::load(job), || job.identity());
-        let (mut sites, identity, mut simulator) = (sites?, identity?, self.simulator);
+        let (mut sites, mut simulator) = (sites?, self.simulator);
+        let identity = identity? + &sites.indirect_inputs()?;
         // Whatever is wrong with the job is found before it gets a folder.
         sites.program(Hooks::default())?;
         let (mut folder, start) = simulator.open_folder(&identity, sites.roster.members())?;
@@ -83,6 +84,7 @@ impl<'a> Simulation<'a> {
         if job.plan.privacy.is_some() {
             last.progress.train_examples = sites.train_rows();
         }
+        last.progress.flow = sites.flow();
         for warning in sites.datasets.iter().flat_map(|dataset| dataset.encoding_warnings()) {
             simulator.warn(&mut folder, warning);
         }
@@ -107,6 +109,11 @@ impl<'a> Simulation<'a> {
         }
         let (mut simulator, (program, inputs)) =
             (self.simulator, external_program(job, self.initial, self.hooks)?);
+        if job.settings.federation.sites.is_some() {
+            return Err(job
+                .error("federation.sites", "has no effect on a simulation's own trainers")
+                .help("remove it"));
+        }
         let identity = format!("{}clients = {clients}\n{inputs}", job.identity()?);
         let (mut folder, start) = simulator.open_folder(&identity, clients)?;
         let replayed = Training { personal: Default::default(), ..Training::clone(&job.training) };

@@ -1,5 +1,6 @@
 //! The simulated clients of a built-in model, with the data that `[simulation]` gives them.
 
+use fedra_data::MAX_COMPARED;
 use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
@@ -55,18 +56,20 @@ impl Sites {
             let help = "list a file for each site under [simulation.sites], or set `data` and `partition`";
             return Err(job.error("simulation", "names no data").help(help));
         } else {
-            let read = simulation
-                .sites
-                .par_iter()
-                .map(|(_, path)| Dataset::of(Supply::Path(path), job, None).map(Arc::new));
+            job.check_sites(simulation.sites.keys().map(String::as_str))?;
+            let asked = BTreeMap::from_iter(simulation.sites.iter().filter(|(name, _)| job.asks(name)));
+            let read =
+                asked.par_iter().map(|(_, path)| Dataset::of(Supply::Path(path), job, None).map(Arc::new));
             // Collected whole first, so that the error shown is the first file's on any thread count.
             let datasets = read.collect::<Vec<_>>().into_iter().collect::<Result<Vec<_>>>()?;
             let tables: Vec<_> = datasets.iter().filter_map(|dataset| dataset.table()).collect();
             fedra_data::agree(&tables).map_err(data_error)?;
-            let holdouts =
-                simulation.sites.keys().zip(&datasets).map(|(name, dataset)| dataset.hold_out_all(name));
+            let holdouts = Vec::from_iter(asked.keys())
+                .into_par_iter()
+                .zip(&datasets)
+                .map(|(name, dataset)| dataset.hold_out_all(name));
             let rows = Rows::Split(holdouts.collect());
-            (datasets, Roster::named(simulation.sites.keys().cloned(), Presence::Present), rows)
+            (datasets, Roster::named(asked.into_keys().cloned(), Presence::Present), rows)
         };
         let is_partitioned = simulation.data.is_some();
         let sites = Sites { factory, datasets, roster, rows, is_partitioned, mean_size: OnceLock::new() };
@@ -89,6 +92,32 @@ impl Sites {
             }
         };
         Share { dataset, holdout, owns_test_set: !self.is_partitioned, flips_labels: false }
+    }
+
+    /// The rows of all files, and those that each condition left.
+    pub fn flow(&self) -> Vec<u64> {
+        let flows = self.datasets.iter().map(|dataset| dataset.flow());
+        flows
+            .reduce(|sum, flow| sum.iter().zip(flow).map(|(sum, rows)| sum + rows).collect())
+            .unwrap_or_default()
+    }
+
+    /// A line of TOML for each table whose rows are not in the bytes that the job's identity covers.
+    pub fn indirect_inputs(&self) -> Result<String> {
+        let (job, simulation) = (&self.factory.job, &self.factory.job.settings.simulation);
+        let paths = simulation
+            .sites
+            .iter()
+            .filter(|(name, _)| job.asks(name))
+            .map(|(_, path)| path)
+            .chain(&simulation.data);
+        let indirect = paths
+            .map(|path| Supply::Path(path))
+            .zip(&self.datasets)
+            .filter(|(it, data)| it.is_indirect() && data.table().is_some());
+        indirect
+            .map(|(supply, dataset)| Ok(format!("rows = \"sha256:{}\"\n", dataset.digest(supply)?)))
+            .collect()
     }
 
     /// The folder whose own test set belongs to no client.
@@ -155,6 +184,7 @@ impl Sites {
                 "clients share rows, so one's held-out rows train another and metrics will flatter".into(),
             );
         }
+        warnings.extend(self.unlike_sites());
         warnings.extend(self.divided_subjects());
         warnings.extend(self.exposed_clients());
         warnings.extend(self.repeated_files());
@@ -169,6 +199,21 @@ impl Sites {
             .take(100)
             .map(|client| self.share(client))
             .max_by_key(|share| share.holdout.train.len())
+    }
+
+    /// The clients of one file share its units and codes.
+    fn unlike_sites(&self) -> Vec<String> {
+        let clients = (0..self.datasets.len() as ClientId)
+            .into_par_iter()
+            .filter(|_| (2..=MAX_COMPARED).contains(&self.datasets.len()));
+        let profiles = clients.filter_map(|client| {
+            let share = self.share(client);
+            Some((
+                self.roster.name(client).into_owned(),
+                share.dataset.table()?.profile(&share.holdout.train),
+            ))
+        });
+        fedra_data::compare(&profiles.collect::<Vec<_>>())
     }
 
     fn drowning(&self) -> Option<String> {
@@ -258,14 +303,21 @@ fn divide(dataset: &Dataset, how: &settings::Partition, job: &Job) -> Result<(Ro
     let (people, clients) = (dataset.table().and_then(fedra_data::Table::people), how.clients.unwrap_or(0));
     let mut roster = Roster::numbered(clients);
     let misfit = |error| job.error("simulation.partition", format!("does not fit: {error}"));
-    let dealer = Dealer::new(dataset.rows(), people.as_deref(), clients).map_err(misfit)?;
+    if job.settings.federation.sites.is_some() {
+        return Err(job
+            .error("federation.sites", "has no effect on the clients of one file")
+            .help("use `data.include`"));
+    } else if dataset.rows() == 0 {
+        return Err(job.error("data.include", "leaves no labelled row to divide"));
+    }
+    let dealer = || Dealer::new(dataset.rows(), people.as_deref(), clients).map_err(misfit);
     let alpha = how.alpha.unwrap_or(0.0);
     let partition = match how.kind {
-        PartitionKind::Iid => dealer.iid(how.examples, stream),
-        PartitionKind::Shards => dealer.shards(&dataset.strata(), how.per_client.unwrap_or(0), stream),
-        PartitionKind::Dirichlet => dealer.dirichlet(&dataset.strata(), alpha, stream),
-        PartitionKind::Quantity => dealer.dirichlet(&vec![0; dataset.rows()], alpha, stream),
-        PartitionKind::Feature => dealer.by_score(&dataset.strata(), &dataset.project(stream), stream),
+        PartitionKind::Iid => dealer()?.iid(how.examples, stream),
+        PartitionKind::Shards => dealer()?.shards(&dataset.strata(), how.per_client.unwrap_or(0), stream),
+        PartitionKind::Dirichlet => dealer()?.dirichlet(&dataset.strata(), alpha, stream),
+        PartitionKind::Quantity => dealer()?.dirichlet(&vec![0; dataset.rows()], alpha, stream),
+        PartitionKind::Feature => dealer()?.by_score(&dataset.strata(), &dataset.project(stream), stream),
         PartitionKind::Column => {
             let (names, groups): (Vec<_>, Vec<_>) =
                 dataset.table().into_iter().flat_map(|t| t.groups()).unzip();
@@ -281,8 +333,8 @@ fn divide(dataset: &Dataset, how: &settings::Partition, job: &Job) -> Result<(Ro
     if how.examples.is_some() || dataset.table().is_none() {
         return Ok((roster, Rows::OnDemand(partition)));
     }
-    let holdouts = roster
-        .clients()
+    let holdouts = (0..roster.members() as ClientId)
+        .into_par_iter()
         .map(|client| dataset.hold_out(&roster.name(client), &partition.rows(client as usize)));
     let rows = Rows::Split(holdouts.collect());
     Ok((roster, rows))

@@ -57,6 +57,12 @@ pub struct Progress {
     pub epochs: f64,
     /// The training examples of all clients, as far as is known.
     pub train_examples: u64,
+    /// The rows of all clients, and those that each of the job's conditions left.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub flow: Vec<u64>,
+    /// What the setup has to tell the learners of the first round.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub briefing: Option<String>,
     /// The range of the next secure sum of deltas, once it is known.
     pub range: Option<f64>,
     #[serde(default, skip_serializing_if = "Option::is_none")]

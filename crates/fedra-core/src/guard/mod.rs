@@ -61,7 +61,7 @@ impl Objection {
             Objection::Policy(reason) | Objection::Rule { reason, .. } | Objection::Size { reason, .. } => {
                 printable(reason)
             }
-            Objection::Data(_) => "its data does not fit the job; its own log says why".into(),
+            Objection::Data(error) => error.to_send(),
         }
     }
 

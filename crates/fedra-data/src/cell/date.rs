@@ -1,10 +1,12 @@
 //! Dates, as days since 1970-01-01.
 
 use jiff::civil::{Date, DateTime, Time, date};
-use jiff::fmt::strtime::{self, BrokenDownTime};
+use jiff::fmt::strtime::BrokenDownTime;
+use jiff::fmt::temporal::Pieces;
+use jiff::tz::Offset;
 
 const EPOCH: DateTime = date(1970, 1, 1).at(0, 0, 0, 0);
-const SECONDS_PER_DAY: f64 = 86_400.0;
+pub const SECONDS_PER_DAY: f64 = 86_400.0;
 
 pub const ISO: &str = "%Y-%m-%d";
 
@@ -34,14 +36,28 @@ pub const COMMON_FORMATS: [&str; 20] = [
 
 /// Reads a date in a strftime format. A time of day may follow even if the format has none.
 pub fn parse(format: &str, text: &str) -> Option<f64> {
-    let (fields, used) = BrokenDownTime::parse_prefix(format, text).ok()?;
+    parse_since(format, text, None)
+}
+
+/// Whether a format writes only the last two digits of a year.
+pub fn hides_century(format: &str) -> bool {
+    format.contains("%y") || format.contains("%D")
+}
+
+/// Like [`parse`], with the earliest year that two digits can mean. Without one, that is 1969.
+pub fn parse_since(format: &str, text: &str, first_year: Option<i16>) -> Option<f64> {
+    let (mut fields, used) = BrokenDownTime::parse_prefix(format, text).ok()?;
+    if let Some((first, year)) = first_year.zip(fields.year()).filter(|_| hides_century(format)) {
+        fields.set_year(Some(first + (year - first).rem_euclid(100))).ok()?;
+    }
     let day = calendar_day(&fields)?;
-    let clock = match text.get(used..)? {
-        "" => fields,
-        rest => time_of_day(rest.strip_prefix([' ', 'T'])?)?,
+    let (time, offset) = match text.get(used..)? {
+        "" if fields.hour().is_none() => (Time::midnight(), fields.offset()),
+        "" => (fields.to_time().ok()?, fields.offset()),
+        // SAS puts a colon between the day and the time.
+        rest => time_of_day(rest.strip_prefix([' ', 'T', ':'])?)?,
     };
-    let time = if clock.hour().is_some() { clock.to_time().ok()? } else { Time::midnight() };
-    let offset = clock.offset().map_or(0, |offset| offset.seconds());
+    let offset = offset.map_or(0, |offset| offset.seconds());
     let seconds = day.to_datetime(time).duration_since(EPOCH).as_secs() - i64::from(offset);
     Some(seconds as f64 / SECONDS_PER_DAY)
 }
@@ -58,17 +74,21 @@ fn calendar_day(fields: &BrokenDownTime) -> Option<Date> {
     (day.year() >= 1000).then_some(day)
 }
 
-fn time_of_day(text: &str) -> Option<BrokenDownTime> {
-    const CLOCKS: [&str; 7] =
-        ["%H:%M:%S%.f", "%H:%M", "%H:%M:%S%.f%:z", "%H:%M:%S%.f%z", "%H:%M%:z", "%I:%M:%S %p", "%I:%M %p"];
-    let text = text.strip_suffix('Z').or_else(|| text.strip_suffix(" UTC")).unwrap_or(text);
-    CLOCKS.iter().find_map(|clock| strtime::parse(clock, text).ok())
+fn time_of_day(text: &str) -> Option<(Time, Option<Offset>)> {
+    let text = text.strip_suffix(" UTC").unwrap_or(text);
+    let iso = format!("2000-01-01T{}", text.replace(" +", "+").replace(" -", "-"));
+    if let Some(pieces) = Pieces::parse(&iso).ok().filter(|_| text.contains(':')) {
+        return Some((pieces.time()?, pieces.to_numeric_offset()));
+    }
+    // ISO 8601 has no AM or PM, and no hour of one digit.
+    let clocks = ["%H:%M:%S%.f", "%H:%M", "%I:%M:%S %p", "%I:%M %p"];
+    clocks.iter().find_map(|clock| Time::strptime(clock, text).ok()).map(|time| (time, None))
 }
 
 /// Whether a format can read back the year of a date that it wrote.
 pub fn is_usable_format(format: &str) -> bool {
     let mut sample = BrokenDownTime::from(date(2001, 11, 23).at(14, 35, 46, 0));
-    sample.set_offset(Some(jiff::tz::Offset::UTC));
+    sample.set_offset(Some(Offset::UTC));
     format.len() <= 100 && sample.to_string(format).is_ok_and(|text| parse(format, &text).is_some())
 }
 
@@ -107,8 +127,14 @@ fn is_worded_date(text: &str) -> bool {
         && words().all(|word| is_among(MONTHS, word) || is_among(FILLERS, word))
 }
 
-/// A moment as text that [`parse`] reads as [`ISO`].
-pub fn from_unix_seconds(seconds: i64) -> Option<String> {
-    let moment = EPOCH.checked_add(jiff::SignedDuration::from_secs(seconds)).ok()?;
+/// The moment so many days after 1970 began, to the second.
+pub fn moment(days: f64) -> Option<DateTime> {
+    let seconds = Some(days * SECONDS_PER_DAY).filter(|seconds| seconds.is_finite())?;
+    EPOCH.checked_add(jiff::SignedDuration::from_secs(seconds.round() as i64)).ok()
+}
+
+/// That moment as text that [`parse`] reads as [`ISO`].
+pub fn text(days: f64) -> Option<String> {
+    let moment = moment(days)?;
     Some(if moment.time() == Time::midnight() { moment.date().to_string() } else { moment.to_string() })
 }

@@ -3,6 +3,8 @@
 pub mod date;
 pub mod number;
 pub mod text;
+pub mod truth;
+pub mod unit;
 
 use serde::{Deserialize, Serialize};
 

@@ -84,17 +84,3 @@ fn is_grouped(whole: &str, separator: char) -> bool {
         && groups.next_back().is_some_and(|last| digits(last, 3))
         && groups.all(|middle| digits(middle, if separator == ',' { 2 } else { 3 }))
 }
-
-/// The unit of an amount such as `12 kg`, `45%` or `$1,200`.
-pub fn unit_of(text: &str) -> Option<&str> {
-    let start = text.find(|c: char| c.is_ascii_digit())?;
-    let end = text.rfind(|c: char| c.is_ascii_digit())? + 1;
-    let (before, after) = (text[..start].trim_matches(['-', '+', ' ']), text[end..].trim());
-    let is_currency = before.starts_with(['$', '€', '£', '¥', '₹']) || before.ends_with('$');
-    let unit = match (before, after) {
-        ("", unit) if (1..=8).contains(&unit.len()) => unit,
-        (currency, "") if is_currency => currency,
-        _ => return None,
-    };
-    Readings::of(&text[start..end]).is_number().then_some(unit)
-}

@@ -1,5 +1,8 @@
 //! Makes a [`Table`] from a file, with the checks that involve several columns.
 
+use crate::column::picked;
+use crate::table::flow::Flow;
+use rayon::prelude::*;
 use std::collections::BTreeSet;
 use std::path::Path;
 
@@ -8,8 +11,8 @@ use super::raw::{RawTable, summary_row};
 use super::typing::Typist;
 use super::{Origin, read_raw};
 use crate::cell::Kind;
-use crate::cell::text::{column_key, without_punctuation};
-use crate::column::{Categories, Column, Values};
+use crate::cell::text::column_key;
+use crate::column::{Categories, Column};
 use crate::error::{DataError, Result, closest, counted, fault, located, quote};
 use crate::labels::BinaryRule;
 use crate::spec::{TableSpec, Task, keys};
@@ -18,7 +21,7 @@ use crate::table::Table;
 const PARTS: [&str; 3] = ["train", "validation", "test"];
 
 impl Table {
-    /// Reads delimited text (plain or gzipped), an xlsx workbook, a Parquet file or rows in memory.
+    /// Reads a data file, a site's table file or rows in memory.
     pub fn read(origin: &dyn Origin, spec: &TableSpec) -> Result<Self> {
         Self::read_rows(origin, spec, false)
     }
@@ -37,13 +40,16 @@ impl Table {
             all_except: listed.is_none().then(|| keys(&spec.ignore)),
             ..Request::only(spec, roles.iter().chain(listed.iter().flatten()).cloned().collect())
         };
-        let (path, raw) = (origin.name(), read_raw(origin, &request)?);
+        let raw = read_raw(origin, &request)?;
+        let path = &raw.path;
         let features: Vec<_> =
             raw.columns.keys().filter(|key| !roles.contains(*key)).map(|key| (&**key, None)).collect();
         let build = || {
             let name_warnings = check_names(&raw, spec, &roles)?;
             let mut table = Self::labelled(path, spec, &raw, &features, keeps_unlabelled)?;
-            table.warn(name_warnings.into_iter().chain(table.category_warnings()).collect::<Vec<_>>());
+            let columns = table.features.par_iter().chain([&table.label]);
+            let doubts: Vec<_> = columns.flat_map_iter(|column| table.doubts_about(column)).collect();
+            table.warn(name_warnings.into_iter().chain(doubts));
             Ok(table)
         };
         build().map_err(|error: DataError| error.in_file(path))
@@ -65,7 +71,9 @@ impl Table {
         if keeps_unlabelled {
             typist = Typist::new(raw, spec, &declarations);
         }
-        if labelled == 0 {
+        // Under privacy no error may depend on what an expression makes of one person.
+        let is_aimable = spec.isolates_rows && raw.columns[&label].computed.is_some();
+        if labelled == 0 && (!is_aimable || raw.lines.is_empty()) {
             return Err(match raw.lines.len() {
                 0 => DataError::new("has no rows under its header"),
                 _ => DataError::new("no row has a label").in_column(&spec.label),
@@ -83,19 +91,29 @@ impl Table {
             .iter()
             .map(|(key, _)| *key)
             .chain([&*label])
-            .filter_map(|key| typist.column(key).doubt_of_mark())
+            .flat_map(|key| typist.column(key).doubts())
             .collect();
-        let features = features.iter().map(convert).collect::<Result<_, _>>()?;
+        // Collected whole first, so that the error shown is the first column's on any number of threads.
+        let features =
+            features.par_iter().map(convert).collect::<Vec<_>>().into_iter().collect::<Result<_>>()?;
         let label = typist.column(&label).convert(Some(label_kind))?;
-        let mut table = Self::of(path, spec, raw, &typist, features, label)?;
+        let mut table =
+            Self { is_label_aimable: is_aimable, ..Self::of(path, spec, raw, &typist, features, label)? };
         table.note_skipped(raw.lines.len() - labelled, "a label");
         table.warn(doubts);
-        table.refuse_totals()?;
-        if spec.task == Task::Binary {
-            table.check_binary(&BinaryRule::new(spec))?;
-        }
-        table.strata = table.compute_strata();
+        table.refuse_totals(raw)?;
         table.read_roles(&typist)?;
+        // A condition may well leave out the rows with a third label. Under privacy it could then aim the error.
+        let check_labels = |table: &Table| match spec.task {
+            Task::Binary => table.check_binary(&BinaryRule::new(spec)),
+            _ => Ok(()),
+        };
+        if spec.isolates_rows {
+            check_labels(&table)?;
+        }
+        table.keep_included(&picked(&raw.passed, if raw.passed.is_empty() { &[] } else { typist.rows() }));
+        check_labels(&table)?;
+        table.strata = table.compute_strata();
         Ok(table)
     }
 
@@ -124,12 +142,18 @@ impl Table {
             lines: typist.lines(),
             file_rows: raw.lines.len(),
             file_people: None,
+            flow: Flow::default(),
+            is_label_aimable: false,
             warnings: Vec::new(),
         };
         table.warn(raw.warnings.clone());
-        if let Some(key) = spec.subject.as_deref().map(column_key) {
-            let subjects = Typist::new(raw, spec, &table.declarations).column(&key).categories()?;
-            table.file_people = Some(subjects.levels.len());
+        let every_row = |name: &String| {
+            Typist::new(raw, spec, &table.declarations).column(&column_key(name)).categories()
+        };
+        let subjects = spec.subject.as_ref().map(every_row).transpose()?;
+        table.file_people = subjects.as_ref().map(|subjects| subjects.levels.len());
+        if !spec.include.is_empty() {
+            table.flow = Flow::new(spec.include.len(), raw.passed.clone(), raw.lines.clone(), subjects);
         }
         Ok(table)
     }
@@ -151,17 +175,18 @@ impl Table {
         self.warn((rows > 0).then(|| format!("skipped {} without {lacking}", counted(rows, "row"))));
     }
 
-    pub(super) fn warn(&mut self, warnings: impl IntoIterator<Item = String>) {
+    pub(crate) fn warn(&mut self, warnings: impl IntoIterator<Item = String>) {
         self.warnings.extend(located(&self.path, warnings));
     }
 
     /// Catches a last row that is not called "total", but is the sum of the rows above.
-    fn refuse_totals(&self) -> Result<()> {
-        let last = self.rows() as u32 - 1;
+    fn refuse_totals(&self, raw: &RawTable) -> Result<()> {
+        let Some(last) = (self.rows() as u32).checked_sub(1) else { return Ok(()) };
+        let is_own = |column: &&Column| {
+            column.values.kind() == Kind::Number && raw.columns[&column.key].computed.is_none()
+        };
         let mut sums = 0;
-        for column in
-            self.features.iter().chain([&self.label]).filter(|column| column.values.kind() == Kind::Number)
-        {
+        for column in self.features.iter().chain([&self.label]).filter(is_own) {
             let Some(value) = column.values.number(last) else { continue };
             let above = || (0..last).filter_map(|row| column.values.number(row));
             if (above().sum::<f64>() - value).abs() > 1e-4 * value.abs() {
@@ -212,26 +237,6 @@ impl Table {
         }
         // Numbered by first appearance, so that the identifiers themselves affect no partition.
         Ok(subjects.codes.iter().map(|&code| subjects.levels[code as usize].first_row).collect())
-    }
-
-    fn category_warnings(&self) -> Vec<String> {
-        let warning = |column: &Column| {
-            let Values::Categories(categories) = &column.values else { return None };
-            let (name, levels) = (quote(&column.name), &categories.levels);
-            if levels.len() >= 10 && levels.iter().all(|level| level.rows == 1) && self.spec.min_count > 1 {
-                return Some(format!(
-                    "column {name}: every value is different, so none is sent; add it to `ignore`"
-                ));
-            }
-            levels.iter().find_map(|level| {
-                let twin =
-                    categories.find(without_punctuation(&level.key)).filter(|twin| twin.key != level.key)?;
-                let (line, odd, usual) =
-                    (self.lines[level.first_row as usize], quote(level.shown()), quote(twin.shown()));
-                Some(format!("column {name}: {odd} on line {line} is a different category from {usual}"))
-            })
-        };
-        self.features.iter().chain([&self.label]).filter_map(warning).collect()
     }
 }
 

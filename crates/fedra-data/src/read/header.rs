@@ -1,14 +1,16 @@
 //! Finds the wanted columns in a table's header.
 
+use crate::error::Misfit;
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::raw::{Cells, RawColumn};
+use super::raw::RawColumn;
 use crate::cell::number::Readings;
 use crate::cell::text::column_key;
 use crate::error::{DataError, Result, closest, fault, list, quote};
 use crate::spec::{TableSpec, keys};
 
 /// The columns to read, by key.
+#[derive(Clone)]
 pub struct Request<'a> {
     pub spec: &'a TableSpec,
     pub label: String,
@@ -24,17 +26,20 @@ impl<'a> Request<'a> {
         Self { spec, label: column_key(&spec.label), required, all_except: None, is_prose: false }
     }
 
+    pub fn wants(&self, key: &str) -> bool {
+        self.required.contains(key)
+            || self.all_except.as_ref().is_some_and(|except| !except.contains(key) && !is_unnamed(key))
+    }
+
     /// The wanted columns among `names`, still without cells.
     pub fn select(&self, names: &[String]) -> Result<BTreeMap<String, RawColumn>> {
         let mut selected = BTreeMap::new();
         for (position, name) in names.iter().enumerate() {
             let key = column_key(name);
-            let is_swept =
-                self.all_except.as_ref().is_some_and(|except| !except.contains(&key) && !is_unnamed(&key));
-            if !is_swept && !self.required.contains(&key) {
+            if !self.wants(&key) {
                 continue;
             }
-            let column = RawColumn { name: name.clone(), position, cells: Cells::default() };
+            let column = RawColumn::new(name, position);
             if let Some(twin) = selected.insert(key, column) {
                 return Err(fault!("names both column {} and column {}", twin.position + 1, position + 1)
                     .in_column(name)
@@ -44,7 +49,10 @@ impl<'a> Request<'a> {
         let absent: Vec<&String> = self.required.iter().filter(|key| !selected.contains_key(*key)).collect();
         match absent[..] {
             [] => Ok(selected),
-            [first, ..] => Err(no_such_column(&list(&absent), first, names)),
+            [first, ..] => {
+                let misfit = Misfit::Absent(absent.iter().map(|&key| key.clone()).collect());
+                Err(no_such_column(&list(&absent), first, names).with_misfit(misfit))
+            }
         }
     }
 }
@@ -64,7 +72,10 @@ pub fn no_such_column(described: &str, key: &str, names: &[String]) -> DataError
     let help = match closest(key, candidates()).or_else(one_slip_away) {
         Some(near) => format!("did you mean {}?", quote(near)),
         None if is_data => "if the file has no header, name its columns in `columns`".to_owned(),
-        None => format!("its columns are {}", list(names.iter().filter(|name| !name.is_empty()))),
+        None => format!(
+            "its columns are {}; a table file can rename them",
+            list(names.iter().filter(|name| !name.is_empty()))
+        ),
     };
-    fault!("has no column {described}").with_help(help)
+    fault!("has no column {described}").with_help(help).with_misfit(Misfit::Absent(vec![key.to_owned()]))
 }

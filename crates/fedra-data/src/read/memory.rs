@@ -4,7 +4,7 @@ use std::path::Path;
 
 use super::Origin;
 use super::header::Request;
-use super::raw::{Cell, RawTable, append, check_size, too_many_columns};
+use super::raw::{Cell, RawTable, check_size, too_many_columns};
 use crate::cell::text::column_key;
 use crate::error::{DataError, Result, counted};
 use crate::limits;
@@ -34,7 +34,7 @@ impl Origin for Rows {
                 return Err(DataError::new(problem).at_line(line));
             }
             for column in columns.values_mut() {
-                append(column, Cell { text: &row[column.position], typed: false }, line)?;
+                column.push(Cell { text: &row[column.position], typed: false }, line)?;
             }
         }
         Ok(RawTable {

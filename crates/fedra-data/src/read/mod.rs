@@ -2,6 +2,8 @@
 //! shared, so that a table means the same in every format.
 
 mod build;
+mod derive;
+mod doubts;
 #[cfg(feature = "tables")]
 pub mod file;
 mod header;
@@ -32,5 +34,5 @@ pub trait Origin {
 }
 
 fn read_raw(origin: &dyn Origin, request: &Request) -> Result<RawTable> {
-    origin.read_cells(request).map_err(|error| error.in_file(origin.name()))
+    derive::read(origin, request).map_err(|error| error.in_file(origin.name()))
 }

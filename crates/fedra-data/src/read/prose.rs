@@ -21,18 +21,20 @@ impl Corpus {
     pub fn read(origin: &dyn Origin, spec: &TextSpec) -> Result<Self> {
         spec.validate()?;
         let spec = spec.as_table();
-        let (path, raw) = (origin.name(), read_columns(origin, &spec, &[])?);
+        let raw = read_columns(origin, &spec, &[])?;
+        let path = &raw.path;
         Self::of(path, &spec, &raw).map_err(|error| error.in_file(path))
     }
 
     fn of(path: &Path, spec: &TableSpec, raw: &RawTable) -> Result<Self> {
         let key = column_key(&spec.label);
-        let (column, declarations) = (&raw.columns[&key], spec.declarations());
+        let (column, declarations) = (raw.columns[&key].as_text(), spec.declarations());
         let mut typist = Typist::new(raw, spec, &declarations);
         // "?" and "NA" mean nothing in a table, but people do write them.
-        typist.keep_rows(|row| !column.cells.get(row).is_blank());
+        typist.keep_rows(|row| !column.cell(row).is_blank());
         let mut lines = Lines::default();
-        column.cells.filled().try_for_each(|cell| lines.push(composed(cell.text).as_bytes()))?;
+        let mut filled = (0..raw.lines.len()).map(|row| column.cell(row)).filter(|cell| !cell.is_blank());
+        filled.try_for_each(|cell| lines.push(composed(cell.text).as_bytes()))?;
         if lines.count() == 0 {
             return Err(DataError::new("no row has any text").in_column(&column.name));
         }

@@ -1,6 +1,13 @@
 //! Cells as text, before anything is known about their columns.
 
+use crate::cell::{Kind, date};
+use crate::spec::Declared;
+use hashbrown::{DefaultHashBuilder, HashTable};
+use std::borrow::Cow;
 use std::collections::BTreeMap;
+use std::hash::BuildHasher;
+use std::path::PathBuf;
+use std::sync::Arc;
 
 use crate::cell::text::{clean, column_key};
 use crate::error::{DataError, Result, fault};
@@ -25,7 +32,7 @@ pub struct Cell<'a> {
 
 impl Cell<'_> {
     pub fn is_blank(self) -> bool {
-        clean(self.text).is_empty()
+        !self.text.starts_with(|c: char| c.is_ascii_alphanumeric()) && clean(self.text).is_empty()
     }
 }
 
@@ -44,31 +51,128 @@ impl Cells {
     }
 
     /// Cells past the end are empty.
+    #[inline]
     pub fn get(&self, index: usize) -> Cell<'_> {
         let Some(&end) = self.ends.get(index) else { return Cell::default() };
         let start = index.checked_sub(1).map_or(0, |previous| self.ends[previous] & !TYPED);
         Cell { text: &self.text[start as usize..(end & !TYPED) as usize], typed: end & TYPED != 0 }
     }
 
+    #[cfg(feature = "tables")]
     pub fn iter(&self) -> impl Iterator<Item = Cell<'_>> {
         (0..self.len()).map(|index| self.get(index))
     }
 
+    #[cfg(feature = "tables")]
     pub fn filled(&self) -> impl Iterator<Item = Cell<'_>> {
         self.iter().filter(|cell| !cell.is_blank())
     }
 }
 
+/// A column as its file has it. Most hold few distinct cells, each of which is kept, and later read, only once.
+#[derive(Clone, Default)]
 pub struct RawColumn {
     /// The name as the file spells it.
     pub name: String,
     /// Its place among the file's columns.
     pub position: usize,
-    pub cells: Cells,
+    /// The distinct cells. A column of measurements may repeat some.
+    pub forms: Cells,
+    /// Each row's place among the forms.
+    pub codes: Vec<u32>,
+    /// In place of those two, for as long as the file stores only numbers, or only dates.
+    pub stored: Option<(Kind, Arc<Vec<f64>>)>,
+    /// What the site's table file says about it.
+    pub declared: Declared,
+    /// The kind of the expression that made it, if one did.
+    pub computed: Option<Kind>,
+    index: HashTable<u32>,
+    hasher: DefaultHashBuilder,
+    is_unindexed: bool,
+}
+
+impl RawColumn {
+    pub fn new(name: &str, position: usize) -> Self {
+        Self { name: name.to_owned(), position, ..Self::default() }
+    }
+
+    /// A row's cell, in a column [of text](Self::as_text).
+    pub fn cell(&self, row: usize) -> Cell<'_> {
+        self.forms.get(self.codes[row] as usize)
+    }
+
+    /// The column with its stored numbers or dates written out.
+    pub fn as_text(&self) -> Cow<'_, Self> {
+        let Some((kind, numbers)) = &self.stored else { return Cow::Borrowed(self) };
+        let (mut column, mut codes) = (Self::new(&self.name, self.position), hashbrown::HashMap::new());
+        for &number in numbers.iter() {
+            column.codes.push(*codes.entry(number.to_bits()).or_insert_with(|| {
+                column.forms.push(Cell { text: &written(*kind, number), typed: true });
+                column.forms.len() as u32 - 1
+            }));
+        }
+        Cow::Owned(column)
+    }
+
+    #[inline]
+    pub fn push(&mut self, cell: Cell, line: u32) -> Result<()> {
+        if self.stored.is_some() {
+            *self = self.as_text().into_owned();
+        }
+        let hash = self.hasher.hash_one(cell.text.as_bytes());
+        let known = self.index.find(hash, |&form| self.forms.get(form as usize) == cell).copied();
+        let code = known.map_or_else(|| self.add_form(cell, hash, line), Ok)?;
+        self.codes.push(code);
+        Ok(())
+    }
+
+    /// Adds numbers or dates that the file stores as such. NaN is a missing one.
+    #[cfg(feature = "tables")]
+    pub fn extend(&mut self, kind: Kind, numbers: &[f64], line: u32) -> Result<()> {
+        if self.codes.is_empty() && self.stored.as_ref().is_none_or(|(own, _)| *own == kind) {
+            Arc::make_mut(&mut self.stored.get_or_insert((kind, Arc::default())).1).extend(numbers);
+            return Ok(());
+        }
+        numbers
+            .iter()
+            .try_for_each(|&number| self.push(Cell { text: &written(kind, number), typed: true }, line))
+    }
+
+    fn add_form(&mut self, cell: Cell, hash: u64, line: u32) -> Result<u32> {
+        let excess = [
+            (cell.text.len() > limits::CELL_BYTES, "a cell is over 64 KiB"),
+            (self.forms.bytes() > limits::COLUMN_BYTES, "holds over 2 GB of text"),
+        ];
+        if let Some((_, excess)) = excess.into_iter().find(|(is_over, _)| *is_over) {
+            let error = DataError::new(excess).at_line(line).in_column(&self.name);
+            return Err(error.with_help("shorten it, or add the column to `ignore` if it is not needed"));
+        }
+        let (code, Self { forms, codes, hasher, index, is_unindexed, .. }) = (self.forms.len(), self);
+        forms.push(cell);
+        // Fractions that have hardly repeated so far never will, and looking for them is slow.
+        if code == 1 << 16 && codes.len() < 2 * code && cell.text.contains(['.', ',']) {
+            (*is_unindexed, *index) = (true, HashTable::new());
+        }
+        if !*is_unindexed {
+            index.insert_unique(hash, code as u32, |&form| {
+                hasher.hash_one(forms.get(form as usize).text.as_bytes())
+            });
+        }
+        Ok(code as u32)
+    }
+}
+
+fn written(kind: Kind, number: f64) -> String {
+    match (kind == Kind::Date).then(|| date::text(number)).flatten() {
+        _ if number.is_nan() => String::new(),
+        date => date.unwrap_or_else(|| number.to_string()),
+    }
 }
 
 #[derive(Default)]
 pub struct RawTable {
+    /// The file that the lines are in.
+    pub path: PathBuf,
     /// The keys of all the file's columns, read or not.
     pub header: Vec<String>,
     /// The columns that were read, by key.
@@ -76,29 +180,20 @@ pub struct RawTable {
     pub lines: Vec<u32>,
     pub is_headerless: bool,
     pub is_comma_separated: bool,
+    /// What the site's table file says, which outranks the job.
+    pub decimal: Option<char>,
+    pub first_year: Option<i16>,
+    /// How many of the spec's conditions each row meets before one fails. Empty without any.
+    pub passed: Vec<u8>,
     pub warnings: Vec<String>,
 }
 
 impl RawTable {
     /// The cells of a column that was requested, as they are written.
     pub fn text_of(&self, name: &str) -> Vec<String> {
-        self.columns[&column_key(name)].cells.iter().map(|cell| cell.text.to_owned()).collect()
+        let column = self.columns[&column_key(name)].as_text();
+        (0..self.lines.len()).map(|row| column.cell(row).text.to_owned()).collect()
     }
-}
-
-pub fn append(column: &mut RawColumn, cell: Cell, line: u32) -> Result<()> {
-    let excess = if cell.text.len() > limits::CELL_BYTES {
-        "a cell is over 64 KiB"
-    } else if column.cells.bytes() > limits::COLUMN_BYTES {
-        "holds over 2 GB of text"
-    } else {
-        column.cells.push(cell);
-        return Ok(());
-    };
-    Err(DataError::new(excess)
-        .at_line(line)
-        .in_column(&column.name)
-        .with_help("shorten it, or add the column to `ignore` if it is not needed"))
 }
 
 pub fn check_size(rows: u64, cells: u64) -> Result<()> {

@@ -9,9 +9,10 @@ use crate::cell::Kind;
 use crate::encoding::{Encoded, Encoding, Feature, Strays};
 use crate::error::{DataError, Result, counted, located};
 use crate::misfit;
+use crate::spec::TableSpec;
 use crate::spec::keys;
 #[cfg(feature = "tables")]
-use crate::{spec::TableSpec, table::Table};
+use crate::table::Table;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Scoring {
@@ -24,9 +25,10 @@ pub struct Scoring {
 /// Reads the model's features and the `keep` columns, and ignores all others, the label included.
 pub fn read_for_prediction(origin: &dyn Origin, encoding: &Encoding, keep: &[String]) -> Result<Scoring> {
     encoding.validate()?;
-    let spec = encoding.spec();
+    let spec = &TableSpec { include: Vec::new(), ..encoding.spec().clone() };
     let required = keys(encoding.features.iter().map(|feature| &feature.name).chain(keep));
-    let (path, raw) = (origin.name(), read_raw(origin, &Request::only(spec, required))?);
+    let raw = read_raw(origin, &Request::only(spec, required))?;
+    let path = &raw.path;
     let encode = || {
         if raw.lines.is_empty() {
             return Err(DataError::new("has no rows under its header"));
@@ -35,9 +37,11 @@ pub fn read_for_prediction(origin: &dyn Origin, encoding: &Encoding, keep: &[Str
         let typist = Typist::new(&raw, spec, &declarations);
         let convert = |feature: &Feature| typist.column(&feature.name).convert(Some(kind_to_read(feature)));
         let columns = encoding.features.iter().map(convert).collect::<Result<Vec<_>, _>>()?;
-        let (inputs, strays) = encoding.inputs(&columns, raw.lines.len())?;
+        let (inputs, strays) = encoding.inputs(&columns, raw.lines.len());
         let mut warnings = Vec::from_iter(located(path, &raw.warnings).chain(unseen(path, &strays)));
 
+        warnings
+            .extend(located(path, encoding.features.iter().flat_map(|it| typist.column(&it.name).doubts())));
         warnings.extend(misfit::of_new_rows(path, encoding, &columns, raw.lines.len()));
         Ok(Encoded { inputs, targets: Vec::new(), warnings })
     };
@@ -52,14 +56,21 @@ pub fn read_for_evaluation(path: &Path, encoding: &Encoding) -> Result<Encoded> 
     let spec = TableSpec { subject: None, split: None, partition_by: Vec::new(), ..encoding.spec().clone() };
     let required = keys(encoding.features.iter().map(|feature| &feature.name).chain([&spec.label]));
     let raw = read_raw(&path, &Request::only(&spec, required))?;
+    let path = &raw.path;
     let encode = || {
         let features: Vec<_> =
             encoding.features.iter().map(|f| (f.name.as_str(), Some(kind_to_read(f)))).collect();
         let table = Table::labelled(path, &spec, &raw, &features, false)?;
-        let (inputs, strays) = encoding.inputs(&table.features, table.rows())?;
+        let (inputs, strays) = encoding.inputs(&table.features, table.rows());
         let mut warnings: Vec<String> = table.warnings.iter().cloned().chain(unseen(path, &strays)).collect();
 
         warnings.extend(misfit::of_new_rows(path, encoding, &table.features, table.rows()));
+        if let [all, .., left] = table.flow.counts()[..]
+            && left < all
+        {
+            let rows = counted((all - left) as usize, "row");
+            warnings.extend(located(path, [format!("skipped {rows} that the job's `include` leaves out")]));
+        }
         let targets = table.targets(encoding, &mut warnings)?;
         Ok(Encoded { inputs, targets, warnings })
     };

@@ -1,5 +1,6 @@
 //! The coordinator's half of the survey. Facts and totals come from peers, and are not trusted.
 
+use crate::cell::truth;
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
@@ -9,7 +10,7 @@ use crate::cell::Kind;
 use crate::cell::text::{column_key, natural_order, value_key};
 use crate::encoding::{Encoding, FORMAT, Feature, Scale, validate_shape};
 use crate::error::{DataError, Result, counted, fault, list, quote};
-use crate::labels::{BinaryRule, USUAL_PAIRS};
+use crate::labels::BinaryRule;
 use crate::limits;
 use crate::spec::{Declared, TableSpec, Task, keys};
 
@@ -37,11 +38,14 @@ pub(crate) enum Measure {
     Moments,
     /// Rows that fall to "other".
     Others,
+    /// The rows of each level, of which only the commonest are kept.
+    Levels,
 }
 
 impl Measure {
-    fn figures(self) -> usize {
+    pub(super) fn figures(self, feature: &Feature) -> usize {
         match self {
+            Self::Levels => feature.levels.len(),
             Self::Nothing => 0,
             Self::Moments => 3,
             Self::Others => 1,
@@ -88,7 +92,12 @@ impl Draft {
 
     /// How many numbers each site measures.
     pub fn figures(&self) -> usize {
-        self.measures.iter().map(|measure| measure.figures()).sum::<usize>() + self.label_figures()
+        self.measures
+            .iter()
+            .zip(&self.features)
+            .map(|(measure, feature)| measure.figures(feature))
+            .sum::<usize>()
+            + self.label_figures()
     }
 
     fn label_figures(&self) -> usize {
@@ -127,7 +136,12 @@ impl Draft {
         let rows = self.finish_label(label_totals, &mut encoding, &mut warnings)?;
         for (feature, measure) in encoding.features.iter_mut().zip(&self.measures) {
             let own;
-            (own, remaining) = remaining.split_at(measure.figures());
+            (own, remaining) = remaining.split_at(measure.figures(feature));
+            if *measure == Measure::Levels {
+                let kept = self.spec.commonest.iter().find(|(name, _)| column_key(name) == feature.name);
+                keep_commonest(feature, own, kept.map_or(0, |(_, &kept)| kept));
+                continue;
+            }
             let warning = self.finish_feature(feature, own, rows)?;
             warnings.extend(warning.map(|warning| format!("column {}: {warning}", quote(&feature.name))));
         }
@@ -226,6 +240,13 @@ impl Draft {
     }
 }
 
+fn keep_commonest(feature: &mut Feature, counts: &[f64], kept: usize) {
+    let mut levels = Vec::from_iter(counts.iter().zip(std::mem::take(&mut feature.levels)));
+    levels.sort_by(|one, other| other.0.total_cmp(one.0));
+    feature.levels = levels.into_iter().take(kept).map(|(_, level)| level).collect();
+    feature.levels.sort();
+}
+
 fn heard_of<'a, 'b>(columns: &'b mut BTreeMap<String, Heard<'a>>, column: &str) -> Result<&'b mut Heard<'a>> {
     columns.get_mut(column).ok_or_else(|| {
         DataError::new("only some sites have this column")
@@ -234,7 +255,15 @@ fn heard_of<'a, 'b>(columns: &'b mut BTreeMap<String, Heard<'a>>, column: &str) 
     })
 }
 
-fn settle(declared: &Declared, name: String, heard: Heard) -> Result<(Feature, Measure)> {
+fn settle(declared: &Declared, name: String, mut heard: Heard) -> Result<(Feature, Measure)> {
+    let has_numbers = heard.kinds.contains(&Kind::Number) && !heard.kinds.contains(&Kind::Date);
+    let spellings =
+        truth::PAIRS.iter().filter(|pair| pair.iter().any(|word| heard.levels.contains(word))).count();
+    // A site with numbers checks for itself that they are all 0 or 1.
+    if truth::is_column(heard.levels.iter().copied()) && spellings + usize::from(has_numbers) > 1 {
+        heard.levels = truth::LEVELS.into();
+        heard.kinds.retain(|&kind| kind != Kind::Number);
+    }
     let kind = match (declared.kind, &heard.kinds[..]) {
         (Some(kind), _) | (None, &[kind]) => kind,
         (None, []) => Kind::Empty,
@@ -242,12 +271,15 @@ fn settle(declared: &Declared, name: String, heard: Heard) -> Result<(Feature, M
             return Err(fault!("holds {} at one site and {} at another", one.plural(), other.plural())
                 .in_column(&name)
                 .with_help(
-                    "write it the same way at every site; words that stand for no value belong in `missing`",
+                    "write it the same way at every site, or convert it in a table file; words that stand for no value belong in `missing`",
                 ));
         }
     };
     let (levels, measure) = match (kind, &declared.levels) {
         (Kind::Category, Some(levels)) => (levels.iter().cloned().collect(), Measure::Nothing),
+        (Kind::Category, None) if declared.commonest.is_some() => {
+            (heard.levels.into_iter().map(str::to_owned).collect(), Measure::Levels)
+        }
         (Kind::Category, None) if heard.levels.len() > limits::LEVELS => return Err(too_many_levels(&name)),
         (Kind::Category, None) => (heard.levels.into_iter().map(str::to_owned).collect(), Measure::Others),
         (Kind::Number | Kind::Date, _) if declared.range.is_none() => (Vec::new(), Measure::Moments),
@@ -263,7 +295,7 @@ fn binary_classes(
 ) -> Result<(Vec<String>, Option<String>)> {
     if spec.positive.is_empty() {
         let is_used = |pair: &&[&str; 2]| pair.iter().any(|value| labels.contains_key(*value));
-        let pair = USUAL_PAIRS.iter().find(is_used).unwrap_or(&USUAL_PAIRS[0]);
+        let pair = truth::PAIRS.iter().find(is_used).unwrap_or(&truth::PAIRS[0]);
         let names = pair.iter().map(|&value| labels.get(value).unwrap_or(&value).to_string());
         return Ok((names.collect(), None));
     }
@@ -272,7 +304,8 @@ fn binary_classes(
         return Ok((vec![spec.negative.join("|"), positive], None));
     }
     let rule = BinaryRule::new(spec);
-    let others: Vec<(&String, &&str)> = labels.iter().filter(|(key, _)| !rule.is_positive(key)).collect();
+    let mut others: Vec<(&String, &&str)> = labels.iter().filter(|(key, _)| !rule.is_positive(key)).collect();
+    others.dedup_by_key(|(key, _)| rule.negative_key(key));
     match others[..] {
         [] => Ok((vec![format!("not {positive}"), positive], None)),
         [(key, spelling)] => Ok((vec![spelling.to_string(), positive], Some(key.clone()))),
@@ -322,5 +355,5 @@ fn impossible() -> DataError {
 fn too_many_levels(column: &str) -> DataError {
     fault!("has over {} categories", limits::LEVELS)
         .in_column(column)
-        .with_help("add it to `ignore`, raise `min_count`, or list the values that matter in `levels`")
+        .with_help(format!("keep the commonest with `commonest = {{ {column:?} = 100 }}`, list those that matter in `levels`, or add it to `ignore`"))
 }

@@ -3,4 +3,5 @@
 pub mod declared;
 pub mod draft;
 mod fact;
+pub mod likeness;
 mod site;

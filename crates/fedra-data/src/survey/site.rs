@@ -69,8 +69,12 @@ impl Table {
         state: impl Fn(&'a Level) -> Option<Fact<'a>>,
     ) {
         let Some(categories) = column.values.categories() else { return };
-        let common =
+        let mut common =
             categories.common_levels(rows.iter().copied(), self.people.as_deref(), self.spec.min_count);
+        if let Some(kept) = self.declarations.of(&column.key).commonest {
+            common.sort_by_key(|level| std::cmp::Reverse(level.rows));
+            common.truncate(kept);
+        }
         if common.len() > limits::LEVELS {
             facts.push(Fact::Overflow { column: &column.key });
         } else {
@@ -81,7 +85,7 @@ impl Table {
     /// Step 2 of the survey: [`Draft::figures`] numbers, to be added over all sites.
     pub fn measure(&self, train_rows: &[u32], draft: &Draft) -> Result<Vec<f64>> {
         draft.validate()?;
-        self.check_features(draft.features.iter().map(|feature| (feature.name.as_str(), feature.kind)))?;
+        self.check_features(&draft.features)?;
         self.check_task(&draft.spec, draft.negative.as_ref())?;
         let is_crowd = self.are_enough_people(train_rows.iter().copied());
 
@@ -94,16 +98,25 @@ impl Table {
                 Measure::Nothing => {}
                 Measure::Moments => figures.extend(self.moments(column, rows, is_crowd)),
                 Measure::Others => {
-                    let levels = rows.iter().filter_map(|&row| column.values.categories()?.level(row));
-                    figures.push(levels.filter(|level| feature.level_index(&level.key).is_none()).count() as f64);
+                    let counts = column
+                        .values
+                        .categories()
+                        .into_iter()
+                        .flat_map(|it| it.levels.iter().zip(it.counts(rows.iter().copied())));
+                    let others = counts.filter(|(level, _)| feature.level_index(&level.key).is_none());
+                    figures.push(others.fold(0.0, |sum, (_, rows)| sum + f64::from(rows)));
+                }
+                Measure::Levels => {
+                    let rows = if declared.commonest.is_some() { rows } else { &[] };
+                    figures.extend(self.common_counts(column, rows, &feature.levels));
                 }
             }
         }
         if let Some(labels) = self.label.values.categories() {
             let lookup = ClassLookup::new(&draft.spec, &draft.classes, draft.negative.as_ref());
             let mut counts = vec![0.0; draft.classes.len() + 1];
-            for level in train_rows.iter().filter_map(|&row| labels.level(row)) {
-                counts[lookup.index(&level.key).unwrap_or(draft.classes.len())] += 1.0;
+            for (level, rows) in labels.levels.iter().zip(labels.counts(train_rows.iter().copied())) {
+                counts[lookup.index(&level.key).unwrap_or(draft.classes.len())] += f64::from(rows);
             }
             figures.extend(counts);
         } else if draft.target.is_some() {
@@ -112,6 +125,16 @@ impl Table {
             figures.extend(self.moments(&self.label, train_rows, is_crowd));
         }
         Ok(figures)
+    }
+
+    /// The rows that have each of `levels`, or zero for one that too few people share.
+    fn common_counts(&self, column: &Column, rows: &[u32], levels: &[String]) -> Vec<f64> {
+        let Some(own) = column.values.categories() else { return vec![0.0; levels.len()] };
+        let mut counts =
+            BTreeMap::from_iter(own.levels.iter().map(|it| &*it.key).zip(own.counts(rows.iter().copied())));
+        let common = own.common_levels(rows.iter().copied(), self.people.as_deref(), self.spec.min_count);
+        counts.retain(|key, _| common.binary_search_by_key(key, |level| &level.key).is_ok());
+        levels.iter().map(|level| counts.get(level.as_str()).map_or(0.0, |&rows| rows.into())).collect()
     }
 
     /// Whether [`measure`](Self::measure) sends sums over fewer than `min_count` people.
@@ -128,13 +151,13 @@ impl Table {
     ///
     /// The sums over one or two people are those people's values, so a site that could hide them
     /// in a crowd sends zeros instead. A client smaller than any crowd has to send what it has.
-    fn moments(&self, column: &Column, rows: &[u32], is_crowd: bool) -> [f64; 3] {
+    pub(super) fn moments(&self, column: &Column, rows: &[u32], is_crowd: bool) -> [f64; 3] {
         let filled = rows.iter().copied().filter(|&row| column.values.number(row).is_some());
         if is_crowd && !self.are_enough_people(filled) {
             return [0.0; 3];
         }
         let mut sums = [CompensatedSum::default(); 3];
-        for value in rows.iter().filter_map(|&row| column.values.number(row)) {
+        for value in rows.iter().filter_map(|&row| column.values.input(row)) {
             sums.iter_mut().zip([1.0, value, value * value]).for_each(|(sum, term)| sum.add(term));
         }
         sums.map(|sum| sum.rounded + sum.lost)

@@ -2,7 +2,10 @@
 
 use super::Table;
 use crate::cell::Kind;
+use crate::cell::truth;
 use crate::column::Column;
+use crate::column::Values;
+use crate::error::Misfit;
 use crate::error::{DataError, Result, closest, fault, list, quote};
 use crate::labels::BinaryRule;
 use crate::spec::Task;
@@ -20,6 +23,10 @@ pub fn agree(tables: &[&Table]) -> Result<()> {
         // Text where others hold numbers is likelier to be the mistake than the reverse.
         let filled = tables.iter().filter(|table| kind_in(table) != Kind::Empty);
         let Some(model) = filled.min_by_key(|table| kind_in(table) == Kind::Category) else { continue };
+        let columns = || tables.iter().map(|table| &table.features[index].values);
+        if are_yes_no(columns()) {
+            continue;
+        }
         let place = format!("in {}", model.path.display());
         for table in tables {
             same_kind(table, &table.features[index], kind_in(model), &place)?;
@@ -64,6 +71,14 @@ pub(super) fn same_kind(table: &Table, column: &Column, kind: Kind, place: &str)
     let level = column.values.categories().zip(row).and_then(|(values, row)| values.level(row as u32));
     let example = level.map_or(String::new(), |level| format!(" such as {}", quote(level.shown())));
     let error = fault!("holds {}{example} here, but {} {place}", own.plural(), kind.plural())
-        .with_help("write it the same way in every file; words that stand for no value belong in `missing`");
-    Err(table.locate(error, column, row))
+        .with_help("write it the same way in every file, or convert it in a table file; words that stand for no value belong in `missing`");
+    Err(table.locate(error, column, row).with_misfit(Misfit::OtherKind(column.key.clone())))
+}
+
+/// Whether some of these columns say yes or no in words, and the others as 1 or 0.
+pub(crate) fn are_yes_no<'a>(columns: impl Iterator<Item = &'a Values> + Clone) -> bool {
+    let words =
+        columns.clone().filter_map(Values::categories).flat_map(|it| &it.levels).map(|level| &*level.key);
+    truth::is_column(words)
+        && columns.filter(|it| it.categories().is_none() && it.kind() != Kind::Empty).all(Values::is_yes_no)
 }

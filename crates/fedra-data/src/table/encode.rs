@@ -10,9 +10,8 @@ use crate::spec::Task;
 impl Table {
     pub fn encode(&self, encoding: &Encoding) -> Result<Encoded> {
         encoding.validate()?;
-        self.check_features(encoding.features.iter().map(|feature| (feature.name.as_str(), feature.kind)))?;
-        let (inputs, strays) =
-            encoding.inputs(&self.features, self.rows()).map_err(|error| error.in_file(&self.path))?;
+        self.check_features(&encoding.features)?;
+        let (inputs, strays) = encoding.inputs(&self.features, self.rows());
         // The survey reports on its own levels; nobody else sees what declared ones leave out.
         let declared = strays.iter().filter(|stray| self.declarations.of(stray.key).levels.is_some());
         let mut warnings: Vec<String> = declared
@@ -33,7 +32,7 @@ impl Table {
                 self.rows(),
             ));
             let target =
-                |row| self.label.values.number(row).map_or(f32::NAN, |it| encoding.target.apply(Some(it)));
+                |row| self.label.values.input(row).map_or(f32::NAN, |it| encoding.target.apply(Some(it)));
             return Ok((0..self.rows() as u32).map(target).collect());
         };
         let lookup = encoding.class_lookup();

@@ -2,15 +2,18 @@
 
 pub mod agree;
 mod encode;
+pub mod flow;
 pub mod traces;
 
+use crate::column::Values;
+use crate::encoding::Feature;
+use bytemuck::cast_slice;
 use std::collections::BTreeMap;
 use std::fmt;
 use std::path::PathBuf;
 
 use rand::{Rng, RngExt};
 
-use crate::cell::Kind;
 use crate::cell::text::natural_order;
 use crate::column::{Categories, Column, Level};
 use crate::error::{DataError, Result};
@@ -30,6 +33,9 @@ pub struct Table {
     /// The rows and the subjects of the whole file, whatever the spec leaves out.
     pub file_rows: usize,
     pub file_people: Option<usize>,
+    pub flow: flow::Flow,
+    /// Whether a private job derives the label, so that an error about its values could be aimed at one person.
+    pub(crate) is_label_aimable: bool,
     /// Sorted by key.
     pub(crate) features: Vec<Column>,
     pub(crate) label: Column,
@@ -108,13 +114,31 @@ impl Table {
     /// The rows for each value of the `partition_by` columns, sorted by name. The values of
     /// several columns are joined by `/`.
     pub fn groups(&self) -> Vec<(String, Vec<u32>)> {
-        let mut groups = BTreeMap::<String, Vec<u32>>::new();
+        let (mut by_codes, mut codes) = (hashbrown::HashMap::<Vec<u32>, Vec<u32>>::new(), Vec::new());
         for row in 0..self.rows() as u32 {
-            let names: Vec<&str> =
-                self.partition_by.iter().map(|by| by.level(row).map_or("(missing)", Level::shown)).collect();
-            groups.entry(names.join("/")).or_default().push(row);
+            codes.clear();
+            codes.extend(self.partition_by.iter().map(|by| by.codes[row as usize]));
+            by_codes.entry_ref(&codes[..]).or_default().push(row);
+        }
+        let mut groups = BTreeMap::<String, Vec<u32>>::new();
+        for rows in by_codes.into_values() {
+            let names =
+                self.partition_by.iter().map(|by| by.level(rows[0]).map_or("(missing)", Level::shown));
+            let group = groups.entry(Vec::from_iter(names).join("/")).or_default();
+            group.extend(rows);
+            group.sort();
         }
         groups.into_iter().collect()
+    }
+
+    /// Bytes that change whenever a cell that is used does.
+    pub fn contents(&self) -> impl Iterator<Item = &[u8]> {
+        let columns = || self.features.iter().chain([&self.label]).map(|column| &column.values);
+        let categories =
+            columns().filter_map(Values::categories).chain(&self.subjects).chain(&self.partition_by);
+        let categories = categories
+            .flat_map(|it| it.levels.iter().map(|it| it.key.as_bytes()).chain([cast_slice(&it.codes)]));
+        columns().map(|values| cast_slice(values.numbers())).chain(categories).chain(self.parts.as_deref())
     }
 
     /// For each row, a key that sorts rows by label.
@@ -130,7 +154,7 @@ impl Table {
             let places: Vec<f64> = (0..levels).map(|_| rng.random()).collect();
             let value = |row: u32| match column.values.categories() {
                 Some(categories) => places.get(categories.codes[row as usize] as usize).copied(),
-                None => column.values.number(row),
+                None => column.values.input(row),
             };
             let values = || (0..self.rows() as u32).filter_map(value);
             let mean = values().sum::<f64>() / values().count().max(1) as f64;
@@ -181,22 +205,21 @@ impl Table {
         let mut levels: Vec<&Level> = self.label_levels().iter().collect();
         levels.sort_by_key(|level| std::cmp::Reverse(level.rows));
         let values: Vec<&str> = levels.iter().map(|level| &*level.key).collect();
-        let Some(misfit) = rule.misfit(&values) else { return Ok(()) };
+        let Some(misfit) = rule.misfit(&values).filter(|_| !self.is_label_aimable) else { return Ok(()) };
         let row = levels.iter().find(|level| &*level.key == misfit).map(|level| level.first_row as usize);
         Err(self.locate(rule.explain(&self.spec, misfit, &values), &self.label, row))
     }
 
     /// Fails unless the features are the ones that the federation agreed on.
-    pub(crate) fn check_features<'a>(
-        &self,
-        agreed: impl Iterator<Item = (&'a str, Kind)> + Clone,
-    ) -> Result<()> {
-        let names: Vec<&str> = agreed.clone().map(|(name, _)| name).collect();
+    pub(crate) fn check_features(&self, agreed: &[Feature]) -> Result<()> {
+        let names: Vec<&str> = agreed.iter().map(|feature| feature.name.as_str()).collect();
         agree::same_features(self, &names, "the other sites")?;
-        for (column, (_, kind)) in self.features.iter().zip(agreed) {
-            agree::same_kind(self, column, kind, "at the other sites")?;
-        }
-        Ok(())
+        let pairs = self.features.iter().zip(agreed);
+        let mut unsettled =
+            pairs.filter(|(column, feature)| !(feature.is_yes_no() && column.values.is_yes_no()));
+        unsettled.try_for_each(|(column, feature)| {
+            agree::same_kind(self, column, feature.kind, "at the other sites")
+        })
     }
 
     pub(crate) fn locate(&self, error: DataError, column: &Column, row: Option<usize>) -> DataError {

@@ -109,7 +109,12 @@ fn spellings_of_a_code_are_one_category() {
     let federation = federate(&sites, &spec(json!({"categorical": ["code"]}))).unwrap();
     let names = ["code=63", "code=(missing)", "code=(other)", "flag=true", "flag=(missing)", "flag=(other)"];
     assert_eq!(federation.encoding.input_names(), names);
-    assert!(federation.sites.iter().all(|site| site.inputs == [1.0, 0.0, 0.0, 1.0, 0.0, 0.0]));
+    assert!(
+        federation
+            .sites
+            .iter()
+            .all(|site| dense(site, &federation.encoding) == [1.0, 0.0, 0.0, 1.0, 0.0, 0.0])
+    );
 }
 
 #[test]

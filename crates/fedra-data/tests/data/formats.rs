@@ -66,7 +66,7 @@ fn a_sheet_is_never_guessed_and_a_formula_is_never_missing() {
 
 #[test]
 fn broken_structure_is_refused_at_its_line() {
-    let cases: [(&[u8], u32, &str); 13] = [
+    let cases: [(&[u8], u32, &str); 12] = [
         (b"1,2,0\na,b,y\n3,4,1\n", 1, "header is below"),
         (b"a,b,y\n1,2,0\n1,0\n", 3, "has 2 cells"),
         (b"a,b,y\r\n\r\n1,2,0\r\n\r\n1,2,5,0\r\n", 5, "has 4 cells"),
@@ -76,7 +76,6 @@ fn broken_structure_is_refused_at_its_line() {
         (b"y,a\n0,x\n1,\"z\n0,x\n", 3, "quote"),
         (b"y,a\n0,\"x\n1,z\n0,x\"\n1,z\n", 2, "quote"),
         (b"y,a,b\n0,\"two\nlines\",1\n1,x,12O\n0,x,3", 4, "`12O`"),
-        (b"y,a\n0,x\n1,Z\xfcrich\n", 3, "UTF-8"),
         (b"id,a,y\nx,1,0\nz,2,1\nTotal,3,1\n", 4, "summary"),
         (b"a,b,y\n1,2,0\n2,3,0\n3,4,1\n4,5,0\n10,14,1\n", 6, "summary"),
         (b"1,2,0\n3,4,1\n", 1, "`columns`"),

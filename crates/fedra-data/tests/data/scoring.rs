@@ -12,7 +12,10 @@ fn encoding() -> Encoding {
 fn new_categories_get_a_prediction_and_one_warning() {
     let rows = file("Ref,X,c,y,extra\n007,5,new,,z\n008,-1,newer,junk,z\n009,1,A,ill,z\n");
     let scoring = read_for_prediction(&rows.path(), &encoding(), &["ref".to_owned()]).unwrap();
-    assert_eq!(scoring.encoded.inputs, [0.0, 0.0, 1.0, 1.0, 0.0, 0.0, 1.0, 0.0, 1.0, 0.0, 0.0, -1.0]);
+    assert_eq!(
+        dense(&scoring.encoded, &encoding()),
+        [0.0, 0.0, 1.0, 1.0, 0.0, 0.0, 1.0, 0.0, 1.0, 0.0, 0.0, -1.0]
+    );
     assert_eq!(scoring.kept, [["007", "008", "009"]]);
     assert_eq!(scoring.encoded.warnings.len(), 1);
     assert_mentions(&scoring.encoded.warnings[0], &["`new`, `newer`"]);
@@ -23,7 +26,7 @@ fn the_model_decides_what_a_column_holds() {
     let predict = |rows: &str| read_for_prediction(&file(rows).path(), &encoding(), &[]);
     assert_mentions(predict("c,x\na,12O\n").unwrap_err(), &[":2: column `x`"]);
     assert_mentions(predict("c\na\n").unwrap_err(), &["no column `x`"]);
-    assert_eq!(predict("c,x\n7,\n").unwrap().encoded.inputs, [0.0, 0.0, 1.0, 0.0]);
+    assert_eq!(dense(&predict("c,x\n7,\n").unwrap().encoded, &encoding()), [0.0, 0.0, 1.0, 0.0]);
 }
 
 #[test]
@@ -32,7 +35,7 @@ fn a_headerless_file_may_lack_its_label() {
         federate(&["1,0,10\n3,1,30\n"], &spec(json!({"columns": ["a", "y", "b"]}))).unwrap().encoding;
     for rows in ["3,?,10\n", "3,10\n", "b,a\n10,3\n", "3,0;10,0\n"] {
         assert_eq!(
-            read_for_prediction(&file(rows).path(), &encoding, &[]).unwrap().encoded.inputs,
+            dense(&read_for_prediction(&file(rows).path(), &encoding, &[]).unwrap().encoded, &encoding),
             [1.0, -1.0],
             "{rows}"
         );

@@ -73,9 +73,13 @@ impl Federation {
         Ok(Self { encoding, warnings, sites })
     }
 
+    pub fn inputs(&self, site: usize) -> Vec<f32> {
+        dense(&self.sites[site], &self.encoding)
+    }
+
     /// Everything that decides the model.
     pub fn outcome(&self) -> (String, Vec<[Vec<f32>; 2]>) {
-        let rows = self.sites.iter().map(|site| [site.inputs.clone(), site.targets.clone()]);
+        let rows = self.sites.iter().map(|site| [dense(site, &self.encoding), site.targets.clone()]);
         (serde_json::to_string(&self.encoding).unwrap(), rows.collect())
     }
 }
@@ -90,4 +94,15 @@ pub fn assert_mentions(text: impl ToString, phrases: &[&str]) {
     for phrase in phrases {
         assert!(text.contains(phrase), "no {phrase:?} in: {text}");
     }
+}
+
+/// Every input of every row.
+pub fn dense(Encoded { inputs, .. }: &Encoded, encoding: &Encoding) -> Vec<f32> {
+    let mut values = vec![0.0; inputs.rows() * encoding.width()];
+    for (row, cells) in values.chunks_mut(encoding.width()).zip(inputs.cells.chunks(inputs.places.len())) {
+        for (&cell, place) in cells.iter().zip(&inputs.places) {
+            row[place.unwrap_or(cell) as usize] = place.map_or(1.0, |_| f32::from_bits(cell));
+        }
+    }
+    values
 }

@@ -10,9 +10,9 @@ fn sites_share_one_scale_and_one_set_of_levels() {
     let sites = ["x,c,y\n1,a,0\n1,b,0\n", "y,c,x\n1,a,5\n1,,5\n", "x,c,y\n,,1\n"];
     let federation = federate(&sites, &spec(json!({}))).unwrap();
     assert_eq!(federation.encoding.input_names(), ["c=a", "c=b", "c=(missing)", "c=(other)", "x"]);
-    assert_eq!(federation.sites[0].inputs, [1.0, 0.0, 0.0, 0.0, -1.0, 0.0, 1.0, 0.0, 0.0, -1.0]);
-    assert_eq!(federation.sites[1].inputs, [1.0, 0.0, 0.0, 0.0, 1.0, 0.0, 0.0, 1.0, 0.0, 1.0]);
-    assert_eq!(federation.sites[2].inputs, [0.0, 0.0, 1.0, 0.0, 0.0]);
+    assert_eq!(federation.inputs(0), [1.0, 0.0, 0.0, 0.0, -1.0, 0.0, 1.0, 0.0, 0.0, -1.0]);
+    assert_eq!(federation.inputs(1), [1.0, 0.0, 0.0, 0.0, 1.0, 0.0, 0.0, 1.0, 0.0, 1.0]);
+    assert_eq!(federation.inputs(2), [0.0, 0.0, 1.0, 0.0, 0.0]);
     assert_eq!(federation.warnings, [""; 0]);
 }
 
@@ -20,7 +20,7 @@ fn sites_share_one_scale_and_one_set_of_levels() {
 fn constant_and_empty_columns_are_zero() {
     let site = format!("same,void,y\n{}", "123456.7,,0\n123456.7,,1\n".repeat(5_000));
     let federation = federate(&[site], &spec(json!({}))).unwrap();
-    assert!(federation.sites[0].inputs.iter().all(|&input| input == 0.0));
+    assert!(federation.inputs(0).iter().all(|&input| input == 0.0));
     assert_mentions(federation.warnings.join("\n"), &["`same`: it is the same", "`void`: it is empty"]);
 }
 
@@ -62,7 +62,7 @@ fn declared_columns_are_not_surveyed() {
     assert_eq!(table.describe(&[0, 1]), BTreeSet::new());
     assert_eq!(Draft::new(&spec, &table.feature_names(), &BTreeSet::new()).unwrap().figures(), 3);
     let federation = Federation::of(&[table], &spec).unwrap();
-    assert_eq!(federation.sites[0].inputs, [1.0, 0.0, 0.0, 0.5, 0.0, 0.0, 1.0, 1.0]);
+    assert_eq!(federation.inputs(0), [1.0, 0.0, 0.0, 0.5, 0.0, 0.0, 1.0, 1.0]);
     assert_mentions(federation.sites[0].warnings.join("\n"), &["`b`", "`levels`"]);
 }
 

@@ -2,13 +2,19 @@
 
 use fedra_core::rules::{Verdict, refuse, unused};
 
-use super::{BELOW_ONE, only_keys, within};
+use super::{BELOW_ONE, is_site_name, only_keys, within};
 use crate::settings::{Data, Format, ModelKind, PartitionKind, Settings, Task};
 
 pub fn check(settings @ Settings { data, model, .. }: &Settings) -> Verdict {
     if model.kind == ModelKind::External {
         return unused(*data != Data::default(), "data", "an external model, whose trainer reads its own");
     }
+    refuse(
+        !data.table.iter().all(|name| is_site_name(name)),
+        "data.table",
+        "is not a name",
+        "use 1 to 64 printable characters",
+    )?;
     within("data.test_fraction", data.test_fraction, BELOW_ONE)?;
     let rest = (0.0..1.0 - data.test_fraction.unwrap_or(0.0), "at least 0, leaving rows to train on");
     within("data.validation_fraction", data.validation_fraction, rest)?;
@@ -32,7 +38,8 @@ pub fn check(settings @ Settings { data, model, .. }: &Settings) -> Verdict {
             "must be multiclass for IDX images",
             "remove it",
         )?;
-        let for_images = ["format", "task", "test_fraction", "validation_fraction", "split_seed", "classes"];
+        let for_images =
+            ["format", "task", "test_fraction", "validation_fraction", "split_seed", "classes", "table"];
         return only_keys("data", data, &for_images, "IDX images");
     }
     let help = "name the column to predict, or let `fedra init FILE --label COLUMN` write the job";
@@ -59,9 +66,9 @@ fn check_text(Settings { data, model, training, simulation, .. }: &Settings) -> 
         "set `model.kind = \"lstm\"`",
     )?;
     refuse(data.text.is_none(), "data.text", "is missing", "name the column that holds the lines")?;
-    let for_reading = ["format", "task", "text", "columns", "sheet"];
+    let for_reading = ["format", "task", "text", "columns", "sheet", "table"];
     let for_splitting = ["subject", "split", "split_seed", "test_fraction", "validation_fraction"];
-    only_keys("data", data, &[for_reading, for_splitting].concat(), "text")?;
+    only_keys("data", data, &[&for_reading[..], &for_splitting].concat(), "text")?;
     let in_order = "text and no `subject`, since each client then holds out its last lines";
     unused(data.split_seed.is_some() && data.subject.is_none(), "data.split_seed", in_order)?;
     unused(training.class_weight.is_some(), "training.class_weight", "text")?;

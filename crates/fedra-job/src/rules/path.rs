@@ -2,9 +2,9 @@
 
 use fedra_core::rules::{Verdict, refuse, unused};
 
-use super::{BELOW_ONE, KEEP_ONE, POSITIVE, UP_TO_ONE, at_least_one, only_keys, within};
+use super::{BELOW_ONE, KEEP_ONE, POSITIVE, UP_TO_ONE, at_least_one, is_site_name, only_keys, within};
 use crate::settings::{Compression, Format, Privacy, Sampling, Settings, Unit};
-use crate::values::{ClassWeight, Clip};
+use crate::values::{ClassWeight, Clip, Texts};
 
 pub fn check(settings: &Settings) -> Verdict {
     check_federation(settings)?;
@@ -16,6 +16,13 @@ pub fn check(settings: &Settings) -> Verdict {
 }
 
 fn check_federation(Settings { federation, training, .. }: &Settings) -> Verdict {
+    let is_named = |sites: &Texts| !sites.0.is_empty() && sites.0.iter().all(|name| is_site_name(name));
+    refuse(
+        !federation.sites.iter().all(is_named),
+        "federation.sites",
+        "is not a list of sites",
+        "name those that the job asks",
+    )?;
     at_least_one("federation.min_clients", federation.min_clients)?;
     at_least_one("federation.min_reports", federation.min_reports)?;
     at_least_one("federation.buffer", federation.buffer)?;
@@ -89,6 +96,17 @@ fn check_privacy(privacy: &Privacy, Settings { data, training, .. }: &Settings) 
     at_least_one("privacy.max_participations", max_participations)?;
     unused(training.rounds == 0, "privacy", "`rounds = 0`, since evaluations are not noised")?;
     unused(data.classes.is_some() && data.format != Some(Format::Idx), "data.classes", "a table")?;
+    unused(!data.commonest.is_empty(), "data.commonest", "[privacy], which needs `levels`")?;
+    let is_derived = data
+        .split
+        .iter()
+        .any(|split| data.derive.keys().any(|name| name.trim().eq_ignore_ascii_case(split.trim())));
+    refuse(
+        is_derived,
+        "data.split",
+        "is derived, so a private job could aim it at one person",
+        "use `test_fraction`",
+    )?;
     within("data.classes", data.classes, (2..=256, "from 2 to 256"))?;
     let why = "is \"balanced\", which needs counts of the classes that a private job does not collect";
     let is_balanced = training.class_weight == Some(ClassWeight::Balanced);

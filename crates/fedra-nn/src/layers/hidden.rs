@@ -3,7 +3,7 @@
 //! Its matrix has a row per input, the transpose of PyTorch's. All three products can then skip a zero
 //! input, and most pixels and about half of a ReLU's outputs are zero.
 
-use super::{Layer, accumulate_bias, relu, start_from_bias};
+use super::{Entry, Layer, accumulate_bias, relu, start_from_bias};
 use crate::buffer::{Grid, transpose};
 use crate::kernels::matrix::Matrix;
 use crate::kernels::terms::Marks;
@@ -75,4 +75,42 @@ impl Layer for Hidden {
         self.matrix.gather(weights, self.non_zero_inputs.terms(input, gradient.stride), &gradient.values);
         accumulate_bias(self.set, gradient, bias);
     }
+
+    fn forward_sparse(&mut self, parameters: &[f32], input: &[Entry], output: &mut Grid) {
+        start_from_bias(&parameters[self.matrix.size()..], output);
+        self.set.vectorise(
+            #[inline(always)]
+            || {
+                for panel in self.matrix.panels() {
+                    for &Entry { example, input, value } in input {
+                        let weights = &parameters[panel.storage.start + input * panel.stride..];
+                        add_multiple(&mut output.row_mut(example)[panel.columns.clone()], value, weights);
+                    }
+                }
+                output.values[..output.rows * output.stride]
+                    .iter_mut()
+                    .for_each(|value| *value = relu(*value));
+            },
+        );
+    }
+
+    fn accumulate_sparse(&mut self, input: &[Entry], gradient: &Grid, sums: &mut [f32]) {
+        self.set.vectorise(
+            #[inline(always)]
+            || {
+                for panel in self.matrix.panels() {
+                    for &Entry { example, input, value } in input {
+                        let weights = &mut sums[panel.storage.start + input * panel.stride..];
+                        add_multiple(weights, value, &gradient.row(example)[panel.columns.clone()]);
+                    }
+                }
+            },
+        );
+        accumulate_bias(self.set, gradient, &mut sums[self.matrix.size()..]);
+    }
+}
+
+#[inline(always)]
+fn add_multiple(sums: &mut [f32], factor: f32, values: &[f32]) {
+    sums.iter_mut().zip(values).for_each(|(sum, value)| *sum += factor * value);
 }

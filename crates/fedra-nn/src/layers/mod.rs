@@ -29,6 +29,23 @@ pub trait Layer: Send {
 
     /// Adds the gradient of the parameters to `sums`, which has their layout.
     fn accumulate(&mut self, input: &Grid, gradient: &Grid, sums: &mut [f32]);
+
+    /// Like `forward`, for a first layer whose input is only these entries.
+    fn forward_sparse(&mut self, _parameters: &[f32], _input: &[Entry], _output: &mut Grid) {
+        unreachable!("only a dense layer takes a table");
+    }
+
+    fn accumulate_sparse(&mut self, _input: &[Entry], _gradient: &Grid, _sums: &mut [f32]) {
+        unreachable!("only a dense layer takes a table");
+    }
+}
+
+/// One input of one example that is not zero.
+#[derive(Clone, Copy)]
+pub struct Entry {
+    pub example: usize,
+    pub input: usize,
+    pub value: f32,
 }
 
 pub fn build(set: InstructionSet, shape: LayerShape) -> Box<dyn Layer> {

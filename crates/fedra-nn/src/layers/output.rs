@@ -2,7 +2,7 @@
 //!
 //! It has too few outputs to fill a vector, so its matrix has a row per output, as PyTorch's does.
 
-use super::{Layer, accumulate_bias, relu_backward, start_from_bias};
+use super::{Entry, Layer, accumulate_bias, relu_backward, start_from_bias};
 use crate::buffer::Grid;
 use crate::kernels::matrix::Matrix;
 use crate::kernels::terms::Marks;
@@ -20,6 +20,13 @@ impl Output {
     pub fn new(set: InstructionSet, inputs: usize, outputs: usize) -> Self {
         let matrix = Matrix::new(set, outputs, inputs);
         Self { set, inputs, outputs, matrix, every_output: Marks::new(outputs) }
+    }
+
+    /// Where an input's first weight is, and the distance to its next.
+    fn column(&self, input: usize) -> (usize, usize) {
+        let panels = self.matrix.panels();
+        let panel = &panels[panels.partition_point(|panel| panel.columns.end <= input)];
+        (panel.storage.start + input - panel.columns.start, panel.stride)
     }
 }
 
@@ -70,5 +77,29 @@ impl Layer for Output {
         let (weights, bias) = sums.split_at_mut(self.matrix.size());
         self.matrix.gather(weights, self.every_output.terms(gradient, input.stride), &input.values);
         accumulate_bias(self.set, gradient, bias);
+    }
+
+    fn forward_sparse(&mut self, parameters: &[f32], input: &[Entry], output: &mut Grid) {
+        start_from_bias(&parameters[self.matrix.size()..], output);
+        for &Entry { example, input, value } in input {
+            let (first, stride) = self.column(input);
+            output
+                .row_mut(example)
+                .iter_mut()
+                .enumerate()
+                .for_each(|(at, sum)| *sum += value * parameters[first + at * stride]);
+        }
+    }
+
+    fn accumulate_sparse(&mut self, input: &[Entry], gradient: &Grid, sums: &mut [f32]) {
+        for &Entry { example, input, value } in input {
+            let (first, stride) = self.column(input);
+            gradient
+                .row(example)
+                .iter()
+                .enumerate()
+                .for_each(|(at, gradient)| sums[first + at * stride] += value * gradient);
+        }
+        accumulate_bias(self.set, gradient, &mut sums[self.matrix.size()..]);
     }
 }

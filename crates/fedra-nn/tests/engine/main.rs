@@ -7,4 +7,5 @@ mod gradients;
 mod lstm;
 mod networks;
 mod reference;
+mod sparse;
 mod steps;

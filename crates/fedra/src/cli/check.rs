@@ -1,5 +1,6 @@
 //! `fedra check`.
 
+use fedra_report::RowsLeft;
 use std::path::PathBuf;
 
 use fedra_coordinator::Sites;
@@ -35,6 +36,8 @@ struct Findings {
     parameters: Option<usize>,
     sites: Vec<SiteRows>,
     warnings: Vec<String>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    flow: Vec<RowsLeft>,
     #[serde(skip)]
     features: Option<Vec<String>>,
     #[serde(skip)]
@@ -91,7 +94,7 @@ fn check_size(job: &Job, size: Size) -> Result<()> {
 fn inspect_one_site(job: &Job, file: PathBuf) -> Result<Findings> {
     let mut job = job.clone();
     // The partition stays, since its `by` columns are not features.
-    job.settings.simulation.data = None;
+    (job.settings.simulation.data, job.settings.federation.sites) = (None, None);
     job.settings.simulation.sites = [(file.display().to_string(), file)].into();
     // One site may lack a class that others have, so a survey of it alone would prove nothing.
     inspect(&Sites::load(&job)?, false)
@@ -112,7 +115,8 @@ fn inspect(sites: &Sites, is_whole_federation: bool) -> Result<Findings> {
         parameters: None,
         spending: None,
         sites: rows.collect(),
-        warnings: sites.warnings(),
+        warnings: Vec::new(),
+        flow: RowsLeft::of(&sites.factory.job, &sites.flow()),
         features: sites.features(),
     };
     if is_whole_federation {
@@ -121,6 +125,7 @@ fn inspect(sites: &Sites, is_whole_federation: bool) -> Result<Findings> {
         findings.spending = first.progress.spending;
     } else {
         sites.program(Default::default())?;
+        findings.warnings = sites.warnings();
     }
     Ok(findings)
 }
@@ -138,6 +143,7 @@ impl Findings {
         rows.extend((more > 0).then(|| vec![format!("({more} more)")]));
         let size =
             self.parameters.map(|count| format!(" The model has {count} parameters.")).unwrap_or_default();
-        format!("The job and its data are valid.{size}\n{}", output::table(&rows))
+        let flow = super::summary::flow(&self.flow).map_or(String::new(), |flow| format!("\n\n{flow}"));
+        format!("The job and its data are valid.{size}\n{}{flow}", output::table(&rows))
     }
 }

@@ -39,7 +39,9 @@ delta = 1e-5
 "#;
 
 pub fn run(Options { files, label, private }: Options) -> Result<()> {
-    let Suggestion { spec, ranges, notes } = fedra_data::suggest(&files, &label).map_err(data_error)?;
+    let Suggestion { spec, ranges, notes, warnings } =
+        fedra_data::suggest(&files, &label).map_err(data_error)?;
+    warnings.iter().for_each(output::warn);
     let notes: String = notes.iter().map(|note| format!("# - {}\n", printable(note))).collect();
     let rate = match spec.task {
         // Clipping shortens every gradient.

@@ -1,5 +1,8 @@
 //! `fedra join`.
 
+use crate::builtin::BuiltinData;
+use fedra_site::Site;
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -22,9 +25,9 @@ pub struct Options {
     /// This site's home, for its key, policy and records
     #[arg(long, value_name = "DIR")]
     home: PathBuf,
-    /// This site's table or IDX folder
-    #[arg(long, value_name = "FILE")]
-    data: PathBuf,
+    /// This site's data file, table file or IDX folder; repeat it with names to offer several tables
+    #[arg(long, value_name = "[NAME=]FILE", required = true)]
+    data: Vec<PathBuf>,
     /// The folder for the final model; with --stay, for a folder for each run [default: under runs/]
     #[arg(long, value_name = "RUN", conflicts_with = "dry_run")]
     out: Option<PathBuf>,
@@ -53,7 +56,8 @@ pub struct Options {
 pub fn run(options: Options) -> Result<()> {
     let Options { invitation, home, data, out, job, dry_run, stay, url, patience, log, json } = options;
     log.start();
-    let mut site = crate::Site::with_data(home, data).interrupt(interrupt_flag()?).0;
+    let mut site = Site::new(home, BuiltinData::at(named_tables(data)?));
+    site.interrupt = interrupt_flag()?;
     (site.invitation, site.out, site.url, site.only_job) =
         (invitation.filter(|text| !text.is_empty()), out, url, job);
     site.patience = patience.unwrap_or(if stay { Duration::MAX } else { site.patience });
@@ -74,6 +78,24 @@ pub fn run(options: Options) -> Result<()> {
     } else {
         print_run(&site.join()?, json)
     }
+}
+
+/// A path that exists is never taken apart, since a folder may be called `year=2024`.
+fn named_tables(arguments: Vec<PathBuf>) -> Result<BTreeMap<String, PathBuf>> {
+    let mut tables = BTreeMap::new();
+    for argument in &arguments {
+        let named = argument
+            .to_str()
+            .and_then(|text| text.split_once('='))
+            .filter(|(name, _)| !argument.exists() && !name.contains(['/', '\\']));
+        let (name, path) = named
+            .map_or((String::new(), argument.clone()), |(name, path)| (name.to_lowercase(), path.into()));
+        if tables.insert(name, path).is_some() {
+            return Err(fedra_core::Error::new("--data gives two tables the same name, or none")
+                .help("write each as --data NAME=FILE"));
+        }
+    }
+    Ok(tables)
 }
 
 /// What `job` takes from a site with this policy.

@@ -1,6 +1,8 @@
 //! The structured log of `serve` and `join`, on stderr.
 
 use std::io;
+use tracing_subscriber::filter::Targets;
+use tracing_subscriber::prelude::*;
 
 use fedra_core::one_line;
 #[derive(clap::Args)]
@@ -30,6 +32,18 @@ impl LogOptions {
             Format::Json => log.json().flatten_event(true).try_init(),
         };
     }
+}
+
+/// For a command without a log: shows how far a long read has come, and no other event.
+pub fn show_progress() {
+    let lines = tracing_subscriber::fmt::layer()
+        .with_writer(|| OneLine)
+        .with_target(false)
+        .with_level(false)
+        .without_time();
+    let only_progress = Targets::new().with_target(fedra_data::PROGRESS, tracing::Level::INFO);
+    let _ =
+        tracing_subscriber::registry().with(lines.log_internal_errors(false)).with(only_progress).try_init();
 }
 
 /// Keeps each event on one line of stderr, whatever text it quotes. The subscriber writes an event at once.

@@ -189,6 +189,9 @@ pub fn run(arguments: impl IntoIterator<Item = OsString>) -> u8 {
             return usage.exit_code() as u8;
         }
     };
+    if !matches!(cli.command, Command::Serve(_) | Command::Join(_)) {
+        log::show_progress();
+    }
     let outcome = match cli.command {
         Command::Init(options) => init::run(options),
         Command::Check(options) => check::run(options),

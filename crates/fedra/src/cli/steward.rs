@@ -63,7 +63,7 @@ pub fn review(ReviewOptions { hash, home, json }: ReviewOptions) -> Result<()> {
         return output::print("No job is waiting for approval.");
     }
     let lines = waiting.iter().map(|Review { hash, time, concerns, .. }| {
-        let rule = if concerns.is_empty() { "approval = \"always\"" } else { "min_count" };
+        let rule = if concerns.is_empty() { "approval = \"always\"" } else { "the rules on singling out" };
         format!("{hash}  came {}, held by {rule}", clock::text(*time))
     });
     output::tell("Waiting for approval. Add a hash to this command to see that job.");
@@ -83,7 +83,7 @@ fn show(home: &Path, review @ Review { hash, job, notes, concerns, .. }: &Review
     }
     let rule = match concerns.is_empty() {
         true => "It is held because the policy has approval = \"always\". No rule on small or close sets holds it.".into(),
-        false => format!("It is held by the policy's min_count:{}", list(concerns)),
+        false => format!("It is held by the policy's rules on singling out, such as min_count:{}", list(concerns)),
     };
     let state = match decision {
         Some(Decision::Approved { .. }) => "It is approved.".into(),

@@ -4,6 +4,7 @@ use fedra_coordinator::Run;
 use fedra_core::metrics::Metrics;
 use fedra_core::{Ending, Result};
 use fedra_job::Job;
+use fedra_report::RowsLeft;
 use fedra_report::Summary;
 use fedra_store::names;
 use indicatif::DecimalBytes;
@@ -26,6 +27,7 @@ pub fn print(run: &Run, job: &Job, json: bool) -> Result<()> {
     let model = format!("The model is {}\n{report}", run.folder.join(names::MODEL).display());
     let privacy = summary.privacy.as_ref().map(|privacy| privacy.paragraphs().join("\n"));
     let parts = [
+        flow(&summary.flow),
         Some(effort(summary, job)),
         scores(summary, job),
         sites(summary, job),
@@ -34,6 +36,10 @@ pub fn print(run: &Run, job: &Job, json: bool) -> Result<()> {
         Some(model),
     ];
     output::print(parts.into_iter().flatten().collect::<Vec<_>>().join("\n\n"))
+}
+
+pub fn flow(flow: &[RowsLeft]) -> Option<String> {
+    (!flow.is_empty()).then(|| table(&RowsLeft::table(flow)))
 }
 
 fn why_nothing_is_held_out(job: &Job) -> &'static str {

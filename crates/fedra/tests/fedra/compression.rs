@@ -148,7 +148,7 @@ fn buffers_counters_and_small_models_are_neither_ruined_nor_padded() {
     assert!(desk.model("plain") == desk.model("squeezed"));
     // Only the plain run sends the norms that drift needs.
     assert!((0.99..=1.0).contains(&(number(&squeezed["bytes_up"]) / number(&plain["bytes_up"]))));
-    assert_has(squeezed["warnings"][0].as_str().unwrap(), &["too small to gain"]);
+    assert_has(&squeezed["warnings"].to_string(), &["too small to gain"]);
 }
 
 #[test]

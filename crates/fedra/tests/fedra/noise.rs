@@ -282,7 +282,7 @@ fn the_private_hospitals_learn_and_init_drafts_such_a_job() {
         &checked.stdout,
         &["protects each row, with ε = 1 and δ = 1e-5", "Nobody else must be trusted"],
     );
-    assert!(!checked.stdout.contains("Once") && checked.stderr.is_empty());
+    assert!(!checked.stdout.contains("Once") && !checked.stderr.contains("drown"));
     desk.ok("simulate private.toml --out run");
     assert!(number(&desk.json("run/summary.json")["metrics"]["auc"]) > 0.83);
     assert_has(&desk.ok("check private.toml --set privacy.epsilon=0.02").stderr, &["will drown the signal"]);

@@ -10,7 +10,11 @@ use crate::limits;
 use crate::read::file::HEAD_ROWS;
 use crate::read::file::row::Row;
 use crate::read::header::{Request, is_unnamed};
-use crate::read::raw::{RawTable, append, check_size, summary_row, too_many_columns};
+use crate::read::raw::{RawColumn, RawTable, check_size, summary_row, too_many_columns};
+
+const SUBTOTALS: [&str; 3] = ["subtotal", "sub-total", "grand total"];
+const TOTALS: [&str; 9] =
+    ["total", "totals", "sum", "average", "mean", "summe", "gesamt", "totale", "totaal"];
 
 /// Takes the rows of a text file or a sheet.
 pub struct Collector<'a> {
@@ -58,6 +62,10 @@ impl<'a> Collector<'a> {
 
 struct Body {
     table: RawTable,
+    /// The table's columns, while they are filled.
+    columns: Vec<(String, RawColumn)>,
+    /// The first bytes with which a second header or a row of totals may start.
+    initials: [bool; 256],
     is_sheet: bool,
     is_prose: bool,
     /// The number of cells up to the last named column.
@@ -96,7 +104,15 @@ impl Body {
             request.all_except.is_some() && header.get(index).is_none_or(|key| is_unnamed(key))
         };
         let widest = head.iter().map(|row| row.cells.len()).max().unwrap_or(0);
+        let words = header.iter().map(String::as_str).chain(TOTALS).chain(SUBTOTALS);
+        let mut initials = std::array::from_fn(|byte| !(byte as u8).is_ascii_alphanumeric());
+        for initial in words.filter_map(|word| word.bytes().next()) {
+            (initials[usize::from(initial)], initials[usize::from(initial.to_ascii_uppercase())]) =
+                (true, true);
+        }
         Ok(Self {
+            columns: columns.into_iter().collect(),
+            initials,
             is_sheet,
             is_prose: request.is_prose,
             width,
@@ -108,7 +124,6 @@ impl Body {
             cells_seen: 0,
             table: RawTable {
                 header,
-                columns,
                 is_headerless: layout.header.is_none(),
                 warnings,
                 ..RawTable::default()
@@ -119,21 +134,28 @@ impl Body {
     fn push(&mut self, row: &Row) -> Result<()> {
         self.cells_seen += row.cells.len().max(self.width) as u64;
         check_size(self.table.lines.len() as u64 + 1, self.cells_seen)?;
-        let opening = row.cells.filled().next().map(|cell| column_key(cell.text)).unwrap_or_default();
-        if self.header_names.contains(&opening) && self.is_repeated_header(row)? {
-            self.repeated_headers += 1;
-            return Ok(());
+        if row.is_summary {
+            return Err(summary_row(row.line, "it has SUBTOTAL formulas"));
         }
-        if !self.is_prose {
-            self.note_totals(row.line, opening)?;
+        let is_suspect = |text: &&str| self.initials[usize::from(text.as_bytes()[0])];
+        if let Some(opening) =
+            row.cells.filled().next().map(|cell| cell.text).filter(is_suspect).map(column_key)
+        {
+            if self.header_names.contains(&opening) && self.is_repeated_header(row)? {
+                self.repeated_headers += 1;
+                return Ok(());
+            }
+            if !self.is_prose {
+                self.note_totals(row.line, opening)?;
+            }
         }
         self.check_width(row)?;
         if let Some(found) = self.unnamed.iter().position(|&index| !row.cells.get(index).is_blank()) {
             let number = self.unnamed.remove(found) + 1;
             self.table.warnings.push(format!("column {number} has no name, so it is not used"));
         }
-        for column in self.table.columns.values_mut() {
-            append(column, row.cells.get(column.position), row.line)?;
+        for (_, column) in &mut self.columns {
+            column.push(row.cells.get(column.position), row.line)?;
         }
         self.table.lines.push(row.line);
         Ok(())
@@ -161,8 +183,8 @@ impl Body {
 
     fn note_totals(&mut self, line: u32, opening: String) -> Result<()> {
         match opening.trim_end_matches([':', ' ']) {
-            "subtotal" | "sub-total" | "grand total" => return Err(summary_row(line, &quote(&opening))),
-            "total" | "totals" | "sum" | "average" | "mean" | "summe" | "gesamt" | "totale" | "totaal" => {
+            word if SUBTOTALS.contains(&word) => return Err(summary_row(line, &quote(&opening))),
+            word if TOTALS.contains(&word) => {
                 self.totals = (self.totals.0 + 1, line, opening);
             }
             _ => {}
@@ -205,7 +227,7 @@ impl Body {
                 .warnings
                 .push(format!("skipped {}", counted(self.repeated_headers, "repeated header")));
         }
-        Ok(self.table)
+        Ok(RawTable { columns: self.columns.into_iter().collect(), ..self.table })
     }
 }
 

@@ -1,8 +1,14 @@
 //! CSV and its relatives.
 
+use super::progress::Progress;
+use super::source::refuse_other_formats;
+use super::text::{Guess, decoded};
+use crate::error::{fault, quote};
 use std::io::{self, Cursor, Read};
+use std::path::Path;
+use std::sync::mpsc;
 
-use encoding_rs_io::DecodeReaderBytesBuilder;
+use encoding_rs::Encoding;
 
 use super::collect::Collector;
 use crate::error::{DataError, Result};
@@ -16,8 +22,22 @@ use crate::read::raw::RawTable;
 const SEPARATORS: [u8; 4] = *b",|;\t";
 const SAMPLE_BYTES: u64 = 1 << 20;
 
-pub fn read(bytes: impl Read, request: &Request) -> Result<RawTable> {
-    let mut text = decoded(bytes);
+/// The rows, or the bytes of them, that go from the parser's thread to the collector's at a time.
+const BATCH_ROWS: usize = 2048;
+const BATCH_BYTES: usize = 1 << 20;
+
+pub fn read(
+    path: &Path,
+    mut bytes: impl Read,
+    encoding: Option<&'static Encoding>,
+    request: &Request,
+) -> Result<RawTable> {
+    let (mut start, guess) = (Vec::new(), Guess::default());
+    bytes.by_ref().take(32).read_to_end(&mut start).map_err(DataError::unreadable)?;
+    if encoding.is_none() && Encoding::for_bom(&start).is_none() {
+        refuse_other_formats(&start)?;
+    }
+    let mut text = decoded(start.as_slice().chain(bytes), encoding, &guess);
     let mut sample = Vec::new();
     let sample_bytes = if request.is_prose { PROSE_BYTES } else { SAMPLE_BYTES };
     text.by_ref().take(sample_bytes).read_to_end(&mut sample).map_err(DataError::unreadable)?;
@@ -27,15 +47,61 @@ pub fn read(bytes: impl Read, request: &Request) -> Result<RawTable> {
 
     let mut rows = Rows::new(Cursor::new(sample).chain(text), separator, quoting);
     rows.has_free_commas = request.is_prose && separator == b',';
-    let mut collector = Collector::new(request, false);
-    while let Some(row) = rows.next()? {
-        collector.push(row)?;
-    }
-    Ok(RawTable { is_comma_separated: separator == b',', ..collector.finish()? })
+    let mut table = RawTable {
+        is_comma_separated: separator == b',',
+        ..collect(&mut rows, Progress::new(path), request)?
+    };
+    guess.get().map_or(Ok(()), |encoding| note_guess(&mut table, encoding, request.spec.isolates_rows))?;
+    Ok(table)
 }
 
-pub fn decoded(bytes: impl Read) -> impl Read {
-    DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(bytes)
+/// Parses on this thread, and collects on another. Batches go back and forth, so that no row is allocated twice.
+fn collect(rows: &mut Rows<impl Read>, mut progress: Progress, request: &Request) -> Result<RawTable> {
+    let ((parsed, batches), (spent, spares)) = (mpsc::sync_channel::<(Vec<Row>, usize)>(2), mpsc::channel());
+    std::thread::scope(|scope| {
+        let collecting = scope.spawn(move || {
+            let mut collector = Collector::new(request, false);
+            for (batch, filled) in batches {
+                batch[..filled].iter().try_for_each(|row| collector.push(row))?;
+                let _ = spent.send(batch);
+            }
+            Ok(collector)
+        });
+        let (mut total, mut has_more) = (0, Ok(true));
+        while has_more == Ok(true) {
+            let (mut batch, mut filled, mut bytes) =
+                (spares.try_recv().unwrap_or_else(|_| vec![Row::default(); BATCH_ROWS]), 0, 0);
+            while filled < BATCH_ROWS && bytes < BATCH_BYTES && has_more == Ok(true) {
+                has_more = rows.next(&mut batch[filled]);
+                (bytes, filled) =
+                    (bytes + batch[filled].cells.bytes(), filled + usize::from(has_more == Ok(true)));
+            }
+            if parsed.send((batch, filled)).is_err() {
+                break;
+            }
+            total += filled;
+            progress.note(total);
+        }
+        drop(parsed);
+        // The collector's error is about an earlier row than the parser's.
+        let collector: Result<Collector> =
+            collecting.join().unwrap_or_else(|cause| std::panic::resume_unwind(cause));
+        collector.and_then(|collector| has_more.and_then(|_| collector.finish()))
+    })
+}
+
+/// A guess at the encoding matters only if a cell that is used depends on it.
+fn note_guess(table: &mut RawTable, encoding: &'static Encoding, isolates_rows: bool) -> Result<()> {
+    let cells = table.columns.values().flat_map(|column| column.forms.iter());
+    let Some(example) = cells.map(|cell| cell.text).find(|text| !text.is_ascii()) else { return Ok(()) };
+    let doubt = format!("is not UTF-8 text, and seems to be {}, as in {}", encoding.name(), quote(example));
+    if isolates_rows {
+        return Err(fault!("{doubt}").with_help(
+            "under privacy nothing is guessed: save it as UTF-8, or state `encoding` in a table file",
+        ));
+    }
+    table.warnings.push(format!("it {doubt}; if that is wrong, state `encoding` in a table file"));
+    Ok(())
 }
 
 /// Whether tab-separated text has quotes, and all of them where a CSV writer would put them. Much is
@@ -91,6 +157,7 @@ fn csv_reader<R: Read>(text: R, separator: u8, quoting: bool) -> csv::Reader<R> 
         .quoting(quoting)
         .has_headers(false)
         .flexible(true)
+        .buffer_capacity(64 << 10)
         .from_reader(text)
 }
 
@@ -100,7 +167,6 @@ struct Rows<R> {
     /// Whether a cell may well have a row's worth of separators on each of its lines.
     has_free_commas: bool,
     record: csv::ByteRecord,
-    row: Row,
 }
 
 impl<R: Read> Rows<R> {
@@ -111,11 +177,11 @@ impl<R: Read> Rows<R> {
             separator: char::from(separator),
             has_free_commas: false,
             record: csv::ByteRecord::new(),
-            row: Row::default(),
         }
     }
 
-    fn next(&mut self) -> Result<Option<&Row>> {
+    /// Fills `row` with the next one, if there is one.
+    fn next(&mut self, row: &mut Row) -> Result<bool> {
         let line_number = |line: u64| u32::try_from(line).unwrap_or(u32::MAX);
         let start = line_number(self.reader.position().line());
         self.reader.get_mut().since_row = 0;
@@ -124,7 +190,7 @@ impl<R: Read> Rows<R> {
             .read_byte_record(&mut self.record)
             .map_err(|error| DataError::unreadable(error).at_line(start))?
         {
-            return Ok(None);
+            return Ok(false);
         }
         // Counted back from the row's end, because its start includes the blank lines before it.
         let breaks = self.record.as_slice().iter().filter(|&&byte| byte == b'\n').count() as u64;
@@ -134,20 +200,23 @@ impl<R: Read> Rows<R> {
         if runs_to_the_end {
             return Err(unclosed_quote(line));
         }
-        self.row.line = line;
-        self.row.cells.clear();
-        for field in self.record.iter().take(limits::COLUMNS + 1) {
-            let text = str::from_utf8(field).map_err(|_| {
-                DataError::new("is not UTF-8 text")
-                    .at_line(line)
-                    .with_help("save the file as \"CSV UTF-8\" or as .xlsx")
-            })?;
-            if breaks > 0 && !self.has_free_commas && self.swallows_a_row(text) {
-                return Err(unclosed_quote(line));
-            }
-            self.row.cells.push_text(text);
+        let not_text = || {
+            DataError::new("is not UTF-8 text, unlike the lines above")
+                .at_line(line)
+                .with_help("save the whole file as \"CSV UTF-8\" or as .xlsx")
+        };
+        let ends = (0..self.record.len().min(limits::COLUMNS + 1))
+            .filter_map(|field| Some(self.record.range(field)?.end));
+        row.line = line;
+        str::from_utf8(self.record.as_slice())
+            .ok()
+            .and_then(|text| row.cells.set(text, ends))
+            .ok_or_else(not_text)?;
+        if breaks > 0 && !self.has_free_commas && row.cells.iter().any(|cell| self.swallows_a_row(cell.text))
+        {
+            return Err(unclosed_quote(line));
         }
-        Ok(Some(&self.row))
+        Ok(true)
     }
 
     /// Two stray quotes, rows apart, make one valid cell out of everything between them.
@@ -185,6 +254,10 @@ impl<R: Read> Read for Lines<R> {
                 self.is_exhausted = matches!(self.previous, b'\n' | b'\r');
                 (buffer[0], self.previous) = (b'\n', b'\n');
                 return Ok(usize::from(!self.is_exhausted));
+            }
+            if self.previous != b'\r' && !buffer[..read].contains(&b'\r') {
+                (self.previous, kept) = (buffer[read - 1], read);
+                break;
             }
             for index in 0..read {
                 let byte = buffer[index];

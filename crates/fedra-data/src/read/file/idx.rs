@@ -128,7 +128,7 @@ fn channels_first(mut pixels: Vec<u8>, channels: usize, area: usize) -> Vec<u8> 
 /// Returns the size of each dimension, none of them zero, and the values.
 fn read_array(path: &Path) -> Result<(Vec<usize>, Vec<u8>)> {
     let (magic, file) = source::open(path)?;
-    let mut bytes = source::decompressed(magic, file);
+    let mut bytes = source::decompressed(magic, file)?;
     let mut word = || {
         let mut word = [0; 4];
         bytes.read_exact(&mut word).map(|()| word).map_err(DataError::unreadable)

@@ -1,13 +1,15 @@
 //! Proposes a spec from the files themselves.
 
+use crate::survey::likeness::{MAX_COMPARED, compare};
+use crate::table::agree::are_yes_no;
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
 use crate::cell::text::{column_key, natural_order};
+use crate::cell::truth;
 use crate::cell::{Kind, date};
 use crate::column::{Categories, Values};
 use crate::error::{DataError, Result, fault, list, quote};
-use crate::labels::USUAL_PAIRS;
 use crate::limits;
 use crate::read::header::Request;
 use crate::read::raw::RawTable;
@@ -35,6 +37,8 @@ pub struct Suggestion {
     pub ranges: std::collections::BTreeMap<String, [f64; 2]>,
     /// What was guessed or left out, and why. A note quotes no cell, so it can go into a job file.
     pub notes: Vec<String>,
+    /// What the files' owner should know about them. These may quote cells.
+    pub warnings: Vec<String>,
 }
 
 struct Site<'a> {
@@ -49,7 +53,7 @@ impl Site<'_> {
         let is_padded = |text: &str| {
             text.len() > 1 && text.starts_with('0') && text.bytes().all(|byte| byte.is_ascii_digit())
         };
-        self.raw.columns[key].cells.iter().any(|cell| is_padded(cell.text.trim()))
+        self.raw.columns[key].forms.iter().any(|cell| is_padded(cell.text.trim()))
     }
 
     fn categories(&self, key: &str) -> Result<Categories> {
@@ -65,8 +69,14 @@ pub fn suggest(paths: &[PathBuf], label: &str) -> Result<Suggestion> {
     let files = paths.iter().map(|path| read_raw(path, &request)).collect::<Result<Vec<_>, _>>()?;
     let first = files.first().ok_or_else(|| DataError::new("no file was given"))?;
     let (label, declarations) = (column_key(label), Declarations::default());
-    let mut sites: Vec<Site> = (paths.iter().zip(&files))
-        .map(|(path, raw)| Site { path, raw, typist: Typist::new(raw, &spec, &declarations), people: None })
+    let mut sites: Vec<Site> = files
+        .iter()
+        .map(|raw| Site {
+            path: &raw.path,
+            raw,
+            typist: Typist::new(raw, &spec, &declarations),
+            people: None,
+        })
         .collect();
     sites.iter_mut().for_each(|site| site.typist.keep_rows_with(&label));
 
@@ -74,6 +84,7 @@ pub fn suggest(paths: &[PathBuf], label: &str) -> Result<Suggestion> {
         spec: TableSpec::new(Task::Binary, &first.columns[&label].name),
         ranges: Default::default(),
         notes: Vec::new(),
+        warnings: Vec::new(),
     };
     let mut columns = suggestion.shared_columns(&files, &label);
     if let Some(subject) = columns.iter().position(|(key, _)| identify_people(&mut sites, key)) {
@@ -102,11 +113,27 @@ pub fn suggest(paths: &[PathBuf], label: &str) -> Result<Suggestion> {
     let tables =
         paths.iter().map(|path| Table::read(path, &suggestion.spec)).collect::<Result<Vec<_>, _>>()?;
     agree(&tables.iter().collect::<Vec<_>>())?;
+    suggestion.note_doubts(&tables);
     suggestion.ranges = crate::survey::declared::draft_ranges(&tables).collect();
     Ok(suggestion)
 }
 
 impl Suggestion {
+    fn note_doubts(&mut self, tables: &[Table]) {
+        for column in super::leaks::leaking_columns(tables) {
+            self.notes.push(format!(
+                "{} all but gives {} away; take it out of `features` unless it is known before the outcome is",
+                quote(column),
+                quote(&self.spec.label)
+            ));
+        }
+        let profile = |table: &Table| {
+            (table.path.display().to_string(), table.profile(&Vec::from_iter(0..table.rows() as u32)))
+        };
+        self.warnings = compare(&Vec::from_iter(tables.iter().take(MAX_COMPARED).map(profile)));
+        self.warnings.extend(tables.iter().flat_map(Table::warnings).cloned());
+    }
+
     /// The key and name of each column that every file has, in the first file's order.
     fn shared_columns<'a>(&mut self, files: &'a [RawTable], label: &str) -> Vec<(&'a str, &'a str)> {
         let is_shared = |key: &String| files.iter().all(|file| file.columns.contains_key(key));
@@ -133,13 +160,13 @@ impl Suggestion {
         let shown = |key: &str| {
             columns.iter().find_map(|column| column.find(key)).map_or(key, |level| level.shown()).to_owned()
         };
-        let is_usual = |key: &str, side: usize| USUAL_PAIRS.iter().any(|pair| pair[side] == key);
+        let is_usual = |key: &str, side: usize| truth::of(key) == Some(side == 1);
         if rows.len() < 2 {
             return Err(DataError::new(
                 "has fewer than two different values, so there is nothing to predict",
             )
             .in_column(&self.spec.label));
-        } else if rows.keys().all(|key| is_usual(key, 0) || is_usual(key, 1)) {
+        } else if truth::is_column(rows.keys().copied()) {
             let side = |side| rows.keys().filter(|key| is_usual(key, side)).map(|key| shown(key)).collect();
             (self.spec.negative, self.spec.positive) = (side(0), side(1));
         } else if let [one, other] = rows.keys().copied().collect::<Vec<_>>()[..] {
@@ -205,14 +232,23 @@ impl Suggestion {
         let columns = sites.iter().map(convert).collect::<Result<Vec<_>, _>>()?;
         let mut kinds = columns.iter().map(Values::kind).filter(|kind| *kind != Kind::Empty);
         let kind = kinds.next().ok_or("it is empty")?;
+        let spellings =
+            columns.iter().filter_map(Values::categories).flat_map(|it| &it.levels).map(|level| &level.key);
+        if are_yes_no(columns.iter())
+            && (BTreeSet::from_iter(spellings).len() > 2 || kinds.clone().any(|other| other != kind))
+        {
+            self.spec.levels.insert(name.to_owned(), truth::LEVELS.map(str::to_owned).into());
+            return Ok(());
+        }
         if let Some(other) = kinds.find(|other| *other != kind) {
             return Err(format!("it holds {} in one file and {} in another", kind.plural(), other.plural()));
         }
         match kind {
             Kind::Category => self.admit_text(sites, columns, name),
             Kind::Date => {
-                let formats = sites.iter().filter_map(|site| Some(site.typist.column(key).dates().ok()?.1));
-                let formats: Vec<&str> = formats.filter(|format| *format != date::ISO).collect();
+                let formats =
+                    sites.iter().filter_map(|site| Some(site.typist.column(key).dates().ok()?.1.to_owned()));
+                let formats: Vec<String> = formats.filter(|format| *format != date::ISO).collect();
                 if let Some(format) =
                     formats.first().filter(|first| formats.iter().all(|format| format == *first))
                 {
@@ -252,7 +288,7 @@ impl Suggestion {
         }
         if common.len() > MOST_LEVELS {
             return Err(format!(
-                "it has over {MOST_LEVELS} categories; add it to `features` if they name nobody"
+                "it has over {MOST_LEVELS} categories; if they name nobody, add it to `features`, and perhaps to `commonest`"
             ));
         }
         self.spec.levels.insert(name.to_owned(), common);
@@ -260,17 +296,16 @@ impl Suggestion {
     }
 
     fn admit_numbers(&mut self, columns: &[Values], name: &str) -> Result<(), String> {
-        let files: Vec<&Vec<f32>> = columns
-            .iter()
-            .filter_map(|values| if let Values::Numbers(numbers) = values { Some(numbers) } else { None })
-            .collect();
-        let counts_up = |numbers: &&Vec<f32>| {
-            numbers.len() >= 10 && numbers.windows(2).all(|pair| pair[1] - pair[0] == 1.0)
-        };
+        let files = Vec::from_iter(columns.iter().map(Values::numbers).filter(|numbers| !numbers.is_empty()));
+        let counts_up =
+            |numbers: &&[f64]| numbers.len() >= 10 && numbers.windows(2).all(|pair| pair[1] - pair[0] == 1.0);
         if files.iter().all(counts_up) {
             return Err("it only numbers the rows".to_owned());
         }
-        let all = || files.iter().flat_map(|numbers| numbers.iter()).map(|&number| f64::from(number));
+        if files.iter().all(|numbers| are_serial_numbers(numbers, name)) {
+            return Err("its whole numbers never repeat, like those of an identifier".to_owned());
+        }
+        let all = || files.iter().copied().flatten().copied();
         let positive = || all().filter(|&number| number > 0.0);
         let count = positive().count() as f64;
         let mean = positive().sum::<f64>() / count;
@@ -298,6 +333,18 @@ impl Suggestion {
         }
         common.into_values().map(str::to_owned).collect()
     }
+}
+
+/// Whether numbers are whole and distinct, and by their name or their order seem to have been handed out.
+fn are_serial_numbers(numbers: &[f64], name: &str) -> bool {
+    let name = name.to_lowercase();
+    let is_named = ["id", "no", "nr", "num", "number", "nummer", "key", "#"]
+        .iter()
+        .any(|end| name.trim_end_matches('.').ends_with(end));
+    let mut seen = std::collections::HashSet::new();
+    numbers.len() >= 20
+        && (is_named || numbers.is_sorted())
+        && numbers.iter().all(|number| number.fract() == 0.0 && seen.insert(number.to_bits()))
 }
 
 /// Takes a column as the subject if it is named like one, is always filled, and some people recur.
@@ -333,6 +380,9 @@ pub(super) fn is_identifier_name(name: &str) -> bool {
     let has_suffix =
         |suffix| name.strip_suffix(suffix).is_some_and(|stem| stem.ends_with(char::is_lowercase));
     IDENTIFIER_WORDS.contains(&last_word)
-        || PERSON_WORDS.contains(&key.trim_end_matches("id").trim_end_matches('#'))
+        || [&key, key.trim_end_matches("id").trim_end_matches('#')]
+            .iter()
+            .any(|word| PERSON_WORDS.contains(word))
+        || ["patid", "subjid", "usubjid", "ptid", "caseid"].contains(&&*key)
         || ["ID", "Id", "Name"].into_iter().any(has_suffix)
 }

@@ -1,5 +1,6 @@
 //! Excel workbooks, read cell by cell so that a sheet's claimed size allocates nothing.
 
+use calamine::XlsxFormulaMetadata;
 use std::fs::File;
 use std::io::{self, BufReader, Read};
 use std::ops::ControlFlow;
@@ -15,10 +16,22 @@ use crate::read::file::{EXPANDED_BYTES, HEAD_ROWS, ROW_BYTES};
 use crate::read::header::Request;
 use crate::read::raw::{Cells, RawTable, too_many_columns};
 
-type Workbook = Xlsx<BufReader<File>>;
+struct Workbook {
+    xlsx: Xlsx<BufReader<File>>,
+    /// Whether the program that wrote it left its formulas for a spreadsheet to work out. It then saves 0 for each.
+    is_uncalculated: bool,
+}
 
 pub fn read(file: File, request: &Request) -> Result<RawTable> {
-    let mut workbook = Xlsx::new(check_expansion(BufReader::new(file))?).map_err(not_a_workbook)?;
+    let mut archive = check_expansion(BufReader::new(file))?;
+    let mut settings = String::new();
+    let _ = archive
+        .by_name("xl/workbook.xml")
+        .map(|part| part.take(ROW_BYTES as u64).read_to_string(&mut settings));
+    let is_uncalculated =
+        ["fullCalcOnLoad=\"1\"", "fullCalcOnLoad=\"true\""].iter().any(|mark| settings.contains(mark));
+    let mut workbook =
+        Workbook { xlsx: Xlsx::new(archive.into_inner()).map_err(not_a_workbook)?, is_uncalculated };
     let sheet = choose_sheet(&mut workbook, request)?;
     let mut collector = Collector::new(request, true);
     for_each_row(&mut workbook, &sheet, |row| collector.push(row).map(ControlFlow::Continue))?;
@@ -26,7 +39,7 @@ pub fn read(file: File, request: &Request) -> Result<RawTable> {
 }
 
 /// Inflates the archive once into nothing, because the sizes it declares may be false.
-fn check_expansion(file: BufReader<File>) -> Result<BufReader<File>> {
+fn check_expansion(file: BufReader<File>) -> Result<zip::ZipArchive<BufReader<File>>> {
     let too_large = || DataError::new("expands to over 4 GiB").with_help("save the sheet as CSV or Parquet");
     let mut archive = zip::ZipArchive::new(file).map_err(not_a_workbook)?;
     let mut room = EXPANDED_BYTES;
@@ -38,12 +51,12 @@ fn check_expansion(file: BufReader<File>) -> Result<BufReader<File>> {
             return Err(not_a_workbook("a part is larger than it claims"));
         }
     }
-    Ok(archive.into_inner())
+    Ok(archive)
 }
 
 fn choose_sheet(workbook: &mut Workbook, request: &Request) -> Result<String> {
     let sheets: Vec<_> =
-        workbook.sheets_metadata().iter().filter(|s| s.typ == SheetType::WorkSheet).cloned().collect();
+        workbook.xlsx.sheets_metadata().iter().filter(|s| s.typ == SheetType::WorkSheet).cloned().collect();
     let names = || list(sheets.iter().map(|sheet| &sheet.name));
     if let Some(wanted) = &request.spec.sheet {
         let found = sheets.iter().find(|sheet| column_key(&sheet.name) == column_key(wanted));
@@ -74,7 +87,7 @@ fn for_each_row(
     sheet: &str,
     mut visit: impl FnMut(&Row) -> Result<ControlFlow<()>>,
 ) -> Result<()> {
-    let mut reader = workbook.worksheet_cells_reader(sheet).map_err(not_a_workbook)?;
+    let mut reader = workbook.xlsx.worksheet_cells_reader(sheet).map_err(not_a_workbook)?;
     let mut row = Row::default();
     while let Some(cell) = reader.next_cell_with_formula_metadata().map_err(not_a_workbook)? {
         if cell.value == DataRef::Empty && cell.formula.is_none() {
@@ -85,7 +98,7 @@ fn for_each_row(
             if row.cells.len() > 0 && visit(&row)?.is_break() {
                 return Ok(());
             }
-            row.line = line;
+            (row.line, row.is_summary) = (line, false);
             row.cells.clear();
         }
         if column >= limits::COLUMNS {
@@ -95,7 +108,11 @@ fn for_each_row(
             return Err(not_a_workbook("its cells are out of order").at_line(line));
         }
         (row.cells.len()..column).for_each(|_| row.cells.push_text(""));
-        push_value(&mut row.cells, &cell.value);
+        row.is_summary |= matches!(&cell.formula, Some(XlsxFormulaMetadata::Normal { formula }) if formula.trim_start_matches('=').starts_with("SUBTOTAL(1"));
+        let is_zero = matches!(cell.value, DataRef::Int(0) | DataRef::Float(0.0))
+            || matches!(&cell.value, DataRef::DateTime(it) if it.as_f64() == 0.0);
+        let is_stand_in = workbook.is_uncalculated && cell.formula.is_some() && is_zero;
+        push_value(&mut row.cells, if is_stand_in { &DataRef::Empty } else { &cell.value });
         if row.cells.bytes() > ROW_BYTES {
             return Err(DataError::new("a row is over 16 MiB").at_line(line));
         }
@@ -132,6 +149,6 @@ fn moment_text(moment: &ExcelDateTime) -> String {
     }
 }
 
-fn not_a_workbook(cause: impl std::fmt::Display) -> DataError {
+pub fn not_a_workbook(cause: impl std::fmt::Display) -> DataError {
     fault!("is not a readable .xlsx workbook: {cause}").with_help("save it again as .xlsx or CSV UTF-8")
 }

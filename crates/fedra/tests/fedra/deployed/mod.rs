@@ -14,6 +14,7 @@ mod probes;
 mod record;
 mod running;
 mod secure;
+mod shaping;
 mod steward;
 mod stored;
 

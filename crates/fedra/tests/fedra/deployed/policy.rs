@@ -95,7 +95,7 @@ fn a_site_s_data_error_stays_at_the_site() {
     consortium.desk.edit("hungary.csv", |text| text.replacen(",120,", ",Sentinel,", 1));
     let serve = consortium.serve("run", "");
     assert_has(&consortium.join("hungary", "").exits(1), &["hungary.csv:", "Sentinel"]);
-    serve.wait_for("does not fit the job");
+    serve.wait_for("holds another kind of value");
     assert!(!serve.log().to_lowercase().contains("sentinel"));
 }
 

@@ -34,7 +34,7 @@ fn a_held_job_waits_on_both_sides_and_starts_once_it_is_approved() {
     let hash = waiting_hash(&consortium);
     assert_has(
         &desk.ok(&format!("review --home ward {hash}")).stdout,
-        &["held by the policy's min_count", "by only 1 person"],
+        &["such as min_count", "by only 1 person"],
     );
     desk.ok(&format!("reject {hash} --home ward --reason off-protocol"));
     serve.wait_for("its steward rejected the job: off-protocol");

@@ -1,0 +1,61 @@
+//! Which of a file's rows each of the job's conditions removed.
+
+use super::Table;
+use crate::column::{Categories, picked};
+
+/// It covers every row of the file, with or without a label, and is empty if the job has no conditions.
+#[derive(Default)]
+pub struct Flow {
+    conditions: usize,
+    passed: Vec<u8>,
+    lines: Vec<u32>,
+    subjects: Option<Categories>,
+}
+
+impl Flow {
+    pub(crate) fn new(
+        conditions: usize,
+        passed: Vec<u8>,
+        lines: Vec<u32>,
+        subjects: Option<Categories>,
+    ) -> Flow {
+        Flow { conditions, passed, lines, subjects }
+    }
+
+    /// The rows of the file, and those that are left after each condition.
+    pub fn counts(&self) -> Vec<u64> {
+        let left = |conditions| {
+            self.passed.iter().filter(|&&passed| usize::from(passed) >= conditions).count() as u64
+        };
+        (0..=self.conditions).filter(|_| self.conditions > 0).map(left).collect()
+    }
+
+    /// The line and the subject of each row, for which `test` gets the number of conditions that it met.
+    pub fn rows_where(&self, test: impl Fn(usize) -> bool) -> Vec<(u32, Option<&str>)> {
+        let rows = (0..self.passed.len()).filter(|&row| test(self.passed[row].into()));
+        let subject = |row: usize| Some(&*self.subjects.as_ref()?.level(row as u32)?.key);
+        rows.map(|row| (self.lines[row], subject(row))).collect()
+    }
+}
+
+impl Table {
+    /// Drops the rows that have not `passed` every condition.
+    pub(crate) fn keep_included(&mut self, passed: &[u8]) {
+        let is_included = |&row: &u32| usize::from(passed[row as usize]) == self.flow.conditions;
+        let rows = &Vec::from_iter((0..passed.len() as u32).filter(is_included));
+        if rows.len() == passed.len() {
+            return;
+        }
+        self.features
+            .iter_mut()
+            .chain([&mut self.label])
+            .for_each(|column| column.values = column.values.of_rows(rows));
+        self.subjects
+            .iter_mut()
+            .chain(&mut self.partition_by)
+            .for_each(|column| *column = column.of_rows(rows));
+        self.people.iter_mut().chain([&mut self.lines]).for_each(|column| *column = picked(column, rows));
+        self.parts.iter_mut().for_each(|parts| *parts = picked(parts, rows));
+        self.warn(rows.is_empty().then(|| "no labelled row meets the job's conditions".to_owned()));
+    }
+}

@@ -56,29 +56,12 @@ def compare(folder: Path, name: str) -> None:
     )
 
 
-def grow_table() -> None:
-    header, *rows = (Path(__file__).parents[1] / "examples/hospitals/cleveland.csv").read_text().splitlines(True)
-    for copies in [100, 1000, 10_000]:
-        with tempfile.NamedTemporaryFile("w", suffix=".csv") as table:
-            table.write(header)
-            for _ in range(copies):
-                table.writelines(rows)
-            table.flush()
-            timing = simulate(f"""
-                data = {{ label = "num", positive = [1, 2, 3, 4] }}
-                training.rounds = 5
-                simulation = {{ data = "{table.name}", partition.clients = 4 }}
-            """)
-            print(f"{copies * len(rows)} rows: {timing.total:.2f} s, {timing.peak_mib} MiB")
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path, help="MNIST or Fashion-MNIST, as four gzipped IDX files")
     folder = parser.parse_args().folder
     for name in WORKLOADS:
         compare(folder, name)
-    grow_table()
 
 
 if __name__ == "__main__":

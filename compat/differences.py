@@ -1,6 +1,8 @@
 """Where this tree means to differ from the release. Each entry says why."""
 
+import json
 import re
+import struct
 
 # A pattern in what this tree prints, and what the release printed in its place.
 WORDING = [
@@ -9,6 +11,12 @@ WORDING = [
     (r"  - With each change: its number of steps\.\n", ""),
     # Doubts about a table that the release did not have.
     (r"warning: .*(it is empty in this file|differs widely between sites|looks like a placeholder).*\n", ""),
+    # Evaluations may take more detail, for a true AUC and for a regression's plot.
+    (r"\. Where scores crowd together, the coordinator may ask again with bins of its choice", ""),
+    (
+        r"the sum and sum of squares of the label, and for the final scores .* people",
+        "and the sum and sum of squares of the label",
+    ),
     # Each algorithm states its own rules.
     (r"gives (scaffold|fednova) no common", "gives scaffold and fednova no common"),
 ]
@@ -29,7 +37,30 @@ def without_guarantee(summary):
     words = {"statement", "trust", "unprotected", "epsilon_of_change"}
     figures = {key: value for key, value in (summary.get("privacy") or {}).items() if key not in words}
     warnings = as_released("".join(f"warning: {warning}\n" for warning in summary.get("warnings", [])))
+    summary = {key: value for key, value in summary.items() if key not in {"intervals", "calibration", "unscored"}}
+    baselines = summary.get("baselines", {})
+    baselines.pop("each_alone", None)
+    for alone in baselines.get("alone", {}).values():
+        alone.pop("federated_metrics", None)
     return summary | {"privacy": figures, "warnings": warnings}
+
+
+def without_refinement(found):
+    """Where scores crowd together, an evaluation now asks again. That costs bytes, and corrects the ranking metrics."""
+    if isinstance(found, list):
+        return [without_refinement(item) for item in found]
+    if not isinstance(found, dict):
+        return found
+    refined = {"auc", "average_precision", "bytes_up", "bytes_down"}
+    return {key: without_refinement(value) for key, value in found.items() if key not in refined}
+
+
+def without_untrained(model):
+    """A table's model file now names the inputs that training never saw. Its tensors and the rest are as they were."""
+    (length,) = struct.unpack("<Q", model[:8])
+    header = json.loads(model[8 : 8 + length])
+    header["__metadata__"]["fedra"] = re.sub(r'"untrained":\[[\d,]*\],', "", header["__metadata__"]["fedra"])
+    return header, model[8 + length :]
 
 
 def as_released(text):

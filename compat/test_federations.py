@@ -7,6 +7,7 @@ import time
 import pytest
 
 from conftest import job_arguments
+from differences import without_untrained
 from modes import DEPLOYED, DEPLOYED_AT_RANDOM
 
 SITES = ["cleveland", "hungary", "long-beach", "switzerland"]
@@ -43,12 +44,12 @@ class Federation:
             build.ok("verify", "run", *(f"run-{name}" for name in SITES), "--home", SITES[0])
         rounds = [json.loads(line) for line in (self.folder / "run/rounds.jsonl").read_text().splitlines()]
         assert rounds and not any(line.get("rejected") for line in rounds)
-        return (self.folder / "run/model.safetensors").read_bytes()
+        return without_untrained((self.folder / "run/model.safetensors").read_bytes())
 
 
 def simulated(build, mode):
     build.ok("simulate", *job_arguments(mode), "--out", "simulated")
-    return (build.folder / "simulated/model.safetensors").read_bytes()
+    return without_untrained((build.folder / "simulated/model.safetensors").read_bytes())
 
 
 @pytest.mark.parametrize("mode", DEPLOYED + DEPLOYED_AT_RANDOM)

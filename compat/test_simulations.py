@@ -1,6 +1,7 @@
 """Both builds simulate the same job, and must leave the same model, log, summary and words."""
 
 import itertools
+import json
 import re
 import signal
 import time
@@ -8,7 +9,14 @@ import time
 import pytest
 
 from conftest import job_arguments, untimed
-from differences import as_released, is_counted_with_noise, without_guarantee, without_promises
+from differences import (
+    as_released,
+    is_counted_with_noise,
+    without_guarantee,
+    without_promises,
+    without_refinement,
+    without_untrained,
+)
 from modes import CENTRAL, FEATURES, SIMULATED
 
 
@@ -18,6 +26,8 @@ def simulate(build, mode, out, *flags):
     if done.returncode:
         return {"exit": done.returncode, "said": said}
     found = results(build.folder / out)
+    if not mode.startswith(("images", "text")):
+        found = without_refinement(found) | {"auc": found["summary"]["metrics"].get("auc", 0)}
     return {"job": found["job"]} if is_counted_with_noise(mode) else {"said": said, **found}
 
 
@@ -26,12 +36,14 @@ def results(run):
         "summary": without_guarantee(untimed((run / "summary.json").read_text())),
         "rounds": [untimed(line) for line in (run / "rounds.jsonl").read_text().splitlines()],
         "job": (run / "job.toml").read_text(),
-        "model": (run / "model.safetensors").read_bytes(),
+        "model": without_untrained((run / "model.safetensors").read_bytes()),
     }
 
 
 def assert_same(old, new, mode, *flags):
-    assert simulate(new, mode, "new", *flags) == simulate(old, mode, "old", *flags)
+    now, then = simulate(new, mode, "new", *flags), simulate(old, mode, "old", *flags)
+    assert now.pop("auc", 0) == pytest.approx(then.pop("auc", 0), abs=0.003)
+    assert now == then
     then, now = (build.run("check", *job_arguments(mode)) for build in [old, new])
     assert now.returncode == then.returncode
     if then.returncode or not is_counted_with_noise(mode):
@@ -74,7 +86,10 @@ def test_a_released_simulation_resumes(old, new, desk, feature):
 @pytest.mark.parametrize("mode", ["table", "text", f"images {CENTRAL}"])
 def test_an_audit_finds_the_same(old, new, mode):
     then, now = (
-        build.ok("audit", *job_arguments(mode), "--json", "--seconds", "300", "--out", out)
+        json.loads(build.ok("audit", *job_arguments(mode), "--json", "--seconds", "300", "--out", out))
         for build, out in [(old, "old"), (new, "new")]
     )
-    assert now == then
+    for verdict in now["verdicts"]:
+        del verdict["is_hypothetical"]
+    now["warnings"] = [warning for warning in now["warnings"] if as_released(f"warning: {warning}\n")]
+    assert {key: now[key] for key in then} == then

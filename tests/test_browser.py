@@ -6,11 +6,13 @@ import json
 import os
 import re
 import shutil
+import signal
 import socket
 import subprocess
 from contextlib import ExitStack
 from pathlib import Path
 
+import numpy as np
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
@@ -47,7 +49,8 @@ def visit(browser):
         page.set_viewport_size({"width": width, "height": 900})
         page.emulate_media(color_scheme=scheme)
         for event in ("console", "pageerror", "dialog"):
-            page.on(event, lambda fault: faults.append(str(fault)))
+            # A dashboard goes on asking while Fedra is stopped.
+            page.on(event, lambda fault: "net::ERR_" in str(fault) or faults.append(str(fault)))
         page.on("request", lambda request: request.url.startswith(url) or faults.append(request.url))
         page.goto(url)
         return page
@@ -112,7 +115,7 @@ def test_names_stay_text_in_pages_logs_and_csv(fedra, tmp_path, visit, start):
         expect(page.locator("#baselines table")).to_contain_text(f"{name} alone")
         expect(page.locator(".confusion")).to_contain_text(name)
     labels = page.evaluate("Chart.getChart(document.querySelector('#coefficients canvas')).data.labels")
-    assert {SCRIPT, f"{FORMULA}={SCRIPT}"} <= set(labels)
+    assert {f"{SCRIPT}, per 2", f"{FORMULA}: {FORMULA} vs {SCRIPT}"} == set(labels)
     assert (page.locator("script").count(), page.locator("img").count()) == (1, 0)
 
     predicted = fedra("predict", "<img src=x>", "--data", "rows.csv", "--keep", FORMULA)
@@ -181,3 +184,118 @@ def test_a_simulations_dashboard_follows_its_rounds_until_it_is_stopped(hospital
     simulation.terminate()
     expect(page.locator("#now h2")).to_have_text("Stopped")
     assert simulation.wait(60) == 130
+
+
+def chart(page, title):
+    return page.evaluate_handle("Chart.getChart", page.locator(f"canvas[aria-label='{title}']").first.element_handle())
+
+
+def cells(table):
+    return [row.split("\t") for row in table.locator("tbody tr").all_inner_texts()]
+
+
+def test_effects_are_contrasts_in_the_users_names_and_units(fedra, tmp_path, visit):
+    draw = np.random.default_rng(1)
+    age, ward, arm = (
+        draw.normal(60, 11, 30_000),
+        draw.choice(["East", "West"], 30_000),
+        draw.choice(["Drug", "Placebo"], 30_000),
+    )
+    ill = draw.random(30_000) < 1 / (1 + np.exp(3.6 - 0.05 * (age - 60) - 0.8 * (arm == "Drug")))
+    rows = zip(age, ward, arm, ill * draw.integers(1, 3, 30_000), strict=True)
+    (tmp_path / "all.csv").write_text("Age,Ward,Arm,Ill\n" + "".join(",".join(map(str, row)) + "\n" for row in rows))
+    (tmp_path / "job.toml").write_text(
+        "data = { label = 'Ill', positive = [1, 2], reference.arm = 'placebo' }\n"
+        "simulation = { data = 'all.csv', partition.clients = 3 }"
+    )
+    fedra("simulate", "job.toml", "--out", "run")
+    page = visit(tmp_path / "run/report.html")
+    page.get_by_text("As a table").click()
+    effects = {name: float(effect) for name, effect, _ in cells(page.locator("#coefficients"))}
+    assert effects == pytest.approx(
+        {"Arm: Drug vs Placebo": 0.8, "Age, per 10": 0.5, "Ward: West vs East": 0}, abs=0.15
+    )
+    expect(page.locator("#coefficients")).to_contain_text("raises the odds that “Ill” is 1 or 2")
+    assert chart(page, "Calibration").evaluate("chart => chart.scales.x.max") <= 0.25
+    assert not re.search(r"\b0\.0 seconds|\d\.\d+e-\d", page.locator("main").inner_text())
+
+
+def test_a_phone_gets_the_verdict_first_and_a_regression_its_plot(fedra, hospitals, visit):
+    regression = ["data.task=regression", "data.positive=", "data.negative="]
+    fedra("simulate", "job.toml", "--baselines", "--out", "run", *(f"--set={it}" for it in regression))
+    summary, page = json.loads((hospitals / "run/summary.json").read_text()), visit(hospitals / "run/report.html", 360)
+    expect(page.locator(".lead")).to_contain_text("95% interval {:.3f} to {:.3f}".format(*summary["intervals"]["rmse"]))
+    sites = summary["baselines"]["alone"].values()
+    helped = sum(site["federated_metrics"]["rmse"] < site["own_metrics"]["rmse"] for site in sites)
+    expect(page.locator("#worth")).to_contain_text(f"at {helped} of 4 sites")
+    assert page.locator("#worth").bounding_box()["y"] < 640
+    assert [row[-1] for row in cells(page.locator("#own"))].count("federated") == helped
+    assert chart(page, "Predicted against actual").evaluate("chart => chart.data.datasets[0].data.length") > 3
+
+
+def test_an_audits_page_leads_with_what_its_job_exposes(fedra, hospitals, visit):
+    for secure, seen in [("true", "only the sum of the updates"), ("false", "each client's own update")]:
+        fedra("audit", "job.toml", "--seconds=2", "--out", secure, f"--set=secure_aggregation.enabled={secure}")
+        page = visit(hospitals / secure / "report.html", 360)
+        assert page.locator(".lead").inner_text().startswith(f"The coordinator sees {seen}.")
+        assert ("secure_aggregation" in page.locator("#advice").inner_text()) == (secure == "false")
+        assert "one example" not in page.locator("table").first.inner_text()
+
+
+def test_a_sweep_ranks_its_settings_and_says_which_diverged(fedra, hospitals, visit):
+    rates = "0.001,0.002,0.005,0.01,0.02,0.05,0.1,0.2,0.5,1,100,1e9"
+    fedra("sweep", "job.toml", f"--set=training.learning_rate={rates}", "--set=training.rounds=5", "--out", "sweep")
+    page = visit(hospitals / "sweep/report.html", 360)
+    rows = cells(page.locator("#result"))
+    scores = [float(row[2]) for row in rows[:-1]]
+    assert scores == sorted(scores, reverse=True) and (rows[0][-1], rows[-1][-1]) == ("Best", "Diverged in round 1")
+    loss = page.evaluate_handle("Chart.getChart(document.querySelector('#loss canvas'))")
+    assert loss.evaluate("chart => chart.scales.y.max") < 3 and loss.evaluate("chart => chart.chartArea.height") > 200
+    assert page.locator("#loss .legend").first.locator("li").count() == 11
+    fedra("report", "sweep/run-12")
+    expect(visit(hospitals / "sweep/run-12/report.html").locator("#failure")).to_contain_text("diverged in round 1")
+
+
+def test_a_private_runs_page_serves_an_officer_before_the_end_and_in_print(fedra, hospitals, visit, start):
+    job = [
+        "private.toml",
+        "--set=training.rounds=100000",
+        "--set=privacy.epsilon=50",
+        "--set=privacy.noise_multiplier=80",
+    ]
+    simulation = start("simulate", *job, "--out", "run", "--threads=1", "--dashboard", "127.0.0.1:0")
+    expect(visit(dashboard_of(simulation)).locator(".budget")).to_contain_text("spent so far, of a budget of 50")
+    simulation.terminate()
+    simulation.wait(60)
+    fedra("report", "run")
+    fedra("check", *job, "--out", "consent.html")
+    page, rounds = visit(hospitals / "run/report.html"), (hospitals / "run/rounds.jsonl").read_text().count("\n")
+    page.emulate_media(media="print")
+    expect(page.locator(".budget")).to_contain_text(f"in {rounds:,} charged attempt")
+    facts = dict(cells(page.locator(".facts")))
+    assert facts["Job’s hash"] in (hospitals / "consent.html").read_text() and facts["Began"].endswith("UTC")
+    assert facts["Sites"] == "cleveland, hungary, long-beach, switzerland" and "thalach" in facts["Columns used"]
+    expect(page.get_by_role("rowheader", name="privacy.epsilon")).to_be_visible()
+
+
+def test_the_dashboard_outlasts_a_freeze_and_a_restart_without_timers(fedra, hospitals, visit, start):
+    with socket.create_server(("127.0.0.1", 0)) as one, socket.create_server(("127.0.0.1", 0)) as other:
+        address, dashboard = (f"127.0.0.1:{listener.getsockname()[1]}" for listener in (one, other))
+    invitation = fedra("invite", "hungary", "--home", "home", "--url", f"https://{address}").strip()
+    command = ["serve", "job.toml", "--home", "home", "--listen", address, "--dashboard", dashboard]
+    command += ["--set=secure_aggregation.enabled=false", "--set=training.rounds=3"]
+    serve = start(*command)
+    page = visit(dashboard_of(serve))
+    serve.send_signal(signal.SIGSTOP)
+    expect(page.locator("body")).to_have_class("stale")
+    serve.send_signal(signal.SIGCONT)
+    expect(page.locator("body")).to_have_class("")
+    serve.terminate()
+    expect(page.locator("#now h2")).to_have_text("Stopped")
+    serve.wait(60)
+    serve = start(*command)
+    expect(page.locator("#phase")).to_contain_text("missing hungary")
+    # A hidden tab's timers may wait for a minute, and these never fire.
+    page.evaluate("window.setTimeout = () => 0")
+    start("join", invitation, "--home", "site", "--data", "hungary.csv")
+    expect(page.locator("#now h2")).to_have_text("Finished")

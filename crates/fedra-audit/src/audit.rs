@@ -35,6 +35,11 @@ pub struct Audit {
     pub warnings: Vec<String>,
     /// The findings in words, which the command fills in.
     pub verdicts: Vec<fedra_report::Verdict>,
+    /// What they mean for this job, and what to change. The command fills these in too.
+    pub conclusion: Vec<String>,
+    pub advice: Vec<String>,
+    /// The job that was audited, key by key.
+    settings: BTreeMap<String, String>,
     /// What the exhibits' values mean.
     #[serde(skip)]
     pub input: Input,
@@ -95,6 +100,9 @@ impl Audit {
             canaries,
             warnings,
             verdicts: Vec::new(),
+            conclusion: Vec::new(),
+            advice: Vec::new(),
+            settings: fedra_report::audited_settings(job),
             input,
         })
     }

@@ -39,9 +39,8 @@ pub fn hold_out_by_class(
     fractions: Fractions,
     rng: &mut impl Rng,
 ) -> Holdout {
-    let mut order = rows.to_vec();
+    let mut order = Vec::from_iter(rows.iter().map(|&row| (class_of(row), row)));
     order.shuffle(rng);
-    let mut order = Vec::from_iter(order.into_iter().map(|row| (class_of(row), row)));
     order.sort_by_key(|&(class, _)| class);
 
     // Taking evenly spaced rows from a random start gives every class its share to within a row.

@@ -9,6 +9,7 @@
 
 mod cell;
 mod column;
+mod contrast;
 mod corpus;
 mod decode;
 mod encoding;
@@ -27,6 +28,7 @@ mod survey;
 mod table;
 
 pub use cell::text::column_key;
+pub use contrast::Contrast;
 pub use corpus::{Corpus, Lines, Prompts, TextSpec};
 pub use encoding::{Compact, Encoded, Encoding};
 pub use error::{DataError, Misfit};

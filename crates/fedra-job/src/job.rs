@@ -177,6 +177,16 @@ impl Job {
         names
     }
 
+    /// Each column that `data.reference` names, with its level.
+    pub fn references(&self) -> Vec<(&str, &str)> {
+        self.settings
+            .data
+            .reference
+            .iter()
+            .filter_map(|(column, level)| Some((&**column, &**level.0.first()?)))
+            .collect()
+    }
+
     /// The metric to lead with.
     pub fn headline<'a>(&self, metrics: &'a Metrics) -> Option<(&'a str, f64)> {
         let preferred = self.settings.data.task.map_or(&["accuracy", "loss"][..], metrics_of);

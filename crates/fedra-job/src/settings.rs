@@ -99,7 +99,8 @@ include: Texts,
     missing: BTreeMap<String, Texts>,
     ranges: BTreeMap<String, [f64; 2]>,
     levels: BTreeMap<String, Texts>,
-commonest: BTreeMap<String, usize>,
+reference: BTreeMap<String, Texts>,
+    commonest: BTreeMap<String, usize>,
 derive: BTreeMap<String, String>,
 });
 

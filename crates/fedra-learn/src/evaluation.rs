@@ -1,5 +1,6 @@
 //! The coordinator's half of evaluation: it reads the scores, and decides which model to keep and when to stop.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use fedra_core::metrics::{Metrics, lower_is_better};
@@ -13,15 +14,34 @@ use crate::training::{EvaluationRules, Training};
 /// How the reason begins when it was a client's evaluation that was rejected, and not its update.
 pub const IN_EVALUATION: &str = "in the evaluation, ";
 
+/// A site answers only a few questions about one round.
+pub const MAX_REFINEMENTS: usize = 2;
+const MAX_UNSCORED: usize = 100;
+
 /// How a kind of model is scored. By default, by the metrics that its trainers name.
 pub trait Scoring: Send {
     /// The lanes of a client's evaluation, or `None` if clients hold nothing out.
-    fn shapes(&self, _model: &Model) -> Result<Option<Shapes>, Error> {
+    fn shapes(&self, _model: &Model, _brief: &str) -> Result<Option<Shapes>, Error> {
         Ok(Some(Shapes::default().with_metrics()))
     }
 
+    /// What clients are told for scores that describe the kept model, where those take more lanes than the others.
+    fn detailed_brief(&self) -> String {
+        String::new()
+    }
+
+    /// The brief of a further question, if the `totals` that answer this `brief` are too coarse.
+    fn refine(&self, _model: &Model, _totals: &Totals, _brief: &str, _is_decisive: bool) -> Option<String> {
+        None
+    }
+
+    /// Whether every client in `totals` followed a refining brief. An earlier Fedra does not.
+    fn is_refined(&self, _totals: &Totals) -> bool {
+        false
+    }
+
     /// Reads the totals of an evaluation, of all clients or of one.
-    fn read(&self, _model: &Model, totals: &Totals) -> Scores {
+    fn read(&self, _model: &Model, totals: &Totals, _brief: &str) -> Scores {
         Scores { metrics: metrics::read(totals), examples: totals.examples, ..Scores::default() }
     }
 
@@ -42,6 +62,10 @@ pub struct Evaluation {
     hook: Option<Hook<Weights, Metrics>>,
     /// Whether this round is one to evaluate.
     is_due: bool,
+    /// This round's sums so far, each with the brief that it answers.
+    passes: Vec<(String, Collected)>,
+    /// The brief of the question under way.
+    brief: String,
 }
 
 impl Computation for Evaluation {
@@ -49,11 +73,15 @@ impl Computation for Evaluation {
         let Training { evaluation: rules, personal, .. } = &*self.training;
         let is_scheduled = run.checkpoint.progress.round.is_multiple_of(rules.every) && !run.is_round_skipped;
         self.is_due = is_scheduled || run.is_last_round();
-        let shapes = if self.is_due { self.scoring.shapes(&run.checkpoint.model)? } else { None };
+        if self.passes.is_empty() {
+            self.brief = if self.is_decisive(run) { self.scoring.detailed_brief() } else { String::new() };
+        }
+        let shapes =
+            if self.is_due { self.scoring.shapes(&run.checkpoint.model, &self.brief)? } else { None };
         Ok(shapes.filter(|_| run.plan.shares_metrics()).map(|shapes| Question {
             cohort: Cohort::Count(rules.clients),
-            // Scores that choose or describe the kept model must be those of the model itself.
-            is_exact: run.is_last_round() || !rules.stop_at.is_empty() || rules.early_stopping.is_some(),
+            brief: self.brief.clone(),
+            is_exact: self.is_decisive(run),
             keeps_apart: rules.per_site,
             may_skip: true,
             ..Question::new(
@@ -64,10 +92,29 @@ impl Computation for Evaluation {
     }
 
     fn step(&mut self, run: &mut RunState, sum: Collected) -> Result<Step, Failure> {
-        if sum.is_skipped && self.training.evaluation.early_stopping.is_none() {
+        if self.is_due && !sum.is_skipped && (self.passes.is_empty() || self.scoring.is_refined(&sum.totals))
+        {
+            let finer =
+                self.scoring.refine(&run.checkpoint.model, &sum.totals, &self.brief, self.is_decisive(run));
+            self.passes.push((std::mem::take(&mut self.brief), sum));
+            if let Some(finer) = finer.filter(|_| self.passes.len() <= MAX_REFINEMENTS) {
+                self.brief = finer;
+                return Ok(Step::Again);
+            }
+        } else if sum.is_skipped
+            && self.passes.is_empty()
+            && self.training.evaluation.early_stopping.is_none()
+        {
             run.checkpoint.leave_unscored();
-        } else if self.is_due && !sum.is_skipped {
-            let assessment = self.assess(sum, run)?;
+        }
+        let mut passes = std::mem::take(&mut self.passes);
+        if let Some((brief, sum)) = passes.pop() {
+            let mut assessment = self.assess(sum, &brief, run)?;
+            // Finer bins keep the rows' order, and lose some of their place.
+            if let Some((brief, first)) = passes.first() {
+                assessment.scores.calibration =
+                    self.scoring.read(&run.checkpoint.model, &first.totals, brief).calibration;
+            }
             weigh(&self.training.evaluation, assessment, &mut run.checkpoint)?;
         }
         Ok(if run.checkpoint.progress.ended.is_some() { Step::Done } else { Step::Continue })
@@ -80,14 +127,41 @@ impl Evaluation {
         scoring: Box<dyn Scoring>,
         hook: Option<Hook<Weights, Metrics>>,
     ) -> Evaluation {
-        Evaluation { training, scoring, hook, is_due: false }
+        Evaluation { training, scoring, hook, is_due: false, passes: Vec::new(), brief: String::new() }
+    }
+
+    /// Whether this round's scores may choose or describe the kept model. They must then be those of the model itself.
+    fn is_decisive(&self, run: &RunState) -> bool {
+        let rules = &self.training.evaluation;
+        run.is_last_round() || !rules.stop_at.is_empty() || rules.early_stopping.is_some()
+    }
+
+    /// The sites whose rows are known not to be in a `sum` that was meant to have everyone's.
+    fn unscored(&self, sum: &Collected, run: &RunState) -> Vec<String> {
+        let RunState { plan, roster, .. } = run;
+        if plan.is_fleet()
+            || plan.hides_participants()
+            || sum.reports.is_empty()
+            || self.training.evaluation.clients < roster.members()
+        {
+            return Vec::new();
+        }
+        // A real site that sends no examples has withheld its scores, or has too few rows.
+        let scored = sum
+            .reports
+            .iter()
+            .filter(|it| plan.is_simulated || it.kept.lanes.as_ref().is_none_or(|own| own.examples > 0));
+        let scored: HashSet<_> = scored.map(|report| report.client).collect();
+        let others = roster.clients().filter(|client| !scored.contains(client)).take(MAX_UNSCORED);
+        others.map(|client| roster.name(client).into_owned()).collect()
     }
 
     /// Reads the scores, and puts them in the round's line.
-    fn assess(&mut self, mut sum: Collected, run: &mut RunState) -> Result<Assessment, Failure> {
+    fn assess(&mut self, mut sum: Collected, brief: &str, run: &mut RunState) -> Result<Assessment, Failure> {
+        let unscored = self.unscored(&sum, run);
         let (model, round) = (&*run.checkpoint.model, run.checkpoint.progress.round);
-        let shared = self.scoring.read(model, &sum.totals.take_shared()).metrics;
-        let mut scores = Scores { shared, ..self.scoring.read(model, &sum.totals) };
+        let shared = self.scoring.read(model, &sum.totals.take_shared(), brief).metrics;
+        let mut scores = Scores { shared, ..self.scoring.read(model, &sum.totals, brief) };
         if let Some(central) = self.scoring.score_centrally(model) {
             scores = Scores { validation: scores.validation, shared: scores.shared, ..central };
         }
@@ -114,10 +188,10 @@ impl Evaluation {
         let sites = sum.reports.into_iter().filter_map(|report| {
             let mut own = report.kept.lanes?;
             own.take_shared();
-            let scores = Scores { outcomes: None, ..self.scoring.read(model, &own).finite() };
+            let scores = Scores { outcomes: None, ..self.scoring.read(model, &own, brief).finite() };
             (scores.examples > 0).then(|| (run.roster.name(report.client).into_owned(), scores))
         });
-        Ok(Assessment { round, scores, sites: sites.collect(), answered })
+        Ok(Assessment { round, scores, sites: sites.collect(), answered, unscored })
     }
 }
 

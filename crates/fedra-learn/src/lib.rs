@@ -17,7 +17,7 @@ mod training;
 
 pub use algorithm::{FedAvg, FedNova, FedProx, Scaffold, Variant};
 pub use descent::GradientDescent;
-pub use evaluation::{IN_EVALUATION, Scoring, TrainersMetrics};
+pub use evaluation::{IN_EVALUATION, MAX_REFINEMENTS, Scoring, TrainersMetrics};
 pub use external::{Context, External, JobTables, Report, Trainer, TrainerError, external_forms};
 pub use local::{Effort, LocalTraining};
 pub use optimizer::Optimizer;

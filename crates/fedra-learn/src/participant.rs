@@ -53,7 +53,12 @@ pub trait Trainee {
 
     /// Reads its own evaluation of `model`.
     fn scores(&self, model: &Model, evaluation: &Totals) -> Scores {
-        TrainersMetrics.read(model, evaluation)
+        TrainersMetrics.read(model, evaluation, "")
+    }
+
+    /// The scores of the turn's model on its own rows, which stay with it.
+    fn own_scores(&mut self, turn: &Turn) -> Result<Scores, Rejection> {
+        self.evaluate(turn).map(|update| self.scores(turn.model, &Totals::of(update)))
     }
 }
 

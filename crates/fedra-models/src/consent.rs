@@ -1,5 +1,6 @@
 //! The forms of a job with a built-in model: all that it takes from a site.
 
+use crate::scores::errors;
 use fedra_core::{EXAMPLES, Form, Forms, Purpose, Role};
 use fedra_data::column_key;
 use fedra_job::settings::{Data, Format, Task};
@@ -163,13 +164,16 @@ fn evaluation(data: &Data) -> Form {
     let phrase = match data.task.unwrap_or_default() {
         Task::Binary => {
             "their number, summed errors, and a fine histogram of the model's scores for each class, in which a bin \
-             often holds one person"
+             often holds one person. Where scores crowd together, the coordinator may ask again with bins of its choice"
         }
         Task::Multiclass => {
             "their number, summed errors and, with up to 32 classes, how many of each class were taken for each other"
         }
         Task::NextCharacter => "their number, their number of characters, and summed errors",
-        Task::Regression => "their number, summed errors, and the sum and sum of squares of the label",
+        Task::Regression => {
+            "their number, summed errors, the sum and sum of squares of the label, and for the final scores the summed \
+ predictions and labels of up to ten groups, each of at least `min_count` people"
+        }
     };
-    form.with(Role::Metric, &[EXAMPLES, "test/*", "validation/*"], phrase)
+    form.with(Role::Metric, &[EXAMPLES, "test/*", "validation/*", errors::LANES], phrase)
 }

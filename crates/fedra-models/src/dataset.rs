@@ -175,6 +175,7 @@ impl Dataset {
         // The client's name is left out, so that under one key a person falls on the same side everywhere.
         let subject_hash = |subject: &str| self.splitter.derive("subject", subject).short();
         match &self.contents {
+            _ if self.fractions.test >= 1.0 => Holdout { test: rows.to_vec(), ..Holdout::default() },
             _ if self.splitter.is_by_person && !self.table().is_some_and(Table::has_split_column) => {
                 let mut coins = SecretRng::from_seed(self.splitter.derive("rows", client).0);
                 let subject = |row| self.table().and_then(|table| table.subject(row));

@@ -1,5 +1,6 @@
 //! The people behind the figures that a built-in model sends without noise.
 
+use crate::scores::errors;
 use fedra_data::Flow;
 use fedra_job::settings::Task;
 use std::collections::{BTreeMap, BTreeSet};
@@ -52,7 +53,7 @@ pub fn exposure(job: &Job, share: &Share, scrutiny: Scrutiny) -> Exposure {
     let groups: [(bool, &str, &[u32], &[&str]); 3] = [
         (trains || job.plan.privacy.is_none(), "training rows", &holdout.train, &[]),
         (evaluates, "validation rows", &holdout.validation, &["validation/*"]),
-        (evaluates, "test rows", &holdout.test, &["test/*", EXAMPLES]),
+        (evaluates, "test rows", &holdout.test, &["test/*", errors::LANES, EXAMPLES]),
     ];
     let sent = groups.into_iter().filter(|(is_sent, ..)| *is_sent);
     let mut exposure = Exposure {

@@ -9,12 +9,14 @@ mod exposure;
 mod misfit;
 mod predictor;
 mod private;
+mod reuse;
 mod scores;
 mod setup;
 mod shape;
 mod survey;
 mod text;
 mod trainee;
+mod untrained;
 
 pub use consent::{builtin_forms, columns_read, named_features};
 pub use dataset::{Dataset, Passage, Share, Subset};
@@ -28,3 +30,7 @@ pub use setup::{builtin_program, first_model};
 pub use shape::{Built, Input, ModelFactory};
 pub use text::{continue_lines, score_lines};
 pub use trainee::{BuiltinTrainee, PersonGradients, train_round};
+
+pub use reuse::REUSED_ROWS;
+pub use scores::{TEST, Tally};
+pub use untrained::{FIRST_LAYER, untrained_inputs};

@@ -1,5 +1,6 @@
 //! Using a saved model on new rows.
 
+use crate::untrained::neutralise;
 use std::path::Path;
 
 use fedra_core::{Error, Model, Result, bail, error};
@@ -19,6 +20,8 @@ const CHUNK: usize = 1000;
 pub struct Predictor {
     built: Built,
     model: Model,
+    /// The inputs that training never saw, if the file tells.
+    untrained: Option<Vec<u32>>,
 }
 
 /// What a model says about one example.
@@ -56,7 +59,7 @@ impl Predictor {
             );
         }
         let file = model_file::read(&path)?;
-        if file.lacks_personal {
+        if file.marks.lacks_personal {
             let error = error!("{} is untrained in the tensors that each client kept", path.display());
             return Err(error.help("use a site's own run folder, which has its personal model"));
         }
@@ -65,8 +68,12 @@ impl Predictor {
                 .help("load the weights into the code that trained them")
         })?;
         let built = Built::parse(&description).map_err(Error::cannot("use", &path))?;
-        let model = built.model_of(&file.weights).map_err(Error::cannot("use", &path))?;
-        Ok(Predictor { built, model })
+        let untrained = file.marks.untrained;
+        let model = match built.encoding().zip(untrained.as_ref()) {
+            Some((encoding, untrained)) => neutralise(&built, encoding, file.weights, untrained),
+            None => built.model_of(&file.weights),
+        };
+        Ok(Predictor { model: model.map_err(Error::cannot("use", &path))?, built, untrained })
     }
 
     pub fn has_classes(&self) -> bool {
@@ -97,19 +104,19 @@ impl Predictor {
         let scoring = fedra_data::read_for_prediction(data.rows()?, encoding, keep).map_err(data_error)?;
         let all_rows = self.all_rows(&scoring.encoded);
         let rows = self.interpret(subset(&scoring.encoded, &all_rows), threshold);
-        Ok(Predictions { rows, kept: scoring.kept, warnings: scoring.encoded.warnings })
+        Ok(Predictions { rows, kept: scoring.kept, warnings: self.warnings(&scoring.encoded) })
     }
 
-    /// The metrics on labelled data, the number of rows behind them, and any warnings.
+    /// The scores on labelled data, and any warnings.
     #[cfg(feature = "tables")]
-    pub fn evaluate(&self, data: &Path) -> Result<(fedra_core::metrics::Metrics, u64, Vec<String>)> {
+    pub fn evaluate(&self, data: &Path) -> Result<(fedra_core::Scores, Vec<String>)> {
         use crate::{Passage, Scorer};
 
         let score = |subset: Subset| Scorer::new(&self.built).score(&self.built, &self.model, &[subset]);
-        let (fedra_core::Scores { metrics, examples: rows, .. }, warnings) = match self.built.encoding() {
+        let (scores, warnings) = match self.built.encoding() {
             Some(encoding) => {
                 let encoded = fedra_data::read_for_evaluation(data, encoding).map_err(data_error)?;
-                (score(subset(&encoded, &self.all_rows(&encoded))), encoded.warnings)
+                (score(subset(&encoded, &self.all_rows(&encoded))), self.warnings(&encoded))
             }
             None if let Some(shape) = self.built.text() => {
                 let fedra_data::Corpus { lines, table } =
@@ -125,10 +132,18 @@ impl Predictor {
                 (score(Pictures::new(images).all(&self.built)?), Vec::new())
             }
         };
-        if rows == 0 {
+        if scores.examples == 0 {
             bail!("{} has no row with a label that the model knows", data.display());
         }
-        Ok((metrics, rows, warnings))
+        Ok((scores, warnings))
+    }
+
+    fn warnings(&self, encoded: &Encoded) -> Vec<String> {
+        let unseen = self
+            .built
+            .encoding()
+            .and_then(|encoding| encoding.untrained_cells(&encoded.inputs, self.untrained.as_deref()));
+        encoded.warnings.iter().cloned().chain(unseen).collect()
     }
 
     fn all_rows(&self, encoded: &Encoded) -> Vec<u32> {

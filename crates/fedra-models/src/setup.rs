@@ -1,5 +1,6 @@
 //! The coordinator's half of the survey, which ends with a built-in model's first weights.
 
+use crate::reuse::reused_rows;
 use crate::survey::{FACTS, FIGURES, FLOW};
 use fedra_core::Totals;
 use fedra_data::{MAX_COMPARED, Profile, compare};
@@ -65,6 +66,11 @@ impl Survey {
         });
         let (table, initial) = (table.transpose()?, job.settings.model.initial.as_deref());
         let saved = initial.map(model_file::read).transpose()?.and_then(|file| file.description);
+        if saved.is_none() && job.settings.data.test_fraction == Some(1.0) {
+            let error = job
+                .error("data.test_fraction", "is 1, and `model.initial` does not say how to encode the rows");
+            return Err(error.help("name a model that Fedra saved"));
+        }
         // A coordinator finds undeclared columns now, not once its sites have come.
         if job.plan.privacy.is_some() && table.is_some() && saved.is_none() {
             declared_input(job, table.as_ref(), BTreeSet::new())?;
@@ -146,6 +152,8 @@ impl Computation for Survey {
             },
         };
         self.factory.built(&built.blueprint)?;
+        let strays = built.encoding().map(|encoding| encoding.stray_references(&job.references()));
+        strays.into_iter().flatten().chain(reused_rows(job)).for_each(|warning| run.warn(warning));
         self.central.iter().try_for_each(|central| central.own_test_set(&built).map(drop))?;
         FirstModel { training: job.training.clone(), model: first_model(job, &built)?, batches }
             .step(run, sum)

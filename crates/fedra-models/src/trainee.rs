@@ -1,12 +1,14 @@
 //! The client's half of a built-in model.
 
 use crate::misfit::with_misfit;
+use crate::scores::errors::{self, Errors};
 use fedra_core::Limits;
 use fedra_core::{
     Blueprint, Cause, Error, Flat, Model, Rejection, Result, Scores, Totals, Turn, Update, Weights, metrics,
 };
 use fedra_learn::dpsgd::{Gradients, Lend};
 use fedra_learn::{Effort, Lesson, Trainee};
+use fedra_nn::Objective;
 use fedra_nn::{Engine, Examples, Sgd};
 
 use crate::dataset::{Share, Subset};
@@ -35,14 +37,22 @@ impl BuiltinTrainee<'_> {
     /// Once the turn is called off, the result is incomplete.
     fn score(&self, turn: &Turn) -> Result<Update> {
         let (built, _) = self.factory.built(turn.model.blueprint())?;
+        let scorer = Scorer::briefed(built, &turn.task.brief);
         let tally = |subset: Subset| {
             // Which rows count is known only now, with the model's classes.
             let is_few = !self.share.has_people(&subset.usable_rows(built), turn.limits.min_count);
             let subset = if is_few { Subset { rows: &[], ..subset } } else { subset };
-            Scorer::new(built).tally_while(built, turn.model, subset, || turn.proceed().is_ok())
+            scorer.tally_while(built, turn.model, subset, || turn.proceed().is_ok())
         };
         let test = tally(self.share.test(built)?);
-        let update = Update::new(test.rows());
+        let mut update = Update::new(test.rows());
+        if turn.task.brief == errors::BRIEF && built.objective == Objective::Regression {
+            let (all, table) = (self.share.test(built)?, self.share.dataset.table());
+            let subset = if test.rows() == 0 { Subset { rows: &[], ..all } } else { all };
+            let min_count = turn.limits.min_count.max(self.factory.job.settings.data.min_count.unwrap_or(1));
+            let person = |row| table.and_then(|table| table.subject(row)).ok_or(row);
+            update = Errors::of(built, turn.model, subset, min_count as usize, person).attach(update);
+        }
         let update = test.attach(update, TEST);
         if !held_out_parts(&self.factory.job).contains(&VALIDATION) {
             return Ok(update);
@@ -100,6 +110,12 @@ impl Trainee for BuiltinTrainee<'_> {
     fn evaluate(&mut self, turn: &Turn) -> Result<Update, Rejection> {
         let update = self.score(turn).map_err(|error| self.fault(error))?;
         turn.proceed().map(|()| update)
+    }
+
+    fn own_scores(&mut self, turn: &Turn) -> Result<Scores, Rejection> {
+        let (built, _) = self.factory.built(turn.model.blueprint()).map_err(|error| self.fault(error))?;
+        let rows = self.share.test(built).map_err(|error| self.fault(error))?;
+        Ok(Scorer::new(built).score(built, turn.model, &[rows]).finite())
     }
 
     fn people(&mut self) -> Result<usize, Rejection> {

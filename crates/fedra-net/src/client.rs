@@ -20,7 +20,7 @@ use tokio::runtime::Runtime;
 use crate::error::Answered;
 use crate::messages::{Announcement, Enrolment, Farewell, Membership, News, Offer};
 use crate::trust::Credentials;
-use crate::{TransportError, body, trust};
+use crate::{TransportError, body, proxy, trust};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 /// How long an answer may stall. It must exceed the longest that the server holds a poll.
@@ -51,7 +51,10 @@ impl Connection {
     pub fn new(url: &str, authority: PublicKey, credentials: Option<Credentials>) -> Answered<Connection> {
         let tls = trust::client_config(authority, credentials).map_err(|_| TransportError::BadCertificate)?;
         let _runtime = RUNTIME.enter();
-        let http = reqwest::Client::builder()
+        let direct = reqwest::Client::builder().no_proxy();
+        let http = proxy::for_url(url)?
+            .into_iter()
+            .fold(direct, reqwest::ClientBuilder::proxy)
             .tls_backend_preconfigured(tls)
             .https_only(true)
             .redirect(reqwest::redirect::Policy::none())

@@ -42,6 +42,9 @@ pub enum TransportError {
     /// The coordinator said no, with this HTTP status and reason.
     #[error("{1}")]
     Refused(u16, String),
+    /// The environment names a proxy that cannot be used.
+    #[error("{0}")]
+    Proxy(String),
     #[error("the request was called off")]
     Cancelled,
 }
@@ -50,6 +53,14 @@ impl TransportError {
     pub(crate) fn timed_out() -> TransportError {
         let check = "that `fedra serve` is running, and that no firewall drops the port; behind a proxy, set HTTPS_PROXY";
         TransportError::Unreachable { problem: "the coordinator does not answer".into(), check }
+    }
+
+    /// For a message that was changed on its way.
+    pub fn damaged() -> TransportError {
+        TransportError::Unreachable {
+            problem: "a message was damaged on its way".into(),
+            check: "the network",
+        }
     }
 
     pub(crate) fn garbled(cause: impl std::fmt::Display) -> TransportError {
@@ -74,11 +85,18 @@ impl From<reqwest::Error> for TransportError {
         let mentions = |word: &str| causes[1..].iter().any(|cause| cause.to_string().contains(word));
         let check = match (tls, kind) {
             (Some(rustls::Error::InvalidCertificate(_)), _) => return TransportError::Impostor,
+            (
+                Some(
+                    rustls::Error::AlertReceived(rustls::AlertDescription::BadRecordMac)
+                    | rustls::Error::DecryptError,
+                ),
+                _,
+            ) => return TransportError::damaged(),
             (Some(rustls::Error::AlertReceived(_)), _) if !error.is_connect() => {
                 return TransportError::BadCertificate;
             }
             (Some(_), _) => "that this is the port of `fedra serve`, and that no proxy inspects TLS",
-            _ if mentions("tunnel") => {
+            _ if mentions("tunnel") || mentions("socks") || mentions("SOCKS") => {
                 "HTTPS_PROXY, its password, and that the proxy allows CONNECT to this port"
             }
             _ if error.is_timeout() => return TransportError::timed_out(),

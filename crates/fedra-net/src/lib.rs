@@ -9,6 +9,7 @@ mod client;
 mod error;
 mod invitation;
 pub mod messages;
+mod proxy;
 #[cfg(feature = "server")]
 pub mod server;
 mod trust;

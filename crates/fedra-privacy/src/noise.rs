@@ -84,24 +84,28 @@ impl DiscreteGaussian {
 /// differentially private at that ε, with no δ.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct DiscreteLaplace {
-    /// ε is 2^−`scale_bits`.
+    /// ε is 2^(`steepness_bits` − `scale_bits`).
     scale_bits: u32,
+    /// For an ε above 1. Dividing a geometric variable, and rounding down, gives a steeper one.
+    steepness_bits: u32,
 }
 
 impl DiscreteLaplace {
     /// The one whose ε is the power of two nearest to `epsilon`, and at most 1.
     pub fn near(epsilon: f64) -> DiscreteLaplace {
-        DiscreteLaplace { scale_bits: ((-epsilon.log2()).round() as u32).min(PRECISION) }
+        let power = epsilon.log2().round();
+        DiscreteLaplace { scale_bits: (-power as u32).min(PRECISION), steepness_bits: (power as u32).min(6) }
     }
 
     pub fn epsilon(&self) -> f64 {
-        ((1u64 << self.scale_bits) as f64).recip()
+        f64::from(1 << self.steepness_bits) / (1u64 << self.scale_bits) as f64
     }
 
     pub fn sample(&self, rng: &mut SecretRng) -> i64 {
         let mut coins = Coins::new(rng);
         // The difference of two geometric variables has exactly this distribution.
-        coins.geometric(self.scale_bits) as i64 - coins.geometric(self.scale_bits) as i64
+        let mut geometric = || (coins.geometric(self.scale_bits) >> self.steepness_bits) as i64;
+        geometric() - geometric()
     }
 }
 

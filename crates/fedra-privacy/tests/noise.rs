@@ -99,13 +99,17 @@ fn a_sigma_out_of_range_is_refused() {
 #[test]
 fn each_step_of_the_laplace_distribution_costs_its_epsilon() {
     use rand::SeedableRng;
-    let (noise, mut rng) =
-        (fedra_privacy::noise::DiscreteLaplace::near(0.3), fedra_privacy::SecretRng::from_seed([7; 32]));
-    assert_eq!(noise.epsilon(), 0.25);
-    let samples: Vec<i64> = (0..200_000).map(|_| noise.sample(&mut rng)).collect();
-    for value in -12..=12i64 {
-        let expected = 200_000.0 * 0.125f64.tanh() * (-0.25 * value.abs() as f64).exp();
-        let seen = samples.iter().filter(|&&sample| sample == value).count() as f64;
-        assert!((seen - expected).abs() < 4.0 * expected.sqrt(), "{value}: {seen} for {expected}");
+    for (wanted, epsilon, reach) in [(0.3, 0.25, 12), (2.2, 2.0, 4i64)] {
+        let (noise, mut rng) = (
+            fedra_privacy::noise::DiscreteLaplace::near(wanted),
+            fedra_privacy::SecretRng::from_seed([7; 32]),
+        );
+        assert_eq!(noise.epsilon(), epsilon);
+        let samples: Vec<i64> = (0..200_000).map(|_| noise.sample(&mut rng)).collect();
+        for value in -reach..=reach {
+            let expected = 200_000.0 * f64::tanh(epsilon / 2.0) * (-epsilon * value.abs() as f64).exp();
+            let seen = samples.iter().filter(|&&sample| sample == value).count() as f64;
+            assert!((seen - expected).abs() < 4.0 * expected.sqrt(), "{value}: {seen} for {expected}");
+        }
     }
 }

@@ -5,6 +5,10 @@ use serde::Serialize;
 
 /// More points than this cannot be told apart, and only make the page larger.
 pub const MAX_POINTS: usize = 400;
+/// A longer legend would crowd out the plot, so it stands below as text.
+const MAX_IN_LEGEND: usize = 4;
+/// As many as the style sheet has.
+const COLOURS: usize = 11;
 
 #[derive(Default, Serialize)]
 pub struct Chart {
@@ -19,6 +23,11 @@ pub struct Chart {
     pub log: bool,
     /// Whether the x axis counts something, and so has no fractions.
     pub whole: bool,
+    /// Of both axes of a square, which otherwise run from 0 to 1.
+    pub range: Option<[f64; 2]>,
+    /// Where the y axis ends, if some lines run off it.
+    pub ceiling: Option<f64>,
+    legend: bool,
 }
 
 #[derive(Clone, Copy, Default, PartialEq, Serialize)]
@@ -26,7 +35,7 @@ pub struct Chart {
 pub enum Kind {
     #[default]
     Lines,
-    /// Lines between 0 and 1 on both axes.
+    /// Lines with the same range on both axes.
     Square,
     /// Lines that are filled, and piled up from zero.
     Areas,
@@ -78,7 +87,14 @@ impl Chart {
         series: impl IntoIterator<Item = Series>,
     ) -> Chart {
         let series = series.into_iter().filter(|series| !series.points.is_empty()).collect();
-        Chart { title: title.into(), kind, x: x.into(), y: y.into(), series, ..Chart::default() }
+        let chart = Chart { title: title.into(), kind, x: x.into(), y: y.into(), series, ..Chart::default() };
+        Chart { legend: (2..=MAX_IN_LEGEND).contains(&chart.entries().len()), ..chart }
+    }
+
+    /// The first series of each name. The seeds of one setting share one.
+    fn entries(&self) -> Vec<&Series> {
+        let mut seen = std::collections::HashSet::new();
+        self.series.iter().filter(|series| seen.insert(&series.name)).collect()
     }
 
     pub fn with_rows(self, labels: impl IntoIterator<Item = impl Into<String>>) -> Chart {
@@ -102,6 +118,14 @@ impl Render for Chart {
                     div.plot style=[height] {
                         canvas role="img" aria-label=(self.title) data-chart=(serde_json::to_string(self).expect("plain data")) {}
                     }
+                    @if self.entries().len() > MAX_IN_LEGEND {
+                        ul.legend {
+                            @for series in self.entries() {
+                                li.dashed[series.colour >= COLOURS] style={ "--colour: var(--series-" (series.colour % COLOURS) ")" } { (series.name) }
+                            }
+                        }
+                    }
+                    @if self.ceiling.is_some() { p.note { "Some lines run off the top." } }
                 }
             }
         }

@@ -76,23 +76,33 @@ impl<'a> Comparison<'a> {
         Comparison { metric, groups }
     }
 
+    /// The groups from the best down, and then those without a result.
+    fn ranked(&self) -> Vec<&Group<'a>> {
+        let sign = if self.metric.is_some_and(lower_is_better) { 1.0 } else { -1.0 };
+        let badness = |group: &Group| group.mean().map_or(f64::INFINITY, |mean| sign * mean);
+        let mut groups = Vec::from_iter(&self.groups);
+        groups.sort_by(|one, other| badness(one).total_cmp(&badness(other)));
+        groups
+    }
+
     /// A header, and a row for each group.
     pub fn results(&self) -> Vec<Vec<String>> {
         let metric = self.metric.unwrap_or("score");
-        let header = ["", "Runs", &capitalised(&words::metric(metric)), "Range", "Rounds", "Uploaded", "ε"]
-            .map(String::from);
-        let rows = self.groups.iter().map(|group| {
+        let header =
+            ["", "Runs", &capitalised(&words::metric(metric)), "Range", "Rounds", "Uploaded", "ε", "Note"]
+                .map(String::from);
+        let ranked = self.ranked();
+        let rows = ranked.iter().map(|group| {
             let range = group.range().filter(|_| group.results.len() > 1);
             let summaries = || group.runs.iter().filter_map(|run| run.summary.as_ref());
-            let unfinished = group.runs.len() - summaries().count();
-            let epsilon =
-                summaries().filter_map(|summary| summary.privacy.as_ref()?.epsilon).reduce(f64::max);
+            let is_best = ranked.len() > 1 && group.mean().is_some() && group.mean() == ranked[0].mean();
+            let notes =
+                Vec::from_iter(is_best.then(|| "best".to_owned()).into_iter().chain(group.setbacks()))
+                    .join("; ");
+            let epsilon = group.runs.iter().filter_map(|run| run.spent()?.epsilon).reduce(f64::max);
             let cells = [
                 Some(group.name.clone()),
-                Some(
-                    count(group.runs.len())
-                        + &if unfinished > 0 { format!(" ({unfinished} unfinished)") } else { String::new() },
-                ),
+                Some(count(group.runs.len())),
                 group.mean().map(|mean| words::value(metric, mean)),
                 range.map(|(low, high)| {
                     format!("{} to {}", words::value(metric, low), words::value(metric, high))
@@ -102,6 +112,7 @@ impl<'a> Comparison<'a> {
                 mean(summaries().filter(|it| !it.secret).map(|it| it.bytes_up as f64))
                     .map(|bytes| amount(bytes, byte_unit)),
                 epsilon.map(|epsilon| rounded_up(epsilon).to_string()),
+                Some(capitalised(&notes)).filter(|notes| !notes.is_empty()),
             ];
             cells.to_vec()
         });
@@ -115,7 +126,13 @@ impl<'a> Comparison<'a> {
     pub fn write(&self, path: &Path) -> Result<()> {
         let curves = |metric| {
             let of = |(colour, group): (usize, &Group<'a>)| {
-                Vec::from_iter(group.runs.iter().map(|run| Curve::held_out(&group.name, colour, run, metric)))
+                Vec::from_iter(
+                    group
+                        .runs
+                        .iter()
+                        .filter(|run| diverged_in(run).is_none())
+                        .map(|run| Curve::held_out(&group.name, colour, run, metric)),
+                )
             };
             self.groups.iter().enumerate().flat_map(of).collect()
         };
@@ -136,11 +153,8 @@ impl<'a> Comparison<'a> {
 
     fn verdict(&self) -> Option<String> {
         let metric = self.metric?;
-        let mut ranked: Vec<_> =
-            self.groups.iter().filter_map(|group| Some((group.mean()?, group))).collect();
-        ranked.sort_by(|one, other| {
-            if lower_is_better(metric) { one.0.total_cmp(&other.0) } else { other.0.total_cmp(&one.0) }
-        });
+        let ranked =
+            Vec::from_iter(self.ranked().into_iter().filter_map(|group| Some((group.mean()?, group))));
         let [(best, winner), (second, runner_up), ..] = ranked[..] else {
             let ((mean, group), name) = (ranked.first()?, words::metric(metric));
             let (mean, runs) = (words::value(metric, *mean), counted(group.results.len(), "run"));
@@ -179,7 +193,7 @@ impl<'a> Comparison<'a> {
             (
                 self.metric.is_some()
                     && self.groups.iter().any(|group| group.results.len() < group.runs.len()),
-                "Some runs are unfinished, failed or lack this metric. The figures leave those out.",
+                "Some runs are unfinished, failed or lack this metric. The figures leave those out, and the charts leave out any that diverged.",
             ),
             (
                 runs().any(|run| run.job.plan.is_simulated && run.job.plan.privacy.is_some()),
@@ -208,7 +222,25 @@ impl<'a> Comparison<'a> {
     }
 }
 
+fn diverged_in(run: &RunData) -> Option<u32> {
+    run.notes.failure.as_ref().filter(|_| run.summary.is_none())?.diverged_in
+}
+
 impl Group<'_> {
+    /// What became of each run that has no summary.
+    fn setbacks(&self) -> impl Iterator<Item = String> {
+        self.runs.iter().filter(|run| run.summary.is_none()).map(|run| {
+            let what = match diverged_in(run) {
+                Some(round) => format!("diverged in round {}", count(round)),
+                None if run.notes.failure.is_some() => {
+                    format!("failed after {}", counted(run.rounds.len(), "round"))
+                }
+                None => "unfinished".into(),
+            };
+            if self.runs.len() > 1 { format!("seed {} {what}", run.job.settings.seed) } else { what }
+        })
+    }
+
     fn mean(&self) -> Option<f64> {
         mean(self.values())
     }

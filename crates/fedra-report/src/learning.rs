@@ -2,6 +2,7 @@
 
 use fedra_core::Round;
 use fedra_core::metrics::Metrics;
+use fedra_core::metrics::lower_is_better;
 use maud::{Markup, html};
 
 use crate::chart::{Chart, Kind, MAX_POINTS, Series, thin};
@@ -114,6 +115,15 @@ fn chart(metric: &str, curves: &[Curve], cost: Cost) -> Chart {
         Series::new(&curve.name, curve.colour, line.iter().map(|[x, y]| [x / unit, *y]))
     });
     let mut chart = Chart::new(Kind::Lines, title, [axis, &words::metric(metric)], series);
+    // A run that all but diverges would flatten the others.
+    let mut peaks =
+        Vec::from_iter(lines.iter().filter_map(|line| line.iter().map(|[_, y]| *y).reduce(f64::max)));
+    peaks.sort_by(f64::total_cmp);
+    let usual = peaks
+        .iter()
+        .rfind(|&&peak| peak <= LOG_ABOVE * peaks[0])
+        .filter(|_| lower_is_better(metric) && peaks[0] > 0.0);
+    chart.ceiling = usual.filter(|&usual| Some(usual) != peaks.last()).map(|usual| 1.2 * usual);
     (chart.log, chart.whole) = (furthest > LOG_ABOVE * nearest, cost == Cost::Rounds);
     chart
 }

@@ -4,6 +4,7 @@
 
 mod audit;
 mod chart;
+mod coefficients;
 mod comparison;
 mod consent;
 mod disclosure;
@@ -11,6 +12,7 @@ mod flow;
 mod learning;
 mod live;
 mod model;
+mod notes;
 mod page;
 mod participation;
 mod privacy;
@@ -22,8 +24,9 @@ mod sites;
 mod status;
 mod summary;
 mod words;
+mod worth;
 
-pub use audit::{Audited, Verdict, write_audit};
+pub use audit::{Audited, REBUILDING, Verdict, audited_settings, write_audit};
 pub use comparison::Comparison;
 pub use consent::write_consent;
 pub use disclosure::Disclosure;
@@ -35,3 +38,6 @@ pub use status::{FAILED, SiteState, Status};
 pub use summary::{
     Baseline, Baselines, LabelMix, MAX_CLIENTS, SiteScores, StoredOutcomes, Summary, scarce_class,
 };
+
+pub use notes::{Notes, Setback};
+pub use words::{duration, figure};

@@ -1,13 +1,12 @@
 //! The page of a run that is going on, with what each site is doing.
 
-use std::net::TcpListener;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use fedra_core::{Result, error};
-use fedra_net::server::{Dashboard, View};
+use fedra_net::server::{Dashboard, DashboardPort, View};
 use fedra_store::clock;
 use maud::{Markup, html};
 use parking_lot::Mutex;
@@ -41,7 +40,7 @@ struct Watch {
 
 impl Live {
     pub fn start(
-        listener: TcpListener,
+        port: DashboardPort,
         folder: PathBuf,
         status: impl Fn() -> Status + Send + Sync + 'static,
         gauges: impl Fn() -> String + Send + Sync + 'static,
@@ -49,7 +48,7 @@ impl Live {
         let (status, gauges) = (Box::new(status), Box::new(gauges));
         let watch =
             Arc::new(Watch { folder, status, gauges, is_over: false.into(), last_asked: Mutex::default() });
-        let dashboard = Dashboard::start(listener, watch.clone());
+        let dashboard = Dashboard::start(port, watch.clone());
         Ok(Live {
             watch,
             _dashboard: dashboard.map_err(|cause| error!("cannot start the dashboard: {cause}"))?,
@@ -75,9 +74,7 @@ impl Watch {
                 let now = now(&(self.status)(), run.summary.is_some(), is_over);
                 (run.name.clone(), html! { (result::opening(&run)) (now) (details(&run)) })
             }
-            Err(error) => {
-                ("Run".into(), html! { section #now data-live[!is_over] { p.caution { (error) } } })
-            }
+            Err(error) => ("Run".into(), html! { section #now data-live { p.caution { (error) } } }),
         };
         *self.last_asked.lock() = (!is_over).then(Instant::now);
         drawn
@@ -119,9 +116,9 @@ fn now(status: &Status, is_finished: bool, is_over: bool) -> Markup {
     listed
         .sort_by_key(|(_, state)| (**state != SiteState::Working, states.iter().position(|it| it == *state)));
     html! {
-        section #now data-live[!is_over] {
+        section #now data-live[!(is_over && is_finished)] data-stopped[is_over] {
             h2 {
-                @if is_finished { "Finished" } @else if is_over { "Stopped" }
+                @if is_finished { "Finished" } @else if status.has_failed() { "Failed" } @else if is_over { "Stopped" }
                 @else { "Round " (count(rounds_done + 1)) " of " (count(*rounds)) }
             }
             @if !is_finished { progress value=(rounds_done) max=(rounds) {} }

@@ -1,7 +1,7 @@
-//! The kept model up close: its curves or its confusions, and a linear one's coefficients.
+//! The kept model up close: its curves or its confusions.
 
+use fedra_core::{Calibration, PredictionGroup};
 use fedra_core::{Outcomes, ScoreBin};
-use fedra_job::settings::ModelKind;
 use maud::{Markup, html};
 
 use crate::chart::{Chart, Kind, Series};
@@ -12,13 +12,13 @@ use crate::words::count;
 /// A calibration curve has up to this many points, each of at least so many examples.
 const CALIBRATION_GROUPS: f64 = 10.0;
 const FEWEST_IN_A_GROUP: f64 = 20.0;
-const MAX_COEFFICIENTS: usize = 24;
-/// With more classes, their bars could not be told apart.
-const MAX_OUTPUTS: usize = 10;
 
 pub fn quality(run: &RunData) -> Markup {
     let body = match &run.outcomes {
-        Some(Outcomes::Scores(bins)) => curves(bins),
+        Some(Outcomes::Scores(bins)) => {
+            curves(bins, run.summary.as_ref().and_then(|summary| summary.calibration))
+        }
+        Some(Outcomes::Groups(groups)) => fit(groups),
         Some(Outcomes::Confusion(rows)) => confusion(run, rows),
         None => html! {},
     };
@@ -26,7 +26,7 @@ pub fn quality(run: &RunData) -> Markup {
 }
 
 /// Each point calls positive the examples from one bin up.
-fn curves(bins: &[ScoreBin]) -> Markup {
+fn curves(bins: &[ScoreBin], line: Option<Calibration>) -> Markup {
     let mut above = [0.0; 2];
     let cuts = bins.iter().rev().map(|bin| {
         above = [above[0] + bin.negatives as f64, above[1] + bin.positives as f64];
@@ -49,12 +49,41 @@ fn curves(bins: &[ScoreBin]) -> Markup {
             [Series::new("Model", 0, points), Series::reference(name, reference)],
         )
     };
-    html! {
-        div.grid.threes {
+    let groups = calibration(bins, negatives + positives);
+    // A rare outcome's risks would all lie in one corner.
+    let highest =
+        (groups.iter().flatten().fold(0.0, |most: f64, &it| most.max(it)) * 21.0).ceil().clamp(1.0, 20.0)
+            / 20.0;
+    html! { div.grid.threes {
             (square("ROC curve", ["false alarms, of all negatives", "positives found"], roc.collect(), ("Chance", diagonal)))
             (square("Precision and recall", ["positives found", "alarms that are right"], precision.collect(), ("Chance", [[0.0, prevalence], [1.0, prevalence]])))
-            (square("Calibration", ["predicted probability", "share that is positive"], calibration(bins, negatives + positives), ("Ideal", diagonal)))
+            (against_ideal("Calibration", ["predicted probability", "share that is positive"], groups, [0.0, highest]))
         }
+        @if let Some(Calibration { slope, intercept, .. }) = line {
+            p #calibration {
+                "The calibration slope is " (format!("{slope:.2}")) ": ideal is 1, and less means that the probabilities are too "
+                "extreme. The intercept is " (format!("{intercept:.2}")) ": ideal is 0, and less means that they are too high."
+            }
+        }
+    }
+}
+
+fn against_ideal(title: &str, axes: [&str; 2], points: Vec<[f64; 2]>, range: [f64; 2]) -> Chart {
+    let series = [Series::new("Model", 0, points), Series::reference("Ideal", range.map(|end| [end; 2]))];
+    let mut chart = Chart::new(Kind::Square, title, axes, series);
+    chart.range = Some(range);
+    chart
+}
+
+fn fit(groups: &[PredictionGroup]) -> Markup {
+    let points = Vec::from_iter(groups.iter().map(|group| [group.predicted, group.actual]));
+    let (low, high) =
+        points.iter().flatten().fold((f64::MAX, f64::MIN), |(low, high), &it| (low.min(it), high.max(it)));
+    let margin = (0.05 * (high - low)).max(1e-3 * high.abs());
+    let examples = groups.iter().fold(0u64, |sum, group| sum.saturating_add(group.examples));
+    html! {
+        p { "Each point is a group of held-out examples with similar predictions. The groups hold " (count(examples)) " examples in all." }
+        div.grid.pairs { (against_ideal("Predicted against actual", ["mean prediction", "mean label"], points, [low - margin, high + margin])) }
     }
 }
 
@@ -73,7 +102,7 @@ fn calibration(bins: &[ScoreBin], examples: f64) -> Vec<[f64; 2]> {
     filled.map(|[held, predicted, positive]| [predicted / held, positive / held]).collect()
 }
 
-fn class_name(run: &RunData, class: usize) -> String {
+pub fn class_name(run: &RunData, class: usize) -> String {
     let named = run.model.as_ref().and_then(|(built, _)| built.encoding()?.classes().get(class));
     named.cloned().unwrap_or(class.to_string())
 }
@@ -98,45 +127,4 @@ fn confusion(run: &RunData, rows: &[Vec<u64>]) -> Markup {
             } } }
         } }
     }
-}
-
-pub fn coefficients(run: &RunData) -> Markup {
-    let linear = run.model.as_ref().filter(|(built, _)| built.description.kind == ModelKind::Linear);
-    let parts =
-        linear.and_then(|(built, weights)| built.encoding().zip(weights.get("0.weight")?.values::<f32>()));
-    let Some((encoding, weights)) = parts else { return html! {} };
-    let names = encoding.input_names();
-    let outputs: Vec<&[f32]> = weights.chunks_exact(names.len()).take(MAX_OUTPUTS).collect();
-    let size = |input: usize| outputs.iter().fold(0f32, |most, output| most.max(output[input].abs()));
-    let mut inputs: Vec<usize> = (0..names.len()).collect();
-    inputs.sort_by(|&one, &other| size(other).total_cmp(&size(one)));
-    inputs.truncate(MAX_COEFFICIENTS / outputs.len().div_ceil(3).max(1));
-
-    let (scale, axis) = match encoding.classes() {
-        [] => (encoding.target_scale().1, "change in the prediction"),
-        _ => (1.0, "change in the log-odds"),
-    };
-    let series = outputs.iter().enumerate().map(|(class, output)| {
-        let name = if outputs.len() > 1 { class_name(run, class) } else { "Coefficient".into() };
-        Series::of_rows(name, class, inputs.iter().map(|&input| Some(scale * f64::from(output[input]))))
-    });
-    let towards = match encoding.classes() {
-        [] => "a higher prediction".into(),
-        [_, positive] if outputs.len() == 1 => format!("“{positive}”"),
-        _ => "its class".into(),
-    };
-    let title = match inputs.len() < names.len() {
-        true => format!("The largest {} of {} coefficients", inputs.len(), count(names.len())),
-        false => "The coefficients, largest first".into(),
-    };
-    let body = html! {
-        p {
-            "A bar to the right pushes towards " (towards) ". A number’s bar is the effect of one standard deviation, or of "
-            "half its declared range. These are associations, not causes, and the bar of a category that no example has "
-            "is only chance."
-            @if encoding.classes().len() > MAX_OUTPUTS { " Only the first " (MAX_OUTPUTS) " classes are shown." }
-        }
-        (Chart::new(Kind::Bars, title, [axis, ""], series).with_rows(inputs.iter().map(|&input| &names[input])))
-    };
-    section("coefficients", "What it goes by", body)
 }

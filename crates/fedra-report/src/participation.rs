@@ -22,15 +22,13 @@ pub fn section(run: &RunData) -> Markup {
             p { "Who was drawn for each round, and how many, is secret. The privacy guarantee counts on that." }
         } @else if asked > 0 {
             p {
-                (counted(asked, "update")) " were asked for, and "
-                @if used == asked { "all were used." } @else {
+                (counted(asked, "update")) @if asked == 1 { " was" } @else { " were" } " asked for, and " @if used == asked { "all were used." } @else {
                     (count(used)) " were used. " (count(total(lost))) " never came or came too late, and "
                     (count(total(rejected))) " were rejected."
                 }
             }
-            @if run.rounds.iter().any(|round| round.reported != run.rounds[0].selected) {
-                div.grid.pairs { (chart(run)) (absences(run)) }
-            }
+            (absences(run))
+        @if run.rounds.iter().any(|round| round.reported != run.rounds[0].selected) { (chart(run)) }
             (rejections(run))
         }
     };
@@ -66,8 +64,36 @@ fn chart(run: &RunData) -> Chart {
 }
 
 fn absences(run: &RunData) -> Markup {
-    let missed = run.rounds.iter().flat_map(|it| it.missing.iter().map(|client| (client, count(it.round))));
-    most_frequent([&capitalised(run.party()), "Rounds missed", "Last missed"], missed)
+    let rounds = |stretches: &[[u32; 2]]| {
+        stretches.iter().map(|[first, last]| u64::from(last.saturating_sub(*first)) + 1).sum::<u64>()
+    };
+    let mut missed = Vec::from_iter(&run.notes.missed);
+    missed.sort_by_key(|(_, stretches)| std::cmp::Reverse(rounds(stretches)));
+    let rows = missed.iter().take(MAX_ROWS).map(|&(site, stretches)| {
+        let shown = stretches.iter().take(5).map(|&[first, last]| {
+            if first == last { count(first) } else { format!("{} to {}", count(first), count(last)) }
+        });
+        let which = Vec::from_iter(shown).join("; ") + if stretches.len() > 5 { " and more" } else { "" };
+        let is_rejected = run.rounds.iter().flat_map(|round| &round.rejected).any(|it| it.client == *site);
+        let otherwise = if is_rejected {
+            "it did not answer in time, or its answer was rejected"
+        } else {
+            "it did not answer in time"
+        };
+        vec![
+            site.clone(),
+            count(rounds(stretches)),
+            which,
+            run.notes.absences.get(site).map_or(otherwise, String::as_str).into(),
+        ]
+    });
+    let header = [&capitalised(run.party()), "Rounds missed", "Which", "Why"].map(String::from).to_vec();
+    html! {
+        @if !missed.is_empty() {
+            div #absences { (table(std::iter::once(header).chain(rows))) }
+            @if missed.len() > MAX_ROWS { p.note { "Others missed rounds too. The run’s folder lists up to 100." } }
+        }
+    }
 }
 
 fn rejections(run: &RunData) -> Markup {

@@ -13,15 +13,19 @@ use crate::words::capitalised;
 pub fn section(run: &RunData) -> Markup {
     let Disclosure { leaves, protection, privacy: planned, .. } =
         Disclosure::of(&run.job.deployed(), None, None, Company::default());
-    let spent = run.summary.as_ref().and_then(|summary| summary.privacy.as_ref());
+    let spent = run.spent();
+    let spent = spent.as_ref();
     let budget = run.job.plan.privacy.as_ref().and_then(|privacy| privacy.epsilon);
     let list =
         |items: &[String]| html! { ul { @for item in items { li { (with_code(&capitalised(item))) } } } };
     let body = html! {
-        @if let Some((epsilon, budget)) = spent.and_then(|spent| spent.epsilon).zip(budget) {
+        @if let Some(epsilon) = spent.and_then(|spent| spent.epsilon) {
             p.budget {
-                progress value=(epsilon) max=(budget) {}
-                "ε = " (rounded_up(epsilon)) " spent, of a budget of " (budget)
+                @if let Some(budget) = budget { progress value=(epsilon) max=(budget) {} }
+                "At most ε = " (rounded_up(epsilon)) " spent"
+                @if run.summary.is_none() { " so far" }
+                @if let Some(budget) = budget { ", of a budget of " (budget) }
+                @if let Some(releases) = spent.and_then(|spent| spent.releases) { ", in " (crate::words::counted(releases, "charged attempt")) }
             }
         }
         @if let Some(guarantee) = spent.or(planned.as_ref()) { p { (with_code(&guarantee.statement)) } p { (with_code(&guarantee.trust)) } }

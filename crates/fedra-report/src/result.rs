@@ -1,25 +1,40 @@
 //! The opening: the result in plain words.
 
+use crate::summary::leaves_out;
 use fedra_core::{Cohort, Ending, Round};
 use fedra_job::rounded_up;
 use fedra_job::settings::{Format, ModelKind};
+use fedra_models::REUSED_ROWS;
 use maud::{Markup, html};
 
 use crate::page::with_code;
 use crate::run_data::RunData;
 use crate::summary::{MAX_CLIENTS, Summary};
 use crate::words;
-use crate::words::{amount, byte_unit, capitalised, count, counted, time_unit};
+use crate::words::{amount, byte_unit, capitalised, count, counted};
 
 pub fn opening(run: &RunData) -> Markup {
-    let sentences = [Some(effort(run)), score(run), run.summary.as_ref().and_then(|it| comparison(run, it))];
+    let sentences = [Some(effort(run)), score(run)];
+    let mut doubts = run
+        .summary
+        .as_ref()
+        .map_or(Vec::from_iter(leaves_out(&run.notes.unscored)), |it| it.doubts(&run.job));
+    doubts.extend(
+        run.summary.iter().flat_map(|it| &it.warnings).filter(|it| it.starts_with(REUSED_ROWS)).cloned(),
+    );
     html! {
         header #result {
             p.kind { (kind(run)) }
             h1 { (run.name) }
+            @if let Some(failure) = run.notes.failure.as_ref().filter(|_| run.summary.is_none()) {
+                p.caution #failure { strong { "This run failed. " } (with_code(&capitalised(&failure.reason))) "." }
+            }
             p.lead { (sentences.into_iter().flatten().collect::<Vec<_>>().join(" ")) }
+            @if let Some(comparison) = run.summary.as_ref().and_then(|it| comparison(run, it)) {
+                p #worth { strong { "Was it worth it? " } (comparison) }
+            }
             p { (protection(run)) }
-            @for doubt in run.summary.iter().flat_map(|summary| summary.doubts(&run.job)) {
+            @for doubt in doubts {
                 p.caution { (with_code(&capitalised(&doubt))) "." }
             }
             @if is_chosen_by_test_rows(run) {
@@ -57,6 +72,7 @@ fn parties(run: &RunData) -> Option<usize> {
     let simulation = &run.job.settings.simulation;
     let is_everyone = matches!(run.job.plan.cohort, Cohort::Everyone) && !run.job.plan.is_fleet();
     [
+        Some(run.notes.site_count),
         Some(simulation.sites.len()),
         simulation.partition.as_ref().and_then(|partition| partition.clients),
         Some(run.clients.len()).filter(|&listed| listed < MAX_CLIENTS),
@@ -69,7 +85,15 @@ fn parties(run: &RunData) -> Option<usize> {
 
 fn effort(run: &RunData) -> String {
     let (data, rounds) = (&run.job.settings.data, counted(run.rounds.len(), "round"));
-    let who = parties(run).map_or(format!("The {}s", run.party()), |parties| counted(parties, run.party()));
+    let is_idle =
+        |stretches: &&Vec<[u32; 2]>| !run.rounds.is_empty() && **stretches == [[1, run.rounds.len() as u32]];
+    let who = match (parties(run), run.notes.missed.values().filter(is_idle).count()) {
+        (Some(parties), 0) => counted(parties, run.party()),
+        (Some(parties), idle) => {
+            format!("{} of {}", count(parties.saturating_sub(idle)), counted(parties, run.party()))
+        }
+        (None, _) => format!("The {}s", run.party()),
+    };
     let model = match (data.format, &data.label) {
         (Some(Format::Table), Some(label)) => format!("one model to predict “{label}”"),
         (Some(Format::Idx), _) => "one model to classify images".into(),
@@ -124,20 +148,48 @@ fn score(run: &RunData) -> Option<String> {
         "rmse" => ", which is the size of a typical error",
         _ => "",
     };
-    Some(format!("On {examples}, its {} is {}{meaning}.", words::metric(metric), words::value(metric, value)))
+    let interval =
+        interval(run, metric).map_or(String::new(), |interval| format!(" (95% interval {interval})"));
+    let when = if run.summary.is_some() { "its" } else { "its latest" };
+    let caveat = match run.job.settings.data.subject.is_some() && !interval.is_empty() {
+        true => " The interval counts each row as a person, so it is too narrow where people have several.",
+        false => "",
+    };
+    Some(format!(
+        "On {examples}, {when} {} is {}{interval}{meaning}.{caveat}",
+        words::metric(metric),
+        words::value(metric, value)
+    ))
+}
+
+fn interval(run: &RunData, metric: &str) -> Option<String> {
+    let [low, high] = run.summary.as_ref()?.intervals.get(metric)?.map(|end| words::value(metric, end));
+    Some(format!("{low} to {high}"))
 }
 
 fn comparison(run: &RunData, summary: &Summary) -> Option<String> {
-    let (baselines, (metric, _)) = (summary.baselines.as_ref()?, run.headline()?);
-    let alone = || baselines.alone.values().filter_map(|alone| alone.metrics.get(metric).copied());
-    let figures =
-        [*baselines.pooled.metrics.get(metric)?, alone().reduce(f64::min)?, alone().reduce(f64::max)?];
-    let [pooled, lowest, highest] = figures.map(|value| words::value(metric, value));
-    let noise = if summary.privacy.is_some() { "Without noise, pooling" } else { "Pooling" };
-    Some(format!(
-        "{noise} all the data gives {pooled}, and one {} alone gets {lowest} to {highest}.",
-        run.party()
-    ))
+    let (baselines, (metric, _), party) = (summary.baselines.as_ref()?, run.headline()?, run.party());
+    let noise = if summary.privacy.is_some() { " without noise" } else { "" };
+    let pooled = baselines.pooled.metrics.get(metric).map(|&pooled| {
+        format!("One model trained on all the data pooled{noise} gets {}.", words::value(metric, pooled))
+    });
+    // Personal models are each scored at home, so one site's model on everyone's rows is no match for them.
+    let alone = || {
+        baselines
+            .alone
+            .values()
+            .filter_map(|it| it.metrics.get(metric).copied())
+            .filter(|_| !run.job.training.personal.is_on())
+    };
+    let abroad = alone().reduce(f64::min).zip(alone().reduce(f64::max)).map(|(lowest, highest)| {
+        format!(
+            "A model of one {party} alone gets {} to {} on those same examples.",
+            words::value(metric, lowest),
+            words::value(metric, highest)
+        )
+    });
+    Some(Vec::from_iter([pooled, abroad, summary.worth(&run.job, party)].into_iter().flatten()).join(" "))
+        .filter(|it| !it.is_empty())
 }
 
 fn protection(run: &RunData) -> String {
@@ -163,7 +215,7 @@ fn protection(run: &RunData) -> String {
 fn tiles(run: &RunData) -> Vec<(String, String)> {
     let total =
         |figure: fn(&Round) -> f64| Some(run.rounds.iter().map(figure).sum()).filter(|&sum| sum > 0.0);
-    let epsilon = run.summary.as_ref().and_then(|summary| summary.privacy.as_ref()?.epsilon);
+    let epsilon = run.spent().and_then(|spent| spent.epsilon);
     let examples = match () {
         _ if run.job.counts_with_noise() => "People trained on, roughly",
         _ if run.job.admits_latecomers() => "Training examples at the start",
@@ -172,7 +224,8 @@ fn tiles(run: &RunData) -> Vec<(String, String)> {
     let tiles = [
         run.headline()
             .map(|(metric, value)| (capitalised(&words::metric(metric)), words::value(metric, value))),
-        epsilon.map(|epsilon| ("Privacy spent".into(), format!("ε = {}", rounded_up(epsilon)))),
+        run.headline().and_then(|(metric, _)| Some(("Its 95% interval".into(), interval(run, metric)?))),
+        epsilon.map(|epsilon| ("Privacy spent, at most".into(), format!("ε = {}", rounded_up(epsilon)))),
         Some(("Rounds".into(), count(run.rounds.len()))),
         (run.summary.as_ref().map(|summary| summary.train_examples).filter(|&examples| examples > 0))
             .map(|number| (examples.into(), count(number))),
@@ -180,7 +233,7 @@ fn tiles(run: &RunData) -> Vec<(String, String)> {
             .map(|bytes| ("Data moved".into(), amount(bytes, byte_unit))),
         (total(|round| round.simulated_seconds.unwrap_or(0.0)).map(|seconds| ("Simulated time", seconds)))
             .or(total(|round| round.seconds).map(|seconds| ("Time", seconds)))
-            .map(|(name, seconds)| (name.into(), amount(seconds, time_unit))),
+            .map(|(name, seconds)| (name.into(), words::duration(seconds))),
     ];
     tiles.into_iter().flatten().collect()
 }

@@ -1,5 +1,8 @@
 //! What a run's folder holds, finished or not.
 
+use crate::notes::Notes;
+use fedra_core::Spending;
+use fedra_job::Guarantee;
 use std::fs;
 use std::path::Path;
 
@@ -24,6 +27,9 @@ pub struct RunData {
     pub clients: Vec<LabelMix>,
     /// A finished model of a table. Its weights are left out where each client kept some.
     pub model: Option<(Built, Weights)>,
+    /// Its inputs that training never saw, if they are known.
+    pub untrained: Option<Vec<u32>>,
+    pub notes: Notes,
     pub audit: Option<Audited>,
 }
 
@@ -50,12 +56,22 @@ impl RunData {
         }
         let model_path = folder.join(names::MODEL);
         let has_table_model = job.settings.data.format == Some(Format::Table) && model_path.exists();
-        let model = has_table_model.then(|| model_file::read(&model_path)).transpose()?.and_then(|file| {
+        let file = has_table_model.then(|| model_file::read(&model_path)).transpose()?;
+        let untrained = file.as_ref().and_then(|file| file.marks.untrained.clone());
+        let model = file.and_then(|file| {
             Some((
                 Built::parse(&file.description?).ok()?,
-                if file.lacks_personal { Weights::new() } else { file.weights },
+                if file.marks.lacks_personal { Weights::new() } else { file.weights },
             ))
         });
+        let mut notes = Notes::read(folder);
+        if let Some(summary) = &summary {
+            (notes.missed, notes.absences, notes.unscored) =
+                (summary.missed.clone(), summary.absences.clone(), summary.unscored.clone());
+        }
+        if !job.plan.is_simulated {
+            notes.job = notes.job.or(files::digest(&folder.join(names::JOB)).ok());
+        }
         let name = std::path::absolute(folder).unwrap_or_default();
         Ok(RunData {
             name: name.file_name().map_or("run".into(), |name| name.to_string_lossy().into()),
@@ -66,6 +82,8 @@ impl RunData {
             summary,
             model,
             audit: None,
+            untrained,
+            notes,
         })
     }
 
@@ -77,6 +95,15 @@ impl RunData {
             }
             None => self.rounds.iter().rev().find_map(scores),
         }
+    }
+
+    /// What a private run has spent, whether or not it is finished.
+    pub fn spent(&self) -> Option<Guarantee> {
+        if let Some(summary) = &self.summary {
+            return summary.privacy.clone();
+        }
+        let releases = self.notes.releases.max(self.rounds.len() as u32);
+        self.job.guarantee(Some(&Spending { releases, ..self.notes.spending.clone()? }))
     }
 
     /// The metric to lead with, and its value.

@@ -7,7 +7,7 @@ use maud::{Markup, html};
 
 use crate::page::{page, save};
 use crate::run_data::RunData;
-use crate::{flow, learning, model, participation, privacy, result, settings, sites};
+use crate::{coefficients, flow, learning, model, participation, privacy, result, settings, sites};
 
 pub fn write_page(run: &RunData, path: &Path) -> Result<()> {
     save(page(&run.name, html! { (result::opening(run)) (details(run)) }), path)
@@ -15,10 +15,10 @@ pub fn write_page(run: &RunData, path: &Path) -> Result<()> {
 
 pub fn details(run: &RunData) -> Markup {
     html! {
-        (learning::of_one(run))
         (sites::baselines(run))
         (model::quality(run))
-        (model::coefficients(run))
+        (coefficients::section(run))
+        (learning::of_one(run))
         (sites::differences(run))
         @if let Some(summary) = &run.summary { (flow::section(&summary.flow)) }
         (participation::section(run))

@@ -1,5 +1,6 @@
 //! Whether federating was worth it, and how the parties differ.
 
+use crate::summary::Summary;
 use std::collections::BTreeMap;
 
 use fedra_core::metrics::Metrics;
@@ -29,7 +30,11 @@ pub fn baselines(run: &RunData) -> Markup {
         return section("scores", "Its scores", scores(run, &models));
     };
     models.push(("All data pooled".into(), &baselines.pooled.metrics));
-    let (together, alone) = (models.len(), thin(&Vec::from_iter(&baselines.alone), MAX_ROWS));
+    let (together, is_personal) = (models.len(), run.job.training.personal.is_on());
+    models.extend(
+        (!baselines.each_alone.is_empty()).then(|| ("Each alone, at home".into(), &baselines.each_alone)),
+    );
+    let alone = thin(&Vec::from_iter(baselines.alone.iter().filter(|_| !is_personal)), MAX_ROWS);
     models.extend(alone.iter().map(|(name, baseline)| (format!("{name} alone"), &baseline.metrics)));
 
     let dots = |name, colour, rows: std::ops::Range<usize>| {
@@ -49,14 +54,41 @@ pub fn baselines(run: &RunData) -> Markup {
         p {
             "Each model is scored on the same held-out examples. Only a simulation can train the others"
             @if summary.privacy.is_some() { ", and they have no noise" } "."
-            @if alone.len() < baselines.alone.len() { " " (counted(alone.len(), party)) " are shown." }
+            @if !baselines.each_alone.is_empty() { " For “each alone, at home”, every example is scored by a model of its own " (party) "." }
+            @if !is_personal && alone.len() < baselines.alone.len() { " " (counted(alone.len(), party)) " are shown." }
         }
         div.grid.pairs {
             (Chart::new(Kind::Dots, capitalised(&name), [&name, ""], series).with_rows(models.iter().map(|(name, _)| name)))
             (scores(run, &models))
         }
+        (at_home(run, summary, metric))
     };
     section("baselines", "Was federating worth it?", body)
+}
+
+/// Whether federating helped each party on its own examples.
+fn at_home(run: &RunData, summary: &Summary, metric: &str) -> Markup {
+    let sites = Vec::from_iter(
+        summary.own_results(metric).into_iter().filter(|site| site.federated.and(site.alone).is_some()),
+    );
+    let rows = sites.iter().map(|site| {
+        let [federated, alone] =
+            [site.federated, site.alone].map(|it| it.map_or("–".into(), |it| words::value(metric, it)));
+        let better = site
+            .has_gained(metric)
+            .map_or("neither", |has_gained| if has_gained { "federated" } else { "alone" });
+        vec![site.name.into(), federated, alone, better.into()]
+    });
+    let header = [&capitalised(run.party()), "Federated", "Alone", "Better"].map(String::from).to_vec();
+    html! {
+        @if !sites.is_empty() {
+            details #own open[sites.len() <= MAX_ROWS] {
+                summary { (capitalised(&words::metric(metric))) " on each " (run.party()) "’s own held-out examples" }
+                (table(std::iter::once(header).chain(rows)))
+                p.note { "With few examples at a " (run.party()) ", a small difference may be chance." }
+            }
+        }
+    }
 }
 
 fn scores(run: &RunData, models: &[(String, &Metrics)]) -> Markup {

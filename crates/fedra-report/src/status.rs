@@ -54,11 +54,8 @@ impl Status {
         Status { rounds, phase: "starting".into(), since: clock::now(), ..Status::default() }
     }
 
-    /// This is a convenience that no run should fail for, and that no crash needs synced.
     pub fn leave_in(&self, home: &Path) {
-        let (path, text) = (home.join(FILE), serde_json::to_vec(&Stored { format: FORMAT, status: self }));
-        let draft = path.with_added_extension("partial");
-        let _ = fs::write(&draft, text.unwrap_or_default()).and_then(|()| fs::rename(&draft, &path));
+        fedra_store::files::leave_json(&home.join(FILE), &Stored { format: FORMAT, status: self });
     }
 
     pub fn left_in(home: &Path) -> Option<Status> {

@@ -1,6 +1,7 @@
 //! `summary.json`: a finished run in a few figures.
 
 use crate::flow::RowsLeft;
+use fedra_core::{Calibration, Intervals};
 use std::collections::BTreeMap;
 use std::ops::Add;
 
@@ -55,6 +56,15 @@ pub struct Summary {
     pub wasted_bytes: Option<u64>,
     /// The kept model's metrics, on the clients' test rows together.
     pub metrics: Metrics,
+    /// For a built-in model, the 95% intervals of the leading ones.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub intervals: Intervals,
+    /// How well a built-in binary model's probabilities hold.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub calibration: Option<Calibration>,
+    /// Up to 100 sites whose test rows are known not to be behind `metrics`.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub unscored: Vec<String>,
     /// What differential privacy guarantees for the run, if it had any.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub privacy: Option<Guarantee>,
@@ -76,6 +86,12 @@ pub struct Summary {
     /// For up to 100 clients, the first and last round of each stretch that lacked their update.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub missed: BTreeMap<String, Vec<[u32; 2]>>,
+    /// Why each site that was out of the run was so.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub absences: BTreeMap<String, String>,
+    /// In a deployment, the rounds after which the coordinator started again.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub resumed_after: Vec<u32>,
     /// What the same training gives without federating, if that was asked for.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub baselines: Option<Baselines>,
@@ -102,6 +118,9 @@ pub struct Baselines {
     pub pooled: Baseline,
     /// Trained on one site's rows, for each of up to 100 sites.
     pub alone: BTreeMap<String, Baseline>,
+    /// Of all test rows together, each scored by its own site's model.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub each_alone: Metrics,
 }
 
 /// The scores of one model trained without federating. They are empty if it diverged.
@@ -113,12 +132,15 @@ pub struct Baseline {
     /// For a site's own model, on that site's test rows.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub own_metrics: Metrics,
+    /// The federated model's on those same rows.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub federated_metrics: Metrics,
 }
 
 impl Baseline {
     #[doc(hidden)]
-    pub fn new(metrics: Metrics, own_metrics: Metrics) -> Baseline {
-        Baseline { metrics, own_metrics }
+    pub fn new(metrics: Metrics, own_metrics: Metrics, federated_metrics: Metrics) -> Baseline {
+        Baseline { metrics, own_metrics, federated_metrics }
     }
 }
 
@@ -150,12 +172,13 @@ impl From<Outcomes> for StoredOutcomes {
 /// For Fedra's own crates.
 #[doc(hidden)]
 impl Summary {
-    /// Reasons not to trust a built-in model or its metrics.
+    /// Reasons not to trust a model or its metrics.
     pub fn doubts(&self, job: &Job) -> Vec<String> {
+        let mut doubts = Vec::from_iter(leaves_out(&self.unscored).filter(|_| !self.metrics.is_empty()));
         if job.is_external() {
-            return Vec::new();
+            return doubts;
         }
-        let mut doubts = Vec::from_iter(scarce_class(&self.metrics, self.test_examples));
+        doubts.extend(scarce_class(&self.metrics, self.test_examples));
         if let Some(r2) = self.metrics.get("r2").filter(|r2| **r2 < 0.0) {
             let mut doubt =
                 format!("r2 is {r2:.2}, so the model predicts the test rows worse than their mean does");
@@ -203,6 +226,11 @@ impl Summary {
             bytes_up: rounds.iter().map(|round| round.bytes_up).sum(),
             bytes_down: rounds.iter().map(|round| round.bytes_down).sum(),
             metrics: kept.scores.metrics,
+            intervals: kept.scores.intervals,
+            calibration: kept.scores.calibration,
+            unscored: kept.unscored,
+            absences: BTreeMap::new(),
+            resumed_after: Vec::new(),
             spread,
             simulated_seconds: rounds.iter().filter_map(|round| round.simulated_seconds).reduce(Add::add),
             wasted_seconds: rounds.iter().filter_map(|round| round.wasted_seconds).reduce(Add::add),
@@ -230,4 +258,11 @@ pub fn scarce_class(metrics: &Metrics, examples: u64) -> Option<String> {
     (positives.min(negatives) < FEW_OF_A_CLASS).then(|| {
         format!("the metrics rest on {positives} positive and {negatives} negative rows, too few to rely on")
     })
+}
+
+/// A warning that a score is not of every site's rows.
+pub fn leaves_out(unscored: &[String]) -> Option<String> {
+    let names = Vec::from_iter(unscored.iter().take(10).map(|name| fedra_core::printable(name))).join(", ");
+    let more = if unscored.len() > 10 { " and others" } else { "" };
+    (!unscored.is_empty()).then(|| format!("the score leaves out the held-out examples of {names}{more}, so it cannot be compared with one that has them"))
 }

@@ -22,8 +22,12 @@ pub fn byte_unit(bytes: f64) -> (f64, &'static str) {
 }
 
 pub fn time_unit(seconds: f64) -> (f64, &'static str) {
-    let units = [(86_400.0, "days"), (3600.0, "hours"), (60.0, "minutes")];
-    units.into_iter().find(|(size, _)| seconds >= 2.0 * size).unwrap_or((1.0, "seconds"))
+    let units = [(86_400.0, "days"), (3600.0, "hours"), (60.0, "minutes"), (1.0, "seconds")];
+    units.into_iter().find(|(size, _)| seconds >= 2.0 * size).unwrap_or((1e-3, "milliseconds"))
+}
+
+pub fn duration(seconds: f64) -> String {
+    if seconds < 1e-3 { "under a millisecond".into() } else { amount(seconds, time_unit) }
 }
 
 pub fn amount(value: f64, unit: fn(f64) -> (f64, &'static str)) -> String {
@@ -47,13 +51,27 @@ pub fn capitalised(text: &str) -> String {
 }
 
 pub fn value(metric: &str, value: f64) -> String {
+    if metric == "accuracy" && value.abs() <= 1.0 { format!("{:.1}%", 100.0 * value) } else { figure(value) }
+}
+
+/// A number to three or four digits, and without an exponent wherever that can be read.
+pub fn figure(value: f64) -> String {
     match value.abs() {
-        ..=1.0 if metric == "accuracy" => format!("{:.1}%", 100.0 * value),
-        0.0 | 0.01..10.0 => format!("{value:.3}"),
-        10.0..100.0 => format!("{value:.2}"),
-        100.0..1e3 => format!("{value:.1}"),
-        1e3..1e9 => format!("{value:.0}"),
+        ..1e-9 => "0.000".into(),
+        size @ ..0.01 => format!("{value:.*}", (1.0 - size.log10().floor()) as usize),
+        ..10.0 => format!("{value:.3}"),
+        ..100.0 => format!("{value:.2}"),
+        ..1e3 => format!("{value:.1}"),
+        ..1e15 => format!("{value:.0}"),
         _ => format!("{value:.2e}"),
+    }
+}
+
+/// The items as a sentence has them, with `last` before the last one.
+pub fn listed(items: &[String], last: &str) -> String {
+    match items {
+        [others @ .., end] if !others.is_empty() => format!("{} {last} {end}", others.join(", ")),
+        _ => items.concat(),
     }
 }
 

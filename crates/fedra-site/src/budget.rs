@@ -14,6 +14,8 @@ use crate::policy::Policy;
 
 /// A job could make its ε look small with a large δ, so a site charges it at a δ no larger than this.
 const MAX_DELTA: f64 = 1e-5;
+/// Working out ε takes longer the more releases there are, so a long run is priced ahead by this part of them.
+const PRICED_AHEAD: u32 = 50;
 
 /// One run's spending so far. The run's latest line in the ledger supersedes its earlier ones.
 #[derive(Clone, Copy, Serialize, Deserialize)]
@@ -23,6 +25,9 @@ pub struct Charge {
     /// The coordinator's number for the latest release.
     release: u32,
     releases: u32,
+    /// The releases that `epsilon` covers, where those are more.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    priced: Option<u32>,
     pub epsilon: f64,
     pub delta: f64,
     /// What each release was charged as.
@@ -38,6 +43,12 @@ pub struct Charge {
 }
 
 impl Charge {
+    /// With the ε of the releases that were made, and of no later ones.
+    fn settled(self) -> Charge {
+        let exact = self.priced.and(self.account).map(|account| account.epsilon(self.releases, self.delta));
+        Charge { priced: None, epsilon: exact.unwrap_or(self.epsilon), ..self }
+    }
+
     /// The ε where one person's rows are changed, and not added or removed.
     pub fn epsilon_of_change(&self) -> f64 {
         self.account
@@ -73,6 +84,7 @@ impl Budget {
             noise,
             release: 0,
             releases: 0,
+            priced: None,
             epsilon: 0.0,
             delta,
             account: None,
@@ -95,7 +107,7 @@ impl Budget {
     }
 
     pub fn spent(&self) -> f64 {
-        self.this_run.epsilon
+        self.this_run.settled().epsilon
     }
 
     /// The job as this run began it, since a run must keep its split.
@@ -176,13 +188,24 @@ impl Budget {
     }
 
     fn record(&mut self, account: &Account, release: u32, releases: u32) -> Result<Result<(), Objection>> {
-        let epsilon = match self.afford(account, releases) {
-            Ok(epsilon) => epsilon,
-            Err(reason) => return Ok(Err(reason)),
+        let is_paid = self.this_run.account == Some(*account) && self.this_run.priced >= Some(releases);
+        let ahead = (releases + releases / PRICED_AHEAD).min(account.max_releases);
+        let (priced, epsilon) = if is_paid {
+            (self.this_run.priced, self.this_run.epsilon)
+        } else if ahead > releases
+            && let Ok(epsilon) = self.afford(account, ahead)
+        {
+            (Some(ahead), epsilon)
+        } else {
+            match self.afford(account, releases) {
+                Ok(epsilon) => (None, epsilon),
+                Err(reason) => return Ok(Err(reason)),
+            }
         };
         self.this_run = Charge {
             release,
             releases,
+            priced,
             epsilon,
             account: Some(*account),
             time: clock::now(),
@@ -199,14 +222,16 @@ fn read(home: &Path) -> Result<(Ledger, BTreeMap<[u8; 32], Charge>)> {
     let mut runs: BTreeMap<_, _> = charges.into_iter().map(|charge| (charge.run.0, charge)).collect();
     // This also finds a changed digit in a ledger from before seals. Processors may differ in the last digits.
     for charge in runs.values_mut() {
-        let due = charge.account.map_or(0.0, |account| account.epsilon(charge.releases, charge.delta));
+        let due = charge
+            .account
+            .map_or(0.0, |account| account.epsilon(charge.priced.unwrap_or(charge.releases), charge.delta));
         if (due - charge.epsilon).abs() > 1e-4 * due && charge.account.is_some() {
             return Err(Ledger::damaged(
                 &path,
                 format!("the ε of the run {:.16} does not follow from its noise", charge.run),
             ));
         }
-        charge.epsilon = charge.epsilon.max(due);
+        *charge = Charge { epsilon: charge.epsilon.max(due), ..*charge }.settled();
     }
     Ok((ledger, runs))
 }

@@ -86,7 +86,8 @@ impl Fetch {
         } else {
             let model;
             (fetched.rounds, model) = self.latest(link, &offered, journal)?;
-            model_file::write(&path, &model, !offered.job.training.personal.tensors.is_empty())?;
+            let lacks_personal = !offered.job.training.personal.tensors.is_empty();
+            model_file::write(&path, &model, model_file::Marks { lacks_personal, untrained: None })?;
         }
         files::write_json(&note, &fetched)?;
         Ok(fetched)

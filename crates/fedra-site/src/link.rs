@@ -58,6 +58,10 @@ impl Link {
                     match certify(&home, &url, authority, Some(&token), cancel) {
                         Ok(enrolled) => break enrolled?,
                         Err(error @ TransportError::Unreachable { .. }) => backoff.wait(&url, error, cancel),
+                        // It has shown no certificate yet.
+                        Err(TransportError::BadCertificate) => {
+                            backoff.wait(&url, TransportError::damaged(), cancel)
+                        }
                         Err(error) => Err(error),
                     }
                     .map_err(|error| explain(&url, error))?;

@@ -1,5 +1,6 @@
 //! The folder that a site ends with: the final model, the record, and its own scores.
 
+use fedra_core::Intervals;
 use fedra_core::Limits;
 use std::fs::{self, File};
 use std::io::{self, Read};
@@ -48,6 +49,9 @@ pub struct SiteRun {
     pub own_test_examples: u64,
     /// The final model's metrics on them.
     pub own_metrics: Metrics,
+    /// The 95% intervals of the leading ones, for a built-in model.
+    #[serde(skip_serializing_if = "Intervals::is_empty")]
+    pub own_intervals: Intervals,
 }
 
 /// Fails if writing this run's results to `folder` would overwrite anything else.
@@ -102,6 +106,7 @@ pub fn collect(session: &mut Session, job: &Job, folder: PathBuf) -> Result<Site
         metrics,
         own_test_examples,
         own_metrics,
+        own_intervals: own.intervals,
     };
     files::write_json(&run.folder.join(names::SUMMARY), &run)?;
     Ok(run)

@@ -86,16 +86,19 @@ impl SiteLearner for SiteTraining<'_> {
             let own = self.participant.own_model(&Turn { model: &model, ..*turn });
             model =
                 own.map_err(|why| error!("the final model is saved, but could not be made personal: {why}"))?;
-            model_file::write(&folder.join(names::PERSONAL_MODEL), &model, false)?;
+            model_file::write(
+                &folder.join(names::PERSONAL_MODEL),
+                &model,
+                model_file::Marks { lacks_personal: false, ..file.marks },
+            )?;
         }
-        let trainee = &mut self.participant.trainee;
-        let evaluation = trainee.evaluate(&Turn { model: &model, ..*turn });
+        let evaluation = self.participant.trainee.own_scores(&Turn { model: &model, ..*turn });
         if let Err(why) = &evaluation
             && turn.proceed().is_ok()
         {
             tracing::warn!("the final model was not scored here: {why}");
         }
-        Ok(evaluation.map(|update| trainee.scores(&model, &Totals::of(update))).unwrap_or_default())
+        Ok(evaluation.unwrap_or_default())
     }
 }
 

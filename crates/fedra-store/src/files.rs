@@ -28,6 +28,13 @@ pub fn replace(path: &Path, write: impl FnOnce(&Path) -> io::Result<()>) -> Resu
     })
 }
 
+/// Replaces a file that is only a convenience: no run should fail for it, and no crash needs it synced.
+pub fn leave_json(path: &Path, value: &impl serde::Serialize) {
+    let draft = path.with_added_extension("partial");
+    let _ = fs::write(&draft, serde_json::to_vec(value).unwrap_or_default())
+        .and_then(|()| fs::rename(&draft, path));
+}
+
 /// Replaces the file at `path` by `value`, as JSON that a person can read.
 pub fn write_json(path: &Path, value: &impl serde::Serialize) -> Result<()> {
     write(path, serde_json::to_string_pretty(value).expect("plain data") + "\n")
@@ -72,7 +79,12 @@ pub fn damaged(path: &Path) -> Error {
 /// Makes a rename durable. Windows cannot open a folder, and journals the rename itself.
 pub(crate) fn sync_parent(path: &Path) -> io::Result<()> {
     if cfg!(unix) {
-        File::open(std::path::absolute(path)?.parent().unwrap_or(Path::new("/")))?.sync_all()?;
+        let synced = File::open(std::path::absolute(path)?.parent().unwrap_or(Path::new("/")))?.sync_all();
+        // Some network shares cannot sync a folder, and leave that to their server.
+        let is_unsupported = |cause: &io::Error| {
+            matches!(cause.kind(), io::ErrorKind::InvalidInput | io::ErrorKind::Unsupported)
+        };
+        return synced.or_else(|cause| if is_unsupported(&cause) { Ok(()) } else { Err(cause) });
     }
     Ok(())
 }

@@ -33,6 +33,8 @@ struct Metadata<'a> {
     format: u32,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     lacks_personal: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    untrained: Option<Vec<u32>>,
     /// Of the tensors, in a file of state. The record vouches for a model.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     checksum: Option<u32>,
@@ -44,8 +46,16 @@ pub struct ModelFile {
     pub weights: Weights,
     /// The description of a built-in model, if the file has one.
     pub description: Option<String>,
+    pub marks: Marks,
+}
+
+/// What a file says about the parts of its model that were not trained.
+#[derive(Default)]
+pub struct Marks {
     /// Whether some tensors are untrained, because each client kept its own.
     pub lacks_personal: bool,
+    /// A table's inputs that no training row switched on, in ascending order, if they are known.
+    pub untrained: Option<Vec<u32>>,
 }
 
 /// The model in `folder` to predict with.
@@ -55,23 +65,32 @@ pub fn to_use(folder: &Path) -> std::path::PathBuf {
         .unwrap_or_else(|| folder.join(names::MODEL))
 }
 
-pub fn write(path: &Path, model: &Model, lacks_personal: bool) -> Result<()> {
+pub fn write(path: &Path, model: &Model, marks: Marks) -> Result<()> {
     write_tensors(
         path,
         views(&model.to_weights()),
-        Some(metadata(&model.blueprint().description, lacks_personal, None)),
+        Some(metadata(&model.blueprint().description, marks, None)),
     )
 }
 
 /// The bytes of a file of these tensors, without a description.
 pub fn to_bytes(weights: &Weights) -> Vec<u8> {
-    safetensors::serialize(views(weights), Some(metadata("", false, Some(checksum(weights)))))
+    safetensors::serialize(views(weights), Some(metadata("", Marks::default(), Some(checksum(weights)))))
         .expect("tensors fit their shapes")
 }
 
-fn metadata(description: &str, lacks_personal: bool, checksum: Option<u32>) -> HashMap<String, String> {
-    let metadata =
-        Metadata { format: FORMAT, lacks_personal, checksum, model: serde_json::from_str(description).ok() };
+fn metadata(
+    description: &str,
+    Marks { lacks_personal, untrained }: Marks,
+    checksum: Option<u32>,
+) -> HashMap<String, String> {
+    let metadata = Metadata {
+        format: FORMAT,
+        lacks_personal,
+        untrained,
+        checksum,
+        model: serde_json::from_str(description).ok(),
+    };
     HashMap::from([(METADATA_KEY.to_owned(), serde_json::to_string(&metadata).expect("plain data"))])
 }
 
@@ -119,13 +138,14 @@ pub fn from_bytes(bytes: &[u8], path: &Path) -> Result<ModelFile> {
         error!("{} is not a model that Fedra can read: {}", path.display(), printable(&cause.to_string()))
     };
     let (_, header) = SafeTensors::read_metadata(bytes).map_err(|cause| damaged(&cause))?;
-    let (mut description, mut lacks_personal, mut stated) = (None, false, None);
+    let (mut description, mut marks, mut stated) = (None, Marks::default(), None);
     if let Some(text) = header.metadata().as_ref().and_then(|all| all.get(METADATA_KEY)) {
         let metadata: Metadata = serde_json::from_str(text).map_err(|cause| damaged(&cause))?;
         if metadata.format > FORMAT {
             return Err(damaged(&format!("it has format {}", metadata.format)).help("upgrade Fedra"));
         }
-        (lacks_personal, stated) = (metadata.lacks_personal, metadata.checksum);
+        (marks.lacks_personal, marks.untrained, stated) =
+            (metadata.lacks_personal, metadata.untrained, metadata.checksum);
         description = metadata.model.map(|raw| raw.get().to_owned());
     }
     let mut weights = Weights::new();
@@ -138,5 +158,5 @@ pub fn from_bytes(bytes: &[u8], path: &Path) -> Result<ModelFile> {
     if stated.is_some_and(|stated| stated != checksum(&weights)) {
         return Err(files::damaged(path));
     }
-    Ok(ModelFile { weights, description, lacks_personal })
+    Ok(ModelFile { weights, description, marks })
 }

@@ -18,6 +18,7 @@ pub const ENROLMENT: &str = "site.json";
 pub const POLICY: &str = "policy.toml";
 
 pub const ROUNDS: &str = "rounds.jsonl";
+pub const NOTES: &str = "run.json";
 pub const CLIENTS: &str = "clients.jsonl";
 pub const OUTCOMES: &str = "outcomes.json";
 pub const REPORT: &str = "report.html";

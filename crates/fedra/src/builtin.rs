@@ -115,7 +115,7 @@ impl Contribution for BuiltinData {
         let holdout = Cow::Owned(dataset.hold_out_all(name));
         let share = Share { dataset, holdout, owns_test_set: true, flips_labels: false };
         // Under privacy no job may choose which rows this answer is about.
-        let rows = share.holdout.train.len();
+        let rows = share.holdout.train.len().max(if job.plan.rounds == 0 { share.test_rows() } else { 0 });
         policy.check_rows(if job.plan.privacy.is_some() { dataset.file_rows() } else { rows })?;
         let warnings =
             dataset.warnings().into_iter().chain(drowning(factory, &share, job.plan.cohort.size(*sites)));

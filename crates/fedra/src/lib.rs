@@ -40,5 +40,6 @@ pub use {
 pub use {
     coordinator::{Server, Simulation},
     fedra_coordinator::Run,
+    fedra_core::Calibration,
     fedra_report::{Baseline, Baselines, RowsLeft, SiteScores, Summary},
 };

@@ -1,6 +1,10 @@
 //! The run folder, kept up to date while a coordinator works.
 
+use fedra_core::Failure;
+use fedra_core::metrics::Metrics;
 use fedra_report::RowsLeft;
+use fedra_report::{Notes, Setback};
+use fedra_store::clock;
 use std::path::{Path, PathBuf};
 
 use fedra_core::{Checkpoint, Error, ErrorKind, Result, Round, Start, error};
@@ -14,15 +18,21 @@ use super::store::{
 };
 
 const MAX_WARNINGS: usize = 100;
+/// The fact with the inputs that training never saw. A run that an earlier Fedra ended has none.
+const UNTRAINED: &str = "untrained";
 
 /// A run in progress. Only one process at a time can have it open.
 pub struct RunFolder {
     pub path: PathBuf,
     store: Store,
     log: Log,
-    rounds: Vec<Round>,
-    stored_rounds: usize,
+    /// The rounds that are logged, and not yet in the store.
+    unstored: Vec<Round>,
+    pub rounds_done: u32,
+    /// Those of the latest round that has any.
+    pub latest_metrics: Metrics,
     warnings: Vec<String>,
+    notes: Notes,
 }
 
 impl RunFolder {
@@ -64,6 +74,7 @@ impl RunFolder {
                 names::LEDGER,
             ]
             .iter()
+            .filter(|&&name| name != names::REPORT || !path.join(names::AUDIT).exists())
             .find(|name| is_in_use(&path.join(name)))
         {
             let error = error!("a run in {} would overwrite its {name}", path.display());
@@ -105,18 +116,58 @@ impl RunFolder {
         let log = Log::rewrite(path.join(names::ROUNDS), rounds.iter().map(Round::log_line))?;
         let start = Start { checkpoint: store.checkpoint()?, restarts, ..Start::default() };
         let warnings = store.get("warnings")?.unwrap_or_default();
-        Ok((RunFolder { path, store, log, stored_rounds: rounds.len(), rounds, warnings }, start))
+        let began = store.get("began")?.or(start.checkpoint.is_none().then(clock::now));
+        began.iter().try_for_each(|began| store.put("began", began))?;
+        if Notes::read(&path).failure.is_some() {
+            _ = std::fs::remove_file(path.join(names::REPORT));
+        }
+        let mut folder = RunFolder {
+            path,
+            store,
+            log,
+            unstored: Vec::new(),
+            rounds_done: rounds.len() as u32,
+            latest_metrics: rounds.iter().rev().find_map(|round| round.metrics.clone()).unwrap_or_default(),
+            warnings,
+            notes: Notes::default(),
+        };
+        folder.note(|notes| (notes.began, notes.format) = (began, 1));
+        start.checkpoint.iter().for_each(|checkpoint| folder.note_progress(checkpoint));
+        Ok((folder, start))
     }
 
-    pub fn rounds(&self) -> &[Round] {
-        &self.rounds
+    pub fn rounds(&self) -> Result<Vec<Round>> {
+        Ok(self.store.rounds()?.into_iter().chain(self.unstored.iter().cloned()).collect())
+    }
+
+    /// Changes what the run's page can tell before there is a summary.
+    pub fn note(&mut self, change: impl FnOnce(&mut Notes)) {
+        let before = self.notes.clone();
+        change(&mut self.notes);
+        if self.notes != before {
+            files::leave_json(&self.path.join(names::NOTES), &self.notes);
+        }
+    }
+
+    pub fn note_progress(&mut self, Checkpoint { progress, .. }: &Checkpoint) {
+        self.note(|notes| notes.follow(progress));
+    }
+
+    pub fn note_failure(&mut self, failure: &Failure) {
+        self.note(|notes| notes.failure = Some(Setback::from(failure)));
     }
 
     /// Adds a round to the log. It is durable once the next commit is.
     pub fn log(&mut self, round: Round) -> Result<()> {
-        self.log.append(round.log_line())?;
-        self.rounds.push(round);
+        self.append(&round)?;
+        self.unstored.push(round);
         Ok(())
+    }
+
+    fn append(&mut self, round: &Round) -> Result<()> {
+        self.rounds_done += 1;
+        round.metrics.iter().for_each(|metrics| self.latest_metrics.clone_from(metrics));
+        self.log.append(round.log_line())
     }
 
     /// Keeps a warning for the summary.
@@ -134,13 +185,13 @@ impl RunFolder {
         round: Option<Round>,
         also: impl FnOnce(&Store) -> Result<()>,
     ) -> Result<()> {
-        self.store.commit(checkpoint, self.rounds[self.stored_rounds..].iter().chain(&round), |store| {
+        self.store.commit(checkpoint, self.unstored.iter().chain(&round), |store| {
             store.put("warnings", &self.warnings)?;
             also(store)
         })?;
-        round.into_iter().try_for_each(|round| self.log(round))?;
-        self.stored_rounds = self.rounds.len();
-        Ok(())
+        self.unstored.clear();
+        self.note_progress(checkpoint);
+        round.iter().try_for_each(|round| self.append(round))
     }
 
     pub fn store(&self) -> &Store {
@@ -156,29 +207,36 @@ impl RunFolder {
         if let Some(baselines) = &baselines {
             self.store.put("baselines", baselines)?;
         }
+        self.find_untrained(job, last)?;
         let run = self.write_results(job, last)?;
         files::write(&self.path.join(names::SUMMARY), run.summary.to_json() + "\n").map(|()| run)
     }
 
+    /// Finds the inputs that training never saw, for the model's file to name.
+    pub fn find_untrained(&self, job: &Job, last: &Checkpoint) -> Result<()> {
+        self.store.put(UNTRAINED, &fedra_models::untrained_inputs(job, last.kept_model()))
+    }
+
     /// Writes all but the summary.
     pub fn write_results(&self, job: &Job, last: &Checkpoint) -> Result<Run> {
-        let mut summary = Summary::new(&last.progress, &self.rounds, self.warnings.clone());
+        let rounds = self.rounds()?;
+        let mut summary = Summary::new(&last.progress, &rounds, self.warnings.clone());
         summary.privacy = job.guarantee(last.progress.spending.as_ref());
+        summary.absences = self.notes.absences.clone();
+        summary
+            .absences
+            .retain(|site, _| summary.missed.contains_key(site) || summary.unscored.contains(site));
         summary.baselines = self.store.get("baselines")?;
         summary.flow = RowsLeft::of(job, &last.progress.flow);
         let lacks_personal = !job.training.personal.tensors.is_empty();
-        model_file::write(&self.path.join(names::MODEL), last.kept_model(), lacks_personal)?;
+        let marks = model_file::Marks { lacks_personal, untrained: self.store.get(UNTRAINED)?.flatten() };
+        model_file::write(&self.path.join(names::MODEL), last.kept_model(), marks)?;
         if let Some(outcomes) = last.progress.kept.as_ref().and_then(|kept| kept.scores.outcomes.clone()) {
             let text = serde_json::to_string(&StoredOutcomes::from(outcomes)).expect("plain data");
             files::write(&self.path.join(names::OUTCOMES), text + "\n")?;
         }
 
-        Ok(Run {
-            folder: self.path.clone(),
-            summary,
-            rounds: self.rounds.clone(),
-            model: last.kept_model().clone(),
-        })
+        Ok(Run { folder: self.path.clone(), summary, rounds, model: last.kept_model().clone() })
     }
 }
 

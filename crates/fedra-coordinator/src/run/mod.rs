@@ -3,6 +3,9 @@
 mod folder;
 mod store;
 
+use fedra_report::{RunData, write_page};
+use fedra_store::names;
+use std::path::Path;
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -39,6 +42,11 @@ impl std::fmt::Debug for Run {
     }
 }
 
+/// Writes the page of the run in `folder`, finished or not.
+pub fn write_report(folder: &Path) -> Result<(), Error> {
+    write_page(&RunData::read(folder)?, &folder.join(names::REPORT))
+}
+
 /// A coordinator's failure, with what to try.
 pub fn explain(failure: Failure, job: &Job) -> Error {
     let help = match failure {
@@ -63,6 +71,11 @@ pub fn explain(failure: Failure, job: &Job) -> Error {
                 "a secure sum needs over two thirds of its clients, and at least three: mend those named, {remedy} \
                  or use more clients; the rounds so far are kept"
             )
+        }
+        Failure::TooFewReports { .. } if failure.is_lateness() && !job.plan.is_simulated => {
+            "raise `federation.round_timeout` if the clients named are slow; otherwise mend them, or lower \
+ `federation.min_reports`; the rounds so far are kept"
+                .into()
         }
         Failure::TooFewReports { .. } => {
             "mend the clients named, or lower `federation.min_reports`; the rounds so far are kept".into()

@@ -1,4 +1,4 @@
-//! What sites have said of themselves during a run: what they cannot do, and when their data changed.
+//! What qualifies a run: what its sites cannot do, when their data changed, and when its coordinator restarted.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -17,6 +17,9 @@ pub struct Announced {
     editions: BTreeMap<String, u32>,
     /// Those of them that the record does not show yet.
     pub unrecorded: BTreeSet<String>,
+    /// The rounds after which the coordinator started again.
+    #[serde(default)]
+    pub resumed_after: Vec<u32>,
 }
 
 impl Announced {
@@ -34,6 +37,7 @@ impl Announced {
 
     /// Says in `summary` where the run is less than it seems.
     pub fn qualify(&self, job: &Job, summary: &mut Summary) {
+        summary.resumed_after.clone_from(&self.resumed_after);
         let lacking = |ability| self.lacking.get(&ability).map(|sites| listed(sites.iter()));
         summary.warnings.extend(lacking(Ability::ChecksSets).map(|sites| {
             format!("an earlier Fedra at {sites} does not hold a job that rests on a few people, or differs from another by a few")

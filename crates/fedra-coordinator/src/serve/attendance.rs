@@ -1,8 +1,9 @@
 //! Which sites are there. A site's polls are its heartbeat, so a slow one is told from a dead one.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use super::departures::{Departure, Departures};
+use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use fedra_core::{ClientId, Coordinator, Presence};
 use fedra_net::server::SiteEvent;
@@ -21,18 +22,18 @@ pub struct Attendance {
     /// The sites that have the final model.
     pub finished: BTreeSet<String>,
     heartbeats: HashMap<ClientId, Heartbeat>,
-    declined: BTreeMap<String, String>,
-    /// The sites whose stewards have yet to decide.
-    waiting: BTreeSet<String>,
-    revoked: BTreeSet<String>,
+    pub departures: Departures,
     silence_limit: Duration,
     /// Devices come and go all the time, so that is not logged, and they get longer between two polls.
     is_fleet: bool,
 }
 
+#[derive(Default)]
 struct Heartbeat {
-    last: Instant,
+    /// By the coordinator's stopwatch.
+    last: Duration,
     open_polls: u32,
+    has_hung_up: bool,
 }
 
 impl Attendance {
@@ -45,28 +46,47 @@ impl Attendance {
         let roster = coordinator.roster();
         let clients =
             Arc::new(roster.clients().map(|client| (roster.name(client).into_owned(), client)).collect());
-        let (heartbeats, declined, waiting, revoked) = Default::default();
-        Attendance {
-            clients,
-            finished,
-            heartbeats,
-            declined,
-            waiting,
-            revoked,
-            silence_limit: hold + GRACE,
-            is_fleet,
+        let (heartbeats, departures) = Default::default();
+        Attendance { clients, finished, heartbeats, departures, silence_limit: hold + GRACE, is_fleet }
+    }
+
+    /// Takes over the `departures` of an earlier life. Those who were `left_out` of its rounds are not waited for.
+    pub fn resume(
+        &mut self,
+        coordinator: &mut Coordinator,
+        departures: Departures,
+        left_out: BTreeSet<String>,
+    ) {
+        self.departures = departures;
+        for site in left_out {
+            let client = self.list(coordinator, &site);
+            coordinator.set_presence(client, Presence::Gone);
         }
     }
 
-    pub fn note(&mut self, coordinator: &mut Coordinator, site: &str, event: SiteEvent) {
-        if self.revoked.contains(site) {
+    /// Notes why the run begins without the sites that have said nothing.
+    pub fn note_latecomers(&mut self, coordinator: &Coordinator) {
+        let roster = coordinator.roster();
+        for site in roster
+            .with_presence(Presence::Gone)
+            .into_iter()
+            .filter(|_| !self.is_fleet)
+            .map(|it| roster.name(it))
+        {
+            if !self.departures.reasons.contains_key(&*site) {
+                self.departures.explain(&site, "it had not connected when the run began".into());
+            }
+        }
+    }
+
+    pub fn note(&mut self, coordinator: &mut Coordinator, site: &str, event: SiteEvent, now: Duration) {
+        if self.departures.is_revoked(site) {
             return;
         }
         let client = self.list(coordinator, site);
         let was_present = coordinator.roster().presence(client) == Presence::Present;
-        let heartbeat =
-            self.heartbeats.entry(client).or_insert(Heartbeat { last: Instant::now(), open_polls: 0 });
-        heartbeat.last = Instant::now();
+        let heartbeat = self.heartbeats.entry(client).or_default();
+        (heartbeat.last, heartbeat.has_hung_up) = (now, false);
         match event {
             SiteEvent::Polling(_) => {
                 heartbeat.open_polls += 1;
@@ -74,29 +94,27 @@ impl Attendance {
                     if !self.is_fleet {
                         tracing::info!(site, "connected");
                     }
-                    self.declined.remove(site);
-                    self.waiting.remove(site);
+                    self.departures.end(site);
                     coordinator.set_presence(client, Presence::Present);
                 }
             }
             SiteEvent::PollEnded { hung_up } => {
                 heartbeat.open_polls = heartbeat.open_polls.saturating_sub(1);
-                if hung_up && heartbeat.open_polls == 0 && was_present {
+                heartbeat.has_hung_up = hung_up && heartbeat.open_polls == 0;
+                if heartbeat.has_hung_up && was_present && !would_be_dropped(coordinator, client) {
                     self.lose(coordinator, client, "it hung up");
                 }
             }
             SiteEvent::Deferred => coordinator.set_presence(client, Presence::Missing),
             SiteEvent::Answered => {}
             SiteEvent::Declined(reason) => {
-                self.waiting.remove(site);
-                if self.declined.insert(site.to_owned(), reason.clone()).as_ref() != Some(&reason) {
+                if self.departures.note(site, Departure::Declined(reason.clone())) {
                     tracing::warn!(site, reason, "declined the job");
                 }
                 Attendance::leave_out(coordinator, client);
             }
             SiteEvent::Waiting => {
-                self.declined.remove(site);
-                if self.waiting.insert(site.to_owned()) {
+                if self.departures.note(site, Departure::Waiting) {
                     tracing::info!(site, "is waiting for approval by its steward");
                 }
                 Attendance::leave_out(coordinator, client);
@@ -112,16 +130,24 @@ impl Attendance {
     }
 
     /// Marks as missing the sites whose heartbeat has stopped.
-    pub fn notice_silences(&mut self, coordinator: &mut Coordinator) {
+    pub fn notice_silences(&mut self, coordinator: &mut Coordinator, now: Duration) {
         for (&client, heartbeat) in &self.heartbeats {
+            if coordinator.roster().presence(client) != Presence::Present {
+                continue;
+            }
+            // A middlebox may cut the poll of a site that is still at work. Hanging up is also how a device drops out.
             let limit = match heartbeat.open_polls {
-                0 if self.is_fleet => GRACE,
+                1.. => self.silence_limit,
+                0 if self.is_fleet && heartbeat.has_hung_up => LONGEST_GAP,
+                0 if self.is_fleet || would_be_dropped(coordinator, client) => GRACE,
                 0 => LONGEST_GAP,
-                _ => self.silence_limit,
             };
-            if heartbeat.last.elapsed() > limit && coordinator.roster().presence(client) == Presence::Present
-            {
-                self.lose(coordinator, client, "its heartbeat stopped");
+            if now.saturating_sub(heartbeat.last) > limit {
+                self.lose(
+                    coordinator,
+                    client,
+                    if heartbeat.has_hung_up { "it hung up" } else { "its heartbeat stopped" },
+                );
             }
         }
     }
@@ -131,12 +157,13 @@ impl Attendance {
         for member @ Member { name, standing, .. } in members {
             if member.is_welcome() {
                 let client = self.list(coordinator, name);
-                if self.revoked.remove(name) && coordinator.is_starting() {
-                    coordinator.set_presence(client, Presence::Missing);
+                if self.departures.is_revoked(name) {
+                    self.departures.end(name);
+                    Attendance::leave_out(coordinator, client);
                 }
             } else if *standing == Standing::Revoked
                 && let Some(&client) = self.clients.get(name)
-                && self.revoked.insert(name.clone())
+                && self.departures.note(name, Departure::Revoked)
             {
                 tracing::warn!(site = name, "revoked");
                 coordinator.set_presence(client, Presence::Gone);
@@ -151,15 +178,6 @@ impl Attendance {
         clients.map(|client| roster.name(client).into_owned()).collect()
     }
 
-    /// Why a site is not here.
-    pub fn absence(&self, site: &str) -> SiteState {
-        match () {
-            _ if self.declined.contains_key(site) => SiteState::Declined,
-            _ if self.waiting.contains(site) => SiteState::Waiting,
-            _ => SiteState::Missing,
-        }
-    }
-
     /// Before the start a site is still waited for, so that the study does not quietly shrink.
     fn leave_out(coordinator: &mut Coordinator, client: ClientId) {
         coordinator
@@ -167,8 +185,8 @@ impl Attendance {
     }
 
     pub fn describe(&self, coordinator: &Coordinator, is_secret: bool, status: &mut Status) {
-        let sites =
-            self.clients.iter().filter(|(name, _)| !self.revoked.contains(*name)).map(|(name, &client)| {
+        let sites = self.clients.iter().filter(|(name, _)| !self.departures.is_revoked(name)).map(
+            |(name, &client)| {
                 let state = match coordinator.roster().presence(client) {
                     _ if self.finished.contains(name) => SiteState::Finished,
 
@@ -178,11 +196,12 @@ impl Attendance {
                         SiteState::Working
                     }
                     Presence::Present => SiteState::Idle,
-                    _ => self.absence(name),
+                    _ => self.departures.state(name),
                 };
                 (name.clone(), state)
-            });
-        (status.sites, status.declined) = (sites.collect(), self.declined.clone());
+            },
+        );
+        (status.sites, status.declined) = (sites.collect(), self.departures.declined());
     }
 
     fn list(&mut self, coordinator: &mut Coordinator, site: &str) -> ClientId {
@@ -200,4 +219,9 @@ impl Attendance {
         }
         coordinator.set_presence(client, Presence::Missing);
     }
+}
+
+/// Whether a call awaits `client`, and would close without it if it were missing.
+fn would_be_dropped(coordinator: &Coordinator, client: ClientId) -> bool {
+    coordinator.calls().any(|call| !call.of_everyone && call.inbox.awaits(client))
 }

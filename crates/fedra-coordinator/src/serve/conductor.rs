@@ -1,5 +1,6 @@
 //! Drives the coordinator on the real clock, with the server carrying its messages.
 
+use super::stopwatch::Stopwatch;
 use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -28,9 +29,12 @@ const PARTING_GRACE: Duration = Duration::from_secs(30);
 /// How long a failed run stays up, so that the sites hear why.
 const FAILURE_GRACE: Duration = Duration::from_secs(2);
 
+/// A tick that is later than this shows that the coordinator itself was held up.
+const LATEST_TICK: Duration = Duration::from_millis(300);
 const MAX_NAMED: usize = 20;
 /// The fact in a run's store that says whether every site has the final model.
 pub const HANDED_OUT: &str = "handed_out";
+pub const DEPARTURES: &str = "departures";
 
 pub struct Conductor<'a> {
     pub job: &'a Job,
@@ -42,6 +46,7 @@ pub struct Conductor<'a> {
     pub host: Arc<FederationHost>,
     pub events: Receiver<(Arc<str>, SiteEvent)>,
     pub pace: Option<Pace>,
+    pub stopwatch: Stopwatch,
     /// The least time for which a finished run offers its model.
     pub linger: Duration,
     pub interrupt: &'a AtomicBool,
@@ -56,13 +61,13 @@ struct Mark {
 
 impl Conductor<'_> {
     pub fn run(mut self, on_round: &mut dyn FnMut(&Round) -> bool) -> Result<Run> {
-        let (origin, mut next_tick) = (Instant::now(), Instant::now());
-        let mut mark = Mark { time: origin, traffic: (0, 0) };
+        let mut next_tick = Instant::now();
+        let mut mark = Mark { time: next_tick, traffic: (0, 0) };
         loop {
             if self.coordinator.is_starting() {
                 mark.time = Instant::now();
             }
-            while let Some(action) = self.coordinator.poll(origin.elapsed()) {
+            while let Some(action) = self.poll() {
                 match action {
                     Action::Ask => self.server.publish(self.board()),
                     Action::Charge { release, round } => self.recorder.charge(release, round)?,
@@ -71,15 +76,8 @@ impl Conductor<'_> {
                         self.recorder.folder.note_warning(&warning);
                     }
                     Action::Commit(commit) => {
-                        let has_round = commit.round.is_some();
-                        self.commit(*commit, &mut mark)?;
-                        if self
-                            .recorder
-                            .folder
-                            .rounds()
-                            .last()
-                            .is_some_and(|round| has_round && !on_round(round))
-                        {
+                        let round = self.commit(*commit, &mut mark)?;
+                        if round.is_some_and(|round| !on_round(&round)) {
                             self.coordinator.stop();
                         }
                     }
@@ -87,13 +85,44 @@ impl Conductor<'_> {
                     Action::Fail(failure) => return Err(self.fail(failure)),
                 }
             }
-            let deadline = self.coordinator.deadline().map_or(next_tick, |deadline| origin + deadline);
+            let now = self.now();
+            let deadline = self
+                .coordinator
+                .deadline()
+                .map_or(next_tick, |deadline| Instant::now() + deadline.saturating_sub(now).min(TICK));
             self.listen(deadline.min(next_tick));
             if Instant::now() >= next_tick {
                 self.tick(&self.phase())?;
                 next_tick = Instant::now() + self.tick_interval();
             }
         }
+    }
+
+    fn now(&mut self) -> Duration {
+        self.stopwatch.read(self.tick_interval() + LATEST_TICK)
+    }
+
+    fn poll(&mut self) -> Option<Action> {
+        let (now, was_starting) = (self.now(), self.coordinator.is_starting());
+        let action = self.coordinator.poll(now);
+        if was_starting && !self.coordinator.is_starting() {
+            self.attendance.note_latecomers(&self.coordinator);
+        }
+        action
+    }
+
+    fn store_departures(&mut self) -> Result<()> {
+        let (departures, folder) = (&mut self.attendance.departures, &mut self.recorder.folder);
+        if !std::mem::take(&mut departures.has_changed) {
+            return Ok(());
+        }
+        folder.note(|notes| notes.absences.clone_from(&departures.reasons));
+        folder.store().put(DEPARTURES, departures).map_err(resumable)
+    }
+
+    fn extend_record(&self, entry: Option<String>) -> Result<()> {
+        let extended = entry.iter().try_for_each(|line| self.server.extend_record(line));
+        extended.map_err(Error::cannot("write", &self.recorder.folder.state_path())).map_err(resumable)
     }
 
     /// A tick looks at every site, so a large fleet gets fewer.
@@ -104,20 +133,22 @@ impl Conductor<'_> {
     /// Waits for news of a site, then takes in all there is.
     fn listen(&mut self, until: Instant) {
         let first = self.events.recv_timeout(until.saturating_duration_since(Instant::now())).ok();
+        let now = self.now();
         for (site, event) in
             first.into_iter().chain(self.events.try_iter()).filter(|(site, _)| self.job.asks(site))
         {
             if let SiteEvent::Polling(announcement) = &event {
                 self.recorder.announced.note(&site, announcement);
             }
-            self.attendance.note(&mut self.coordinator, &site, event);
+            self.attendance.note(&mut self.coordinator, &site, event, now);
         }
     }
 
     fn tick(&mut self, phase: &str) -> Result<()> {
+        self.store_departures()?;
         if self.interrupt.load(Ordering::Relaxed) {
             let error =
-                Error::interrupted(format!("stopped after round {}", self.recorder.folder.rounds().len()));
+                Error::interrupted(format!("stopped after round {}", self.recorder.folder.rounds_done));
             return Err(error.help("the same command resumes the run, and the sites wait for it"));
         }
         if let Some(mut members) = self.host.refresh()? {
@@ -125,21 +156,22 @@ impl Conductor<'_> {
             self.attendance.update_members(&mut self.coordinator, &members);
             self.server.set_sites(members.iter().filter(|member| member.is_welcome()).count() as u32);
         }
-        self.attendance.notice_silences(&mut self.coordinator);
+        let now = self.now();
+        self.attendance.notice_silences(&mut self.coordinator, now);
         self.report(phase);
         Ok(())
     }
 
     fn report(&self, phase: &str) {
         let before = self.host.status.lock().clone();
-        let (mut status, rounds) = (before.clone(), self.recorder.folder.rounds());
-        (status.rounds_done, status.phase) = (rounds.len() as u32, phase.to_owned());
+        let (mut status, folder) = (before.clone(), &self.recorder.folder);
+        (status.rounds_done, status.phase) = (folder.rounds_done, phase.to_owned());
         if (status.rounds_done, &status.phase) != (before.rounds_done, &before.phase)
             && !self.job.plan.hides_participants()
         {
             status.since = clock::now();
         }
-        status.metrics = rounds.iter().rev().find_map(|round| round.metrics.clone()).unwrap_or_default();
+        status.metrics = folder.latest_metrics.clone();
         self.attendance.describe(&self.coordinator, self.job.plan.hides_participants(), &mut status);
         if status != before {
             if self.coordinator.is_starting() && status.phase != before.phase {
@@ -171,7 +203,7 @@ impl Conductor<'_> {
                     let sites: Vec<_> = away
                         .iter()
                         .map(|site| &**site)
-                        .filter(|site| self.attendance.absence(site) == absence)
+                        .filter(|site| self.attendance.departures.state(site) == absence)
                         .collect();
                     if !sites.is_empty() {
                         let more = if sites.len() > 5 { " and more" } else { "" };
@@ -180,6 +212,7 @@ impl Conductor<'_> {
                 }
                 phase
             }
+            None if self.coordinator.is_backing_off() => "waiting to try the round again".into(),
             None if self.coordinator.calls().next().is_some() => "training".into(),
             None => "waiting for enough sites to draw a cohort".into(),
         }
@@ -194,7 +227,8 @@ impl Conductor<'_> {
         }
     }
 
-    fn commit(&mut self, mut commit: Commit, mark: &mut Mark) -> Result<()> {
+    fn commit(&mut self, mut commit: Commit, mark: &mut Mark) -> Result<Option<Round>> {
+        self.store_departures()?;
         let (time, traffic) = (Instant::now(), self.server.traffic());
         if let Some(round) = &mut commit.round {
             if !round.secret {
@@ -207,13 +241,11 @@ impl Conductor<'_> {
         mark.time = time;
         let (round, sites) = (commit.round.clone(), Attendance::taking_part(&self.coordinator));
         let model = commit.published.clone();
-        let entry = self.recorder.commit(commit, self.coordinator.roster(), &sites);
-        let entry = entry
-            .map_err(|error| error.help("every committed round is kept; the same command resumes the run"))?;
+        let entry = self.recorder.commit(commit, self.coordinator.roster(), &sites).map_err(resumable)?;
         self.server.set_latest(model);
-        entry.into_iter().for_each(|line| self.server.extend_record(line));
+        self.extend_record(entry)?;
         // The time of each line would tell how long its round took, and so the size of a secret sample.
-        if let Some(round) = round.filter(|round| !round.secret) {
+        if let Some(round) = round.as_ref().filter(|round| !round.secret) {
             let (metric, value) =
                 round.metrics.as_ref().and_then(|metrics| self.job.headline(metrics)).unzip();
             let (seconds, value) = (rounded(round.seconds), value.map(rounded));
@@ -226,7 +258,7 @@ impl Conductor<'_> {
                 "committed"
             );
         }
-        Ok(())
+        Ok(round)
     }
 
     /// Writes the results, and stays until each site has fetched the model or had its chance to.
@@ -236,7 +268,7 @@ impl Conductor<'_> {
         (self.on_finish)(&run)?;
         let path = run.folder.join(names::MODEL);
         let file = std::fs::read(&path).map_err(Error::cannot("read", &path))?;
-        entry.into_iter().for_each(|line| self.server.extend_record(line));
+        self.extend_record(entry)?;
         self.server.publish(Board { model_file: Some(file.into()), ..Board::default() });
 
         let longest_away = self.pace.map_or(Duration::ZERO, |pace| pace.wait * 2);
@@ -284,7 +316,14 @@ impl Conductor<'_> {
     fn fail(&mut self, failure: Failure) -> Error {
         self.server.publish(Board { failure: Some(failure.to_string()), ..Board::default() });
         self.report(&format!("{FAILED}{failure}"));
+        let _ = self.store_departures();
+        self.recorder.folder.note_failure(&failure);
+        let _ = run::write_report(&self.recorder.folder.path);
         std::thread::sleep(FAILURE_GRACE);
         run::explain(failure, self.job)
     }
+}
+
+fn resumable(error: Error) -> Error {
+    error.help("every committed round is kept; the same command resumes the run")
 }

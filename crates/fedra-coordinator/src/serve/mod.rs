@@ -3,15 +3,21 @@
 mod announced;
 mod attendance;
 mod conductor;
+mod departures;
 mod host;
 mod pace;
 mod recorder;
+mod stopwatch;
 
+use departures::{Departure, Departures};
+use fedra_core::Checkpoint;
+use fedra_net::server::DashboardPort;
 use std::net::TcpListener;
 use std::path::PathBuf;
 use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, mpsc};
 use std::time::Duration;
+use stopwatch::Stopwatch;
 
 use attendance::Attendance;
 use conductor::Conductor;
@@ -39,7 +45,7 @@ pub struct Service<'a> {
     pub home: PathBuf,
     pub out: Option<PathBuf>,
     pub listen: String,
-    pub dashboard: Option<TcpListener>,
+    pub dashboard: Option<DashboardPort>,
     /// The least time for which a finished run offers its model.
     pub linger: Duration,
     pub interrupt: Arc<AtomicBool>,
@@ -87,7 +93,14 @@ impl<'a> Service<'a> {
             })?,
         };
         let path = path.map_or_else(|| files::fresh_run_folder(&job.short_name()), Ok)?;
-        let (folder, start) = RunFolder::open(path, &text, &identity, true)?;
+        let (mut folder, start) = RunFolder::open(path, &text, &identity, true)?;
+        let mut departures: Departures = folder.store().get(conductor::DEPARTURES)?.unwrap_or_default();
+        departures
+            .standing
+            .retain(|site, departure| *departure != Departure::Revoked || !invited.contains(site));
+        departures.has_changed = true;
+        let everyone = Roster::named(invited.iter().cloned(), Presence::Missing);
+        folder.note(|notes| notes.introduce(Some(job_hash), &everyone));
         let roster = match folder.store().get::<Vec<String>>("sites")? {
             Some(taking_part) => resumed_roster(&invited, &taking_part),
             None if invited.is_empty() => {
@@ -105,10 +118,16 @@ impl<'a> Service<'a> {
         let (finished, spool) = (folder.store().get("finished")?.unwrap_or_default(), folder.state_path());
         let run_path = std::path::absolute(&folder.path).unwrap_or_default();
         *host.status.lock() = Status { run: run_path, job: job_hash, ..Status::starting(job.plan.rounds) };
-        let (recorder, record) = Recorder::open(folder, authority.clone(), job_hash, &job.plan)?;
+        let (mut recorder, record) = Recorder::open(folder, authority.clone(), job_hash, &job.plan)?;
+        let mut left_out = std::collections::BTreeSet::new();
+        if let Some(Checkpoint { progress, .. }) = &start.checkpoint {
+            recorder.announced.resumed_after.extend(progress.ended.is_none().then_some(progress.round));
+            let never_came = departures.reasons.keys().filter(|site| roster.find(site).is_none());
+            left_out.extend(departures.standing.keys().chain(never_came).cloned());
+        }
 
         let address = listener.local_addr().map_or(self.listen.clone(), |address| address.to_string());
-        let (run, rounds_done) = (recorder.folder.path.display().to_string(), recorder.folder.rounds().len());
+        let (run, rounds_done) = (recorder.folder.path.display().to_string(), recorder.folder.rounds_done);
         let hold = (job.plan.patience.round_timeout / 4).clamp(MIN_HOLD, MAX_HOLD);
         let setup = Setup {
             authority,
@@ -144,13 +163,14 @@ impl<'a> Service<'a> {
             directory: Box::new(move |name| directory.key_of(name)),
             has_cryptography: true,
         };
-        let coordinator = Coordinator::new(
+        let mut coordinator = Coordinator::new(
             job.plan.clone(),
             roster,
             program,
             Start { membership: Some(membership), charged: recorder.charged, ..start },
         );
-        let attendance = Attendance::new(&coordinator, hold, finished, job.plan.is_fleet());
+        let mut attendance = Attendance::new(&coordinator, hold, finished, job.plan.is_fleet());
+        attendance.resume(&mut coordinator, departures, left_out);
         Conductor {
             job,
             home: &self.home,
@@ -161,6 +181,7 @@ impl<'a> Service<'a> {
             host,
             events,
             pace: None,
+            stopwatch: Stopwatch::start(),
             linger: self.linger,
             interrupt: &self.interrupt,
             on_finish: self.on_finish,

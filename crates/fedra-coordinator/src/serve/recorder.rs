@@ -39,7 +39,7 @@ struct Charge {
 impl Recorder {
     /// Picks up the folder's record, and returns its lines so far.
     pub fn open(
-        folder: RunFolder,
+        mut folder: RunFolder,
         authority: Arc<Authority>,
         job: Digest,
         plan: &Plan,
@@ -63,6 +63,7 @@ impl Recorder {
             ledger.iter().flat_map(|(_, charges)| charges).map(|charge| charge.release).max().unwrap_or(0);
         let ledger = ledger.map(|(ledger, _)| ledger);
         let announced = folder.store().get(ANNOUNCED)?.unwrap_or_default();
+        folder.note(|notes| notes.releases = notes.releases.max(charged));
         Ok((
             Recorder { announced, folder, run, job, has_state, authority, chain, file, ledger, charged },
             lines,
@@ -70,6 +71,7 @@ impl Recorder {
     }
 
     pub fn charge(&mut self, release: u32, round: u32) -> Result<()> {
+        self.folder.note(|notes| notes.releases = release);
         self.ledger.as_mut().expect("only a private run is charged").append(Charge { release, round })
     }
 
@@ -103,6 +105,9 @@ impl Recorder {
 
     /// Writes the results, and the entry that vouches for them unless an earlier start has.
     pub fn finish(&mut self, job: &Job, last: &Checkpoint) -> Result<(Run, Option<String>)> {
+        if !self.chain.has_ended() {
+            self.folder.find_untrained(job, last)?;
+        }
         let mut run = self.folder.write_results(job, last)?;
         self.announced.qualify(job, &mut run.summary);
         // A record that has ended vouches for the summary as it was worded then.

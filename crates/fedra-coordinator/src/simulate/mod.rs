@@ -9,7 +9,7 @@ mod population;
 mod stage;
 mod watch;
 
-use std::net::TcpListener;
+use fedra_net::server::DashboardPort;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
@@ -43,7 +43,7 @@ pub struct Simulator<'a> {
     pub out: Option<PathBuf>,
     pub resume: bool,
     pub interrupt: Arc<AtomicBool>,
-    pub dashboard: Option<TcpListener>,
+    pub dashboard: Option<DashboardPort>,
     /// It outlasts the rounds, so that an open page gets the result too.
     live: Option<Live>,
     /// Returns whether the run goes on.
@@ -110,9 +110,14 @@ impl<'a> Simulator<'a> {
         );
 
         let mut driver = Driver::new(&job, population, program, start, memories, &interrupt);
-        driver.set_time(fleet::time_after(folder.rounds()));
+        driver.set_time(fleet::time_after(&folder.rounds()?));
+        let (hash, roster) = (
+            job.for_sites().ok().map(|text| fedra_privacy::Digest::of([text.as_bytes()])),
+            &population.roster,
+        );
+        folder.note(|notes| notes.introduce(hash, roster));
         if let Some(listener) = self.dashboard.take() {
-            let (roster, rounds_done) = (population.roster.clone(), folder.rounds().len() as u32);
+            let (roster, rounds_done) = (population.roster.clone(), folder.rounds_done);
             let watch =
                 Arc::new(Watch::new(roster, job.plan.samples_secretly(), rounds_done, job.plan.rounds));
             driver.watch = Some(watch.clone());
@@ -120,7 +125,7 @@ impl<'a> Simulator<'a> {
                 Some(Live::start(listener, folder.path.clone(), move || watch.status(), String::new)?);
         }
         let (mut round_began, mut store_at) = (Instant::now(), Instant::now() + CHECKPOINT_INTERVAL);
-        let mut unstored = None;
+        let (mut unstored, mut releases, mut has_failed) = (None, 0, false);
         let outcome = loop {
             match driver.next_action() {
                 Ok(Action::Commit(commit)) => {
@@ -128,10 +133,13 @@ impl<'a> Simulator<'a> {
                     let now = Instant::now();
                     if let Some(mut round) = round {
                         round.seconds = (now - round_began).as_secs_f64();
-                        folder.log(round)?;
-                        if !(self.on_round)(folder.rounds().last().expect("it was just logged")) {
+                        folder.log(round.clone())?;
+                        if !(self.on_round)(&round) {
                             driver.stop();
                         }
+                    }
+                    if folder.rounds_done == 0 {
+                        folder.note_progress(&checkpoint);
                     }
                     unstored = Some(checkpoint);
                     if let Some(checkpoint) = unstored.take_if(|_| now >= store_at) {
@@ -142,13 +150,22 @@ impl<'a> Simulator<'a> {
                 }
                 Ok(Action::Warn(warning)) => self.warn(folder, &warning),
                 Ok(Action::Finish(last)) => break Ok(*last),
-                Ok(Action::Fail(failure)) => break Err(run::explain(failure, &job)),
+                Ok(Action::Fail(failure)) => {
+                    folder.note(|notes| notes.releases = notes.releases.max(releases));
+                    folder.note_failure(&failure);
+                    has_failed = true;
+                    break Err(run::explain(failure, &job));
+                }
                 // A round that is lost repeats with the same noise, so the checkpoint's own count is enough.
-                Ok(Action::Ask | Action::Charge { .. }) => {}
+                Ok(Action::Charge { release, .. }) => releases = release,
+                Ok(Action::Ask) => {}
                 Err(error) => break Err(resumable(error, folder)),
             }
         };
         unstored.iter().try_for_each(|checkpoint| store(checkpoint, folder, &mut driver))?;
+        if has_failed {
+            _ = run::write_report(&folder.path);
+        }
         outcome.inspect(|_| _ = std::fs::remove_dir_all(folder.state_path().join(CLIENT_STATES)))
     }
 
@@ -168,6 +185,6 @@ pub(crate) fn resumable(error: Error, folder: &RunFolder) -> Error {
     if !error.is_interruption() {
         return error;
     }
-    Error::interrupted(format!("interrupted after round {}", folder.rounds().len()))
+    Error::interrupted(format!("interrupted after round {}", folder.rounds_done))
         .help(format!("the same command with --resume finishes {}", folder.path.display()))
 }

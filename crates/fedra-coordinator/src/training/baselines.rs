@@ -1,6 +1,10 @@
 //! Is federating worth it? Trains the same model on pooled rows and at each site alone, from the
 //! same first weights and with the same encoding, and scores each on the federation's test rows.
 
+use super::observed::Observed;
+use fedra_core::ClientId;
+use fedra_core::metrics::Metrics;
+use fedra_models::Tally;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use fedra_core::{Checkpoint, Error, Model, Result, Task, Turn};
@@ -14,8 +18,18 @@ use super::sites::Sites;
 
 const MAX_ALONE: usize = 100;
 
+/// Whether `client` is among those that are also trained alone.
+pub fn is_compared(sites: &Sites, client: ClientId) -> bool {
+    (client as usize).is_multiple_of(sites.roster.members().div_ceil(MAX_ALONE))
+}
+
 /// Each baseline trains for as many rounds as the model that the run kept.
-pub fn measure(sites: &Sites, last: &Checkpoint, interrupt: &AtomicBool) -> Result<Baselines> {
+pub fn measure(
+    sites: &Sites,
+    last: &Checkpoint,
+    observed: &Observed,
+    interrupt: &AtomicBool,
+) -> Result<Baselines> {
     let (job, roster) = (&sites.factory.job, &sites.roster);
     let (built, class_weights) = sites.factory.built(last.model.blueprint())?;
     let first = first_model(job, built)?;
@@ -30,11 +44,10 @@ pub fn measure(sites: &Sites, last: &Checkpoint, interrupt: &AtomicBool) -> Resu
             model.moved_by(train_round(built, class_weights, rows, &lesson).ok()?.0).ok()
         })
     };
-    let score = |model: &Option<Model>, rows: &[Subset]| {
-        let metrics = model.iter().flat_map(|model| Scorer::new(built).score(built, model, rows).metrics);
-        metrics.filter(|(_, value)| value.is_finite()).collect()
+    let scorer = Scorer::new(built);
+    let score = |model: Option<&Model>, rows: &[Subset]| -> Metrics {
+        model.map(|model| scorer.score(built, model, rows).finite().metrics).unwrap_or_default()
     };
-
     let shares: Vec<_> = roster.clients().map(|client| sites.share(client)).collect();
     let train_rows = shares.iter().map(|share| share.train(built)).collect::<Result<Vec<_>>>()?;
     let own_test_rows = shares.iter().map(|share| share.test(built)).collect::<Result<Vec<_>>>()?;
@@ -54,19 +67,36 @@ pub fn measure(sites: &Sites, last: &Checkpoint, interrupt: &AtomicBool) -> Resu
         *steps = steps.saturating_mul(job.plan.cohort.size(shares.len()) as u32);
     }
     let pool = Pool::gather(&train_rows, built.network.inputs())?;
-    let pooled =
-        || Baseline::new(score(&train("", pool.subset(), &pooled_training), &test_rows), Default::default());
-    let alone = || {
-        let clients = (0..shares.len()).into_par_iter().step_by(shares.len().div_ceil(MAX_ALONE));
-        let baselines = clients.map(|client| {
-            let name = roster.name(client as u32).into_owned();
-            let model = train(&name, train_rows[client], &job.training.local);
-            (name, Baseline::new(score(&model, &test_rows), score(&model, &[own_test_rows[client]])))
-        });
-        baselines.collect()
+    let pooled = || {
+        Baseline::new(
+            score(train("", pool.subset(), &pooled_training).as_ref(), &test_rows),
+            Metrics::new(),
+            Metrics::new(),
+        )
     };
+    let alone = |client: ClientId| {
+        let (name, own_rows) = (roster.name(client).into_owned(), &[own_test_rows[client as usize]]);
+        let model = train(&name, train_rows[client as usize], &job.training.local);
+        let federated = match job.training.personal.is_on() {
+            true => observed.metrics(client, rounds).unwrap_or_default(),
+            false => score(Some(last.kept_model()), own_rows),
+        };
+        let baseline =
+            Baseline::new(score(model.as_ref(), &test_rows), score(model.as_ref(), own_rows), federated);
+        ((name, baseline), model.map(|model| scorer.tally(built, &model, own_rows)))
+    };
+    let clients = Vec::from_iter(roster.clients().filter(|&client| is_compared(sites, client)));
     let mut baselines = Baselines::default();
-    (baselines.pooled, baselines.alone) = rayon::join(pooled, alone);
+    let tallies: Vec<Option<Tally>>;
+    (baselines.pooled, (baselines.alone, tallies)) =
+        rayon::join(pooled, || clients.into_par_iter().map(alone).unzip());
+    // It compares with the federated model only over the same rows.
+    let together = tallies.into_iter().reduce(|sum, tally| Some(sum?.plus(tally?))).flatten();
+    let together = together.filter(|it| {
+        sites.central_test_set().is_none()
+            && last.progress.kept.as_ref().is_some_and(|kept| kept.scores.examples == it.rows() as u64)
+    });
+    baselines.each_alone = together.map(|tally| scorer.scores(&tally).finite().metrics).unwrap_or_default();
     if interrupt.load(Ordering::Relaxed) {
         return Err(Error::interrupted("interrupted"));
     }

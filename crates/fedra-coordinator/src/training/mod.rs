@@ -5,9 +5,11 @@ mod baselines;
 mod clients;
 mod external;
 mod label_mix;
+mod observed;
 mod sites;
 mod worker;
 
+use observed::Observed;
 use std::sync::Arc;
 
 pub use attack::Attack;
@@ -18,8 +20,6 @@ use fedra_core::{Result, Roster, Weights, bail, error};
 use fedra_job::Job;
 use fedra_learn::{External, Hooks, Trainer, Training, external_forms};
 use fedra_models::{ModelFactory, builtin_program};
-use fedra_report::{RunData, write_page};
-use fedra_store::names;
 pub use sites::Sites;
 pub use worker::Worker;
 
@@ -80,7 +80,15 @@ impl<'a> Simulation<'a> {
         }
         let (job, program) = (&sites.factory.job, sites.program(self.hooks)?);
         sites.warnings().iter().for_each(|warning| simulator.warn(&mut folder, warning));
-        let mut last = simulator.drive(&sites.population(), program, &mut folder, start)?;
+        let observed = Observed::default();
+        let population = if self.baselines && job.training.personal.is_on() {
+            observed.watch(&sites)
+        } else {
+            sites.population()
+        };
+        let mut last = simulator.drive(&population, program, &mut folder, start)?;
+        let spellings = sites.spellings(&last.model);
+        folder.note(|notes| notes.spellings = spellings);
         if job.plan.privacy.is_some() {
             last.progress.train_examples = sites.train_rows();
         }
@@ -89,7 +97,8 @@ impl<'a> Simulation<'a> {
             simulator.warn(&mut folder, warning);
         }
         label_mix::write(&sites, &last.model, &folder.path)?;
-        let baselines = self.baselines.then(|| baselines::measure(&sites, &last, &simulator.interrupt));
+        let baselines =
+            self.baselines.then(|| baselines::measure(&sites, &last, &observed, &simulator.interrupt));
         let run =
             folder.finish(job, &last, baselines.transpose().map_err(|error| resumable(error, &folder))?)?;
         write_report(&run).map(|()| run)
@@ -145,8 +154,6 @@ pub fn serve_training(service: Service, initial: Option<Weights>, hooks: Hooks) 
 }
 
 fn write_report(run: &Run) -> Result<()> {
-    let written =
-        RunData::read(&run.folder).and_then(|data| write_page(&data, &run.folder.join(names::REPORT)));
-    written
+    crate::run::write_report(&run.folder)
         .map_err(|error| error.help("the run itself is finished and stored; `fedra report` writes its page"))
 }

@@ -120,6 +120,13 @@ impl Sites {
             .collect()
     }
 
+    /// How the files write the `model`'s columns and levels.
+    pub fn spellings(&self, model: &fedra_core::Model) -> Vec<String> {
+        let encoding = self.factory.built(model.blueprint()).ok().and_then(|(built, _)| built.encoding());
+        let each = self.datasets.iter().filter_map(|dataset| Some(dataset.table()?.spellings(encoding?)));
+        each.flatten().collect::<BTreeSet<_>>().into_iter().collect()
+    }
+
     /// The folder whose own test set belongs to no client.
     pub fn central_test_set(&self) -> Option<&Arc<Dataset>> {
         self.datasets.first().filter(|dataset| self.is_partitioned && dataset.has_own_test_set())

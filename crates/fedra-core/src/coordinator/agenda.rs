@@ -1,5 +1,6 @@
 //! The order of a run's sums: each computation's turn, the log's line for the round, and the commit.
 
+use super::roster::Presence;
 use std::sync::Arc;
 
 use super::attempt::Outcome;
@@ -108,11 +109,12 @@ impl Agenda {
     }
 
     fn step(&mut self, sum: Collected, run: &mut RunState) -> Result<(), Failure> {
-        let is_done = self.current().expect("it has just been asked").step(run, sum)? == Step::Done;
+        let step = self.current().expect("it has just been asked").step(run, sum)?;
+        let is_done = step == Step::Done;
         if is_done && self.is_set_up {
             run.checkpoint.progress.ended.get_or_insert(Ending::Rounds);
         }
-        self.position += usize::from(is_done || self.is_set_up);
+        self.position += usize::from(is_done || (self.is_set_up && step != Step::Again));
         Ok(())
     }
 
@@ -220,6 +222,12 @@ fn open_line(mut line: Round, sum: &Collected, run: &mut RunState) {
     progress.round = line.round;
     for client in line.missing.iter().chain(line.rejected.iter().map(|rejected| &rejected.client)) {
         progress.note_missed(client, line.round);
+    }
+    // A site that is out of the run is no longer asked, and its update is lacking all the same.
+    if !plan.is_fleet() && !line.secret {
+        for client in roster.with_presence(Presence::Gone) {
+            progress.note_missed(&roster.name(client), line.round);
+        }
     }
     (run.round, run.is_round_skipped) = (Some(line), sum.is_skipped);
 }

@@ -115,7 +115,11 @@ impl Buffer {
         if rejected >= concurrency || is_stuck {
             // Only those who have trained on this model may be left, and a few devices must still make progress.
             self.asked_for_this_step.clear();
-            self.give_up_rejected(&request.task, attempts, run)?;
+            let pause = self.give_up_rejected(&request.task, attempts, run, now)?;
+            if !pause.is_zero() {
+                self.pause_until = now + pause;
+                return Ok(());
+            }
         }
         self.pause_until = if cohort.is_empty() { now + PAUSE } else { now };
         if !cohort.is_empty() {
@@ -126,25 +130,26 @@ impl Buffer {
         Ok(())
     }
 
-    /// The rejections since the last step, if there are any, count as one failed attempt.
+    /// The rejections since the last step, if there are any, count as one failed attempt. Returns how long to wait.
     fn give_up_rejected(
         &mut self,
         task: &Task,
         attempts: &mut Attempts,
         run: &mut RunState,
-    ) -> Result<(), Failure> {
+        now: Duration,
+    ) -> Result<Duration, Failure> {
         let failed =
             Collected { rejections: std::mem::take(&mut self.failed.rejections), ..Collected::default() };
         if failed.rejections.is_empty() {
-            return Ok(());
+            return Ok(Duration::ZERO);
         }
         let (round, reason) = (task.round, failure::absences(&failed, &run.roster));
         if attempts.is_at_last() && failure::mostly_diverged(&failed) {
             return Err(Failure::Diverged { round, evidence: reason });
         }
         attempts
-            .fail(task, &reason)
-            .map(|()| run.warn(format!("round {round} still lacks updates: {reason}")))
+            .fail(task, &failed, &reason, &run.plan, now)
+            .inspect(|_| run.warn(format!("round {round} still lacks updates: {reason}")))
     }
 
     /// Adds up the oldest updates, as many as make a step.

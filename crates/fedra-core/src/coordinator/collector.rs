@@ -47,6 +47,11 @@ enum Waiting {
         attempt: Attempt,
         exchange: Exchange,
     },
+    /// For the time to try again.
+    Pause {
+        request: Request,
+        until: Duration,
+    },
     /// For the [`Buffer`] to fill.
     Buffer(Request),
 }
@@ -54,6 +59,11 @@ enum Waiting {
 impl Collector {
     pub fn new(membership: Option<Membership>, availability: Option<Availability>) -> Collector {
         Collector { membership, availability, ..Collector::default() }
+    }
+
+    /// Whether it is waiting to try again.
+    pub fn is_backing_off(&self) -> bool {
+        matches!(self.waiting, Some(Waiting::Pause { .. }))
     }
 
     pub fn is_idle(&self) -> bool {
@@ -67,6 +77,7 @@ impl Collector {
                 now >= *deadline || (!*is_paused && run.roster.present() >= request.quorum(run))
             }
             Some(Waiting::Answers { exchange, .. }) => exchange.is_over(&run.roster, now),
+            Some(Waiting::Pause { until, .. }) => now >= *until,
             Some(Waiting::Buffer(request)) => self.buffer.is_due(request.task.round, run, now),
             None => true,
         }
@@ -74,7 +85,7 @@ impl Collector {
 
     pub fn deadline(&self, run: &RunState) -> Option<Duration> {
         match self.waiting.as_ref()? {
-            Waiting::Cohort { deadline, .. } => Some(*deadline),
+            Waiting::Cohort { deadline, .. } | Waiting::Pause { until: deadline, .. } => Some(*deadline),
             Waiting::Answers { exchange, .. } => Some(exchange.deadline),
             Waiting::Buffer(_) => self.buffer.deadline(run),
         }
@@ -102,6 +113,7 @@ impl Collector {
     pub fn advance(&mut self, run: &mut RunState, now: Duration) -> Pending {
         match self.waiting.take().expect("it is not idle") {
             Waiting::Cohort { request, .. } => self.open(request, run, now),
+            Waiting::Pause { request, .. } => self.ask(request, run, now),
             Waiting::Answers { attempt, exchange } => self.close(attempt, &exchange, run, now),
             Waiting::Buffer(request) if self.buffer.lacking(run) > 0 => self.ask(request, run, now),
             Waiting::Buffer(request) => {
@@ -266,9 +278,9 @@ impl Collector {
             return Err(Failure::Diverged { round: *round, evidence: absences });
         }
         let reason = if absences.is_empty() { shortfall } else { format!("{shortfall} ({absences})") };
-        self.attempts.fail(&request.task, &reason)?;
+        let pause = self.attempts.fail(&request.task, sum, &reason, &run.plan, now)?;
         run.warn(format!("{} starts again: {reason}", failure::stage(*purpose, *round)));
-        self.ask(request, run, now)
+        self.wait(Waiting::Pause { request, until: now + pause })
     }
 
     /// Each client's absence is told once. A sampled cohort loses some as a matter of course.

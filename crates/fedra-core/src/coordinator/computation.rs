@@ -26,6 +26,8 @@ pub trait Computation: Send {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Step {
     Continue,
+    /// It has a further question in the same round.
+    Again,
     Done,
 }
 

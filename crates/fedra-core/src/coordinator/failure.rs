@@ -4,10 +4,15 @@ use super::roster::{Presence, Roster};
 use crate::error::Error;
 use crate::inbox::Collected;
 use crate::message::{Cause, Purpose, Task};
+use crate::plan::Plan;
+use std::time::Duration;
 
 const MAX_NAMED: usize = 5;
 /// Failures in a row that end the run.
 const MAX_ATTEMPTS: u32 = 3;
+/// The wait after a first failure that may pass. It doubles with each further one.
+const FIRST_PAUSE: Duration = Duration::from_millis(500);
+const TOO_LATE: &str = "no answer in time";
 
 /// Why a run cannot go on. Its last committed round stands.
 #[derive(Clone, Debug, thiserror::Error)]
@@ -18,6 +23,13 @@ pub enum Failure {
     TooFewReports { purpose: Purpose, round: u32, attempts: u32, reason: String },
     #[error(transparent)]
     Other(#[from] Error),
+}
+
+impl Failure {
+    /// Whether it came of clients that did not answer by the deadline.
+    pub fn is_lateness(&self) -> bool {
+        matches!(self, Failure::TooFewReports { reason, .. } if reason.contains(TOO_LATE))
+    }
 }
 
 pub(super) fn stage(purpose: Purpose, round: u32) -> String {
@@ -37,7 +49,7 @@ pub(super) fn absences(collected: &Collected, roster: &Roster) -> String {
             if roster.presence(client) == Presence::Gone {
                 "it was revoked or has declined"
             } else {
-                "no answer in time"
+                TOO_LATE
             },
         )
     });
@@ -58,16 +70,43 @@ pub(super) fn mostly_diverged(collected: &Collected) -> bool {
 #[derive(Default)]
 pub(super) struct Attempts {
     pub failed: u32,
+    /// When the first of these failures came.
+    since: Duration,
 }
 
 impl Attempts {
-    /// Counts one more, and fails once there have been too many.
-    pub fn fail(&mut self, &Task { purpose, round, .. }: &Task, reason: &str) -> Result<(), Failure> {
+    /// Counts one more, and returns how long to wait before the next. Where the cause may pass, real sites get as long
+    /// as they would if each attempt had run to its deadline.
+    pub fn fail(
+        &mut self,
+        &Task { purpose, round, .. }: &Task,
+        sum: &Collected,
+        reason: &str,
+        plan: &Plan,
+        now: Duration,
+    ) -> Result<Duration, Failure> {
         self.failed += 1;
-        match self.failed {
-            ..MAX_ATTEMPTS => Ok(()),
-            attempts => Err(Failure::TooFewReports { purpose, round, attempts, reason: reason.into() }),
+        if self.failed == 1 {
+            self.since = now;
         }
+        let has_failed =
+            sum.rejections.iter().any(|(_, why)| matches!(why.cause, Cause::Failed | Cause::Cancelled));
+        let may_pass = !plan.is_simulated && (has_failed || (plan.is_fleet() && !sum.silent.is_empty()));
+        let patience = if may_pass {
+            plan.patience.round_timeout.saturating_mul(MAX_ATTEMPTS - 1)
+        } else {
+            Duration::ZERO
+        };
+        let left = patience.saturating_sub(now.saturating_sub(self.since));
+        if self.failed >= MAX_ATTEMPTS && left.is_zero() {
+            return Err(Failure::TooFewReports {
+                purpose,
+                round,
+                attempts: self.failed,
+                reason: reason.into(),
+            });
+        }
+        Ok((FIRST_PAUSE * (1 << (self.failed - 1).min(7))).min(left))
     }
 
     pub fn is_at_last(&self) -> bool {

@@ -32,7 +32,7 @@ pub use exchange::Call;
 pub use failure::Failure;
 pub use progress::{Assessment, Checkpoint, Ending, Moments, Progress, Rejected, Round};
 pub use roster::{Presence, Roster};
-pub use scores::{Outcomes, ScoreBin, Scores};
+pub use scores::{Calibration, Intervals, Outcomes, PredictionGroup, ScoreBin, Scores};
 pub use secure::Membership;
 pub use selection::Availability;
 
@@ -180,6 +180,11 @@ impl Coordinator {
     /// Whether the run is still waiting for the clients that it starts, or resumes, with.
     pub fn is_starting(&self) -> bool {
         matches!(self.phase, Phase::Starting | Phase::Resuming)
+    }
+
+    /// Whether an attempt has failed, and the next one is yet to begin.
+    pub fn is_backing_off(&self) -> bool {
+        self.collector.is_backing_off()
     }
 
     pub fn is_over(&self) -> bool {

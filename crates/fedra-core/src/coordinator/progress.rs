@@ -86,7 +86,7 @@ impl Progress {
         }
         let stretches = self.missed.entry(client.to_owned()).or_default();
         match stretches.last_mut() {
-            Some([_, last]) if *last + 1 == round => *last = round,
+            Some([_, last]) if *last + 1 >= round => *last = round,
             _ => stretches.push([round, round]),
         }
     }
@@ -102,6 +102,9 @@ pub struct Assessment {
     /// In a simulation, which they were, so that its baselines can be scored on the same rows.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub answered: Vec<ClientId>,
+    /// Where every site is meant to be in the scores, up to 100 that are known not to be.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub unscored: Vec<String>,
 }
 
 /// Why a run ended well.

@@ -15,12 +15,37 @@ pub struct Scores {
     pub shared: Metrics,
     #[serde(default, skip_serializing_if = "Metrics::is_empty")]
     pub central: Metrics,
-    /// How the test rows' predictions and labels fell together, for a built-in classifier.
+    /// The 95% interval of the leading metric, for a built-in model.
+    #[serde(default, skip_serializing_if = "Intervals::is_empty")]
+    pub intervals: Intervals,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub calibration: Option<Calibration>,
+    /// How the test rows' predictions and labels fell together, for a built-in model.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub outcomes: Option<Outcomes>,
 }
 
-/// What a classifier's curves, or its confusion matrix, are drawn from.
+/// The lower and upper end of a 95% interval, by metric.
+pub type Intervals = std::collections::BTreeMap<String, [f64; 2]>;
+
+/// How a binary model's probabilities hold, by logistic regression of the label on the model's log-odds.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Calibration {
+    /// Ideally 1. Below that, the probabilities are too extreme.
+    pub slope: f64,
+    /// With the slope held at 1. Ideally 0; below that, the probabilities are too high.
+    pub intercept: f64,
+}
+
+impl Calibration {
+    #[doc(hidden)]
+    pub fn new(slope: f64, intercept: f64) -> Calibration {
+        Calibration { slope, intercept }
+    }
+}
+
+/// What a model's curves, or its confusion matrix, are drawn from.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Outcomes {
@@ -28,6 +53,16 @@ pub enum Outcomes {
     Scores(Vec<ScoreBin>),
     /// For each true class, how often each class was predicted.
     Confusion(Vec<Vec<u64>>),
+    /// Of a regression, from the lowest predictions up.
+    Groups(Vec<PredictionGroup>),
+}
+
+/// Rows with neighbouring predictions, and their means in the label's units.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct PredictionGroup {
+    pub examples: u64,
+    pub predicted: f64,
+    pub actual: f64,
 }
 
 /// Rows with neighbouring scores.
@@ -46,6 +81,7 @@ impl Scores {
         self.shared.retain(|_, value| value.is_finite());
         self.central.retain(|_, value| value.is_finite());
         self.validation.retain(|_, value| value.is_finite());
+        self.intervals.retain(|_, ends| ends.iter().all(|end| end.is_finite()));
         self
     }
 }

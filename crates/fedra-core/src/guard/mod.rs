@@ -155,8 +155,8 @@ impl Guard<'_> {
         let is_evaluation = purpose == Purpose::Evaluate;
         let is_withheld = |lane: &str| is_evaluation && self.forms.withholds(lane);
         // A built-in model with no test rows may still have validation rows, which its learner has counted.
-        let counts_all =
-            update.examples > 0 || update.lanes.iter().any(|lane| figures_in(&lane.name).is_some());
+        let counts_all = update.examples > 0
+            || update.lanes.iter().any(|lane| figures_in(&lane.name).is_some() && !lane.values.is_blank());
         let is_few = is_evaluation && counts_all && update.examples < self.limits.min_count.into();
         let withholds_all = self.limits.withholds_metrics || is_few;
         update.lanes.retain_mut(|lane| {

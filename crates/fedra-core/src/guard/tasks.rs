@@ -96,7 +96,12 @@ impl<'a> TaskGuard<'a> {
                 }
                 // So no site can be singled out with a model of its own, unseen by the others.
                 let recorded = record.model_after(if is_stale { task.round - 1 } else { rounds });
-                return if model == recorded { Ok(()) } else { refuse(UNRECORDED) };
+                if model != recorded {
+                    return refuse(UNRECORDED);
+                } else if task.purpose != Purpose::Evaluate {
+                    return Ok(());
+                }
+                task.round
             }
             _ => return refuse("it comes outside the record's rounds"),
         };
@@ -108,5 +113,9 @@ impl<'a> TaskGuard<'a> {
 }
 
 fn variant(task: &Task, model: Option<Digest>) -> Digest {
-    model.unwrap_or_else(|| Digest::of([task.brief.as_bytes()]))
+    match model {
+        Some(model) if task.brief.is_empty() => model,
+        Some(model) => Digest::of([&model.0, task.brief.as_bytes()]),
+        None => Digest::of([task.brief.as_bytes()]),
+    }
 }

@@ -162,7 +162,9 @@ impl Plan {
     /// The noise on each site's count of people, if it gets any.
     pub fn count_noise(&self) -> Option<DiscreteLaplace> {
         let privacy = self.record_privacy().filter(|_| !self.counts_exactly)?;
-        Some(DiscreteLaplace::near(COUNT_SHARE * privacy.epsilon.unwrap_or(1.0)))
+        // Without a budget, faint noise in the steps asks for a count that is as good.
+        let scale = privacy.noise_multiplier.map_or(1.0, |noise| noise.recip().max(1.0));
+        Some(DiscreteLaplace::near(COUNT_SHARE * privacy.epsilon.unwrap_or(scale)))
     }
 
     /// What that count costs.

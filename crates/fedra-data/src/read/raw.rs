@@ -31,6 +31,14 @@ pub struct Cell<'a> {
 }
 
 impl Cell<'_> {
+    /// A cell of up to seven bytes as one number.
+    #[inline]
+    fn packed(self) -> Option<u64> {
+        let bytes = self.text.as_bytes();
+        let append = |key: u64, &byte: &u8| key << 8 | u64::from(byte);
+        (bytes.len() < 8).then(|| bytes.iter().fold(2 + u64::from(self.typed), append))
+    }
+
     pub fn is_blank(self) -> bool {
         !self.text.starts_with(|c: char| c.is_ascii_alphanumeric()) && clean(self.text).is_empty()
     }
@@ -86,6 +94,8 @@ pub struct RawColumn {
     pub declared: Declared,
     /// The kind of the expression that made it, if one did.
     pub computed: Option<Kind>,
+    /// The code of each short cell, by its bytes. Most cells are short, and this spares comparing their text.
+    short: hashbrown::HashMap<u64, u32>,
     index: HashTable<u32>,
     hasher: DefaultHashBuilder,
     is_unindexed: bool,
@@ -114,14 +124,24 @@ impl RawColumn {
         Cow::Owned(column)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn push(&mut self, cell: Cell, line: u32) -> Result<()> {
+        match cell.packed().and_then(|key| self.short.get(&key)) {
+            Some(&code) => self.codes.push(code),
+            None => self.push_by_text(cell, line)?,
+        }
+        Ok(())
+    }
+
+    #[inline(never)]
+    fn push_by_text(&mut self, cell: Cell, line: u32) -> Result<()> {
         if self.stored.is_some() {
             *self = self.as_text().into_owned();
         }
         let hash = self.hasher.hash_one(cell.text.as_bytes());
         let known = self.index.find(hash, |&form| self.forms.get(form as usize) == cell).copied();
         let code = known.map_or_else(|| self.add_form(cell, hash, line), Ok)?;
+        self.short.extend(cell.packed().filter(|_| code < 1 << 16).map(|key| (key, code)));
         self.codes.push(code);
         Ok(())
     }

@@ -5,7 +5,7 @@ use fedra_core::rules::{Verdict, refuse, unused};
 use super::{BELOW_ONE, is_site_name, only_keys, within};
 use crate::settings::{Data, Format, ModelKind, PartitionKind, Settings, Task};
 
-pub fn check(settings @ Settings { data, model, .. }: &Settings) -> Verdict {
+pub fn check(settings @ Settings { data, model, training, .. }: &Settings) -> Verdict {
     if model.kind == ModelKind::External {
         return unused(*data != Data::default(), "data", "an external model, whose trainer reads its own");
     }
@@ -15,9 +15,36 @@ pub fn check(settings @ Settings { data, model, .. }: &Settings) -> Verdict {
         "is not a name",
         "use 1 to 64 printable characters",
     )?;
-    within("data.test_fraction", data.test_fraction, BELOW_ONE)?;
-    let rest = (0.0..1.0 - data.test_fraction.unwrap_or(0.0), "at least 0, leaving rows to train on");
-    within("data.validation_fraction", data.validation_fraction, rest)?;
+    if data.test_fraction == Some(1.0) {
+        let help =
+            "lower it; or to score a saved model on every row, set `model.initial` and `training.rounds = 0`";
+        refuse(
+            training.rounds > 0 || model.initial.is_none(),
+            "data.test_fraction",
+            "is 1, which leaves no row to train on",
+            help,
+        )?;
+        unused(
+            data.validation_fraction.is_some_and(|share| share != 0.0),
+            "data.validation_fraction",
+            "`test_fraction = 1`",
+        )?;
+    } else {
+        within("data.test_fraction", data.test_fraction, BELOW_ONE)?;
+        let rest = (0.0..1.0 - data.test_fraction.unwrap_or(0.0), "at least 0, leaving rows to train on");
+        within("data.validation_fraction", data.validation_fraction, rest)?;
+    }
+    unused(
+        !data.reference.is_empty() && model.kind != ModelKind::Linear,
+        "data.reference",
+        "a model that is not linear",
+    )?;
+    refuse(
+        data.reference.values().any(|level| level.0.len() != 1),
+        "data.reference",
+        "needs one level for each column",
+        "write it as `{ sex = \"female\" }`",
+    )?;
     if data.format == Some(Format::Text) {
         check_text(settings)?;
     } else {

@@ -25,6 +25,16 @@ use super::Threads;
 const HTML: &str = "text/html; charset=utf-8";
 const PROMETHEUS: &str = "text/plain; version=0.0.4";
 
+/// The time between a page's updates. The server keeps it, since a browser slows the timers of a hidden tab.
+const INTERVAL: Duration = Duration::from_secs(1);
+
+/// Where a dashboard listens.
+pub struct DashboardPort {
+    pub listener: TcpListener,
+    /// The names under which a reverse proxy offers it.
+    pub hosts: Vec<String>,
+}
+
 pub trait View: Send + Sync + 'static {
     fn page(&self) -> String;
 
@@ -48,18 +58,28 @@ impl Drop for Dashboard {
     /// Lets the answers that are under way go out, since one may be a page's last.
     fn drop(&mut self) {
         self.stop.notify_one();
-        let _ = self.stopped.recv_timeout(Duration::from_secs(1));
+        let _ = self.stopped.recv_timeout(2 * INTERVAL);
     }
 }
 
 impl Dashboard {
-    pub fn start(listener: TcpListener, view: Arc<dyn View>) -> io::Result<Dashboard> {
+    pub fn start(
+        DashboardPort { listener, hosts }: DashboardPort,
+        view: Arc<dyn View>,
+    ) -> io::Result<Dashboard> {
         let router = Router::new()
             .route("/", get(|view| show(view, HTML, View::page)))
             .route("/sections", get(|view| show(view, HTML, View::sections)))
+            .route(
+                "/next",
+                get(async |view| {
+                    tokio::time::sleep(INTERVAL).await;
+                    show(view, HTML, View::sections).await
+                }),
+            )
             .route("/metrics", get(|view| show(view, PROMETHEUS, View::metrics)))
             .route("/health", get(health))
-            .layer(middleware::from_fn(local_names_only))
+            .layer(middleware::from_fn_with_state(hosts.into(), known_names_only))
             .with_state(view);
         let mut builder = tokio::runtime::Builder::new_multi_thread();
         let (stop, (done, stopped)) = (Arc::new(Notify::new()), mpsc::channel());
@@ -73,14 +93,16 @@ impl Dashboard {
 }
 
 /// A web page can point its own host name at loopback, but it cannot forge the Host header.
-async fn local_names_only(request: Request, next: Next) -> Response {
+async fn known_names_only(State(hosts): State<Arc<[String]>>, request: Request, next: Next) -> Response {
     let authority =
         request.headers().get(header::HOST).and_then(|host| Authority::try_from(host.as_bytes()).ok());
-    let is_local = authority.is_some_and(|authority| {
+    let is_known = authority.is_some_and(|authority| {
         let host = authority.host().trim_matches(['[', ']']);
-        host == "localhost" || host.parse().is_ok_and(|address: IpAddr| address.is_loopback())
+        hosts.iter().any(|known| known.eq_ignore_ascii_case(host))
+            || host == "localhost"
+            || host.parse().is_ok_and(|address: IpAddr| address.is_loopback())
     });
-    if is_local { next.run(request).await } else { StatusCode::MISDIRECTED_REQUEST.into_response() }
+    if is_known { next.run(request).await } else { StatusCode::MISDIRECTED_REQUEST.into_response() }
 }
 
 async fn show(

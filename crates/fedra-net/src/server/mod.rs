@@ -5,6 +5,7 @@ mod dashboard;
 mod limits;
 mod listener;
 mod news;
+mod record;
 mod routes;
 
 use std::collections::HashMap;
@@ -16,10 +17,11 @@ use std::sync::atomic::{AtomicU32, AtomicU64, AtomicUsize, Ordering};
 use std::time::Duration;
 
 use bytes::Bytes;
-pub use dashboard::{Dashboard, View};
+pub use dashboard::{Dashboard, DashboardPort, View};
 use fedra_core::{Call, ClientId, Model};
 use fedra_privacy::{Digest, PublicKey};
-use parking_lot::RwLock;
+use parking_lot::{Mutex, RwLock};
+use record::Record;
 use tokio::runtime::{Builder, Runtime};
 use tokio::sync::{Semaphore, watch};
 
@@ -107,7 +109,7 @@ struct Shared {
     setup: Setup,
     host: Arc<dyn Host>,
     board: watch::Sender<Arc<Board>>,
-    record: RwLock<Vec<String>>,
+    record: Mutex<Record>,
     /// The last committed model, as sites download it.
     latest: RwLock<Option<Arc<Model>>>,
     sites: AtomicU32,
@@ -156,8 +158,10 @@ impl Server {
     pub fn start(listener: TcpListener, mut setup: Setup, host: Arc<dyn Host>) -> io::Result<Server> {
         socket2::SockRef::from(&listener).listen(limits::BACKLOG)?;
         let tls = setup.authority.server_config().map_err(io::Error::other)?;
+        let mut record = Record::new(&setup.spool);
+        std::mem::take(&mut setup.record).iter().try_for_each(|line| record.push(line))?;
         let shared = Arc::new(Shared {
-            record: RwLock::new(std::mem::take(&mut setup.record)),
+            record: Mutex::new(record),
             sites: setup.sites.into(),
             latest: RwLock::default(),
             waiting: AtomicUsize::new(0),
@@ -191,8 +195,8 @@ impl Server {
     }
 
     /// Adds a committed line to the record. Sites get it with their next news.
-    pub fn extend_record(&self, line: String) {
-        self.shared.record.write().push(line);
+    pub fn extend_record(&self, line: &str) -> io::Result<()> {
+        self.shared.record.lock().push(line)
     }
 
     /// The bytes of all bodies received and sent so far.

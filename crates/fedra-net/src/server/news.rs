@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering;
 use fedra_core::{Call, ClientId};
 use tokio::time::{Instant, timeout_at};
 
-use super::{Board, Pace, Shared, SiteEvent, limits};
+use super::{Board, Pace, Shared, SiteEvent};
 use crate::messages::{Ability, Announcement, News};
 
 /// What a site knows already.
@@ -85,11 +85,11 @@ fn defer(shared: &Shared, board: &Board, site: &Arc<str>, enough: fn(&Pace) -> u
 fn news_for(shared: &Shared, board: &Board, site: &str, seen: &Seen) -> Option<News> {
     let call = call_of(board, site);
     let ticket = call.map_or(0, |(call, _)| call.inbox.ticket().0);
-    let has_last_lines = || board.model_file.is_some() && seen.entries < shared.record.read().len();
+    let has_last_lines = || board.model_file.is_some() && seen.entries < shared.record.lock().entries();
     if ticket == seen.ticket && board.failure.is_none() && !has_last_lines() {
         return None;
     }
-    let (record, is_all) = record_after(shared, seen.entries);
+    let (record, is_all) = shared.record.lock().after(seen.entries);
     if !is_all {
         // The site needs the whole record before it works, so the instruction waits for the last portion.
         return Some(News { ticket: seen.ticket, record, ..News::default() });
@@ -97,20 +97,6 @@ fn news_for(shared: &Shared, board: &Board, site: &str, seen: &Seen) -> Option<N
     let instruction =
         call.and_then(|(call, client)| call.instruction(client)).map(|instruction| instruction.to_bytes());
     Some(News { ticket, instruction, record, failure: board.failure.clone(), come_back_ms: None })
-}
-
-/// The next portion of the record's lines, and whether that is all of them.
-pub fn record_after(shared: &Shared, entries: usize) -> (Vec<String>, bool) {
-    let (record, mut bytes) = (shared.record.read(), 0);
-    let mut portion = Vec::new();
-    for line in &record[entries..] {
-        if bytes >= limits::RECORD_PORTION {
-            return (portion, false);
-        }
-        bytes += line.len();
-        portion.push(line.clone());
-    }
-    (portion, true)
 }
 
 /// The newest standing call that includes this site.

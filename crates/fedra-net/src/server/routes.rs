@@ -74,7 +74,7 @@ impl Shared {
     fn check_not_behind(&self, entries_at_site: usize) -> Outcome<()> {
         let reason =
             "the coordinator's record is shorter than this site's: its run was put back to an earlier round";
-        if entries_at_site > self.record.read().len() {
+        if entries_at_site > self.record.lock().entries() {
             Err((StatusCode::CONFLICT, reason.into()))
         } else {
             Ok(())
@@ -174,7 +174,8 @@ async fn poll(
 async fn record(State(shared): App, Path(run): Path<Digest>, Query(seen): Query<Seen>) -> Outcome {
     shared.board_of(run)?;
     shared.check_not_behind(seen.entries)?;
-    shared.send_message(&News { record: news::record_after(&shared, seen.entries).0, ..News::default() })
+    let (record, _) = shared.record.lock().after(seen.entries);
+    shared.send_message(&News { record, ..News::default() })
 }
 
 async fn latest(State(shared): App, Path(run): Path<Digest>) -> Outcome {

@@ -109,7 +109,7 @@ fn a_poll_is_held_until_there_is_news_and_brings_the_lines_that_the_site_lacks()
     assert!(news(RUN, 1).unwrap().is_none());
     assert_eq!([status(news(Digest([8; 32]), 0)), status(news(RUN, 2))], [410, 409]);
 
-    served.server.extend_record("second".into());
+    served.server.extend_record("second").unwrap();
     served.server.publish(Board { model_file: Some("weights".into()), ..Board::default() });
     assert_eq!(news(RUN, 1).unwrap().unwrap().record, ["second"]);
     assert_eq!(site.record(RUN, 0, &NEVER).unwrap(), ["first", "second"]);

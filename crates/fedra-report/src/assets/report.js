@@ -1,7 +1,7 @@
 // Draws each canvas from its data-chart, and keeps a dashboard's page up to date.
 (() => {
   const COLOURS = 11;
-  const POLL_MS = 1000;
+  const [RETRY_MS, PATIENCE_MS] = [1000, 8000];
   const theme = (name) => getComputedStyle(document.documentElement).getPropertyValue(`--${name}`).trim();
   const figure = (value) => Number(value.toPrecision(4)).toLocaleString("en", { maximumSignificantDigits: 4 });
 
@@ -22,7 +22,7 @@
       pointHoverRadius: spec.kind === "dots" ? 7 : 4,
       showLine: spec.kind !== "dots",
       fill: spec.kind === "areas" && "stack",
-      clip: false,
+      clip: spec.ceiling ? 4 : false,
     };
   }
 
@@ -35,7 +35,7 @@
     // An axis that ends with the data has a tick there, which can land on the one before.
     const hasRoom = ({ value }, place, all) => place < 2 || value - all[place - 1].value > 0.6 * (all[1].value - all[0].value);
     x.afterBuildTicks = (scale) => (scale.ticks = scale.ticks.filter(spec.log ? isPowerOfTen : hasRoom));
-    if (spec.log) x.ticks.callback = figure;
+    x.ticks.callback = y.ticks.callback = (value) => value.toLocaleString("en", { maximumSignificantDigits: 6 });
     if (spec.labels.length > 0) {
       // A long name is cut to a third of the chart, and the tooltip has all of it.
       const callback = function (row) {
@@ -45,9 +45,11 @@
       Object.assign(y, { type: "category", offset: true, ticks: { autoSkip: false, color: theme("text"), callback } });
       y.grid.display = spec.kind === "dots";
     }
+    const [min, max] = spec.range ?? [0, 1];
+    const square = min === 0 ? { min, max } : { suggestedMin: min, suggestedMax: max };
     const bounds = {
-      lines: [spec.log ? {} : { min: 0, bounds: "data" }, {}],
-      square: [{ min: 0, max: 1 }, { min: 0, max: 1 }],
+      lines: [spec.log ? {} : { min: 0, bounds: "data" }, spec.ceiling ? { max: spec.ceiling } : {}],
+      square: [square, square],
       areas: [{ bounds: "data" }, { min: 0, stacked: true, ticks: { precision: 0 } }],
       shares: [{ stacked: true, max: 100 }, { stacked: true }],
       dots: [{ grace: "10%" }, {}],
@@ -67,7 +69,7 @@
       chart.update();
     };
     const legend = {
-      display: new Set(names).size > 1,
+      display: spec.legend,
       align: "start",
       onClick: toggle,
       labels: { boxWidth: 10, boxHeight: 10, filter: (item) => names.indexOf(item.text) === item.datasetIndex },
@@ -115,15 +117,20 @@
     after.filter((part) => !before.includes(part)).forEach(drawAll);
   }
 
+  // The server paces the answers, since a browser slows the timers of a hidden tab.
   async function follow() {
     while (document.querySelector("[data-live]")) {
-      await new Promise((resume) => setTimeout(resume, POLL_MS));
-      const markup = await fetch("sections").then((answer) => (answer.ok ? answer.text() : null)).catch(() => null);
-      document.body.classList.toggle("stale", markup === null);
+      const asked = fetch("next", { signal: AbortSignal.timeout(PATIENCE_MS) });
+      const markup = await asked.then((answer) => (answer.ok ? answer.text() : null)).catch(() => null);
+      document.body.classList.toggle("stale", markup === null && !document.querySelector("[data-stopped]"));
       if (markup !== null) show(markup);
+      else await new Promise((resume) => setTimeout(resume, RETRY_MS));
     }
   }
 
+  // Paper has light colours, and nothing to click on.
+  addEventListener("beforeprint", () => document.querySelectorAll("details").forEach((part) => (part.open = true)));
+  matchMedia("print").addEventListener("change", () => drawAll(main));
   drawAll(main);
   matchMedia("(prefers-color-scheme: dark)").addEventListener("change", () => drawAll(main));
   follow();

@@ -165,10 +165,11 @@ fn print_run(run: &SiteRun, json: bool) -> Result<()> {
     let own = run.own_rounds.map(|rounds| format!(", of which {rounds} used this site's update"));
     let spent = run.epsilon.map(|epsilon| format!(" It cost this site ε = {}.", rounded_up(epsilon)));
     output::print(format!(
-        "The federation finished after {} rounds{}.{}\n{}\n\n{model}",
+        "The federation finished after {} rounds{}.{}\n{}{}\n\n{model}",
         run.rounds,
         own.unwrap_or_default(),
         spent.unwrap_or_default(),
-        output::table(&rows)
+        output::table(&rows),
+        output::certainty(&run.own_intervals, None).replace("The ", "Here the ")
     ))
 }

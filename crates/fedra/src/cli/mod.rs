@@ -19,6 +19,7 @@ mod summary;
 mod sweep;
 mod verify;
 
+use fedra_net::server::DashboardPort;
 use std::ffi::OsString;
 use std::net::{SocketAddr, TcpListener};
 use std::path::PathBuf;
@@ -161,11 +162,14 @@ struct DashboardOption {
     /// Show the report live, with /health and /metrics, at this loopback address [default: 127.0.0.1:7444]
     #[arg(long, value_name = "ADDR", num_args = 0..=1, default_missing_value = "127.0.0.1:7444")]
     dashboard: Option<SocketAddr>,
+    /// Also answer under this host name, for a reverse proxy that passes it on
+    #[arg(long, value_name = "NAME", requires = "dashboard")]
+    dashboard_host: Vec<String>,
 }
 
 impl DashboardOption {
     /// Takes the port before the run starts, so that a mistake in it leaves nothing behind.
-    fn bind(self, announce: impl FnOnce(String)) -> Result<Option<TcpListener>> {
+    fn bind(self, announce: impl FnOnce(String)) -> Result<Option<DashboardPort>> {
         let Some(address) = self.dashboard else { return Ok(None) };
         if !address.ip().is_loopback() {
             let error = Error::new("the dashboard has no password, so it listens only on a loopback address");
@@ -173,10 +177,14 @@ impl DashboardOption {
                 error.help("use 127.0.0.1, and reach it through an SSH tunnel or a proxy of your own")
             );
         }
+        if let Some(host) = self.dashboard_host.iter().find(|host| host.contains([':', '/'])) {
+            return Err(error!("--dashboard-host {host} is not a host name")
+                .help("give it without a scheme, port or path"));
+        }
         let busy = |cause| error!("cannot listen on {address}: {cause}").help("give --dashboard a free port");
         let listener = TcpListener::bind(address).map_err(busy)?;
         announce(format!("http://{}", listener.local_addr().map_err(busy)?));
-        Ok(Some(listener))
+        Ok(Some(DashboardPort { listener, hosts: self.dashboard_host }))
     }
 }
 
@@ -242,6 +250,25 @@ fn interrupt_flag() -> Result<Arc<AtomicBool>> {
             std::process::exit(INTERRUPTED.into());
         }
     };
-    ctrlc::set_handler(handler).map_err(|cause| error!("cannot watch for Ctrl-C: {cause}"))?;
+    keeping_hangups_ignored(|| ctrlc::set_handler(handler))
+        .map_err(|cause| error!("cannot watch for Ctrl-C: {cause}"))?;
     Ok(flag)
+}
+
+/// Under `nohup` a hangup is ignored, and the handler that `install` sets would undo that.
+#[cfg(unix)]
+#[allow(unsafe_code)]
+fn keeping_hangups_ignored<T>(install: impl FnOnce() -> T) -> T {
+    // SAFETY: ignoring a signal runs no code, and so cannot break an invariant.
+    let ignore = || unsafe { libc::signal(libc::SIGHUP, libc::SIG_IGN) };
+    let (before, installed) = (ignore(), install());
+    if before == libc::SIG_IGN {
+        ignore();
+    }
+    installed
+}
+
+#[cfg(not(unix))]
+fn keeping_hangups_ignored<T>(install: impl FnOnce() -> T) -> T {
+    install()
 }

@@ -1,5 +1,8 @@
 //! Results on stdout, and progress and diagnostics on stderr.
 
+use fedra_core::Calibration;
+use fedra_core::Intervals;
+use fedra_report::figure;
 use std::fmt::Display;
 use std::io::{
     Write, {self},
@@ -66,7 +69,18 @@ pub fn table(rows: &[Vec<String>]) -> String {
 
 /// A metric's cell in a table.
 pub fn metric(metrics: &Metrics, name: &str) -> String {
-    metrics.get(name).map_or("-".into(), |value| format!("{value:.4}"))
+    metrics.get(name).map_or("-".into(), |&value| figure(value))
+}
+
+/// How sure the leading metric is and, for a binary model, how well its probabilities hold. Each line follows a break.
+pub fn certainty(intervals: &Intervals, calibration: Option<Calibration>) -> String {
+    let intervals = intervals.iter().rev().map(|(name, &[low, high])| {
+        format!("\nThe {name} has a 95% interval of {} to {}.", figure(low), figure(high))
+    });
+    let calibration = calibration.map(|Calibration { slope, intercept, .. }| {
+        format!("\nThe calibration slope is {slope:.2} and its intercept {intercept:.2}; ideal are 1 and 0.")
+    });
+    intervals.chain(calibration).collect()
 }
 
 /// A bar with the current metric and the time left, or without a terminal a line now and then.
@@ -85,7 +99,7 @@ impl Progress {
 
     pub fn advance(&mut self, round: &Round) {
         if let Some((name, value)) = round.metrics.as_ref().and_then(|metrics| self.job.headline(metrics)) {
-            self.bar.set_message(format!("{name} {value:.4}"));
+            self.bar.set_message(format!("{name} {}", figure(value)));
         }
         let resumed = self.bar.position() + 1 < round.round.into();
         self.bar.set_position(round.round.into());

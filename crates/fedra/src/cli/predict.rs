@@ -1,5 +1,6 @@
 //! `fedra predict` and `fedra evaluate`.
 
+use fedra_core::Scores;
 use std::borrow::Cow;
 use std::io;
 use std::path::PathBuf;
@@ -36,14 +37,21 @@ pub struct PredictOptions {
 }
 
 pub fn evaluate(EvaluateOptions { run, data, json }: EvaluateOptions) -> Result<()> {
-    let (metrics, examples, warnings) = Predictor::open(&run)?.evaluate(&data)?;
+    let (Scores { metrics, examples, intervals, calibration, .. }, warnings) =
+        Predictor::open(&run)?.evaluate(&data)?;
     warnings.iter().chain(&scarce_class(&metrics, examples)).for_each(output::warn);
     if json {
-        return output::print_json(&json!({ "examples": examples, "metrics": metrics }));
+        return output::print_json(
+            &json!({ "examples": examples, "metrics": metrics, "intervals": intervals, "calibration": calibration }),
+        );
     }
     let rows: Vec<_> =
-        metrics.iter().map(|(name, value)| vec![name.clone(), format!("{value:.4}")]).collect();
-    output::print(format!("On {examples} examples:\n{}", output::table(&rows)))
+        metrics.keys().map(|name| vec![name.clone(), output::metric(&metrics, name)]).collect();
+    output::print(format!(
+        "On {examples} examples:\n{}{}",
+        output::table(&rows),
+        output::certainty(&intervals, calibration)
+    ))
 }
 
 pub fn predict(PredictOptions { common, keep, threshold }: PredictOptions) -> Result<()> {

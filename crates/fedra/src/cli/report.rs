@@ -50,7 +50,11 @@ pub fn run(Options { folders, out, json }: Options) -> Result<()> {
         output::warn(format!("{} holds real records: guard it as you do the data", out.display()));
     }
     match (runs.first(), audit.map(|(_, audit)| audit)) {
-        (Some(run), audit) => write_page(&RunData { audit, ..RunData::read(run)? }, &out),
+        (Some(run), audit) => {
+            let run = RunData::read(run)?;
+            audit.iter().try_for_each(|audit| audit.check_is_of(&run.job))?;
+            write_page(&RunData { audit, ..run }, &out)
+        }
         (None, audit) => audit.iter().try_for_each(|audit| write_audit(audit, &out)),
     }?;
     if json {

@@ -6,6 +6,7 @@ use fedra_core::{Ending, Result};
 use fedra_job::Job;
 use fedra_report::RowsLeft;
 use fedra_report::Summary;
+use fedra_report::{duration, figure};
 use fedra_store::names;
 use indicatif::DecimalBytes;
 
@@ -31,6 +32,7 @@ pub fn print(run: &Run, job: &Job, json: bool) -> Result<()> {
         Some(effort(summary, job)),
         scores(summary, job),
         sites(summary, job),
+        summary.worth(job, "site"),
         missed(summary),
         privacy,
         Some(model),
@@ -70,8 +72,11 @@ fn effort(summary: &Summary, job: &Job) -> String {
         true => format!(" on {train_examples} examples"),
         false => String::new(),
     };
-    let bytes =
-        if summary.secret { String::new() } else { format!(" in {seconds:.1} s ({up} up, {down} down)") };
+    let bytes = if summary.secret {
+        String::new()
+    } else {
+        format!(" in {} ({up} up, {down} down)", duration(*seconds))
+    };
     let mut text = format!("Trained{examples} for {rounds} rounds{bytes}.");
     if let (Some(simulated), Some(wasted), Some(bytes)) =
         (summary.simulated_seconds, summary.wasted_seconds, summary.wasted_bytes)
@@ -123,10 +128,17 @@ fn scores(summary: &Summary, job: &Job) -> Option<String> {
     if let Some(baselines) = &summary.baselines {
         let pooled = if summary.privacy.is_some() { "pooled, no noise" } else { "pooled" };
         rows.push(row(pooled.into(), &baselines.pooled.metrics));
-        let alone = baselines.alone.iter().take(MAX_SITES);
-        rows.extend(alone.map(|(name, baseline)| row(format!("{name} alone"), &baseline.metrics)));
-        let more = baselines.alone.len().saturating_sub(MAX_SITES);
-        rows.extend((more > 0).then(|| vec![format!("({more} more in summary.json)")]));
+        rows.extend(
+            (!baselines.each_alone.is_empty())
+                .then(|| row("each alone, on its own rows".into(), &baselines.each_alone)),
+        );
+        // Personal models are each scored at home, so one site's model on everyone's rows is no match for them.
+        if !job.training.personal.is_on() {
+            let alone = baselines.alone.iter().take(MAX_SITES);
+            rows.extend(alone.map(|(name, baseline)| row(format!("{name} alone"), &baseline.metrics)));
+            let more = baselines.alone.len().saturating_sub(MAX_SITES);
+            rows.extend((more > 0).then(|| vec![format!("({more} more in summary.json)")]));
+        }
     }
     let baselines = summary.baselines.iter();
     let mut shown = baselines.flat_map(|all| all.alone.values().take(MAX_SITES).chain([&all.pooled]));
@@ -138,33 +150,41 @@ fn scores(summary: &Summary, job: &Job) -> Option<String> {
     let positive =
         summary.metrics.get("prevalence").map(|share| format!(", {:.1}% of them positive", 100.0 * share));
     Some(format!(
-        "On {} held-out examples{}:\n{}{diverged}",
+        "On {} held-out examples{}:\n{}{}{diverged}",
         summary.test_examples,
         positive.unwrap_or_default(),
-        table(&rows)
+        table(&rows),
+        output::certainty(&summary.intervals, summary.calibration)
     ))
 }
 
 fn sites(summary: &Summary, job: &Job) -> Option<String> {
-    let (metric, _) = job.headline(&summary.metrics).filter(|_| summary.sites.len() > 1)?;
-    if summary.sites.len() > MAX_SITES {
-        let [lowest, low, median, high, highest] = summary.spread.get(metric)?;
+    let (metric, _) = job.headline(&summary.metrics)?;
+    let sites = summary.own_results(metric);
+    if sites.len() > MAX_SITES {
+        let [lowest, low, median, high, highest] = summary.spread.get(metric)?.map(figure);
         return Some(format!(
-            "Over {} clients, the {metric} runs from {lowest:.4} to {highest:.4}. Its median is {median:.4}, and half lie \
-             between {low:.4} and {high:.4}.",
+            "Over {} clients, the {metric} runs from {lowest} to {highest}. Its median is {median}, and half lie between {low} and {high}.",
             summary.sites.len()
         ));
     }
-    let mut rows = vec![vec![String::new(), "examples".into(), "federated".into()]];
-    rows[0].extend(summary.baselines.as_ref().map(|_| "alone".into()));
-    for (name, site) in &summary.sites {
-        let alone = summary.baselines.as_ref().and_then(|baselines| baselines.alone.get(name));
-        let mut row =
-            vec![name.clone(), site.test_examples.to_string(), output::metric(&site.metrics, metric)];
-        row.extend(alone.map(|alone| output::metric(&alone.own_metrics, metric)));
-        rows.push(row);
-    }
-    Some(format!("The {metric} on each site's own held-out examples:\n{}", table(&rows)))
+    let cell = |value: Option<f64>| value.map_or("-".into(), figure);
+    let header = ["", "examples", "federated", "alone"].map(String::from);
+    let rows = sites.iter().map(|site| {
+        [
+            site.name.into(),
+            site.examples.map_or("-".into(), |it| it.to_string()),
+            cell(site.federated),
+            cell(site.alone),
+        ]
+    });
+    let is_shown = [true, !summary.sites.is_empty(), true, summary.baselines.is_some()];
+    let rows = std::iter::once(header).chain(rows).map(|row| {
+        row.into_iter().zip(is_shown).filter_map(|(cell, is_shown)| is_shown.then_some(cell)).collect()
+    });
+    (sites.len() > 1).then(|| {
+        format!("The {metric} on each site's own held-out examples:\n{}", table(&Vec::from_iter(rows)))
+    })
 }
 
 fn missed(summary: &Summary) -> Option<String> {
@@ -173,7 +193,11 @@ fn missed(summary: &Summary) -> Option<String> {
         let shown = shown
             .map(|[first, last]| if first == last { first.to_string() } else { format!("{first}-{last}") });
         let more = if stretches.len() > 10 { " and more" } else { "" };
-        format!("  {name}: {}{more}", shown.collect::<Vec<_>>().join(", "))
+        let why = summary
+            .absences
+            .get(name)
+            .map_or(String::new(), |why| format!(" ({})", fedra_core::one_line(why)));
+        format!("  {name}: {}{more}{why}", shown.collect::<Vec<_>>().join(", "))
     });
     let lines: Vec<_> = lines.collect();
     (!lines.is_empty()).then(|| format!("Rounds that went without a client's update:\n{}", lines.join("\n")))

@@ -12,6 +12,7 @@ mod manual;
 mod noise;
 mod privacy;
 mod reports;
+mod results;
 mod runs;
 mod secure;
 mod skew;

@@ -29,11 +29,11 @@ fn the_charts_hold_the_runs_own_figures() {
         &["4 sites trained one model to predict “num” in 50 rounds", &format!("its AUC is {auc:.3}")],
     );
     let all = [
-        "learning",
-        "loss",
         "baselines",
         "quality",
         "coefficients",
+        "learning",
+        "loss",
         "sites",
         "participation",
         "privacy",
@@ -55,11 +55,6 @@ fn the_charts_hold_the_runs_own_figures() {
     );
     let precision = points(&charts(&page, "Precision and recall")[0], 0);
     assert_near(precision.last().unwrap()[1], number(&summary["metrics"]["prevalence"]), 1e-6);
-
-    let coefficients = &charts(&page, "The largest 24 of 39 coefficients")[0];
-    let largest = desk.tensor("run", "0.weight").into_iter().fold(0.0, f32::max);
-    assert_eq!(coefficients["labels"][0], "cp=asymptomatic");
-    assert_near(largest, points(coefficients, 0)[0][0], 1e-6);
 
     desk.ok("report run --out again.html");
     assert!(desk.read("again.html") == page);
@@ -219,7 +214,7 @@ fn a_sweep_checks_every_job_first_and_outlives_a_run_that_diverges() {
     let networks = "--set model.kind=mlp --set model.hidden=[4,4],[8] --set training.rounds=2";
     let outcome = desk.ok(&format!("sweep job.toml {networks} --set training.learning_rate=0.1,1e20"));
     assert_has(&outcome.stderr, &["run 4 of 4", "run 2 failed"]);
-    assert_has(&outcome.stdout, &["model.hidden = [4, 4]", "1 unfinished"]);
+    assert_has(&outcome.stdout, &["model.hidden = [4, 4]", "Diverged in round 1"]);
 }
 
 #[test]

@@ -1,5 +1,6 @@
 //! An audit's findings in words.
 
+use fedra_report::REBUILDING;
 use std::path::Path;
 
 use fedra_audit::{Attack, Audit, CANDIDATES, Canaries, Inversion, Membership, Outcome, Target};
@@ -20,8 +21,8 @@ pub fn name(target: Target) -> &'static str {
     }
 }
 
-pub fn describe(audit: &Audit, job: &Job, exhibits: Option<&Path>, findings: &Path) -> String {
-    let mut files = vec![format!("Figures: {}", findings.display())];
+pub fn describe(audit: &Audit, job: &Job, exhibits: Option<&Path>, findings: &Path, page: &Path) -> String {
+    let mut files = vec![format!("Page: {}", page.display()), format!("Figures: {}", findings.display())];
     files.extend(exhibits.map(|path| match audit.input {
         Input::Images(_) => format!(
             "Picture: {} (for each line of the table, originals above reconstructions)",
@@ -29,7 +30,9 @@ pub fn describe(audit: &Audit, job: &Job, exhibits: Option<&Path>, findings: &Pa
         ),
         _ => format!("Rows: {} (each original above its reconstruction)", path.display()),
     }));
+    let list = |items: &[String]| items.iter().map(|item| format!("\n  - {item}")).collect::<String>();
     let sections = [
+        format!("For this job:{}\n\nWhat to change:{}", list(&audit.conclusion), list(&audit.advice)),
         match &audit.secret {
             Some(secret) => format!(
                 "Secret: does a prompt draw out a planted line?\n{}",
@@ -50,14 +53,14 @@ pub fn describe(audit: &Audit, job: &Job, exhibits: Option<&Path>, findings: &Pa
 }
 
 /// Each attack that was made, in a line for the report's page.
-pub fn verdicts(audit: &Audit) -> Vec<Verdict> {
+pub fn verdicts(audit: &Audit, job: &Job) -> Vec<Verdict> {
     let inversions = audit.inversion.iter().filter_map(|Attack { target, outcome }| {
         let result @ Inversion { picked, trials, likeness, .. } = outcome.measured()?;
         let found = format!(
             "{}; likeness {likeness:.2}, and the true record picked {picked} times in {trials}",
             verdict(result)
         );
-        Some((format!("Rebuilding records: {}", name(*target)), found))
+        Some((format!("{REBUILDING}{}", name(*target)), found, *target != super::conclusion::exposed(job).0))
     });
     let others = [
         ("Telling who was trained on", audit.membership.measured().map(membership)),
@@ -67,9 +70,16 @@ pub fn verdicts(audit: &Audit) -> Vec<Verdict> {
         ),
         ("Testing the claimed ε", audit.canaries.measured().map(canaries)),
     ];
-    let others = others.into_iter().filter_map(|(attack, found)| Some((attack.into(), found?)));
+    let others = others.into_iter().filter_map(|(attack, found)| Some((attack.into(), found?, false)));
     let on_one_line = |text: String| Vec::from_iter(text.split_whitespace()).join(" ");
-    inversions.chain(others).map(|(attack, found)| Verdict { attack, found: on_one_line(found) }).collect()
+    inversions
+        .chain(others)
+        .map(|(attack, found, is_hypothetical)| Verdict {
+            attack,
+            found: on_one_line(found),
+            is_hypothetical,
+        })
+        .collect()
 }
 
 fn told<T>(outcome: &Outcome<T>, describe: impl Fn(&T) -> String) -> String {
@@ -108,20 +118,10 @@ fn inversion(attacks: &[Attack], job: &Job) -> String {
         };
         format!("Protected is the one example's update as {seen}.")
     }));
-    notes.push(
-        match (job.plan.mechanism(), job.plan.secure.is_some()) {
-            (None, false) => "In this job the coordinator sees each client's update.",
-            (None, true) => "In this job the coordinator sees only the aggregate.",
-            (Some(Mechanism::Central), false) => {
-                "In this job the coordinator sees each client's update without noise."
-            }
-            (Some(Mechanism::Central), true) => {
-                "In this job the coordinator sees the aggregate without noise."
-            }
-            (Some(_), _) => "In this job nobody outside a client sees the unprotected updates.",
-        }
-        .into(),
-    );
+    notes.push(format!(
+        "This job exposes only the `{}` update. The others are there to compare with.",
+        name(super::conclusion::exposed(job).0)
+    ));
     if job.settings.model.kind == ModelKind::Cnn {
         notes.push(
             "The attack on a CNN is weak against more than one example, since it tries few images.".into(),
@@ -134,7 +134,7 @@ fn inversion(attacks: &[Attack], job: &Job) -> String {
     )
 }
 
-fn verdict(result: &Inversion) -> &'static str {
+pub fn verdict(result: &Inversion) -> &'static str {
     match result {
         Inversion { likeness: 0.9.., .. } if result.beats_chance || result.examples == 1 => "recovered",
         Inversion { beats_chance: true, .. } => "better than chance",

@@ -1,9 +1,11 @@
 //! `fedra audit`.
 
+mod conclusion;
 mod exhibits;
 mod findings;
 mod secret;
 
+use fedra_report::{Audited, write_audit};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -33,7 +35,8 @@ pub fn run(options: Options) -> Result<()> {
     options.out.as_deref().map_or(Ok(()), check_vacant)?;
     let limit = Duration::from_secs(options.seconds.into());
     let mut audit = Audit::of(&job, limit, &*interrupt_flag()?, |stage| output::tell(stage))?;
-    audit.verdicts = findings::verdicts(&audit);
+    audit.verdicts = findings::verdicts(&audit, &job);
+    (audit.conclusion, audit.advice) = (conclusion::of(&audit, &job), conclusion::advice(&audit, &job));
     audit.warnings.iter().for_each(output::warn);
 
     let folder = match options.out {
@@ -44,13 +47,22 @@ pub fn run(options: Options) -> Result<()> {
     std::fs::create_dir_all(&folder).map_err(Error::cannot("create", &folder))?;
     let exhibits = exhibits::write(&audit, &folder)?;
     files::write_json(&folder.join(names::AUDIT), &audit)?;
+    // A run's own page is safe to send, and this one may hold records.
+    let page = folder.join(if folder.join(names::ROUNDS).exists() { "audit.html" } else { names::REPORT });
+    Audited::read(&folder)?.iter().try_for_each(|audited| write_audit(audited, &page))?;
     if let Some(path) = &exhibits {
         output::warn(format!("{} holds real records: guard it as you do the data", path.display()));
     }
     if options.json {
         output::print_json(&audit)?;
     } else {
-        output::print(findings::describe(&audit, &job, exhibits.as_deref(), &folder.join(names::AUDIT)))?;
+        output::print(findings::describe(
+            &audit,
+            &job,
+            exhibits.as_deref(),
+            &folder.join(names::AUDIT),
+            &page,
+        ))?;
     }
     audit.canaries.measured().map_or(Ok(()), |canaries| canaries.check())
 }

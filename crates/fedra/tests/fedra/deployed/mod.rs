@@ -1,5 +1,6 @@
 //! Real processes on real sockets.
 
+mod absences;
 mod api;
 #[cfg(unix)]
 mod damage;
@@ -7,6 +8,8 @@ mod device;
 mod exact;
 mod faults;
 mod fleet;
+#[cfg(unix)]
+mod operating;
 mod peers;
 mod policy;
 mod privacy;

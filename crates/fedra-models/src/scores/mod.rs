@@ -1,24 +1,25 @@
 //! Metrics as sums: each client adds up its own rows, and the totals give the metrics of all rows.
 
-use std::sync::Arc;
+pub mod errors;
+mod histogram;
+mod interval;
+mod scoring;
 
-use fedra_core::{Model, Outcomes, Result, ScoreBin, Scores, Shape, Shapes, Totals, Update, Values};
+use errors::Errors;
+use histogram::{BINS, Bins, Histogram};
+pub use scoring::BuiltinScoring;
+
+use fedra_core::{Model, Outcomes, Scores, Shape, Shapes, Totals, Update, Values};
 use fedra_job::Job;
-use fedra_learn::Scoring;
 use fedra_nn::{Engine, Objective};
 use rayon::prelude::*;
 
-use crate::dataset::{Dataset, Subset};
-use crate::shape::{Built, ModelFactory};
+use crate::dataset::Subset;
+use crate::shape::Built;
 use crate::text::{score_lines, softmax};
 
-/// Bins of the score histogram, for each of the two classes.
-const BINS: usize = 2048;
-/// Bins are even in asinh(logit − the prior's logit), up to this. They are finest where a model that
-/// knows little puts every row, which for a rare outcome is far from a probability of one half.
-const REACH: f64 = 4.1;
-/// Curves take a step for about this share of either class.
-const CURVE_STEP: f64 = 0.01;
+/// The most by which an AUC that describes a model may be off.
+const AUC_ERROR: f64 = 0.0015;
 /// With more classes, a confusion matrix costs more to send than it is worth.
 const MAX_CONFUSED_CLASSES: usize = 32;
 /// Rows per job when many are scored at once. It is fixed, so that sums repeat on any thread count.
@@ -36,19 +37,19 @@ pub fn held_out_parts(job: &Job) -> &'static [&'static str] {
 }
 
 /// Turns rows into sums, and sums into metrics, for one model's task.
-#[derive(Clone, Copy)]
+#[derive(Clone)]
 pub struct Scorer {
     objective: Objective,
     is_text: bool,
-    target_deviation: f64,
-    prior_logit: f64,
+    target_scale: (f64, f64),
+    bins: Bins,
 }
 
 pub struct Tally {
     /// Rows and correct predictions; for a binary task then the histograms of negatives and positives, for a few
     /// classes their confusion matrix, and for text the characters, which are what is predicted.
     counts: Vec<u64>,
-    /// The loss; then the squared error of the probability, or the target and its square.
+    /// The loss; then the squared error of the probability and the rows in refined bins, or the target and its square.
     sums: Vec<f64>,
 }
 
@@ -61,14 +62,36 @@ impl Scorer {
         Scorer {
             objective: built.objective,
             is_text: built.text().is_some(),
-            target_deviation: built.target_scale().1,
-            prior_logit,
+            target_scale: built.target_scale(),
+            bins: Bins { prior_logit, edges: Vec::new() },
         }
+    }
+
+    /// With the bins that an evaluation's `brief` asks for.
+    pub fn briefed(built: &Built, brief: &str) -> Scorer {
+        let mut scorer = Scorer::new(built);
+        scorer.bins.edges = Bins::edges_in(brief).unwrap_or_default();
+        scorer
+    }
+
+    /// One with finer bins, if an AUC from any of these `counts` may be off by more than `error`.
+    fn refined(&self, counts: &[&[u64]], error: f64) -> Option<Scorer> {
+        let histograms = || {
+            counts.iter().filter_map(|counts| counts.get(2..)).filter(|_| self.objective == Objective::Binary)
+        };
+        histograms().find(|counts| Histogram::new(&self.bins, counts).auc_error() > error)?;
+        let mut rows = vec![0.0; BINS];
+        // Each class has the same say, however rare it is.
+        for class in histograms().flat_map(|counts| counts.chunks(BINS)) {
+            let total = class.iter().map(|&count| count as f64).sum::<f64>().max(1.0);
+            rows.iter_mut().zip(class).for_each(|(rows, &count)| *rows += count as f64 / total);
+        }
+        Some(Scorer { bins: Bins { edges: self.bins.finer(&rows), ..self.bins }, ..*self })
     }
 
     /// Scores `subset` on this thread, a chunk at a time, for as long as `goes_on` says.
     pub fn tally_while(
-        self,
+        &self,
         built: &Built,
         model: &Model,
         subset: Subset,
@@ -85,7 +108,7 @@ impl Scorer {
         tally
     }
 
-    fn add_rows(self, tally: &mut Tally, engine: &mut Engine, Subset { inputs, targets, rows }: Subset) {
+    fn add_rows(&self, tally: &mut Tally, engine: &mut Engine, Subset { inputs, targets, rows }: Subset) {
         if self.is_text {
             for line in score_lines(engine, inputs, rows) {
                 tally
@@ -105,7 +128,31 @@ impl Scorer {
     }
 
     /// The metrics of all these rows together, computed on every thread.
-    pub fn score(self, built: &Built, model: &Model, subsets: &[Subset]) -> Scores {
+    pub fn score(&self, built: &Built, model: &Model, subsets: &[Subset]) -> Scores {
+        let (mut scorer, mut tally) = (self.clone(), self.tally(built, model, subsets));
+        let calibration = self.scores(&tally).calibration;
+        for _ in 0..fedra_learn::MAX_REFINEMENTS {
+            let Some(finer) = scorer.refined(&[&tally.counts], AUC_ERROR) else { break };
+            (tally, scorer) = (finer.tally(built, model, subsets), finer);
+        }
+        let mut scores = Scores { calibration, ..scorer.scores(&tally) };
+        if self.objective == Objective::Regression {
+            let each = subsets.iter().map(|&subset| Errors::of(built, model, subset, 1, |row| row).0);
+            let all = each.reduce(|mut all, own| {
+                errors::add(&mut all, &own);
+                all
+            });
+            Errors(all.unwrap_or_default()).describe(&mut scores, self.target_scale);
+        }
+        scores
+    }
+
+    pub fn scores(&self, tally: &Tally) -> Scores {
+        self.metrics(&tally.counts, &tally.sums)
+    }
+
+    /// The sums of all these rows together, computed on every thread.
+    pub fn tally(&self, built: &Built, model: &Model, subsets: &[Subset]) -> Tally {
         let chunks = subsets
             .iter()
             .flat_map(|&whole| whole.rows.chunks(CHUNK).map(move |rows| Subset { rows, ..whole }));
@@ -115,27 +162,24 @@ impl Scorer {
         for batch in chunks.chunks(256) {
             let tallies: Vec<Tally> =
                 batch.par_iter().map(|&chunk| self.tally_while(built, model, chunk, || true)).collect();
-            for Tally { counts, sums } in tallies {
-                total.counts.iter_mut().zip(counts).for_each(|(total, count)| *total += count);
-                total.sums.iter_mut().zip(sums).for_each(|(total, sum)| *total += sum);
-            }
+            total = tallies.into_iter().fold(total, Tally::plus);
         }
-        self.metrics(&total.counts, &total.sums)
+        total
     }
 
     /// Adds the lanes for the rows called `part` to `shapes`.
-    pub fn extend(self, shapes: Shapes, part: &str) -> Shapes {
+    pub fn extend(&self, shapes: Shapes, part: &str) -> Shapes {
         let (Tally { counts, sums }, (counts_lane, sums_lane)) = (self.empty(), lanes(part));
         shapes.with(counts_lane, Shape::Counts(counts.len())).with(sums_lane, Shape::Reals(sums.len()))
     }
 
     /// The metrics of the rows called `part`.
-    pub fn read(self, totals: &Totals, part: &str) -> Scores {
+    pub fn read(&self, totals: &Totals, part: &str) -> Scores {
         let (counts_lane, sums_lane) = lanes(part);
         self.metrics(totals.counts(&counts_lane), totals.reals(&sums_lane))
     }
 
-    fn empty(self) -> Tally {
+    fn empty(&self) -> Tally {
         let more = match self.objective {
             _ if self.is_text => 1,
             Objective::Binary => 2 * BINS,
@@ -144,7 +188,7 @@ impl Scorer {
         Tally { counts: vec![0; 2 + more], sums: vec![0.0; 3] }
     }
 
-    fn confused_classes(self) -> Option<usize> {
+    fn confused_classes(&self) -> Option<usize> {
         if let Objective::Multiclass { classes: classes @ ..=MAX_CONFUSED_CLASSES } = self.objective {
             Some(classes)
         } else {
@@ -152,38 +196,17 @@ impl Scorer {
         }
     }
 
-    /// Joins neighbouring bins, until each holds a step's worth of one class.
-    fn coarsen(self, negatives: &[u64], positives: &[u64]) -> Vec<ScoreBin> {
-        let step = |counts: &[u64]| {
-            (CURVE_STEP * counts.iter().map(|&count| count as f64).sum::<f64>()).max(1.0) as u64
-        };
-        let (full, mut bins) = ((step(negatives), step(positives)), Vec::<ScoreBin>::new());
-        for (place, (&negatives, &positives)) in
-            negatives.iter().zip(positives).enumerate().filter(|(_, (n, p))| **n | **p > 0)
-        {
-            let logit = ((2.0 * (place as f64 + 0.5) / BINS as f64 - 1.0) * REACH).sinh() + self.prior_logit;
-            if bins.last().is_none_or(|last| last.negatives >= full.0 || last.positives >= full.1) {
-                bins.push(ScoreBin::default());
-            }
-            let bin = bins.last_mut().expect("one was just made");
-            (bin.negatives, bin.positives) =
-                (bin.negatives.saturating_add(negatives), bin.positives.saturating_add(positives));
-            let share = (negatives as f64 + positives as f64) / (bin.negatives as f64 + bin.positives as f64);
-            bin.probability += share * (sigmoid(logit) - bin.probability);
-        }
-        bins
-    }
-
-    fn add_row(self, Tally { counts, sums }: &mut Tally, outputs: &[f32], target: f64) {
+    fn add_row(&self, Tally { counts, sums }: &mut Tally, outputs: &[f32], target: f64) {
         let output = f64::from(outputs[0]);
         let (correct, terms) = match self.objective {
             Objective::Binary => {
-                let bin = ((((output - self.prior_logit).asinh() / REACH + 1.0) / 2.0 * BINS as f64)
-                    as usize)
-                    .min(BINS - 1);
+                let bin = self.bins.of(output);
                 counts[2 + BINS * usize::from(target == 1.0) + bin] += 1;
                 let loss = output.max(0.0) - output * target + (-output.abs()).exp().ln_1p();
-                ((output >= 0.0) == (target == 1.0), [loss, (sigmoid(output) - target).powi(2), 0.0])
+                (
+                    (output >= 0.0) == (target == 1.0),
+                    [loss, (sigmoid(output) - target).powi(2), f64::from(!self.bins.edges.is_empty())],
+                )
             }
             Objective::Multiclass { .. } => {
                 let (class, log_total) = softmax(outputs);
@@ -199,7 +222,7 @@ impl Scorer {
         sums.iter_mut().zip(terms).for_each(|(sum, term)| *sum += term);
     }
 
-    fn metrics(self, counts: &[u64], sums: &[f64]) -> Scores {
+    fn metrics(&self, counts: &[u64], sums: &[f64]) -> Scores {
         let (&[rows @ (1..), correct, ref histograms @ ..], &[loss, first, second]) = (counts, sums) else {
             return Scores::default();
         };
@@ -209,27 +232,44 @@ impl Scorer {
         };
         let mut metrics = vec![("loss", loss / n)];
         if self.objective == Objective::Regression {
-            metrics.push(("rmse", (loss / n).abs().sqrt() * self.target_deviation));
+            metrics.push(("rmse", (loss / n).abs().sqrt() * self.target_scale.1));
             let spread = second - first * first / n;
             metrics.extend((spread > 1e-9 * second.max(0.0)).then(|| ("r2", 1.0 - loss / spread)));
         } else {
             metrics.push(("accuracy", correct as f64 / n));
         }
-        let mut outcomes = (self.confused_classes())
-            .map(|classes| Outcomes::Confusion(histograms.chunks(classes).map(<[u64]>::to_vec).collect()));
+        let mut scores = Scores { examples: rows, ..Scores::default() };
         if self.objective == Objective::Binary {
-            let (negatives, positives) = histograms.split_at(histograms.len() / 2);
-            metrics.push(("brier", first / n));
-            metrics.push(("prevalence", positives.iter().map(|&count| count as f64).sum::<f64>() / n));
-            metrics.extend(ranking_metrics(negatives, positives).into_iter().flatten());
-            outcomes = Some(Outcomes::Scores(self.coarsen(negatives, positives)));
+            let histogram = Histogram::new(&self.bins, histograms);
+            metrics.extend([("brier", first / n), ("prevalence", histogram.totals().1 / n)]);
+            if let Some(areas @ [(_, auc), _]) = histogram.areas() {
+                metrics.extend(areas);
+                scores.intervals.extend(histogram.auc_interval(auc).map(|ends| ("auc".into(), ends)));
+                scores.calibration = histogram.calibration();
+            }
+            scores.outcomes = Some(Outcomes::Scores(histogram.coarsened()));
+        } else if let Some(classes) = self.confused_classes() {
+            scores.outcomes =
+                Some(Outcomes::Confusion(histograms.chunks(classes).map(<[u64]>::to_vec).collect()));
         }
-        let metrics = metrics.into_iter().map(|(name, value)| (name.to_owned(), value)).collect();
-        Scores { metrics, examples: rows, outcomes, ..Scores::default() }
+        if self.objective != Objective::Regression {
+            // A line's characters are not independent, so only the lines count.
+            scores.intervals.insert("accuracy".into(), interval::of_share(correct as f64 / n, rows as f64));
+        }
+        Scores {
+            metrics: metrics.into_iter().map(|(name, value)| (name.to_owned(), value)).collect(),
+            ..scores
+        }
     }
 }
 
 impl Tally {
+    pub fn plus(mut self, other: Tally) -> Tally {
+        self.counts.iter_mut().zip(other.counts).for_each(|(total, count)| *total += count);
+        errors::add(&mut self.sums, &other.sums);
+        self
+    }
+
     pub fn rows(&self) -> usize {
         self.counts[0] as usize
     }
@@ -245,51 +285,6 @@ fn lanes(part: &str) -> (String, String) {
     (format!("{part}/counts"), format!("{part}/sums"))
 }
 
-/// The areas under the ROC and precision-recall curves, with a bin's rows tied. They need both classes.
-fn ranking_metrics(negatives: &[u64], positives: &[u64]) -> Option<[(&'static str, f64); 2]> {
-    let (mut true_above, mut false_above, mut ordered_pairs, mut precision_sum) = (0.0, 0.0, 0.0, 0.0);
-    for (&negative, &positive) in negatives.iter().zip(positives).rev().filter(|&(n, p)| n | p > 0) {
-        let (negative, positive) = (negative as f64, positive as f64);
-        ordered_pairs += negative * (true_above + positive / 2.0);
-        true_above += positive;
-        false_above += negative;
-        precision_sum += positive * true_above / (true_above + false_above);
-    }
-    (true_above > 0.0 && false_above > 0.0).then(|| {
-        [
-            ("auc", ordered_pairs / (true_above * false_above)),
-            ("average_precision", precision_sum / true_above),
-        ]
-    })
-}
-
 pub fn sigmoid(logit: f64) -> f64 {
     1.0 / (1.0 + (-logit).exp())
-}
-
-pub struct BuiltinScoring {
-    pub factory: Arc<ModelFactory>,
-    /// A folder whose own test set the simulator scores.
-    pub central: Option<Arc<Dataset>>,
-}
-
-impl Scoring for BuiltinScoring {
-    fn shapes(&self, model: &Model) -> Result<Option<Shapes>> {
-        let scorer = Scorer::new(self.factory.built(model.blueprint())?.0);
-        let parts = held_out_parts(&self.factory.job).iter();
-        let shapes = parts.fold(Shapes::default(), |shapes, part| scorer.extend(shapes, part));
-        Ok(self.central.as_ref().is_none_or(|central| central.holds_rows_out()).then_some(shapes))
-    }
-
-    fn read(&self, model: &Model, totals: &Totals) -> Scores {
-        let Ok((built, _)) = self.factory.built(model.blueprint()) else { return Scores::default() };
-        let scorer = Scorer::new(built);
-        Scores { validation: scorer.read(totals, VALIDATION).metrics, ..scorer.read(totals, TEST) }
-    }
-
-    fn score_centrally(&self, model: &Model) -> Option<Scores> {
-        let (built, _) = self.factory.built(model.blueprint()).ok()?;
-        let test_set = self.central.as_ref()?.own_test_set(built).ok()??;
-        Some(Scorer::new(built).score(built, model, &[test_set]))
-    }
 }

@@ -1,0 +1,103 @@
+//! What an audit's findings mean for the job as it stands, and what to change.
+
+use fedra_audit::{Audit, Inversion, Outcome, Target};
+use fedra_core::Mechanism;
+use fedra_job::Job;
+
+use super::findings::verdict;
+
+/// The update that the job's coordinator gets to see, and the same in words.
+pub fn exposed(job: &Job) -> (Target, &'static str) {
+    match (job.plan.mechanism(), job.plan.secure.is_some()) {
+        (None, false) => (Target::Client, "each client's own update"),
+        (None, true) => (Target::Aggregate, "only the sum of the updates"),
+        (Some(Mechanism::Central), false) => (Target::Client, "each client's own update, before the noise"),
+        (Some(Mechanism::Central), true) => (Target::Aggregate, "the sum of the updates, before the noise"),
+        (Some(_), _) => (Target::Protected, "only updates with noise"),
+    }
+}
+
+fn inversion<'a>(audit: &'a Audit, job: &Job) -> Option<&'a Outcome<Inversion>> {
+    audit.inversion.iter().find(|attack| attack.target == exposed(job).0).map(|attack| &attack.outcome)
+}
+
+fn rebuilds(audit: &Audit, job: &Job) -> bool {
+    inversion(audit, job)
+        .and_then(Outcome::measured)
+        .is_some_and(|it| it.beats_chance || verdict(it) == "recovered")
+}
+
+/// Whether the line that was planted came out of this job's own model, if that was tried.
+fn extracts(audit: &Audit, job: &Job) -> Option<bool> {
+    let secret = audit.secret.as_ref()?.measured()?;
+    let outcome = if job.plan.privacy.is_some() { &secret.with_privacy } else { &secret.without_privacy };
+    Some(outcome.measured()?.extracted)
+}
+
+fn is_refuted(audit: &Audit) -> bool {
+    audit.canaries.measured().is_some_and(|canaries| canaries.check().is_err())
+}
+
+/// A sentence for each attack, on what this job exposes.
+pub fn of(audit: &Audit, job: &Job) -> Vec<String> {
+    let rebuilt = match inversion(audit, job) {
+Some(Outcome::Measured(result)) => match verdict(result) {
+"recovered" => "From that, the attack rebuilt records.".into(),
+"better than chance" => "From that, the attack rebuilt no record closely, but picked out the true ones better than chance.".into(),
+"too few trials to tell" => "The attack on that had too few trials to tell.".into(),
+_ => "From that, the attack rebuilt records no better than chance.".into(),
+},
+Some(Outcome::Skipped { skipped }) => format!("That was not attacked: {skipped}."),
+None => "That was not attacked.".into(),
+};
+    let membership = audit.membership.measured().map(|result| match result.beats_chance {
+        true => "The trained model gives away something of who was in its data.",
+        false => "The attack on the trained model told who was in its data no better than chance.",
+    });
+    let secret = extracts(audit, job).map(|is_out| {
+        if is_out {
+            "A prompt drew a planted line out of the model."
+        } else {
+            "No prompt drew the planted line out of the model."
+        }
+    });
+    let canaries = audit.canaries.measured().map(|_| {
+        if is_refuted(audit) { "The claimed ε is refuted." } else { "The claimed ε was not refuted." }
+    });
+    let seen = format!("The coordinator sees {}. {rebuilt}", exposed(job).1);
+    std::iter::once(seen)
+        .chain([membership, secret, canaries].into_iter().flatten().map(String::from))
+        .collect()
+}
+
+pub fn advice(audit: &Audit, job: &Job) -> Vec<String> {
+    let (target, is_private) = (exposed(job).0, job.plan.privacy.is_some());
+    let remembers =
+        audit.membership.measured().is_some_and(|it| it.beats_chance) || extracts(audit, job) == Some(true);
+    let all = [
+        (is_refuted(audit), "Do not rely on this job's ε, and report this audit as a fault in Fedra."),
+        (
+            target == Target::Client,
+            "Set `secure_aggregation.enabled = true`, so that the coordinator sees no single client's update.",
+        ),
+        (
+            target == Target::Aggregate && rebuilds(audit, job),
+            "Put more clients and examples into each round, or have the sites add noise with `privacy.unit = \"record\"`.",
+        ),
+        (
+            remembers && !is_private,
+            "Add `[privacy]`, or train for fewer rounds, so that the model remembers less.",
+        ),
+        (
+            is_private && (remembers || (target == Target::Protected && rebuilds(audit, job))),
+            "Lower `privacy.epsilon`.",
+        ),
+        (
+            !remembers && !is_private,
+            "Nothing bounds what a stronger attack could learn from the model. Add `[privacy]` if it will leave the federation.",
+        ),
+    ];
+    let advice =
+        Vec::from_iter(all.into_iter().filter(|(applies, _)| *applies).map(|(_, text)| text.to_owned()));
+    if advice.is_empty() { vec!["These attacks give no reason to change the job.".into()] } else { advice }
+}

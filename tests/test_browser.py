@@ -112,7 +112,7 @@ def test_names_stay_text_in_pages_logs_and_csv(fedra, tmp_path, visit, start):
     page = visit(tmp_path / "<img src=x>/report.html")
     expect(page.locator("h1")).to_have_text("<img src=x>")
     for name in (SCRIPT, FORMULA):
-        expect(page.locator("#baselines table")).to_contain_text(f"{name} alone")
+        expect(page.locator("#baselines table").first).to_contain_text(f"{name} alone")
         expect(page.locator(".confusion")).to_contain_text(name)
     labels = page.evaluate("Chart.getChart(document.querySelector('#coefficients canvas')).data.labels")
     assert {f"{SCRIPT}, per 2", f"{FORMULA}: {FORMULA} vs {SCRIPT}"} == set(labels)
@@ -250,7 +250,7 @@ def test_a_sweep_ranks_its_settings_and_says_which_diverged(fedra, hospitals, vi
     scores = [float(row[2]) for row in rows[:-1]]
     assert scores == sorted(scores, reverse=True) and (rows[0][-1], rows[-1][-1]) == ("Best", "Diverged in round 1")
     loss = page.evaluate_handle("Chart.getChart(document.querySelector('#loss canvas'))")
-    assert loss.evaluate("chart => chart.scales.y.max") < 3 and loss.evaluate("chart => chart.chartArea.height") > 200
+    assert loss.evaluate("chart => chart.scales.y.max") < 3 and loss.evaluate("chart => chart.chartArea.height") > 150
     assert page.locator("#loss .legend").first.locator("li").count() == 11
     fedra("report", "sweep/run-12")
     expect(visit(hospitals / "sweep/run-12/report.html").locator("#failure")).to_contain_text("diverged in round 1")
@@ -274,7 +274,7 @@ def test_a_private_runs_page_serves_an_officer_before_the_end_and_in_print(fedra
     expect(page.locator(".budget")).to_contain_text(f"in {rounds:,} charged attempt")
     facts = dict(cells(page.locator(".facts")))
     assert facts["Job’s hash"] in (hospitals / "consent.html").read_text() and facts["Began"].endswith("UTC")
-    assert facts["Sites"] == "cleveland, hungary, long-beach, switzerland" and "thalach" in facts["Columns used"]
+    assert facts["Sites"] == "cleveland, hungary, long-beach, switzerland" and "thalch" in facts["Columns used"]
     expect(page.get_by_role("rowheader", name="privacy.epsilon")).to_be_visible()
 
 

@@ -50,10 +50,10 @@ def federate(rounds: int, settings: str) -> tuple[list[float], list[tuple[int, i
 
 
 if __name__ == "__main__":
-    _, sizes = federate(20_000, "")
+    sizes = federate(20_000, "")[1]
     (first, before), *_, (last, after) = (size for size in sizes if 8000 < size[0] < 20_000)
     growth = (after - before) / (last - first)
     print(f"Coordinator: {before} KiB at round {first}, {after} KiB at {last}: {growth:.2f} KiB a round")
-    seconds, _ = federate(5000, PRIVATE)
+    seconds = federate(5000, PRIVATE)[0]
     early, late = (1000 * statistics.mean(part) for part in (seconds[200:700], seconds[-500:]))
     print(f"A private round: {early:.1f} ms early in the run, {late:.1f} ms at its end")

@@ -229,7 +229,7 @@ def test_a_phone_gets_the_verdict_first_and_a_regression_its_plot(fedra, hospita
     helped = sum(site["federated_metrics"]["rmse"] < site["own_metrics"]["rmse"] for site in sites)
     expect(page.locator("#worth")).to_contain_text(f"at {helped} of 4 sites")
     assert page.locator("#worth").bounding_box()["y"] < 640
-    assert [row[-1] for row in cells(page.locator("#own"))].count("federated") == helped
+    assert [row[1] for row in cells(page.locator("#own"))].count("federated") == helped
     assert chart(page, "Predicted against actual").evaluate("chart => chart.data.datasets[0].data.length") > 3
 
 
@@ -247,8 +247,8 @@ def test_a_sweep_ranks_its_settings_and_says_which_diverged(fedra, hospitals, vi
     fedra("sweep", "job.toml", f"--set=training.learning_rate={rates}", "--set=training.rounds=5", "--out", "sweep")
     page = visit(hospitals / "sweep/report.html", 360)
     rows = cells(page.locator("#result"))
-    scores = [float(row[2]) for row in rows[:-1]]
-    assert scores == sorted(scores, reverse=True) and (rows[0][-1], rows[-1][-1]) == ("Best", "Diverged in round 1")
+    scores = [float(row[1]) for row in rows[:-1]]
+    assert scores == sorted(scores, reverse=True) and (rows[0][2], rows[-1][2]) == ("Best", "Diverged in round 1")
     loss = page.evaluate_handle("Chart.getChart(document.querySelector('#loss canvas'))")
     assert loss.evaluate("chart => chart.scales.y.max") < 3 and loss.evaluate("chart => chart.chartArea.height") > 150
     assert page.locator("#loss .legend").first.locator("li").count() == 11

@@ -41,7 +41,8 @@ impl<'a> DpSgd<'a> {
     /// The people that a site is taken to have. Noise can make a count so small that dividing by it would ruin a step.
     pub fn people(self, Headcount { people, epsilon }: Headcount) -> usize {
         let floor = if epsilon > 0.0 { self.local.batch_size.unwrap_or(FEWEST_IN_A_FULL_BATCH) } else { 0 };
-        floor.max(people as usize)
+        // The noise is seldom beyond four times its scale.
+        floor.min((4.0 / epsilon) as usize).max(people as usize)
     }
 
     /// The batches in one epoch over so many `people`. Each is in a batch with one over this probability.

@@ -97,8 +97,14 @@ impl Audited {
                 h3 { "Attacks on what this job exposes" }
             }
             (table(false))
+            @if !updates.is_empty() {
+                p.note {
+                    "Likeness is 1 for an exact copy of a record. The true record is picked from among ten, so chance is one in ten. "
+                    "“Protected” is one example’s update after the job’s clipping and noise."
+                }
+            }
             @if self.verdicts.iter().any(|verdict| verdict.is_hypothetical) {
-                h3 { "For comparison: updates that this job’s coordinator does not get" }
+                h3 { "For comparison: updates on which this job’s verdict does not rest" }
                 (table(true))
             }
             @if let Some(picture) = &self.picture {

@@ -110,7 +110,7 @@ impl Render for Chart {
     fn render(&self) -> Markup {
         let rows =
             self.labels.len() * if self.kind == Kind::Bars { self.series.len().div_ceil(2) } else { 1 };
-        let height = (rows > 0).then(|| format!("height: {}px", 90 + 22 * rows));
+        let height = (rows > 0).then(|| format!("height: {}px", 90 + 28 * rows));
         html! {
             @if self.series.iter().any(|series| !series.reference) {
                 figure {

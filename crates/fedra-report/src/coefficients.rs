@@ -37,7 +37,7 @@ pub fn section(run: &RunData) -> Markup {
         _ => ("change in the log-odds", "makes its class more likely, against the average class".into()),
     };
     let series = (0..shown).map(|class| {
-        let name = if outputs > 1 { class_name(run, class) } else { "Effect".into() };
+        let name = if outputs > 1 { format!("Class {}", class_name(run, class)) } else { "Effect".into() };
         Series::of_rows(name, class, effects.iter().map(|(_, effect)| Some(effect[class])))
     });
     let title = match effects.len() < all {
@@ -49,7 +49,7 @@ pub fn section(run: &RunData) -> Markup {
     let rows = effects.iter().map(|(name, effect)| {
         [name.clone(), figure(effect[0])]
             .into_iter()
-            .chain(is_binary.then(|| figure(effect[0].exp())))
+            .chain(is_binary.then(|| odds_ratio(effect[0])))
             .collect()
     });
     let body = html! {
@@ -57,7 +57,7 @@ pub fn section(run: &RunData) -> Markup {
             "A bar to the right " (meaning) ". A category is compared with its column’s reference level, and a number with "
             "itself less the step shown, with all else the same. These are associations, not causes, and the effect of a rare "
             "category may be chance."
-            @if run.untrained.is_none() && encoding.categories().next().is_some() { " So is that of a level which no training example has." }
+            @if run.untrained.is_none() && encoding.categories().next().is_some() { " A level that no training example has gets an arbitrary one." }
             @if outputs > shown { " Only the first " (shown) " classes are shown." }
         }
         (Chart::new(Kind::Bars, title, [axis, ""], series).with_rows(effects.iter().map(|(name, _)| name)))
@@ -86,4 +86,12 @@ fn effects(run: &RunData, encoding: &Encoding, weights: &[f32]) -> Vec<(String, 
     let size = |effect: &[f64]| effect.iter().take(MAX_OUTPUTS).fold(0.0, |most: f64, it| most.max(it.abs()));
     effects.sort_by(|one, other| size(&other.1).total_cmp(&size(&one.1)));
     effects
+}
+
+fn odds_ratio(log_odds: f64) -> String {
+    match log_odds.exp() {
+        ..1e-6 => "under a millionth".into(),
+        ratio @ ..1e6 => figure(ratio),
+        _ => "over a million".into(),
+    }
 }

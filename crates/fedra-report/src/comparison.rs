@@ -89,7 +89,7 @@ impl<'a> Comparison<'a> {
     pub fn results(&self) -> Vec<Vec<String>> {
         let metric = self.metric.unwrap_or("score");
         let header =
-            ["", "Runs", &capitalised(&words::metric(metric)), "Range", "Rounds", "Uploaded", "ε", "Note"]
+            ["", &capitalised(&words::metric(metric)), "Note", "Runs", "Range", "Rounds", "Uploaded", "ε"]
                 .map(String::from);
         let ranked = self.ranked();
         let rows = ranked.iter().map(|group| {
@@ -102,17 +102,18 @@ impl<'a> Comparison<'a> {
             let epsilon = group.runs.iter().filter_map(|run| run.spent()?.epsilon).reduce(f64::max);
             let cells = [
                 Some(group.name.clone()),
-                Some(count(group.runs.len())),
                 group.mean().map(|mean| words::value(metric, mean)),
+                Some(capitalised(&notes)).filter(|notes| !notes.is_empty()),
+                Some(count(group.runs.len())),
                 range.map(|(low, high)| {
                     format!("{} to {}", words::value(metric, low), words::value(metric, high))
                 }),
                 mean(summaries().map(|summary| summary.rounds.into()))
                     .map(|rounds| count(rounds.round() as u64)),
                 mean(summaries().filter(|it| !it.secret).map(|it| it.bytes_up as f64))
+                    .filter(|&bytes| bytes > 0.0)
                     .map(|bytes| amount(bytes, byte_unit)),
                 epsilon.map(|epsilon| rounded_up(epsilon).to_string()),
-                Some(capitalised(&notes)).filter(|notes| !notes.is_empty()),
             ];
             cells.to_vec()
         });
@@ -145,7 +146,7 @@ impl<'a> Comparison<'a> {
                 @for caution in self.cautions() { p.caution { (caution) } }
                 (table(self.results()))
             }
-            (learning::sections(self.metric, curves))
+            (learning::sections(self.metric, curves, html! {}))
             (section("differences", "Settings in which they differ", html! { div.words { (table(self.differences())) } }))
         };
         save(page(&title, main), path)
@@ -176,10 +177,14 @@ impl<'a> Comparison<'a> {
         ))
     }
 
-    fn cautions(&self) -> Vec<&'static str> {
+    pub fn cautions(&self) -> Vec<&'static str> {
         let runs = || self.groups.iter().flat_map(|group| &group.runs);
         let tested = || runs().filter_map(|run| Some(run.summary.as_ref()?.test_examples));
         let cautions = [
+            (
+                runs().any(|run| run.notes.unscored != self.groups[0].runs[0].notes.unscored),
+                "Some sites are missing from the scores of some runs, so these scores cannot be compared.",
+            ),
             (
                 runs().any(|run| run.job.plan.is_fleet()) && tested().min() != tested().max(),
                 "A fleet is scored by the devices that are there, so these scores are not of the same examples.",
@@ -187,7 +192,8 @@ impl<'a> Comparison<'a> {
             (
                 self.groups[0].settings.keys().any(|key| {
                     ["data.", "simulation.data", "simulation.sites"].iter().any(|it| key.starts_with(it))
-                }),
+                }) && (!self.groups[0].settings.contains_key("run")
+                    || self.groups[0].settings.keys().any(|key| key.starts_with("data."))),
                 "The runs read their data differently, so their scores may not be of the same examples.",
             ),
             (
@@ -218,7 +224,13 @@ impl<'a> Comparison<'a> {
         }
         rows.push(row("seed", &|group| each(group, |run| run.job.settings.seed.to_string())));
         rows.push(row("folder", &|group| each(group, |run| run.name.clone())));
-        rows
+        // The longer side runs down the page.
+        if self.groups.len() <= rows.len() {
+            return rows;
+        }
+        (0..=self.groups.len())
+            .map(|column| rows.iter().map(|row: &Vec<String>| row[column].clone()).collect())
+            .collect()
     }
 }
 

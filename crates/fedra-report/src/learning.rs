@@ -72,16 +72,29 @@ pub fn of_one(run: &RunData) -> Markup {
             beside("Shared model", 3, |round| round.shared_metrics.as_ref()),
         ]
     };
-    sections(run.headline().map(|(metric, _)| metric), curves)
+    let left =
+        run.notes.unscored.iter().filter_map(|site| Some((site, run.notes.missed.get(site)?.last()?[0])));
+    let notes = html! {
+        @for (site, round) in left.filter(|(_, round)| *round > 1).take(5) {
+            p.caution { "From about round " (words::count(round)) " on, the curves lack the examples of " (site) ". A step there need not be a change in the model." }
+        }
+    };
+    sections(run.headline().map(|(metric, _)| metric), curves, notes)
 }
 
-/// A section for `metric` and one for the loss, each with the `curves` of its name.
-pub fn sections<'a>(metric: Option<&'a str>, curves: impl Fn(&'a str) -> Vec<Curve<'a>>) -> Markup {
+/// A section for `metric` and one for the loss, each with the `curves` of its name. The first begins with `notes`.
+pub fn sections<'a>(
+    metric: Option<&'a str>,
+    curves: impl Fn(&'a str) -> Vec<Curve<'a>>,
+    notes: Markup,
+) -> Markup {
+    let mut notes = Some(notes);
+    let mut body = |metric, layout| html! { (notes.take().unwrap_or_default()) (charts(metric, &curves(metric), layout)) };
     html! {
         @if let Some(metric) = metric.filter(|&metric| metric != "loss") {
-            (section("learning", "How it learnt", charts(metric, &curves(metric), "pairs")))
+            (section("learning", "How it learnt", body(metric, "pairs")))
         }
-        (section("loss", "How its loss fell", charts("loss", &curves("loss"), "fours")))
+        (section("loss", "How its loss changed", body("loss", "fours")))
     }
 }
 
@@ -115,6 +128,7 @@ fn chart(metric: &str, curves: &[Curve], cost: Cost) -> Chart {
         Series::new(&curve.name, curve.colour, line.iter().map(|[x, y]| [x / unit, *y]))
     });
     let mut chart = Chart::new(Kind::Lines, title, [axis, &words::metric(metric)], series);
+    let has_several_runs = curves.iter().any(|curve| !std::ptr::eq(curve.rounds, curves[0].rounds));
     // A run that all but diverges would flatten the others.
     let mut peaks =
         Vec::from_iter(lines.iter().filter_map(|line| line.iter().map(|[_, y]| *y).reduce(f64::max)));
@@ -122,7 +136,7 @@ fn chart(metric: &str, curves: &[Curve], cost: Cost) -> Chart {
     let usual = peaks
         .iter()
         .rfind(|&&peak| peak <= LOG_ABOVE * peaks[0])
-        .filter(|_| lower_is_better(metric) && peaks[0] > 0.0);
+        .filter(|_| has_several_runs && lower_is_better(metric) && peaks[0] > 0.0);
     chart.ceiling = usual.filter(|&usual| Some(usual) != peaks.last()).map(|usual| 1.2 * usual);
     (chart.log, chart.whole) = (furthest > LOG_ABOVE * nearest, cost == Cost::Rounds);
     chart

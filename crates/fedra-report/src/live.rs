@@ -71,7 +71,9 @@ impl Watch {
         let is_over = self.is_over.load(Ordering::Relaxed);
         let drawn = match RunData::read(&self.folder) {
             Ok(run) => {
-                let now = now(&(self.status)(), run.summary.is_some(), is_over);
+                let status = (self.status)();
+                let status = Status { rounds_done: run.rounds.len() as u32, ..status };
+                let now = now(&status, run.summary.is_some(), is_over);
                 (run.name.clone(), html! { (result::opening(&run)) (now) (details(&run)) })
             }
             Err(error) => ("Run".into(), html! { section #now data-live { p.caution { (error) } } }),
@@ -119,12 +121,12 @@ fn now(status: &Status, is_finished: bool, is_over: bool) -> Markup {
         section #now data-live[!(is_over && is_finished)] data-stopped[is_over] {
             h2 {
                 @if is_finished { "Finished" } @else if status.has_failed() { "Failed" } @else if is_over { "Stopped" }
-                @else { "Round " (count(rounds_done + 1)) " of " (count(*rounds)) }
+                @else { "Round " (count((rounds_done + 1).min(*rounds))) " of " (count(*rounds)) }
             }
             @if !is_finished { progress value=(rounds_done) max=(rounds) {} }
             @if is_over && is_finished { p { "This page is now report.html, in the run’s folder." } }
             @else if !is_over || status.has_failed() {
-                p #phase { strong { (capitalised(phase)) } ", for " (count(clock::now().abs_diff(*since))) " s" }
+                p #phase { strong { (capitalised(phase)) } " (this phase has lasted " (count(clock::now().abs_diff(*since))) " s)" }
             }
             @if !listed.is_empty() {
                 p.note {

@@ -61,8 +61,8 @@ fn curves(bins: &[ScoreBin], line: Option<Calibration>) -> Markup {
         }
         @if let Some(Calibration { slope, intercept, .. }) = line {
             p #calibration {
-                "The calibration slope is " (format!("{slope:.2}")) ": ideal is 1, and less means that the probabilities are too "
-                "extreme. The intercept is " (format!("{intercept:.2}")) ": ideal is 0, and less means that they are too high."
+                "The calibration slope is " (format!("{slope:.2}")) ". Below 1 the probabilities are too extreme, and above 1 too "
+                "cautious. The intercept is " (format!("{intercept:.2}")) ". Below 0 they are too high, and above 0 too low."
             }
         }
     }

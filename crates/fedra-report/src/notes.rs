@@ -24,6 +24,10 @@ pub struct Notes {
     /// A private run's account, without its releases and its clients' turns.
     pub spending: Option<Spending>,
     pub releases: u32,
+    /// In a simulation, the accounts of sites that set their own noise, which a coordinator is not told.
+    pub site_accounts: Vec<fedra_core::Account>,
+    /// In a simulation, the features that the files turned out to have.
+    pub features: Option<Vec<String>>,
     /// As in the summary.
     pub missed: BTreeMap<String, Vec<[u32; 2]>>,
     pub absences: BTreeMap<String, String>,

@@ -28,7 +28,7 @@ pub fn section(run: &RunData) -> Markup {
                 }
             }
             (absences(run))
-        @if run.rounds.iter().any(|round| round.reported != run.rounds[0].selected) { (chart(run)) }
+        @if run.rounds.len() > 1 && run.rounds.iter().any(|round| round.reported != run.rounds[0].selected) { (chart(run)) }
             (rejections(run))
         }
     };
@@ -75,10 +75,10 @@ fn absences(run: &RunData) -> Markup {
         });
         let which = Vec::from_iter(shown).join("; ") + if stretches.len() > 5 { " and more" } else { "" };
         let is_rejected = run.rounds.iter().flat_map(|round| &round.rejected).any(|it| it.client == *site);
-        let otherwise = if is_rejected {
-            "it did not answer in time, or its answer was rejected"
-        } else {
-            "it did not answer in time"
+        let otherwise = match (is_rejected, run.rounds.iter().any(|round| round.missing.contains(site))) {
+            (true, true) => "some answers were rejected, and others did not come in time",
+            (true, false) => "its answers were rejected",
+            (false, _) => "it did not answer in time",
         };
         vec![
             site.clone(),

@@ -16,16 +16,25 @@ pub fn section(run: &RunData) -> Markup {
     let spent = run.spent();
     let spent = spent.as_ref();
     let budget = run.job.plan.privacy.as_ref().and_then(|privacy| privacy.epsilon);
+    let has_accounts =
+        !run.notes.site_accounts.is_empty() || run.notes.spending.iter().any(|it| !it.accounts.is_empty());
+    let is_only_a_bound = run.summary.is_none() && !has_accounts;
     let list =
         |items: &[String]| html! { ul { @for item in items { li { (with_code(&capitalised(item))) } } } };
     let body = html! {
         @if let Some(epsilon) = spent.and_then(|spent| spent.epsilon) {
             p.budget {
-                @if let Some(budget) = budget { progress value=(epsilon) max=(budget) {} }
+                @if let Some(budget) = budget.filter(|_| !is_only_a_bound) { progress value=(epsilon) max=(budget) {} }
                 "At most ε = " (rounded_up(epsilon)) " spent"
                 @if run.summary.is_none() { " so far" }
                 @if let Some(budget) = budget { ", of a budget of " (budget) }
                 @if let Some(releases) = spent.and_then(|spent| spent.releases) { ", in " (crate::words::counted(releases, "charged attempt")) }
+            }
+            @if is_only_a_bound {
+                p.note {
+                    "Each site set its own noise so that all the rounds together meet the budget, and so has spent less by now. "
+                    code { "fedra status" } " at a site gives its exact figure."
+                }
             }
         }
         @if let Some(guarantee) = spent.or(planned.as_ref()) { p { (with_code(&guarantee.statement)) } p { (with_code(&guarantee.trust)) } }

@@ -86,7 +86,7 @@ fn parties(run: &RunData) -> Option<usize> {
 fn effort(run: &RunData) -> String {
     let (data, rounds) = (&run.job.settings.data, counted(run.rounds.len(), "round"));
     let is_idle =
-        |stretches: &&Vec<[u32; 2]>| !run.rounds.is_empty() && **stretches == [[1, run.rounds.len() as u32]];
+        |stretches: &&Vec<[u32; 2]>| run.summary.is_some() && **stretches == [[1, run.rounds.len() as u32]];
     let who = match (parties(run), run.notes.missed.values().filter(is_idle).count()) {
         (Some(parties), 0) => counted(parties, run.party()),
         (Some(parties), idle) => {
@@ -102,7 +102,7 @@ fn effort(run: &RunData) -> String {
     };
     let Some(summary) = &run.summary else {
         return format!(
-            "{who} set out to train {model}, with {rounds} of {} done.",
+            "{who} set out to train {model}, with {rounds} of {} done. The run has not finished.",
             count(run.job.plan.rounds)
         );
     };
@@ -117,8 +117,15 @@ fn effort(run: &RunData) -> String {
     };
     let kept = (summary.kept_round != summary.rounds)
         .then(|| format!(" The model kept is from round {}.", summary.kept_round));
+    let personal = match run.job.training.personal.is_on() {
+        true => format!(
+            " Each {} has a personal version of it, and the scores are of those versions.",
+            run.party()
+        ),
+        false => String::new(),
+    };
     format!(
-        "{who} trained {model} in {rounds}, without pooling any data.{ending}{}",
+        "{who} trained {model} in {rounds}, without pooling any data.{personal}{ending}{}",
         kept.unwrap_or_default()
     )
 }
@@ -138,6 +145,9 @@ fn score(run: &RunData) -> Option<String> {
             format!("the {} that the trainers evaluate with", counted(examples, "example"))
         }
         0 => "held-out data".into(),
+        examples if run.job.settings.data.test_fraction == Some(1.0) => {
+            format!("all {}", counted(examples, "example"))
+        }
         // A model from elsewhere may have been trained on them.
         examples if run.job.settings.model.initial.is_some() => counted(examples, "held-out example"),
         examples => format!("{} that it had not seen", counted(examples, "example")),
@@ -155,8 +165,11 @@ fn score(run: &RunData) -> Option<String> {
         true => " The interval counts each row as a person, so it is too narrow where people have several.",
         false => "",
     };
+    let positive = run.metrics()?.get("prevalence").filter(|_| !run.job.is_external());
+    let positive =
+        positive.map_or(String::new(), |share| format!(", {:.1}% of them positive", 100.0 * share));
     Some(format!(
-        "On {examples}, {when} {} is {}{interval}{meaning}.{caveat}",
+        "On {examples}{positive}, {when} {} is {}{interval}{meaning}.{caveat}",
         words::metric(metric),
         words::value(metric, value)
     ))
@@ -169,9 +182,12 @@ fn interval(run: &RunData, metric: &str) -> Option<String> {
 
 fn comparison(run: &RunData, summary: &Summary) -> Option<String> {
     let (baselines, (metric, _), party) = (summary.baselines.as_ref()?, run.headline()?, run.party());
-    let noise = if summary.privacy.is_some() { " without noise" } else { "" };
+    let noise = summary.privacy.as_ref().map(|_| {
+        "Only the federated model has noise, so these comparisons include the price of privacy.".into()
+    });
+    let kind = if run.job.training.personal.is_on() { ", with no personal part," } else { "" };
     let pooled = baselines.pooled.metrics.get(metric).map(|&pooled| {
-        format!("One model trained on all the data pooled{noise} gets {}.", words::value(metric, pooled))
+        format!("One model trained on all the data pooled{kind} gets {}.", words::value(metric, pooled))
     });
     // Personal models are each scored at home, so one site's model on everyone's rows is no match for them.
     let alone = || {
@@ -188,8 +204,11 @@ fn comparison(run: &RunData, summary: &Summary) -> Option<String> {
             words::value(metric, highest)
         )
     });
-    Some(Vec::from_iter([pooled, abroad, summary.worth(&run.job, party)].into_iter().flatten()).join(" "))
-        .filter(|it| !it.is_empty())
+    Some(
+        Vec::from_iter([noise, pooled, abroad, summary.worth(&run.job, party)].into_iter().flatten())
+            .join(" "),
+    )
+    .filter(|it| !it.is_empty())
 }
 
 fn protection(run: &RunData) -> String {
@@ -218,7 +237,9 @@ fn tiles(run: &RunData) -> Vec<(String, String)> {
     let epsilon = run.spent().and_then(|spent| spent.epsilon);
     let examples = match () {
         _ if run.job.counts_with_noise() => "People trained on, roughly",
-        _ if run.job.admits_latecomers() => "Training examples at the start",
+        _ if run.job.admits_latecomers() || !run.notes.absences.is_empty() => {
+            "Training examples at the start"
+        }
         _ => "Training examples",
     };
     let tiles = [

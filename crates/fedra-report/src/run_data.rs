@@ -103,7 +103,9 @@ impl RunData {
             return summary.privacy.clone();
         }
         let releases = self.notes.releases.max(self.rounds.len() as u32);
-        self.job.guarantee(Some(&Spending { releases, ..self.notes.spending.clone()? }))
+        let mut spending = Spending { releases, ..self.notes.spending.clone()? };
+        spending.accounts.extend(&self.notes.site_accounts);
+        self.job.guarantee(Some(&spending))
     }
 
     /// The metric to lead with, and its value.

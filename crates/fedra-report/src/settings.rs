@@ -54,6 +54,7 @@ pub fn shortened(text: &str) -> String {
 fn facts(run: &RunData) -> impl Iterator<Item = Vec<String>> {
     let (notes, encoding) = (&run.notes, run.model.as_ref().and_then(|(built, _)| built.encoding()));
     let features = encoding.map(|encoding| Vec::from_iter(encoding.feature_names().map(String::from)));
+    let features = features.or(notes.features.clone());
     let Disclosure { columns, shaping, .. } =
         Disclosure::of(&run.job, features.as_deref(), None, Default::default());
     let more = notes.site_count.saturating_sub(notes.sites.len());

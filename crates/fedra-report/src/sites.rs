@@ -20,8 +20,10 @@ const MAX_METRICS: usize = 8;
 
 pub fn baselines(run: &RunData) -> Markup {
     let (Some(summary), Some((metric, _))) = (&run.summary, run.headline()) else { return html! {} };
-    let mut models: Vec<(String, &Metrics)> =
-        vec![("Federated".into(), run.metrics().unwrap_or(&summary.metrics))];
+    let mut models: Vec<(String, &Metrics)> = vec![(
+        if run.job.training.personal.is_on() { "Federated, personal" } else { "Federated" }.into(),
+        run.metrics().unwrap_or(&summary.metrics),
+    )];
     models.extend(
         (!summary.shared_metrics.is_empty())
             .then(|| ("Its shared part alone".into(), &summary.shared_metrics)),
@@ -59,8 +61,8 @@ pub fn baselines(run: &RunData) -> Markup {
         }
         div.grid.pairs {
             (Chart::new(Kind::Dots, capitalised(&name), [&name, ""], series).with_rows(models.iter().map(|(name, _)| name)))
-            (scores(run, &models))
         }
+        (scores(run, &models))
         (at_home(run, summary, metric))
     };
     section("baselines", "Was federating worth it?", body)
@@ -71,21 +73,27 @@ fn at_home(run: &RunData, summary: &Summary, metric: &str) -> Markup {
     let sites = Vec::from_iter(
         summary.own_results(metric).into_iter().filter(|site| site.federated.and(site.alone).is_some()),
     );
+    let has_counts = !summary.sites.is_empty();
     let rows = sites.iter().map(|site| {
         let [federated, alone] =
             [site.federated, site.alone].map(|it| it.map_or("–".into(), |it| words::value(metric, it)));
         let better = site
             .has_gained(metric)
             .map_or("neither", |has_gained| if has_gained { "federated" } else { "alone" });
-        vec![site.name.into(), federated, alone, better.into()]
+        [site.name.into(), better.into(), federated, alone]
+            .into_iter()
+            .chain(has_counts.then(|| site.examples.map_or("–".into(), words::count)))
+            .collect()
     });
-    let header = [&capitalised(run.party()), "Federated", "Alone", "Better"].map(String::from).to_vec();
+    let header = [&capitalised(run.party()), "Better", "Federated", "Alone", "Examples"].map(String::from)
+        [..4 + usize::from(has_counts)]
+        .to_vec();
     html! {
         @if !sites.is_empty() {
             details #own open[sites.len() <= MAX_ROWS] {
                 summary { (capitalised(&words::metric(metric))) " on each " (run.party()) "’s own held-out examples" }
                 (table(std::iter::once(header).chain(rows)))
-                p.note { "With few examples at a " (run.party()) ", a small difference may be chance." }
+                p.note { "Where a " (run.party()) " has few examples, or few of one class, even a large difference may be chance." }
             }
         }
     }
@@ -113,7 +121,7 @@ pub fn differences(run: &RunData) -> Markup {
     };
     let body = html! {
         @if !charts.0.is_empty() {
-            @if !run.may_single_out() {
+            @if !run.may_single_out() && run.job.settings.data.has_labels() && run.job.settings.data.task != Some(fedra_job::settings::Task::Regression) {
                 p { "This job keeps each " (run.party()) "’s mix of labels from the coordinator, so it is not shown." }
             }
             div.grid.pairs { (charts) }

@@ -179,6 +179,12 @@ impl Summary {
             return doubts;
         }
         doubts.extend(scarce_class(&self.metrics, self.test_examples));
+        // A coin toss has ln 2.
+        if let Some(loss) =
+            self.metrics.get("loss").filter(|&&loss| loss > 2.0 && self.metrics.contains_key("brier"))
+        {
+            doubts.push(format!("the loss is {} where a coin toss has 0.69, so the probabilities are far too sure; try a lower `training.learning_rate` or less noise", crate::figure(*loss)));
+        }
         if let Some(r2) = self.metrics.get("r2").filter(|r2| **r2 < 0.0) {
             let mut doubt =
                 format!("r2 is {r2:.2}, so the model predicts the test rows worse than their mean does");

@@ -22,12 +22,16 @@ pub fn byte_unit(bytes: f64) -> (f64, &'static str) {
 }
 
 pub fn time_unit(seconds: f64) -> (f64, &'static str) {
-    let units = [(86_400.0, "days"), (3600.0, "hours"), (60.0, "minutes"), (1.0, "seconds")];
-    units.into_iter().find(|(size, _)| seconds >= 2.0 * size).unwrap_or((1e-3, "milliseconds"))
+    let units = [(86_400.0, "days"), (3600.0, "hours"), (60.0, "minutes")];
+    units.into_iter().find(|(size, _)| seconds >= 2.0 * size).unwrap_or(if seconds < 1.0 {
+        (1e-3, "ms")
+    } else {
+        (1.0, "seconds")
+    })
 }
 
 pub fn duration(seconds: f64) -> String {
-    if seconds < 1e-3 { "under a millisecond".into() } else { amount(seconds, time_unit) }
+    if seconds < 1e-3 { "under 1 ms".into() } else { amount(seconds, time_unit) }
 }
 
 pub fn amount(value: f64, unit: fn(f64) -> (f64, &'static str)) -> String {

@@ -17,9 +17,12 @@ pub struct OwnResult<'a> {
 }
 
 impl OwnResult<'_> {
-    /// Whether the federated model is the better one, unless the two tie or one has no score.
+    /// Whether the federated model is the better one, unless the two read the same or one has no score.
     pub fn has_gained(&self, metric: &str) -> Option<bool> {
-        let (federated, alone) = self.federated.zip(self.alone).filter(|(one, other)| one != other)?;
+        let (federated, alone) = self
+            .federated
+            .zip(self.alone)
+            .filter(|&(one, other)| words::value(metric, one) != words::value(metric, other))?;
         Some((federated < alone) == lower_is_better(metric))
     }
 }
@@ -55,13 +58,29 @@ impl Summary {
         );
         let with = |outcome| sites.iter().filter(|site| site.has_gained(metric) == outcome).count();
         let name = words::metric(metric);
-        let ties =
-            if with(None) > 0 { format!(", and the same at {}", count(with(None))) } else { String::new() };
-        let together = baselines.each_alone.get(metric).map_or(String::new(), |&alone| format!(
-" If each used a model of its own, the {name} over all held-out examples would be {}, against {}.",
-words::value(metric, alone), words::value(metric, federated)));
+        let mut others = format!(" and a worse one at {}", count(with(Some(false))));
+        if with(None) > 0 {
+            others = format!(
+                ", a worse one at {} and the same at {}",
+                count(with(Some(false))),
+                count(with(None))
+            );
+        }
+        let lacking = baselines.alone.len().saturating_sub(sites.len());
+        let lacking = if lacking > 0 {
+            format!(" At {} more, the two cannot be compared.", count(lacking))
+        } else {
+            String::new()
+        };
+        let together = baselines.each_alone.get(metric).map_or(String::new(), |&alone| {
+            format!(
+                " If each trained alone, the {name} over all held-out examples would be {}, against {}.",
+                words::value(metric, alone),
+                words::value(metric, federated)
+            )
+        });
         (!sites.is_empty()).then(|| format!(
-"On a {party}’s own held-out examples, federating gives a better {name} than training alone at {} of {}, a worse one at {}{ties}.{together}",
-count(with(Some(true))), counted(sites.len(), party), count(with(Some(false)))))
+"On a {party}’s own held-out examples, federating gives a better {name} than training alone at {} of {}{others}.{lacking}{together}",
+count(with(Some(true))), counted(sites.len(), party)))
     }
 }

@@ -80,6 +80,7 @@ impl<'a> Simulation<'a> {
         }
         let (job, program) = (&sites.factory.job, sites.program(self.hooks)?);
         sites.warnings().iter().for_each(|warning| simulator.warn(&mut folder, warning));
+        folder.note(|notes| (notes.features, notes.site_accounts) = (sites.features(), sites.accounts()));
         let observed = Observed::default();
         let population = if self.baselines && job.training.personal.is_on() {
             observed.watch(&sites)

@@ -127,6 +127,21 @@ impl Sites {
         each.flatten().collect::<BTreeSet<_>>().into_iter().collect()
     }
 
+    /// The distinct accounts of sites that each work out their noise from the budget, unless those are very many.
+    pub fn accounts(&self) -> Vec<fedra_core::Account> {
+        let (job, mut accounts) = (&self.factory.job, Vec::new());
+        let dp_sgd = DpSgd::new(&job.plan, &job.training.local)
+            .filter(|it| !it.needs_batches() && self.roster.members() <= 100);
+        for (dp_sgd, client) in
+            dp_sgd.iter().flat_map(|it| self.roster.clients().map(move |client| (it, client)))
+        {
+            let account =
+                dp_sgd.account(job.plan.count(self.share(client).people().len(), &self.roster.name(client)));
+            accounts.extend(account.ok().filter(|account| !accounts.contains(account)));
+        }
+        accounts
+    }
+
     /// The folder whose own test set belongs to no client.
     pub fn central_test_set(&self) -> Option<&Arc<Dataset>> {
         self.datasets.first().filter(|dataset| self.is_partitioned && dataset.has_own_test_set())

@@ -148,7 +148,13 @@ impl Buffer {
             return Err(Failure::Diverged { round, evidence: reason });
         }
         attempts
-            .fail(task, &failed, &reason, &run.plan, now)
+            .fail(
+                task,
+                &reason,
+                failure::may_pass(&failed, round > 1 || !self.arrived.is_empty(), &run.plan),
+                &run.plan,
+                now,
+            )
             .inspect(|_| run.warn(format!("round {round} still lacks updates: {reason}")))
     }
 

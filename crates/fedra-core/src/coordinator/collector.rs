@@ -278,7 +278,8 @@ impl Collector {
             return Err(Failure::Diverged { round: *round, evidence: absences });
         }
         let reason = if absences.is_empty() { shortfall } else { format!("{shortfall} ({absences})") };
-        let pause = self.attempts.fail(&request.task, sum, &reason, &run.plan, now)?;
+        let may_pass = failure::may_pass(sum, *round > 1 || !sum.reports.is_empty(), &run.plan);
+        let pause = self.attempts.fail(&request.task, &reason, may_pass, &run.plan, now)?;
         run.warn(format!("{} starts again: {reason}", failure::stage(*purpose, *round)));
         self.wait(Waiting::Pause { request, until: now + pause })
     }

@@ -67,6 +67,13 @@ pub(super) fn mostly_diverged(collected: &Collected) -> bool {
         && 2 * diverged >= collected.reports.len() + collected.rejections.len() + collected.silent.len()
 }
 
+/// Whether waiting may mend a `sum`. Sites whose trainers all fail before any `has_worked` have a fault in their code.
+pub(super) fn may_pass(sum: &Collected, has_worked: bool, plan: &Plan) -> bool {
+    let has_failed =
+        sum.rejections.iter().any(|(_, why)| matches!(why.cause, Cause::Failed | Cause::Cancelled));
+    if plan.is_fleet() { has_failed || !sum.silent.is_empty() } else { has_failed && has_worked }
+}
+
 #[derive(Default)]
 pub(super) struct Attempts {
     pub failed: u32,
@@ -80,8 +87,8 @@ impl Attempts {
     pub fn fail(
         &mut self,
         &Task { purpose, round, .. }: &Task,
-        sum: &Collected,
         reason: &str,
+        may_pass: bool,
         plan: &Plan,
         now: Duration,
     ) -> Result<Duration, Failure> {
@@ -89,10 +96,7 @@ impl Attempts {
         if self.failed == 1 {
             self.since = now;
         }
-        let has_failed =
-            sum.rejections.iter().any(|(_, why)| matches!(why.cause, Cause::Failed | Cause::Cancelled));
-        let may_pass = !plan.is_simulated && (has_failed || (plan.is_fleet() && !sum.silent.is_empty()));
-        let patience = if may_pass {
+        let patience = if may_pass && !plan.is_simulated {
             plan.patience.round_timeout.saturating_mul(MAX_ATTEMPTS - 1)
         } else {
             Duration::ZERO

@@ -75,6 +75,8 @@ struct Bin {
     logit: f64,
     negatives: f64,
     positives: f64,
+    /// Whether it is an outermost one with a row of the wrong class, whose score may lie anywhere beyond.
+    is_stray: bool,
 }
 
 impl Histogram {
@@ -84,7 +86,12 @@ impl Histogram {
         let filled = negatives.iter().zip(positives).enumerate().filter(|(_, (n, p))| **n | **p > 0);
         Histogram(
             filled
-                .map(|(at, (&n, &p))| Bin { logit: bins.logit(at), negatives: n as f64, positives: p as f64 })
+                .map(|(at, (&n, &p))| Bin {
+                    logit: bins.logit(at),
+                    negatives: n as f64,
+                    positives: p as f64,
+                    is_stray: (at == 0 && p > 0) || (at == BINS - 1 && n > 0),
+                })
                 .collect(),
         )
     }
@@ -134,9 +141,12 @@ impl Histogram {
         (margin.is_finite() && margin > 0.0).then(|| [(auc - margin).max(0.0), (auc + margin).min(1.0)])
     }
 
-    /// `None` where the slope has no finite estimate, as when the classes do not overlap.
+    /// `None` where the slope has no finite estimate, as when the classes do not overlap, or rests on scores beyond the bins.
     pub fn calibration(&self) -> Option<Calibration> {
         let (negatives, positives) = self.totals();
+        if self.0.iter().any(|bin| bin.is_stray) {
+            return None;
+        }
         let base = (positives / negatives).ln();
         let ([_, slope], [intercept, _]) =
             (self.regress([base, 0.0], true)?, self.regress([0.0, 1.0], false)?);
@@ -147,7 +157,7 @@ impl Histogram {
     fn regress(&self, mut line: [f64; 2], has_slope: bool) -> Option<[f64; 2]> {
         for _ in 0..60 {
             let (mut gradient, mut curvature) = ([0.0; 2], [0.0; 3]);
-            for &Bin { logit, negatives, positives } in &self.0 {
+            for &Bin { logit, negatives, positives, .. } in &self.0 {
                 let (rows, risk) = (negatives + positives, sigmoid(line[0] + line[1] * logit));
                 let (residual, weight) = (positives - rows * risk, rows * risk * (1.0 - risk));
                 gradient = [gradient[0] + residual, gradient[1] + residual * logit];
@@ -176,7 +186,7 @@ impl Histogram {
     pub fn coarsened(&self) -> Vec<ScoreBin> {
         let ((negatives, positives), mut bins) = (self.totals(), Vec::<ScoreBin>::new());
         let full = [negatives, positives].map(|rows| (CURVE_STEP * rows).max(1.0) as u64);
-        for &Bin { logit, negatives, positives } in &self.0 {
+        for &Bin { logit, negatives, positives, .. } in &self.0 {
             if bins.last().is_none_or(|last| last.negatives >= full[0] || last.positives >= full[1]) {
                 bins.push(ScoreBin::default());
             }

@@ -10,7 +10,7 @@
     const hasRows = spec.labels.length > 0;
     const data = hasRows ? spec.labels.map(() => null) : series.points.map(([x, y]) => ({ x, y }));
     if (hasRows) series.points.forEach(([value, row]) => (data[row] = value));
-    const isSparse = series.points.length <= 12 && !series.reference;
+    const isSparse = series.points.length <= (spec.range ? 20 : 12) && !series.reference;
     return {
       label: series.name,
       data,
@@ -37,12 +37,14 @@
     x.afterBuildTicks = (scale) => (scale.ticks = scale.ticks.filter(spec.log ? isPowerOfTen : hasRoom));
     x.ticks.callback = y.ticks.callback = (value) => value.toLocaleString("en", { maximumSignificantDigits: 6 });
     if (spec.labels.length > 0) {
-      // A long name is cut to a third of the chart, and the tooltip has all of it.
+      // A long name gets two lines of a third of the chart, and the tooltip has all of it.
       const callback = function (row) {
-        const [name, most] = [spec.labels[row], Math.max(14, Math.floor(this.chart.width / 18))];
-        return name.length > most ? `${name.slice(0, most - 1)}…` : name;
+        const [name, most] = [spec.labels[row], Math.max(22, Math.floor(this.chart.width / 18))];
+        const cut = (line) => (line.length > most ? `${line.slice(0, most - 1)}…` : line);
+        const space = name.length > most ? name.lastIndexOf(" ", most) : -1;
+        return space > 0 ? [name.slice(0, space), cut(name.slice(space + 1))] : cut(name);
       };
-      Object.assign(y, { type: "category", offset: true, ticks: { autoSkip: false, color: theme("text"), callback } });
+      Object.assign(y, { type: "category", offset: true, ticks: { autoSkip: false, color: theme("text"), font: { lineHeight: 1 }, callback } });
       y.grid.display = spec.kind === "dots";
     }
     const [min, max] = spec.range ?? [0, 1];
@@ -52,7 +54,7 @@
       square: [square, square],
       areas: [{ bounds: "data" }, { min: 0, stacked: true, ticks: { precision: 0 } }],
       shares: [{ stacked: true, max: 100 }, { stacked: true }],
-      dots: [{ grace: "10%" }, {}],
+      dots: [spec.series.some(({ points }) => points.some(([value]) => value === 0)) ? {} : { grace: "10%" }, {}],
       bars: [{}, {}],
     }[spec.kind];
     return { x: { ...x, ...bounds[0] }, y: { ...y, ...bounds[1] } };

@@ -79,6 +79,7 @@ pub fn compare(folders: &[PathBuf], out: &Path, json: bool) -> Result<()> {
     }
     let comparison = Comparison::of(&runs);
     comparison.write(out)?;
+    comparison.cautions().into_iter().for_each(output::tell);
     if json {
         let Comparison { metric, groups } = comparison;
         return output::print_json(

@@ -32,7 +32,7 @@ pub fn print(run: &Run, job: &Job, json: bool) -> Result<()> {
         Some(effort(summary, job)),
         scores(summary, job),
         sites(summary, job),
-        summary.worth(job, "site"),
+        summary.worth(job, if job.settings.simulation.sites.is_empty() { "client" } else { "site" }),
         missed(summary),
         privacy,
         Some(model),
@@ -69,6 +69,7 @@ fn effort(summary: &Summary, job: &Job) -> String {
     let is_counted = *train_examples > 0 && !job.admits_latecomers();
     let examples = match is_counted {
         true if job.counts_with_noise() => format!(" on about {train_examples} people"),
+        true if !summary.absences.is_empty() => format!(" on up to {train_examples} examples"),
         true => format!(" on {train_examples} examples"),
         false => String::new(),
     };
@@ -147,10 +148,15 @@ fn scores(summary: &Summary, job: &Job) -> Option<String> {
     } else {
         ""
     };
+    let noise = if summary.privacy.is_some() && summary.baselines.is_some() {
+        "\nOnly the federated model has noise."
+    } else {
+        ""
+    };
     let positive =
         summary.metrics.get("prevalence").map(|share| format!(", {:.1}% of them positive", 100.0 * share));
     Some(format!(
-        "On {} held-out examples{}:\n{}{}{diverged}",
+        "On {} held-out examples{}:\n{}{}{diverged}{noise}",
         summary.test_examples,
         positive.unwrap_or_default(),
         table(&rows),

@@ -102,7 +102,7 @@ fn baselines_compare_each_site_on_its_own_rows_under_masks_too() {
     let printed = desk.ok(&format!("simulate job.toml --baselines --out secure {SECURE}")).stdout;
     assert_has(
         &printed,
-        &["better RMSE than training alone at 0 of 3 sites, a worse one at 3", "on each site's own"],
+        &["better RMSE than training alone at 0 of 3 sites and a worse one at 3", "on each site's own"],
     );
     assert!(!printed.contains("a alone"), "{printed}");
     let secure = desk.json("secure/summary.json");
@@ -187,4 +187,22 @@ fn an_audit_joins_only_its_own_jobs_page() {
     desk.fails("report run other", &["another job"]);
     desk.ok("audit run/job.toml --out own --seconds 1");
     desk.ok("report run own");
+}
+
+#[test]
+fn an_unfinished_private_run_shows_what_it_has_spent_and_a_wild_model_is_doubted() {
+    let desk = Desk::with_hospitals();
+    desk.ok("simulate private.toml --out run");
+    std::fs::remove_file(desk.path("run/summary.json")).unwrap();
+    desk.edit("run/rounds.jsonl", |log| log.split_inclusive('\n').take(5).collect());
+    desk.edit("run/run.json", |notes| notes.replace("\"releases\":20", "\"releases\":5"));
+    desk.ok("report run");
+    let page = desk.read("run/report.html");
+    let spent: f64 = page.split("At most ε = ").nth(1).unwrap().split(' ').next().unwrap().parse().unwrap();
+    // A quarter of the steps costs about half the ε.
+    assert_near(spent, 0.52, 0.06);
+
+    let wild =
+        desk.ok("simulate job.toml --out wild --set training.learning_rate=500 --set training.rounds=10");
+    assert!(wild.stderr.contains("far too sure") && !wild.stdout.contains("calibration slope"));
 }

@@ -52,7 +52,7 @@ None => "That was not attacked.".into(),
 };
     let membership = audit.membership.measured().map(|result| match result.beats_chance {
         true => "The trained model gives away something of who was in its data.",
-        false => "The attack on the trained model told who was in its data no better than chance.",
+        false => "From the trained model, the attack could not tell who was in its data.",
     });
     let secret = extracts(audit, job).map(|is_out| {
         if is_out {

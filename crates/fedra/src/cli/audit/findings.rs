@@ -119,7 +119,7 @@ fn inversion(attacks: &[Attack], job: &Job) -> String {
         format!("Protected is the one example's update as {seen}.")
     }));
     notes.push(format!(
-        "This job exposes only the `{}` update. The others are there to compare with.",
+        "The verdict for this job rests on the `{}` update. The others are there to compare with.",
         name(super::conclusion::exposed(job).0)
     ));
     if job.settings.model.kind == ModelKind::Cnn {

@@ -97,7 +97,7 @@ fn a_trainer_that_fails_for_a_while_is_waited_for() {
                 let serve = consortium.serve("run", "");
                 std::thread::scope(|scope| {
                     for name in ["a", "b", "c"] {
-                        let mut failures = if name == "a" || job.contains("buffer") { 3 } else { 0 };
+                        let mut failures = if name == "a" { 3 } else { 0 };
                         let fit = move |_: &Context| {
                             failures -= 1;
                             if failures >= 0 { Err("the database is away".into()) } else { Ok(()) }

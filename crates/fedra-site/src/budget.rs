@@ -128,7 +128,8 @@ impl Budget {
         let least = spends_all
             .and_then(|privacy| privacy.epsilon)
             .map_or(plan.count_epsilon(), |epsilon| epsilon * 0.999);
-        self.check(least, "about ")
+        let of_noise = plan.record_privacy().map_or(0.0, |privacy| privacy.epsilon_of_faint_noise());
+        self.check(least.max(of_noise), if of_noise > least { "over " } else { "about " })
     }
 
     /// The ε of so many `releases`, or why the site cannot afford them.

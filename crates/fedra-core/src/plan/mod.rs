@@ -163,8 +163,9 @@ impl Plan {
     pub fn count_noise(&self) -> Option<DiscreteLaplace> {
         let privacy = self.record_privacy().filter(|_| !self.counts_exactly)?;
         // Without a budget, faint noise in the steps asks for a count that is as good.
-        let scale = privacy.noise_multiplier.map_or(1.0, |noise| noise.recip().max(1.0));
-        Some(DiscreteLaplace::near(COUNT_SHARE * privacy.epsilon.unwrap_or(scale)))
+        Some(DiscreteLaplace::near(
+            COUNT_SHARE * privacy.epsilon.unwrap_or(privacy.epsilon_of_faint_noise().max(1.0)),
+        ))
     }
 
     /// What that count costs.

@@ -113,6 +113,11 @@ impl Account {
 }
 
 impl Privacy {
+    /// Zero unless the job states a noise multiplier z below 0.1. One step then costs about 1 / 2z², and this is a fiftieth.
+    pub fn epsilon_of_faint_noise(&self) -> f64 {
+        self.noise_multiplier.filter(|&noise| noise < 0.1).map_or(0.0, |noise| 0.01 / (noise * noise))
+    }
+
     /// The noise and the limit that this job gives to `schedule`, or why it cannot be run.
     pub fn account(&self, schedule: Schedule, rounds: u32) -> Result<Account, String> {
         let mut accounts = self.accounts.lock();

@@ -95,8 +95,8 @@ impl<'a> DpSgd<'a> {
     pub fn drowning(self, values: usize, people: usize, sites: usize) -> Option<String> {
         let Account { schedule, noise_multiplier, max_releases } = self.usual_account(people).ok()?;
         let sums = schedule.steps as f64 * f64::from(self.plan.rounds.min(max_releases)) * sites as f64;
-        let ratio =
-            noise_multiplier * (values as f64 / sums).sqrt() / (people as f64 * schedule.sampling_rate);
+        let ratio = noise_multiplier * (values as f64 / sums).sqrt()
+            / (people.max(1) as f64 * schedule.sampling_rate);
         (DROWNED_BELOW * ratio > 1.0).then(|| {
             format!(
                 "the noise will drown the signal: over the whole run it is {ratio:.1} times the most that sites of {people} \

@@ -184,7 +184,7 @@ fn without_a_policy_a_site_warns_and_goes_on() {
 #[test]
 fn a_token_noise_a_rare_class_and_a_strong_decay_are_held() {
     let consortium = ward("min_count = 10");
-    let ranges = "--set data.ranges={a=[0,1e6],b=[0,1e6],c=[0,1e6],y=[0,60]} --set data.test_fraction=0.97";
+    let ranges = "--set data.ranges={a=[0,1e6],b=[0,1e6],c=[0,1e6],y=[0,60]} --set data.include=['y<3'] --set data.test_fraction=0";
     let others = Vec::from_iter((1..PEOPLE).map(|it| it.to_string())).join(",");
     let attempts = [
         (format!("{ranges} --set privacy={{noise='local',noise_multiplier=0.001}}"), "are those of only"),

@@ -22,7 +22,6 @@ mod limits;
 mod misfit;
 mod partition;
 mod read;
-mod shaping;
 mod spec;
 mod survey;
 mod table;

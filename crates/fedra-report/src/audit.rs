@@ -1,6 +1,6 @@
 //! An audit's verdicts and its picture.
 
-use crate::settings::flatten_whole;
+use crate::keys::flatten_whole;
 use fedra_core::error;
 use fedra_job::Job;
 use std::collections::BTreeMap;

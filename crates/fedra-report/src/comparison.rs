@@ -9,10 +9,10 @@ use fedra_job::rounded_up;
 use maud::html;
 use serde::Serialize;
 
+use crate::keys::{flatten, flatten_whole, shortened};
 use crate::learning::Curve;
 use crate::page::{page, save, section, table};
 use crate::run_data::RunData;
-use crate::settings::{flatten, flatten_whole, shortened};
 use crate::words::{amount, byte_unit, capitalised, count, counted};
 use crate::{learning, words};
 

@@ -9,6 +9,7 @@ mod comparison;
 mod consent;
 mod disclosure;
 mod flow;
+mod keys;
 mod learning;
 mod live;
 mod model;

@@ -8,7 +8,7 @@ use crate::cell::{Kind, truth};
 use crate::column::Values;
 use crate::error::Result;
 use crate::expression::{Columns, Expression, Outcome};
-use crate::shaping::{Derived, Shaping};
+use crate::spec::shaping::{Derived, Shaping};
 
 pub fn read(origin: &dyn Origin, request: &Request) -> Result<RawTable> {
     let mut shaping = Shaping::of(request.spec)?;

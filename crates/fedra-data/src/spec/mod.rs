@@ -1,6 +1,8 @@
 //! What a job says about its tables.
 
-use crate::shaping::Shaping;
+pub mod shaping;
+
+use crate::spec::shaping::Shaping;
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};

@@ -2,7 +2,8 @@
 
 use crate::cell::truth;
 use crate::column::Values;
-use rayon::prelude::*;
+use std::sync::Mutex;
+
 use std::collections::BTreeMap;
 use std::fmt;
 
@@ -194,7 +195,7 @@ impl Encoding {
             first += feature.width();
         }
         let mut cells = vec![0; rows * places.len()];
-        cells.par_chunks_mut(BLOCK * places.len()).enumerate().for_each(|(block, cells)| {
+        let fill = |(block, cells): (usize, &mut [u32])| {
             for (at, ((feature, column), (first, slots))) in
                 self.features.iter().zip(columns).zip(&slots).enumerate()
             {
@@ -215,6 +216,14 @@ impl Encoding {
                     (_, _, None) => {}
                 }
             }
+        };
+        // Clients wait for this under a lock. A thread of rayon's could take up one of them meanwhile, and so wait for itself.
+        let blocks = Mutex::new(cells.chunks_mut(BLOCK * places.len()).enumerate());
+        let work = || std::iter::from_fn(|| blocks.lock().ok()?.next()).for_each(fill);
+        std::thread::scope(|scope| {
+            let helpers = if rows < limits::MANY_ROWS { 0 } else { rayon::current_num_threads() - 1 };
+            (0..helpers).for_each(|_| _ = scope.spawn(work));
+            work();
         });
         (Compact { cells, places }, strays)
     }

@@ -1,7 +1,9 @@
 //! Sets rows aside for validation and testing.
 
+use crate::limits::MANY_ROWS;
 use rand::seq::SliceRandom;
 use rand::{Rng, RngExt};
+use rayon::prelude::*;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Fractions {
@@ -24,7 +26,9 @@ impl Holdout {
     }
 
     pub(crate) fn sorted(mut self) -> Self {
-        self.parts_mut().into_iter().for_each(|part| part.sort_unstable());
+        for part in self.parts_mut() {
+            if part.len() < MANY_ROWS { part.sort_unstable() } else { part.par_sort_unstable() }
+        }
         self
     }
 }

@@ -13,3 +13,6 @@ pub const LEVELS: usize = 1_000;
 pub const LEVEL_BYTES: usize = 256;
 pub const MAGNITUDE: f64 = 1e15;
 pub const INPUTS: usize = 100_000;
+
+/// From this many rows on, a pass over them is worth sharing among threads.
+pub const MANY_ROWS: usize = 1 << 16;

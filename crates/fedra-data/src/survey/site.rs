@@ -1,5 +1,7 @@
 //! A site's half of the survey: everything that it reveals about its table is made here.
 
+use crate::limits::MANY_ROWS;
+use rayon::prelude::*;
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::draft::{Draft, Measure};
@@ -89,29 +91,33 @@ impl Table {
         self.check_task(&draft.spec, draft.negative.as_ref())?;
         let is_crowd = self.are_enough_people(train_rows.iter().copied());
 
-        let mut figures = Vec::with_capacity(draft.figures());
-        for ((feature, measure), column) in draft.features.iter().zip(&draft.measures).zip(&self.features) {
-            // A draft comes from a peer, so this site's own spec decides what stays unmeasured.
-            let declared = self.declarations.of(&column.key);
-            let rows = if declared.range.is_some() || declared.levels.is_some() { &[] } else { train_rows };
-            match measure {
-                Measure::Nothing => {}
-                Measure::Moments => figures.extend(self.moments(column, rows, is_crowd)),
-                Measure::Others => {
-                    let counts = column
-                        .values
-                        .categories()
-                        .into_iter()
-                        .flat_map(|it| it.levels.iter().zip(it.counts(rows.iter().copied())));
-                    let others = counts.filter(|(level, _)| feature.level_index(&level.key).is_none());
-                    figures.push(others.fold(0.0, |sum, (_, rows)| sum + f64::from(rows)));
+        let columns = draft.features.par_iter().zip(&draft.measures).zip(&self.features);
+        let of_features = columns
+            .with_min_len(if train_rows.len() < MANY_ROWS { usize::MAX } else { 1 })
+            .flat_map_iter(|((feature, measure), column)| {
+                // A draft comes from a peer, so this site's own spec decides what stays unmeasured.
+                let declared = self.declarations.of(&column.key);
+                let rows =
+                    if declared.range.is_some() || declared.levels.is_some() { &[] } else { train_rows };
+                match measure {
+                    Measure::Nothing => Vec::new(),
+                    Measure::Moments => self.moments(column, rows, is_crowd).to_vec(),
+                    Measure::Others => {
+                        let counts = column
+                            .values
+                            .categories()
+                            .into_iter()
+                            .flat_map(|it| it.levels.iter().zip(it.counts(rows.iter().copied())));
+                        let others = counts.filter(|(level, _)| feature.level_index(&level.key).is_none());
+                        vec![others.fold(0.0, |sum, (_, rows)| sum + f64::from(rows))]
+                    }
+                    Measure::Levels => {
+                        let rows = if declared.commonest.is_some() { rows } else { &[] };
+                        self.common_counts(column, rows, &feature.levels)
+                    }
                 }
-                Measure::Levels => {
-                    let rows = if declared.commonest.is_some() { rows } else { &[] };
-                    figures.extend(self.common_counts(column, rows, &feature.levels));
-                }
-            }
-        }
+            });
+        let mut figures: Vec<f64> = of_features.collect();
         if let Some(labels) = self.label.values.categories() {
             let lookup = ClassLookup::new(&draft.spec, &draft.classes, draft.negative.as_ref());
             let mut counts = vec![0.0; draft.classes.len() + 1];

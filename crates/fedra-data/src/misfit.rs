@@ -23,8 +23,8 @@ pub fn out_of_scale(path: &Path, encoding: &Encoding, columns: &[Column], rows: 
 pub fn column_out_of_scale(path: &Path, column: &Column, scale: Scale, rows: usize) -> Option<String> {
     let reach = if scale.clamped { scale.deviation } else { FAR * scale.deviation };
     let (mut filled, mut beyond) = (0u32, 0u32);
-    for value in (0..rows as u32).filter_map(|row| column.values.number(row)) {
-        filled += 1;
+    for value in column.values.numbers().iter().take(rows) {
+        filled += u32::from(!value.is_nan());
         beyond += u32::from((value - scale.mean).abs() > reach + ROUNDING * value.abs());
     }
     (f64::from(beyond) > QUIET_SHARE * f64::from(filled)).then(|| {

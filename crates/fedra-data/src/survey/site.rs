@@ -162,11 +162,13 @@ impl Table {
         if is_crowd && !self.are_enough_people(filled) {
             return [0.0; 3];
         }
-        let mut sums = [CompensatedSum::default(); 3];
+        let (mut count, [mut sum, mut squares]) = (0u32, [CompensatedSum::default(); 2]);
         for value in rows.iter().filter_map(|&row| column.values.input(row)) {
-            sums.iter_mut().zip([1.0, value, value * value]).for_each(|(sum, term)| sum.add(term));
+            count += 1;
+            sum.add(value);
+            squares.add(value * value);
         }
-        sums.map(|sum| sum.rounded + sum.lost)
+        [count.into(), sum.rounded + sum.lost, squares.rounded + squares.lost]
     }
 
     fn are_enough_people(&self, mut rows: impl Iterator<Item = u32>) -> bool {

@@ -100,7 +100,7 @@ impl Audited {
             @if !updates.is_empty() {
                 p.note {
                     "Likeness is 1 for an exact copy of a record. The true record is picked from among ten, so chance is one in ten. "
-                    "“Protected” is one example’s update after the job’s clipping and noise."
+                    @if updates.contains(&"protected") { "“Protected” is one example’s update after the job’s clipping and noise." }
                 }
             }
             @if self.verdicts.iter().any(|verdict| verdict.is_hypothetical) {

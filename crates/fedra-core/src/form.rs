@@ -34,7 +34,7 @@ pub struct Form {
     occasion: String,
     phrases: Vec<String>,
     /// A name that ends in `*` stands for all that begin like it.
-    lanes: Vec<(&'static str, Role)>,
+    lanes: Vec<(String, Role)>,
 }
 
 impl Form {
@@ -44,8 +44,8 @@ impl Form {
     }
 
     /// Adds `lanes`, and the `phrase` that says what they hold.
-    pub fn with(mut self, role: Role, lanes: &[&'static str], phrase: impl Into<String>) -> Form {
-        self.lanes.extend(lanes.iter().map(|&lane| (lane, role)));
+    pub fn with(mut self, role: Role, lanes: &[&str], phrase: impl Into<String>) -> Form {
+        self.lanes.extend(lanes.iter().map(|&lane| (lane.to_owned(), role)));
         self.phrases.push(phrase.into());
         self
     }
@@ -81,11 +81,14 @@ pub struct Company {
 }
 
 impl Forms {
-    pub(crate) fn lanes(&self, purpose: Purpose) -> Option<impl Iterator<Item = (&'static str, Role)>> {
+    pub(crate) fn lanes(&self, purpose: Purpose) -> Option<impl Iterator<Item = (&str, Role)>> {
         // A calibration is a round of training of which only the range leaves.
         let purpose = if purpose.trains() { Purpose::Train } else { purpose };
         let mut forms = self.all.iter().filter(move |form| form.purpose == purpose).peekable();
-        forms.peek().is_some().then(|| forms.flat_map(|form| form.lanes.iter().copied()))
+        forms
+            .peek()
+            .is_some()
+            .then(|| forms.flat_map(|form| form.lanes.iter().map(|(lane, role)| (&**lane, *role))))
     }
 
     /// The role of `lane` by the closest name that a form has for it.
@@ -119,7 +122,10 @@ impl Forms {
             return vec![Vec::from_iter(rows).join(" "), IN_THE_OPEN.into(), self.published.clone()];
         };
         let min_clients = secure.min_clients.max(company.min_clients);
-        let collusion = collusion(secure.rule, min_clients, company.sites);
+        let collusion = match plan.has_fixed_cohort {
+            true => format!("{FIXED_COHORT}{OWN_SITES}"),
+            false => collusion(secure.rule, min_clients, company.sites) + OWN_SITES,
+        };
         let mut sentences = match plan.privacy {
             Some(_) => vec![
                 format!(
@@ -133,7 +139,8 @@ impl Forms {
                      at least {min_clients} sites. A total is still one site's figure if the others add nothing, as \
                      when they withhold their metrics."
                 );
-                vec![totals, self.unmasked.clone(), collusion, DIFFERENCING.into()]
+                let when = if plan.has_fixed_cohort { "" } else { "when it drops out, or " };
+                vec![totals, self.unmasked.clone(), collusion, DIFFERENCING.replace("{when}", when)]
             }
         };
         sentences.extend((min_clients < 3).then(|| TWO_SITES.into()));
@@ -168,15 +175,20 @@ fn collusion(rule: GraphRule, min_clients: usize, sites: Option<usize>) -> Strin
     if let Some(Graph { size, .. }) = sparse.first() {
         text += &format!(" In a sum of {size} or more, they hold only if it follows the protocol.");
     }
-    text + " It can enrol sites of its own, and a site keeps those out only by pinning its `peers` in its policy."
+    text
 }
 
+const FIXED_COHORT: &str = "Every site is in every sum, and a site refuses a sum over other sites than the run's first. \
+    The masks hold against a coordinator that cheats with all but two of the sites on its side, though it then knows \
+    the total of those two.";
+const OWN_SITES: &str =
+    " It can enrol sites of its own, and a site keeps those out only by pinning its `peers` in its policy.";
 const SMALL_SUMS: &str =
     "No row is sent as such, but a count or sum over very few people can give away their own values.";
 const IN_THE_OPEN: &str = "Secure aggregation is off, so the coordinator sees each site's contribution on its own. \
     An update can reveal the rows behind it, above all when they are few, so the sites must trust the coordinator.";
 const DIFFERENCING: &str = "The coordinator can still work out a site's part by comparing a total that has it with \
-    a like one that does not: when it drops out, or when the others run the job again without it. No site can \
+    a like one that does not: {when}when the others run the job again without it. No site can \
     prevent that alone. It takes every site pinning the same `peers`, with a `min_clients` that counts them all, \
     and keeping that policy for as long as it keeps the data.";
 const TWO_SITES: &str = "The job allows a sum of two sites. Each of the two can then subtract its own update, and learn the other's.";

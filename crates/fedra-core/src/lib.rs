@@ -53,5 +53,5 @@ pub use plan::{
 };
 pub use record::{Chain, Event, Published};
 pub use seed::{Seed, Stream};
-pub use sum::{MAX_EXAMPLES, Shapes};
+pub use sum::{MAX_EXAMPLES, Shapes, compact};
 pub use update::{DELTA, SHARED, Shape, Totals, Update, Values, WIDE_DELTA};

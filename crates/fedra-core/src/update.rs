@@ -73,6 +73,8 @@ pub enum Values {
     Counts(Vec<u64>),
     /// Added up exactly, whatever their magnitudes.
     Reals(Vec<f64>),
+    /// Added up, wrapping at 64 bits. The computation picks a fixed point at which no sum wraps.
+    Integers(Vec<i64>),
     /// United.
     Names(BTreeSet<String>),
     /// Added up, wrapping at their width.
@@ -86,6 +88,7 @@ pub enum Shape {
     Doubles(usize),
     Counts(usize),
     Reals(usize),
+    Integers(usize),
     Names,
     Packed { bits: u8, len: usize },
 }
@@ -101,6 +104,7 @@ impl Values {
         match self {
             Values::Counts(counts) => Some(Values::Counts(vec![0; counts.len()])),
             Values::Reals(figures) => Some(Values::Reals(vec![0.0; figures.len()])),
+            Values::Integers(integers) => Some(Values::Integers(vec![0; integers.len()])),
             Values::Names(_) => Some(Values::Names(BTreeSet::new())),
             Values::Floats(_) | Values::Doubles(_) | Values::Packed(_) => None,
         }
@@ -112,6 +116,7 @@ impl Values {
             Values::Doubles(values) => Shape::Doubles(values.len()),
             Values::Counts(values) => Shape::Counts(values.len()),
             Values::Reals(values) => Shape::Reals(values.len()),
+            Values::Integers(values) => Shape::Integers(values.len()),
             Values::Names(_) => Shape::Names,
             Values::Packed(values) => Shape::Packed { bits: values.bits(), len: values.count() },
         }
@@ -125,6 +130,7 @@ impl std::fmt::Display for Shape {
             Shape::Doubles(len) => write!(f, "{len} f64 values"),
             Shape::Counts(len) => write!(f, "{len} counts"),
             Shape::Reals(len) => write!(f, "{len} figures"),
+            Shape::Integers(len) => write!(f, "{len} integers"),
             Shape::Names => f.write_str("names"),
             Shape::Packed { bits, len } => write!(f, "{len} integers of {bits} bits"),
         }
@@ -182,6 +188,13 @@ impl Totals {
     pub fn reals(&self, lane: &str) -> &[f64] {
         match self.lanes.get(lane) {
             Some(Values::Reals(figures)) => figures,
+            _ => &[],
+        }
+    }
+
+    pub fn integers(&self, lane: &str) -> &[i64] {
+        match self.lanes.get(lane) {
+            Some(Values::Integers(integers)) => integers,
             _ => &[],
         }
     }

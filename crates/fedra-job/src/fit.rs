@@ -1,10 +1,12 @@
 //! Whether a job can be run by the number of clients that there turn out to be.
 
-use fedra_core::{Result, Secure, Spending};
+use fedra_core::{Result, Secure, Spending, bail};
 
 use crate::job::Job;
 
 const MAX_KRUM_COHORT: usize = 3000;
+/// Every pair of sites has keys.
+const MAX_MASKED_COHORT: usize = 500;
 const MAX_DIVERSE_CLIENTS: usize = 10_000;
 
 impl Job {
@@ -46,6 +48,11 @@ impl Job {
                 .error("privacy.delta", problem)
                 .help(format!("set it well below {:e}", 1.0 / clients as f32)));
         }
+        let most =
+            if self.plan.secure.is_some() { MAX_MASKED_COHORT } else { fedra_core::compact::MAX_SITES };
+        if self.plan.has_fixed_cohort && clients > most {
+            bail!("a fixed cohort has at most {most} sites, and there are {clients}");
+        }
         let Some(secure) = self.plan.secure else { return Ok(()) };
         if settings.federation.min_clients.is_some_and(|clients| clients < secure.min_clients) {
             let problem = format!("is below the {} clients that a secure sum needs", secure.min_clients);
@@ -79,6 +86,7 @@ impl Job {
                 Err(too_few("two clients, each of which could subtract its own update and learn the other's")
                     .help("set `secure_aggregation.allow_two_sites = true` if both accept that"))
             }
+            _ if self.plan.has_fixed_cohort => Ok(()),
             _ => secure.rule.graph(size as u32).map(drop).map_err(|problem| {
                 self.error(
                     "secure_aggregation",

@@ -130,7 +130,9 @@ fn statement(job: &Job, privacy: &Privacy, epsilon: Option<f64>, epsilon_of_chan
         _ => "An ε this large is a weak guarantee: it rules out little".into(),
     };
     let unknown = match privacy.mechanism {
-        Mechanism::Record => " A change to one person's values costs more; `fedra status` at a site gives that ε.",
+        Mechanism::Record => {
+            " A change to one person's values costs more; `fedra status` at a site gives that ε."
+        }
         _ => "",
     };
     let changed = epsilon_of_change.map_or(unknown.into(), |epsilon| {

@@ -14,8 +14,15 @@ use crate::values::{BatchSize, Clip};
 
 pub fn choices(settings: &Settings) -> Choices {
     let Settings { seed, training, aggregation, federation, compression, .. } = settings;
-    let settings::SecureAggregation { enabled, allow_two_sites, corruption, dropout, neighbours, threshold } =
-        settings.secure_aggregation;
+    let settings::SecureAggregation {
+        enabled,
+        cohort,
+        allow_two_sites,
+        corruption,
+        dropout,
+        neighbours,
+        threshold,
+    } = settings.secure_aggregation;
     Choices {
         secure: enabled.then_some(Secure {
             rule: GraphRule { neighbours, threshold, corruption, dropout },
@@ -47,6 +54,7 @@ pub fn choices(settings: &Settings) -> Choices {
         }),
 
         seed: Seed(*seed),
+        has_fixed_cohort: cohort == Some(settings::SecureCohort::Fixed),
         rounds: training.rounds,
         cohort: (training.clients_per_round.map(Cohort::Count))
             .or(training.fraction.map(Cohort::Fraction))

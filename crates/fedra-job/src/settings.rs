@@ -54,6 +54,7 @@ choice!(Sampling { Uniform, Diverse });
 choice!(AttackKind { SignFlip, LabelFlip, Noise, LittleIsEnough });
 choice!(Unit { Client, Record });
 choice!(Noise { Central, Local, Distributed });
+choice!(SecureCohort { Flexible, Fixed });
 choice!(PartitionKind { Iid, Shards, Dirichlet, Quantity, Feature, Column });
 
 table!(Settings {
@@ -161,6 +162,7 @@ sites: Option<Texts>,
 
 table!(SecureAggregation {
     enabled: bool,
+    cohort: Option<SecureCohort>,
     allow_two_sites: Option<bool>,
     corruption: Option<f64>,
     dropout: Option<f64>,

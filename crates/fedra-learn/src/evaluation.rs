@@ -25,8 +25,8 @@ pub trait Scoring: Send {
         Ok(Some(Shapes::default().with_metrics()))
     }
 
-    /// What clients are told for scores that describe the kept model, where those take more lanes than the others.
-    fn detailed_brief(&self) -> String {
+    /// What clients are told at first. Scores that may describe the kept model can take more lanes than others.
+    fn first_brief(&self, _is_decisive: bool) -> String {
         String::new()
     }
 
@@ -74,7 +74,7 @@ impl Computation for Evaluation {
         let is_scheduled = run.checkpoint.progress.round.is_multiple_of(rules.every) && !run.is_round_skipped;
         self.is_due = is_scheduled || run.is_last_round();
         if self.passes.is_empty() {
-            self.brief = if self.is_decisive(run) { self.scoring.detailed_brief() } else { String::new() };
+            self.brief = self.scoring.first_brief(self.is_decisive(run));
         }
         let shapes =
             if self.is_due { self.scoring.shapes(&run.checkpoint.model, &self.brief)? } else { None };

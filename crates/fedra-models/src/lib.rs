@@ -25,7 +25,7 @@ pub use exposure::{Scrutiny, describe_share, exposure};
 pub use misfit::with_misfit;
 pub use predictor::{Prediction, Predictions, Predictor};
 pub use private::{drowning, image_size};
-pub use scores::Scorer;
+pub use scores::{AUC_ERROR, Bins, Histogram, Scorer};
 pub use setup::{builtin_program, first_model};
 pub use shape::{Built, Input, ModelFactory};
 pub use text::{continue_lines, score_lines};

@@ -196,7 +196,10 @@ impl Policy {
 
     /// A lower threshold lets a coordinator and fewer colluders collect both of a site's secrets.
     fn check_threshold(&self, job: &Job, sites: usize) -> Result<(), String> {
-        let Some(secure) = job.plan.secure.filter(|_| self.peers.is_some()) else { return Ok(()) };
+        let Some(secure) = job.plan.secure.filter(|_| self.peers.is_some() && !job.plan.has_fixed_cohort)
+        else {
+            return Ok(());
+        };
         let graphs = [sites, job.plan.selected(sites)]
             .into_iter()
             .filter_map(|size| secure.rule.graph(size as u32).ok());

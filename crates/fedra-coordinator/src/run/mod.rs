@@ -60,6 +60,11 @@ pub fn explain(failure: Failure, job: &Job) -> Error {
                 (rate / 10.0).min(0.1) as f32
             )
         }
+        Failure::TooFewReports { .. } if job.plan.has_fixed_cohort => {
+            "every site is in every sum of this job: bring back or mend those named, and the same command goes on; \
+             to do without one, revoke it and start a new run with another --out"
+                .into()
+        }
         Failure::TooFewReports { .. } if job.plan.secure.is_some() => {
             let simulation = &job.settings.simulation;
             let remedy = match job.plan.is_simulated {

@@ -1,5 +1,6 @@
 //! The client's state machine: an instruction goes to the learner, and its answer through the guard and the pipeline.
 
+mod fixed;
 mod learner;
 mod secure;
 
@@ -46,18 +47,19 @@ pub struct ClientContext<'a> {
     pub cancelled: &'a AtomicBool,
 }
 
-/// The client's state machine. It has state only in the middle of a secure sum.
+/// The client's state machine. Its only state is the keys of secure sums.
 pub struct Client<'a> {
     guard: Guard<'a>,
     name: String,
     identity: Option<Identity>,
     sum: Option<secure::Sum>,
+    fixed_member: Option<fedra_privacy::masking::FixedMember>,
 }
 
 impl<'a> Client<'a> {
     /// Only secure aggregation needs the client's `identity`.
     pub fn new(guard: Guard<'a>, name: String, identity: Option<Identity>) -> Client<'a> {
-        Client { guard, name, identity, sum: None }
+        Client { guard, name, identity, sum: None, fixed_member: None }
     }
 
     /// Carries out `instruction`. This is the slow part, to be run off the protocol's thread.
@@ -67,6 +69,9 @@ impl<'a> Client<'a> {
         context: ClientContext,
     ) -> Reply {
         let outcome = match prompt {
+            Some(prompt) if self.guard.plan.has_fixed_cohort => {
+                self.take_fixed_step(*ticket, task, prompt, context)
+            }
             Some(prompt) => self.take_step(task, prompt, context),
             None => {
                 let seed = self.guard.plan.seed.derive("rounding", &self.name, task.round);

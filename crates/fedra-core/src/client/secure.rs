@@ -4,12 +4,12 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use fedra_privacy::masking::{
-    Abort, Advertised, Confirmed, Graph, Masked, Masks, Prompt, Seating, Shared, Step,
+    Abort, Advertised, Confirmed, Graph, Masked, Masks, Peer, Prompt, Seating, Shared, Step,
 };
 use fedra_privacy::{Digest, PublicKey, SecretRng, SigningKey};
 use rand::SeedableRng;
 
-use super::{Client, ClientContext};
+use super::{Client, ClientContext, Memory};
 use crate::message::{Cause, Rejection, Task};
 use crate::metrics;
 use crate::model::Model;
@@ -82,21 +82,14 @@ impl Client<'_> {
         context: ClientContext,
     ) -> Result<Update, Rejection> {
         let sum = self.sum.take();
-        let (Some(secure), Some(identity)) = (&self.guard.plan.secure, &self.identity) else {
-            return Err(Rejection::refused("the job has no secure aggregation"));
-        };
+        let (secure, identity) = self.secure()?;
         let digest = task.digest(&identity.run, context.model.map(Model::digest));
         let (sum, message) = match (sum, prompt) {
             (_, Prompt::Advertise(seating)) => {
                 let minimum = self.guard.plan.min_inputs(task).max(identity.min_clients);
                 self.advertise(secure, identity, digest, minimum, seating)?
             }
-            (None, _) => {
-                return Err(Rejection::new(
-                    Cause::Restarted,
-                    "it lost its keys in the middle of the secure sum",
-                ));
-            }
+            (None, _) => return Err(restarted()),
             (Some(sum), _) if sum.task != digest => {
                 return Err(Rejection::refused(
                     "the task or the model changed in the middle of the secure sum",
@@ -107,7 +100,7 @@ impl Client<'_> {
                 let (member, message) = match (sum.member, prompt) {
                     (Member::Advertised(member), Prompt::Share(adverts)) => {
                         let (next, message) = member.share(adverts, &mut sum.rng)?;
-                        identity.check_minimums(&next)?;
+                        identity.check_minimums(next.laxer_peer())?;
                         (Member::Shared(next), message)
                     }
                     (member, Prompt::Upload(sealed)) => {
@@ -127,14 +120,7 @@ impl Client<'_> {
                         .map(|(next, message)| (Member::Confirmed(next), message))?,
                     (Member::Confirmed(member), Prompt::Unmask(signatures)) => {
                         let (survivors, shares) = (member.survivors_digest(), member.unmask(signatures)?);
-                        // Sums of the same deltas, clipped at different ranges, would give each one away too.
-                        let sum = Digest::of([&survivors.0[..], &task.range.to_le_bytes()]);
-                        if !context.memory.claim_sum(task, sum)? {
-                            return Err(Rejection::new(
-                                Cause::Spent,
-                                "it has helped to unmask this task for other survivors",
-                            ));
-                        }
+                        claim(context.memory, task, survivors)?;
                         return Ok(message(shares));
                     }
                     (Member::Unmasked, _) => (Member::Unmasked, blank),
@@ -145,6 +131,11 @@ impl Client<'_> {
         };
         self.sum = Some(sum);
         Ok(self::message(message))
+    }
+
+    pub(super) fn secure(&self) -> Result<(&Secure, &Identity), Rejection> {
+        let both = self.guard.plan.secure.as_ref().zip(self.identity.as_ref());
+        both.ok_or_else(|| Rejection::refused("the job has no secure aggregation"))
     }
 
     fn advertise(
@@ -169,7 +160,12 @@ impl Client<'_> {
         Ok((Sum { task, graph, member: Member::Advertised(member), rng }, message))
     }
 
-    fn upload(&self, task: &Task, context: ClientContext, masks: &Masks) -> Result<Update, Rejection> {
+    pub(super) fn upload(
+        &self,
+        task: &Task,
+        context: ClientContext,
+        masks: &Masks,
+    ) -> Result<Update, Rejection> {
         let identity = self.identity.as_ref().expect("the sum has begun");
         let encoded =
             self.work(task, context, true, &mut self.secret_rng(identity, "rounding", task.round))?;
@@ -180,7 +176,7 @@ impl Client<'_> {
         Ok(ring::mask(checked.into_update(), encoded.levels, weight, masks))
     }
 
-    fn secret_rng(&self, identity: &Identity, purpose: &str, round: u32) -> SecretRng {
+    pub(super) fn secret_rng(&self, identity: &Identity, purpose: &str, round: u32) -> SecretRng {
         SecretRng::from_seed(match identity.randomness {
             Randomness::System => fedra_privacy::random_bytes(),
             _ => self.guard.plan.seed.derive(purpose, &self.name, round),
@@ -189,9 +185,8 @@ impl Client<'_> {
 }
 
 impl Identity {
-    fn check_minimums(&self, member: &Shared) -> Result<(), Rejection> {
-        match member.laxer_peer().filter(|_| self.peers.as_ref().is_some_and(|peers| peers.share_its_minimum))
-        {
+    pub(super) fn check_minimums(&self, laxer_peer: Option<&Peer>) -> Result<(), Rejection> {
+        match laxer_peer.filter(|_| self.peers.as_ref().is_some_and(|peers| peers.share_its_minimum)) {
             Some(peer) => Err(Rejection::refused(format!(
                 "its policy has min_clients = {}, and its peer {} accepts smaller sums",
                 self.min_clients, peer.name
@@ -202,17 +197,21 @@ impl Identity {
 
     /// Pinned peers stop a coordinator from surrounding this client with clients of its own making.
     fn check_peers(&self, graph: Graph, seating: &Seating) -> Result<(), Rejection> {
-        let Some(pinned) = &self.peers else { return Ok(()) };
-        if !graph.is_complete() {
+        if self.peers.is_some() && !graph.is_complete() {
             return Err(Rejection::refused(
                 "its policy pins its peers, which protects it only where all mask with all",
             ));
         }
-        if graph.threshold < Graph::usual_threshold(graph.size) {
+        if self.peers.is_some() && graph.threshold < Graph::usual_threshold(graph.size) {
             return Err(Rejection::refused(
                 "its policy pins its peers, and the job lowers the threshold of their sums",
             ));
         }
+        self.check_pins(seating)
+    }
+
+    pub(super) fn check_pins(&self, seating: &Seating) -> Result<(), Rejection> {
+        let Some(pinned) = &self.peers else { return Ok(()) };
         let mut others = seating.peers.iter().filter(|peer| peer.position != seating.position);
         match others.find(|peer| pinned.keys.get(&peer.name) != Some(&peer.key)) {
             Some(peer) => Err(Rejection::refused(format!(
@@ -224,10 +223,23 @@ impl Identity {
     }
 }
 
-fn message(bytes: Vec<u8>) -> Update {
+pub(super) fn message(bytes: Vec<u8>) -> Update {
     Update::new(0).with(MESSAGE, Values::Packed(Packed::of_bytes(bytes)))
 }
 
-fn out_of_order(step: Step) -> Rejection {
+pub(super) fn out_of_order(step: Step) -> Rejection {
     Rejection::refused(format!("the {step} step of the secure sum came out of order"))
+}
+
+/// Notes that the client helps with the sum of `task` over these `survivors`, unless it has helped with another.
+pub(super) fn claim(memory: &mut dyn Memory, task: &Task, survivors: Digest) -> Result<(), Rejection> {
+    // Sums of the same deltas, clipped at different ranges, would give each one away too.
+    match memory.claim_sum(task, Digest::of([&survivors.0[..], &task.range.to_le_bytes()]))? {
+        true => Ok(()),
+        false => Err(Rejection::new(Cause::Spent, "it has helped to unmask this task for other survivors")),
+    }
+}
+
+pub(super) fn restarted() -> Rejection {
+    Rejection::new(Cause::Restarted, "it lost its keys in the middle of the secure sum")
 }

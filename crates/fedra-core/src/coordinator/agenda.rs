@@ -40,6 +40,8 @@ pub(super) struct Agenda {
     editions: Option<[(u64, Arc<Model>); 2]>,
     /// What the `configure` hook gave for the latest round. It is asked once, however many tasks that has.
     config: Option<(u32, String)>,
+    /// Whether a computation has asked for a round after this one.
+    is_prolonged: bool,
     pub is_told_to_stop: bool,
 }
 
@@ -69,7 +71,7 @@ impl Agenda {
         }
         if !std::mem::replace(&mut self.is_set_up, true) {
             begin(run)?;
-        } else if run.is_last_round() {
+        } else if !std::mem::take(&mut self.is_prolonged) && run.is_last_round() {
             let progress = &mut run.checkpoint.progress;
             progress.ended.get_or_insert(if progress.round >= run.plan.rounds {
                 Ending::Rounds
@@ -111,6 +113,7 @@ impl Agenda {
     fn step(&mut self, sum: Collected, run: &mut RunState) -> Result<(), Failure> {
         let step = self.current().expect("it has just been asked").step(run, sum)?;
         let is_done = step == Step::Done;
+        self.is_prolonged |= step == Step::Prolong;
         if is_done && self.is_set_up {
             run.checkpoint.progress.ended.get_or_insert(Ending::Rounds);
         }

@@ -31,6 +31,8 @@ pub(super) struct Collector {
     buffer: Buffer,
     membership: Option<Membership>,
     availability: Option<Availability>,
+    /// In a fixed cohort whose last sum went well, the next sum on the same keys.
+    next_sum: Option<SecureSum>,
     /// The trainers' metrics that masked evaluations, and masked training updates, have had.
     metrics: [Vec<String>; 2],
     warned_of_absence: HashSet<ClientId>,
@@ -138,7 +140,7 @@ impl Collector {
             true => run.roster.members() - run.roster.with_presence(Presence::Absent).len(),
             false => run.roster.present(),
         };
-        let waits_in_the_call = is_for_everyone && run.plan.secure.is_none();
+        let waits_in_the_call = is_for_everyone && (run.plan.secure.is_none() || run.plan.has_fixed_cohort);
         if waits_in_the_call || reachable >= request.quorum(run) {
             return self.open(request, run, now);
         }
@@ -173,11 +175,16 @@ impl Collector {
             return self.put(attempt, cohort, quorum, run, now);
         };
         request.task.metrics = self.known_metrics(&request).cloned().unwrap_or_default();
+        if let Some(secure) = self.next_sum.take() {
+            let attempt = Attempt::new(request, quorum, &self.attempts, run)?;
+            return self.put_step(attempt, Box::new(secure), run, now);
+        }
         let membership = self.membership.as_ref().expect("the driver of a secure job gives a membership");
         let seats = membership.seat(cohort, request.task.round, run);
         let size = seats.members.len();
         let too_few = format!("{size} clients can take part, and the secure sum needs {quorum}");
-        match if size < quorum { Err(too_few) } else { secure.rule.graph(size as u32) } {
+        let graph = (!run.plan.has_fixed_cohort).then(|| secure.rule.graph(size as u32)).transpose();
+        match if size < quorum { Err(too_few) } else { graph } {
             Ok(graph) => {
                 let attempt = Attempt::new(request, size, &self.attempts, run)?;
                 let quorum = quorum.max(run.plan.min_inputs(&attempt.task));
@@ -242,11 +249,13 @@ impl Collector {
             let unmasked = match secure.advance(sum) {
                 Ok(true) => return self.put_step(attempt, secure, run, now),
                 Ok(false) if self.learn_metrics(&attempt.request, &secure) => {
+                    self.next_sum = secure.successor();
                     return self.ask(attempt.request, run, now);
                 }
                 Ok(false) => secure.unmask(&attempt.pipeline),
                 Err(shortfall) => Err(shortfall),
             };
+            self.next_sum = secure.successor().filter(|_| unmasked.is_ok());
             sum = secure.outcome;
             match unmasked {
                 Ok(()) => {}

@@ -28,6 +28,8 @@ pub enum Step {
     Continue,
     /// It has a further question in the same round.
     Again,
+    /// The run has a further round, even past the plan's last.
+    Prolong,
     Done,
 }
 
@@ -123,6 +125,22 @@ impl RunState {
     /// Whether the rounds or the privacy budget allow no round after the one under way.
     pub fn is_last_round(&self) -> bool {
         self.checkpoint.progress.round >= self.plan.rounds || self.is_budget_spent()
+    }
+
+    /// Settles who is in a fixed cohort. A simulation's clients never change, so it needs no list.
+    pub(super) fn fix_cohort(&mut self) {
+        let (roster, cohort) = (&self.roster, &mut self.checkpoint.progress.cohort);
+        if self.plan.has_fixed_cohort && !self.plan.is_simulated && cohort.is_empty() {
+            cohort.extend(roster.everyone().into_iter().map(|client| roster.name(client).into_owned()));
+        }
+    }
+
+    /// The names of the sites that every sum is over, in a plan with a fixed cohort.
+    pub fn cohort(&self) -> Vec<String> {
+        match &self.checkpoint.progress.cohort[..] {
+            [] => self.roster.clients().map(|client| self.roster.name(client).into_owned()).collect(),
+            names => names.to_vec(),
+        }
     }
 
     pub(super) fn next_serial(&mut self) -> u64 {

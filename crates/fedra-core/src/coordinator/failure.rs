@@ -71,7 +71,12 @@ pub(super) fn mostly_diverged(collected: &Collected) -> bool {
 pub(super) fn may_pass(sum: &Collected, has_worked: bool, plan: &Plan) -> bool {
     let has_failed =
         sum.rejections.iter().any(|(_, why)| matches!(why.cause, Cause::Failed | Cause::Cancelled));
-    if plan.is_fleet() { has_failed || !sum.silent.is_empty() } else { has_failed && has_worked }
+    let has_restarted = sum.rejections.iter().any(|(_, why)| why.cause == Cause::Restarted);
+    match (plan.is_fleet(), plan.has_fixed_cohort) {
+        (true, _) => has_failed || !sum.silent.is_empty(),
+        (_, true) if has_restarted || !sum.silent.is_empty() => true,
+        _ => has_failed && has_worked,
+    }
 }
 
 #[derive(Default)]

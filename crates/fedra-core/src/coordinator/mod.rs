@@ -16,6 +16,7 @@ mod diverse;
 mod exchange;
 mod failure;
 mod progress;
+mod protocol;
 mod roster;
 mod scores;
 mod secure;
@@ -128,6 +129,7 @@ impl Coordinator {
                 .into_iter()
                 .for_each(|it| self.set_presence(it, latecomer));
             self.phase = Phase::Running;
+            self.run.fix_cohort();
         }
         let run = &mut self.run;
         let outcome = match self.collector.is_idle() {

@@ -63,6 +63,12 @@ pub struct Progress {
     /// What the setup has to tell the learners of the first round.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub briefing: Option<String>,
+    /// The sites of a deployed run's fixed cohort.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub cohort: Vec<String>,
+    /// What a computation remembers beside its tensors, and never publishes.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub memory: Option<Arc<serde_json::Value>>,
     /// The range of the next secure sum of deltas, once it is known.
     pub range: Option<f64>,
     #[serde(default, skip_serializing_if = "Option::is_none")]

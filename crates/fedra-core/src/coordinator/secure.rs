@@ -3,13 +3,14 @@
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
-use fedra_privacy::masking::{Aggregator, Graph, Masks, Peer, Position, Prompt, Step};
+use fedra_privacy::masking::{Aggregator, FixedCohort, Graph, Masks, Peer, Position, Prompt, Step};
 use fedra_privacy::{Digest, PublicKey};
 use rand::seq::SliceRandom;
 use rayon::prelude::*;
 
 use super::attempt::Attempt;
 use super::computation::RunState;
+use super::protocol::Protocol;
 use super::roster::Presence;
 use crate::inbox::Collected;
 use crate::message::{Cause, ClientId, Rejection};
@@ -34,17 +35,17 @@ pub struct Membership {
 /// One step's prompts, which a driver can read from any thread.
 #[derive(Clone)]
 pub(super) struct Prompts {
-    aggregator: Aggregator,
+    protocol: Protocol,
     positions: Arc<HashMap<ClientId, Position>>,
 }
 
 impl Prompts {
     pub fn for_client(&self, client: ClientId) -> Option<Prompt> {
-        self.aggregator.prompt(*self.positions.get(&client)?)
+        self.protocol.prompt(*self.positions.get(&client)?)
     }
 
     pub fn step(&self) -> Step {
-        self.aggregator.step().expect("a sum that is over has no prompts")
+        self.protocol.step().expect("a sum that is over has no prompts")
     }
 }
 
@@ -62,11 +63,17 @@ pub(super) struct SecureSum {
 impl SecureSum {
     /// The clients to ask at this step, and how many must answer.
     pub fn cohort(&self) -> (Vec<ClientId>, usize) {
-        let aggregator = &self.prompts.aggregator;
-        (
-            aggregator.asked().into_iter().map(|position| self.members[position as usize]).collect(),
-            aggregator.needed(),
-        )
+        let (asked, needed) = self.prompts.protocol.asked();
+        (asked.into_iter().map(|position| self.members[position as usize]).collect(), needed)
+    }
+
+    /// The next sum on this one's keys, if they last.
+    pub fn successor(&self) -> Option<SecureSum> {
+        let mut prompts = self.prompts.clone();
+        let Protocol::Fixed(cohort) = &mut prompts.protocol else { return None };
+        cohort.reopen();
+        let (members, (outcome, sums, is_spent)) = (self.members.clone(), Default::default());
+        Some(SecureSum { prompts, members, has_cryptography: self.has_cryptography, outcome, sums, is_spent })
     }
 
     /// The pipeline of this step, in a sum whose lanes go through `unmasked`.
@@ -74,7 +81,7 @@ impl SecureSum {
         let (shapes, summing) = match self.prompts.step() {
             Step::Upload => (ring::masked_shapes(&unmasked.sent()), Summing::Together),
             step => {
-                let len = step.message_bytes(self.prompts.aggregator.graph());
+                let len = self.prompts.protocol.message_bytes(step);
                 (Shapes::default().with(MESSAGE, Shape::Packed { bits: 8, len }), Summing::OnlyApart)
             }
         };
@@ -83,16 +90,13 @@ impl SecureSum {
 
     /// Takes in a step's answers. Returns whether another step follows, or why the sum is lost.
     pub fn advance(&mut self, mut got: Collected) -> Result<bool, String> {
-        let (step, Prompts { aggregator, positions }) = (self.prompts.step(), &self.prompts);
+        let (step, Prompts { protocol, positions }) = (self.prompts.step(), &self.prompts);
         let messages = got.reports.par_iter_mut().map(|report| {
             let (position, lane) =
                 (positions[&report.client], report.kept.lanes.as_mut().and_then(|it| it.take(MESSAGE)));
             let message =
                 if let Some(Values::Packed(message)) = lane { message.bytes().to_vec() } else { Vec::new() };
-            (
-                position,
-                (!self.has_cryptography || aggregator.is_genuine(position, &message)).then_some(message),
-            )
+            (position, (!self.has_cryptography || protocol.is_genuine(position, &message)).then_some(message))
         });
         let mut genuine = BTreeMap::new();
         for (position, message) in messages.collect::<Vec<_>>() {
@@ -107,14 +111,14 @@ impl SecureSum {
         }
         self.is_spent |= got.rejections.iter().any(|(_, why)| why.cause == Cause::Spent);
         let answered: Vec<Position> = genuine.keys().copied().collect();
-        let advanced = self.prompts.aggregator.advance(genuine).map_err(|abort| abort.to_string());
+        let advanced = self.prompts.protocol.advance(genuine).map_err(|abort| abort.to_string());
         // After the upload, a client that is lost costs nothing as long as the sum can be unmasked.
         if step <= Step::Upload || advanced.is_err() {
             self.outcome.rejections.append(&mut got.rejections);
             self.outcome.silent.append(&mut got.silent);
         }
         if step < Step::Upload && advanced.is_ok() {
-            let asked = self.prompts.aggregator.asked();
+            let (asked, _) = self.prompts.protocol.asked();
             let stranded = answered.into_iter().filter(|position| asked.binary_search(position).is_err());
             let why = Rejection::new(Cause::Refused, "too few of its neighbours were left");
             self.outcome
@@ -124,7 +128,7 @@ impl SecureSum {
         if step == Step::Upload {
             (self.outcome.reports, self.sums) = (got.reports, got.rings);
         }
-        advanced.map(|()| step < Step::Unmask)
+        advanced.map(|()| self.prompts.protocol.step().is_some())
     }
 
     /// The names of the lanes that arrived, and whether every survivor sent each.
@@ -138,7 +142,7 @@ impl SecureSum {
     /// Removes the masks, and leaves the totals in the outcome.
     pub fn unmask(&mut self, pipeline: &Pipeline) -> Result<(), String> {
         let masks = match self.has_cryptography {
-            true => self.prompts.aggregator.unmasking().map_err(|abort| abort.to_string())?,
+            true => self.prompts.protocol.unmasking().map_err(|abort| abort.to_string())?,
             false => Masks::default(),
         };
         let unmasked = pipeline.unmask(std::mem::take(&mut self.sums), self.outcome.reports.len(), &masks);
@@ -167,7 +171,8 @@ impl Membership {
         let mut seats = Seats::default();
         for client in cohort {
             let name = run.roster.name(client).into_owned();
-            match (self.directory)(&name).filter(|_| run.roster.presence(client) != Presence::Absent) {
+            let is_expected = run.plan.has_fixed_cohort || run.roster.presence(client) != Presence::Absent;
+            match (self.directory)(&name).filter(|_| is_expected) {
                 Some(key) => {
                     seats.peers.push(Peer { position: seats.members.len() as Position, name, key });
                     seats.members.push(client);
@@ -178,20 +183,23 @@ impl Membership {
         seats
     }
 
-    /// Begins a secure sum of `attempt` that needs so many inputs.
+    /// Begins a secure sum of `attempt` that needs so many inputs. A fixed cohort has no `graph`.
     pub(super) fn begin(
         &self,
         attempt: &Attempt,
         seats: Seats,
-        graph: Graph,
+        graph: Option<Graph>,
         quorum: usize,
         serial: u64,
     ) -> SecureSum {
         let Seats { members, peers, left_out } = seats;
         let task = attempt.task.digest(&self.run, attempt.request.model.as_deref().map(Model::digest));
-        let aggregator = Aggregator::new(&task, serial, graph, quorum, peers);
+        let protocol = match graph {
+            Some(graph) => Protocol::Flexible(Aggregator::new(&task, serial, graph, quorum, peers)),
+            None => Protocol::Fixed(FixedCohort::new(&self.run, serial, peers)),
+        };
         SecureSum {
-            prompts: Prompts { aggregator, positions: Arc::new(members.iter().copied().zip(0..).collect()) },
+            prompts: Prompts { protocol, positions: Arc::new(members.iter().copied().zip(0..).collect()) },
             members,
             has_cryptography: self.has_cryptography,
             outcome: Collected { silent: left_out, ..Collected::default() },

@@ -31,7 +31,7 @@ impl Request {
 
     /// Whether a missing client is worth waiting for. A device never is.
     pub fn is_for_everyone(&self, run: &RunState) -> bool {
-        !run.plan.is_fleet() && self.size(run) == run.roster.members()
+        run.plan.has_fixed_cohort || (!run.plan.is_fleet() && self.size(run) == run.roster.members())
     }
 
     /// The reports without which the sum is of no use.
@@ -39,6 +39,7 @@ impl Request {
         let (plan, selected) = (&run.plan, self.size(run));
         let quorum = match self.task.purpose {
             _ if self.is_secret(plan) => return 0,
+            _ if plan.has_fixed_cohort => run.cohort().len(),
             Purpose::Train | Purpose::Calibrate => plan.training_quorum(run.roster.members()),
             Purpose::Evaluate if plan.is_fleet() => 1,
             Purpose::Survey if plan.is_fleet() => {
@@ -67,6 +68,8 @@ impl Request {
             let mut rng = plan.secret_rng(&format!("sample {}", spending.releases), "", round);
             let below = (spending.accounts[0].schedule.sampling_rate * 2f64.powi(64)) as u64;
             return roster.everyone().into_iter().filter(|_| rng.next_u64() < below).collect();
+        } else if let names @ [_, ..] = &run.checkpoint.progress.cohort[..] {
+            return names.iter().filter_map(|name| roster.find(name)).collect();
         } else if self.is_for_everyone(run) {
             return roster.everyone();
         }

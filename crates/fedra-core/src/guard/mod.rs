@@ -111,11 +111,12 @@ impl Guard<'_> {
         if self.plan.secure.is_some() && !is_masked && !may_go_unmasked {
             return Err(unmasked());
         }
+        let last = self.plan.rounds.saturating_add(self.plan.further_rounds);
         let is_in_job = match purpose {
             Purpose::Survey => true,
-            Purpose::Evaluate => round <= self.plan.rounds,
+            Purpose::Evaluate => round <= last,
             Purpose::Calibrate if !self.plan.shares_a_range() => false,
-            Purpose::Train | Purpose::Calibrate | Purpose::Compute => (1..=self.plan.rounds).contains(&round),
+            Purpose::Train | Purpose::Calibrate | Purpose::Compute => (1..=last).contains(&round),
         };
         if !is_in_job || self.forms.lanes(purpose).is_none() {
             return Err(Rejection::refused(format!("the job has no {purpose} in round {round}")));

@@ -17,7 +17,7 @@ const DELTA_LIMBS: std::ops::Range<usize> = 3..6;
 pub fn masked_shape(shape: Shape) -> Shape {
     let words = |len| Shape::Packed { bits: 64, len };
     match shape {
-        Shape::Counts(len) => words(len),
+        Shape::Counts(len) | Shape::Integers(len) => words(len),
         Shape::Reals(len) => words(len * LIMBS),
         Shape::Floats(len) | Shape::Doubles(len) => words(len * DELTA_LIMBS.len()),
         Shape::Packed { .. } => shape,
@@ -38,6 +38,7 @@ pub fn mask(update: Update, levels: Option<(Vec<u32>, u8)>, weight: u64, masks: 
     for Lane { name, values } in update.lanes.into_iter().chain([examples]) {
         let mut words: Vec<u64> = match values {
             Values::Counts(counts) => counts,
+            Values::Integers(integers) => bytemuck::cast_vec(integers),
             Values::Reals(figures) => {
                 figures.into_iter().flat_map(figure::split).map(i64::cast_unsigned).collect()
             }
@@ -97,6 +98,7 @@ pub fn unmask(
         });
         let values = match shapes.lanes().find(|(lane, _)| *lane == name) {
             Some((_, Shape::Counts(_))) => Values::Counts(words),
+            Some((_, Shape::Integers(_))) => Values::Integers(bytemuck::cast_vec(words)),
             Some((_, Shape::Floats(_))) => Values::Floats(means.map(|mean| mean as f32).collect()),
             Some((_, Shape::Doubles(_))) => Values::Doubles(means.collect()),
             _ => Values::Reals(limbs.chunks(LIMBS).map(figure::join).collect()),

@@ -15,6 +15,10 @@ pub struct Choices {
     pub seed: Seed,
     /// The most rounds. Zero only evaluates the initial model.
     pub rounds: u32,
+    /// The most rounds that may follow those, for cross-validation.
+    pub further_rounds: u32,
+    /// Whether every site is in every sum. A missing one is then waited for, and a secure sum takes one trip.
+    pub has_fixed_cohort: bool,
     /// Who trains in a round.
     pub cohort: Cohort,
     /// Whether cohorts are picked to cover the population, and not evenly at random.

@@ -3,7 +3,7 @@
 use fedra_privacy::masking::DEFAULT_DROPOUT;
 
 use super::Plan;
-use super::choices::{ClientState, Weighting};
+use super::choices::{ClientState, Cohort, Patience, Weighting};
 use super::privacy::{Mechanism, Privacy};
 
 /// A broken rule: the job's key to point at, what is wrong with it, and what to try.
@@ -18,6 +18,8 @@ pub type Verdict = Result<(), Conflict>;
 
 /// Why secure aggregation rules out anything that looks at single updates.
 pub const NEEDS_EACH_UPDATE: &str = "needs each update on its own, and secure aggregation hides those";
+
+pub const FIXED_COHORT: &str = "a fixed cohort, in which every site is in every sum";
 
 pub fn refuse(is_broken: bool, key: &str, problem: &str, help: &str) -> Verdict {
     if is_broken {
@@ -47,6 +49,9 @@ pub(super) fn check(plan: &Plan, own_rules: impl FnOnce(&Plan) -> Verdict) -> Ve
     refuse(is_secure && plan.compression.top_k.is_some(), "compression.top_k", why, help)?;
     plan.privacy.iter().try_for_each(|privacy| check_privacy(plan, privacy))?;
     own_rules(plan)?;
+    if plan.has_fixed_cohort {
+        check_fixed_cohort(plan)?;
+    }
     if plan.needs.single_deltas {
         let others =
             [(is_secure, NEEDS_EACH_UPDATE), (plan.noises_the_sum(), "is not the sum that gets the noise")];
@@ -61,6 +66,25 @@ pub(super) fn check(plan: &Plan, own_rules: impl FnOnce(&Plan) -> Verdict) -> Ve
     excludes("federation.sampling", "is diverse, which", &[(plan.is_diverse && protects_clients, why)])?;
     plan.fleet.over_select.iter().try_for_each(|times| check_over_selection(plan, 1.0 - times.recip()))?;
     plan.fleet.buffer.iter().try_for_each(|_| check_buffer(plan))
+}
+
+fn check_fixed_cohort(plan: &Plan) -> Verdict {
+    let (Patience { min_clients, min_reports, .. }, rule) =
+        (plan.patience, plan.secure.map(|secure| secure.rule));
+    let others = [
+        ("training.clients_per_round", matches!(plan.cohort, Cohort::Count(_))),
+        ("training.fraction", matches!(plan.cohort, Cohort::Fraction(_))),
+        ("federation.min_clients", min_clients.is_some()),
+        ("federation.min_reports", min_reports.is_some()),
+        ("federation.require", !plan.fleet.require.is_empty()),
+        ("federation.buffer", plan.fleet.buffer.is_some()),
+        ("privacy.max_participations", plan.max_participations().is_some()),
+        ("secure_aggregation.neighbours", rule.is_some_and(|rule| rule.neighbours.is_some())),
+        ("secure_aggregation.threshold", rule.is_some_and(|rule| rule.threshold.is_some())),
+        ("secure_aggregation.corruption", rule.is_some_and(|rule| rule.corruption.is_some())),
+        ("secure_aggregation.dropout", rule.is_some_and(|rule| rule.dropout.is_some())),
+    ];
+    others.into_iter().try_for_each(|(key, is_set)| unused(is_set, key, FIXED_COHORT))
 }
 
 fn check_privacy(plan: &Plan, privacy: &Privacy) -> Verdict {

@@ -1,5 +1,6 @@
 //! Exact sums of updates, folded on arrival. Memory follows the model, not the cohort.
 
+pub mod compact;
 pub(crate) mod figure;
 mod fixed;
 mod shapes;
@@ -26,6 +27,7 @@ struct Tally {
     weight: u64,
     counts: BTreeMap<String, Vec<u64>>,
     limbs: BTreeMap<String, Vec<i64>>,
+    integers: BTreeMap<String, Vec<i64>>,
     names: BTreeMap<String, BTreeSet<String>>,
     rings: RingSums,
 }
@@ -94,6 +96,7 @@ impl Sum {
         let lanes = vectors
             .chain(tally.counts.into_iter().map(|(name, counts)| (name, Values::Counts(counts))))
             .chain(tally.limbs.into_iter().map(|(name, limbs)| (name, Values::Reals(joined(limbs)))))
+            .chain(tally.integers.into_iter().map(|(name, sums)| (name, Values::Integers(sums))))
             .chain(tally.names.into_iter().map(|(name, names)| (name, Values::Names(names))));
         (Totals { examples: tally.examples, weight: tally.weight, lanes: lanes.collect() }, tally.rings)
     }
@@ -122,6 +125,10 @@ impl Tally {
                     self.limbs.entry(name.clone()).or_insert_with(|| vec![0; figures.len() * figure::LIMBS]);
                 let limbs = figures.iter().flat_map(|&value| figure::split(value));
                 sums.iter_mut().zip(limbs).for_each(|(sum, limb)| *sum = sum.wrapping_add(limb));
+            }
+            Values::Integers(integers) => {
+                let sums = self.integers.entry(name.clone()).or_insert_with(|| vec![0; integers.len()]);
+                sums.iter_mut().zip(integers).for_each(|(sum, integer)| *sum = sum.wrapping_add(*integer));
             }
             Values::Names(names) => self.names.entry(name.clone()).or_default().extend(names.iter().cloned()),
         }

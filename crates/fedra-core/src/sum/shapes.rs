@@ -88,7 +88,7 @@ impl Shapes {
     pub fn usual_bytes(&self) -> u64 {
         let lanes = self.lanes().map(|(_, shape)| match shape {
             Shape::Floats(len) => 4 * len as u64,
-            Shape::Doubles(len) | Shape::Reals(len) => 8 * len as u64,
+            Shape::Doubles(len) | Shape::Reals(len) | Shape::Integers(len) => 8 * len as u64,
             Shape::Counts(len) => len as u64,
             Shape::Packed { bits, len } => Packed::byte_len(bits, len as u64),
             Shape::Names => 0,

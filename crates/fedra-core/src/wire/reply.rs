@@ -38,7 +38,7 @@ struct Declined {
 struct LaneHead {
     #[prost(string, tag = "1")]
     name: String,
-    #[prost(oneof = "Contents", tags = "2, 3, 4, 5, 6, 7")]
+    #[prost(oneof = "Contents", tags = "2, 3, 4, 5, 6, 7, 8")]
     contents: Option<Contents>,
 }
 
@@ -57,6 +57,8 @@ enum Contents {
     Names(Names),
     #[prost(message, tag = "7")]
     Packed(PackedHead),
+    #[prost(uint64, tag = "8")]
+    Integers(u64),
 }
 
 #[derive(prost::Message)]
@@ -98,7 +100,7 @@ impl Allowance {
         for shape in shapes.lanes().map(|(_, shape)| shape).chain(shapes.most_metrics()) {
             match shape {
                 Shape::Floats(len) => allowance.bulk += 4 * len as u64,
-                Shape::Doubles(len) => allowance.bulk += 8 * len as u64,
+                Shape::Doubles(len) | Shape::Integers(len) => allowance.bulk += 8 * len as u64,
                 Shape::Counts(len) | Shape::Reals(len) => allowance.head += 10 * len as u64,
                 Shape::Packed { bits, len } => allowance.bulk += Packed::byte_len(bits, len as u64),
                 Shape::Names => allowance.head += MAX_NAMES_BYTES,
@@ -132,6 +134,7 @@ impl Framed for Reply {
         let parts = update.lanes.iter().filter_map(|lane| match &lane.values {
             Values::Floats(values) => Some(bytemuck::cast_slice(values)),
             Values::Doubles(values) => Some(bytemuck::cast_slice(values)),
+            Values::Integers(values) => Some(bytemuck::cast_slice(values)),
             Values::Packed(values) => Some(values.bytes()),
             _ => None,
         });
@@ -143,6 +146,7 @@ fn lane_head(Lane { name, values }: &Lane) -> LaneHead {
     let contents = match values {
         Values::Floats(values) => Contents::Floats(values.len() as u64),
         Values::Doubles(values) => Contents::Doubles(values.len() as u64),
+        Values::Integers(values) => Contents::Integers(values.len() as u64),
         Values::Counts(values) => Contents::Counts(Counts { values: values.clone() }),
         Values::Reals(values) => Contents::Reals(Reals { values: values.clone() }),
         Values::Packed(values) => {
@@ -201,6 +205,7 @@ fn read_lane(
         }
         Contents::Floats(len) => Values::Floats(read_values(from, allow(len, 4)?)?),
         Contents::Doubles(len) => Values::Doubles(read_values(from, allow(len, 8)?)?),
+        Contents::Integers(len) => Values::Integers(read_values(from, allow(len, 8)?)?),
         Contents::Packed(PackedHead { bits, len }) => {
             allow(len.saturating_mul(bits.into()).div_ceil(8), 1)?;
             Values::Packed(read_packed(from, bits, len)?)

@@ -75,7 +75,9 @@ fn check_training(Settings { training, model, data, .. }: &Settings) -> Verdict 
     Ok(())
 }
 
-fn check_evaluation(Settings { evaluation, data, .. }: &Settings) -> Verdict {
+fn check_evaluation(Settings { evaluation, data, secure_aggregation, .. }: &Settings) -> Verdict {
+    let is_fixed = secure_aggregation.cohort == Some(crate::settings::SecureCohort::Fixed);
+    unused(is_fixed && evaluation.clients < 1000, "evaluation.clients", fedra_core::rules::FIXED_COHORT)?;
     at_least_one("evaluation.every", Some(evaluation.every))?;
     within("evaluation.clients", evaluation.clients, (1..=1000, "from 1 to 1000"))?;
     let mut watched = Vec::new();

@@ -1,7 +1,7 @@
 //! `[simulation]`: where the clients and their data come from, and how they misbehave.
 
 use fedra_core::Plan;
-use fedra_core::rules::{Verdict, excludes, refuse, unused};
+use fedra_core::rules::{FIXED_COHORT, Verdict, excludes, refuse, unused};
 
 use super::{BELOW_ONE, KEEP_ONE, POSITIVE, UP_TO_ONE, at_least_one, is_site_name, within};
 use crate::settings::{
@@ -34,6 +34,9 @@ pub fn check(settings @ Settings { simulation, model, .. }: &Settings) -> Verdic
 
 /// The checks that need to know what the job's choices add up to.
 pub fn check_against_plan(Settings { simulation, .. }: &Settings, plan: &Plan) -> Verdict {
+    unused(plan.has_fixed_cohort && simulation.dropout.is_some(), "simulation.dropout", FIXED_COHORT)?;
+    let drops_out = simulation.fleet.as_ref().is_some_and(|fleet| fleet.dropout > 0.0);
+    unused(plan.has_fixed_cohort && drops_out, "simulation.fleet.dropout", FIXED_COHORT)?;
     let is_sometimes_away = simulation.fleet.as_ref().is_some_and(|fleet| fleet.availability < 1.0);
     let why = "is below 1, but this job expects its clients to be there";
     let help = "make them devices that check in, with `federation.require`";

@@ -5,7 +5,10 @@ use fedra_core::{Calibration, ScoreBin};
 use super::interval::Z;
 use super::sigmoid;
 
-pub const BINS: usize = 2048;
+const BINS: usize = 2048;
+/// The brief that asks for few bins, which are enough to draw a curve and cheap to mask.
+pub const COARSE: &str = "coarse";
+const COARSE_BINS: usize = 128;
 /// The usual bins are even in a score's place, asinh(logit − the prior's logit), up to this. They are finest where a
 /// model that knows little puts every row, which for a rare outcome is far from a probability of one half.
 const REACH: f64 = 4.1;
@@ -25,9 +28,18 @@ pub struct Bins {
 impl Bins {
     /// The edges that a brief gives, if it gives any that can be used.
     pub fn edges_in(brief: &str) -> Option<Vec<f64>> {
+        if brief == COARSE {
+            return Some(
+                (1..COARSE_BINS).map(|bin| Bins::default().start(bin * BINS / COARSE_BINS)).collect(),
+            );
+        }
         serde_json::from_str::<Vec<f64>>(brief)
             .ok()
             .filter(|edges| edges.len() == BINS - 1 && edges.is_sorted())
+    }
+
+    pub fn count(&self) -> usize {
+        if self.edges.is_empty() { BINS } else { self.edges.len() + 1 }
     }
 
     pub fn of(&self, logit: f64) -> usize {
@@ -42,22 +54,34 @@ impl Bins {
     fn start(&self, bin: usize) -> f64 {
         match bin {
             0 => -FURTHEST,
-            BINS => FURTHEST,
+            _ if bin == self.count() => FURTHEST,
             _ => self.edges.get(bin - 1).copied().unwrap_or((2.0 * bin as f64 / BINS as f64 - 1.0) * REACH),
         }
     }
 
     fn logit(&self, bin: usize) -> f64 {
-        let place = (self.start(bin.max(1)) + self.start((bin + 1).min(BINS - 1))) / 2.0;
+        let place = (self.start(bin.max(1)) + self.start((bin + 1).min(self.count() - 1))) / 2.0;
         place.sinh() + self.prior_logit
     }
 
+    /// Finer bins, if an AUC from any of these `histograms` may be off by more than `error`.
+    pub fn refined(&self, histograms: &[&[u64]], error: f64) -> Option<Bins> {
+        histograms.iter().find(|counts| Histogram::new(self, counts).auc_error() > error)?;
+        let mut rows = vec![0.0; self.count()];
+        // Each class has the same say, however rare it is.
+        for class in histograms.iter().flat_map(|counts| counts.chunks(self.count())) {
+            let total = class.iter().map(|&count| count as f64).sum::<f64>().max(1.0);
+            rows.iter_mut().zip(class).for_each(|(rows, &count)| *rows += count as f64 / total);
+        }
+        Some(Bins { edges: self.finer(&rows), ..*self })
+    }
+
     /// Edges that give each bin the same share of these `rows`, as if those were spread evenly within their bins.
-    pub fn finer(&self, rows: &[f64]) -> Vec<f64> {
+    fn finer(&self, rows: &[f64]) -> Vec<f64> {
         let (total, mut below, mut bin) = (rows.iter().sum::<f64>(), 0.0, 0);
         let edges = (1..BINS).map(|edge| {
             let wanted = total * edge as f64 / BINS as f64;
-            while bin + 1 < BINS && below + rows[bin] < wanted {
+            while bin + 1 < rows.len() && below + rows[bin] < wanted {
                 (below, bin) = (below + rows[bin], bin + 1);
             }
             let (start, end) = (self.start(bin), self.start(bin + 1));
@@ -90,7 +114,7 @@ impl Histogram {
                     logit: bins.logit(at),
                     negatives: n as f64,
                     positives: p as f64,
-                    is_stray: (at == 0 && p > 0) || (at == BINS - 1 && n > 0),
+                    is_stray: (at == 0 && p > 0) || (at == bins.count() - 1 && n > 0),
                 })
                 .collect(),
         )

@@ -6,7 +6,7 @@ mod interval;
 mod scoring;
 
 use errors::Errors;
-use histogram::{BINS, Bins, Histogram};
+pub use histogram::{Bins, Histogram};
 pub use scoring::BuiltinScoring;
 
 use fedra_core::{Model, Outcomes, Scores, Shape, Shapes, Totals, Update, Values};
@@ -19,7 +19,7 @@ use crate::shape::Built;
 use crate::text::{score_lines, softmax};
 
 /// The most by which an AUC that describes a model may be off.
-const AUC_ERROR: f64 = 0.0015;
+pub const AUC_ERROR: f64 = 0.0015;
 /// With more classes, a confusion matrix costs more to send than it is worth.
 const MAX_CONFUSED_CLASSES: usize = 32;
 /// Rows per job when many are scored at once. It is fixed, so that sums repeat on any thread count.
@@ -76,17 +76,11 @@ impl Scorer {
 
     /// One with finer bins, if an AUC from any of these `counts` may be off by more than `error`.
     fn refined(&self, counts: &[&[u64]], error: f64) -> Option<Scorer> {
-        let histograms = || {
-            counts.iter().filter_map(|counts| counts.get(2..)).filter(|_| self.objective == Objective::Binary)
-        };
-        histograms().find(|counts| Histogram::new(&self.bins, counts).auc_error() > error)?;
-        let mut rows = vec![0.0; BINS];
-        // Each class has the same say, however rare it is.
-        for class in histograms().flat_map(|counts| counts.chunks(BINS)) {
-            let total = class.iter().map(|&count| count as f64).sum::<f64>().max(1.0);
-            rows.iter_mut().zip(class).for_each(|(rows, &count)| *rows += count as f64 / total);
-        }
-        Some(Scorer { bins: Bins { edges: self.bins.finer(&rows), ..self.bins }, ..*self })
+        let histograms = counts
+            .iter()
+            .filter_map(|counts| counts.get(2..))
+            .filter(|_| self.objective == Objective::Binary);
+        Some(Scorer { bins: self.bins.refined(&Vec::from_iter(histograms), error)?, ..*self })
     }
 
     /// Scores `subset` on this thread, a chunk at a time, for as long as `goes_on` says.
@@ -182,7 +176,7 @@ impl Scorer {
     fn empty(&self) -> Tally {
         let more = match self.objective {
             _ if self.is_text => 1,
-            Objective::Binary => 2 * BINS,
+            Objective::Binary => 2 * self.bins.count(),
             _ => self.confused_classes().map_or(0, |classes| classes * classes),
         };
         Tally { counts: vec![0; 2 + more], sums: vec![0.0; 3] }
@@ -201,7 +195,7 @@ impl Scorer {
         let (correct, terms) = match self.objective {
             Objective::Binary => {
                 let bin = self.bins.of(output);
-                counts[2 + BINS * usize::from(target == 1.0) + bin] += 1;
+                counts[2 + self.bins.count() * usize::from(target == 1.0) + bin] += 1;
                 let loss = output.max(0.0) - output * target + (-output.abs()).exp().ln_1p();
                 (
                     (output >= 0.0) == (target == 1.0),

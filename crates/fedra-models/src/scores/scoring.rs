@@ -7,6 +7,7 @@ use fedra_job::settings::Task;
 use fedra_learn::Scoring;
 
 use super::errors::{self, Errors};
+use super::histogram::COARSE;
 use super::{AUC_ERROR, Scorer, TEST, VALIDATION, held_out_parts, lanes};
 use crate::dataset::Dataset;
 use crate::shape::ModelFactory;
@@ -28,19 +29,26 @@ impl BuiltinScoring {
 
 impl Scoring for BuiltinScoring {
     fn shapes(&self, model: &Model, brief: &str) -> Result<Option<Shapes>> {
-        let (scorer, parts) = (self.scorer(model, "")?, held_out_parts(&self.factory.job).iter());
+        let (scorer, parts) = (self.scorer(model, brief)?, held_out_parts(&self.factory.job).iter());
         let shapes = parts.fold(Shapes::default(), |shapes, part| scorer.extend(shapes, part));
         let shapes = if brief == errors::BRIEF { shapes.with_metrics() } else { shapes };
         Ok(self.central.as_ref().is_none_or(|central| central.holds_rows_out()).then_some(shapes))
     }
 
-    fn detailed_brief(&self) -> String {
-        if self.factory.job.settings.data.task == Some(Task::Regression) { errors::BRIEF } else { "" }.into()
+    fn first_brief(&self, is_decisive: bool) -> String {
+        let job = &self.factory.job;
+        match job.settings.data.task {
+            Some(Task::Regression) if is_decisive => errors::BRIEF,
+            // Every site of a fixed cohort knows this brief, and a masked histogram is most of what it sends.
+            Some(Task::Binary) if !is_decisive && job.plan.has_fixed_cohort => COARSE,
+            _ => "",
+        }
+        .into()
     }
 
     fn refine(&self, model: &Model, totals: &Totals, brief: &str, is_decisive: bool) -> Option<String> {
         let names = [lanes(TEST).0, lanes(VALIDATION).0, lanes(TEST).0 + SHARED];
-        let error = if is_decisive || !brief.is_empty() { AUC_ERROR } else { CURVE_ERROR };
+        let error = if is_decisive || !["", COARSE].contains(&brief) { AUC_ERROR } else { CURVE_ERROR };
         let finer =
             self.scorer(model, brief).ok()?.refined(&names.map(|name| totals.counts(&name)), error)?;
         serde_json::to_string(&finer.bins.edges).ok()

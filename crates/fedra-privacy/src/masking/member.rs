@@ -206,22 +206,13 @@ impl Confirmed {
 
 impl Seat {
     fn check_seating(&self) -> Result<(), Abort> {
-        let Seating { size, cohort, position, peers, .. } = &self.seating;
-        require(Step::Advertise, *size as usize, self.minimum)?;
-        let flaw = if position >= size
-            || !peers.iter().map(|peer| peer.position).eq(self.graph.holders(*position))
-        {
-            "it is not this member's neighbourhood"
-        } else if self.own().key != self.identity.public() {
-            "it gives this member another key"
-        } else if peers.iter().map(|peer| peer.key).collect::<HashSet<_>>().len() < peers.len() {
-            "it has one key twice"
-        } else if self.graph.is_complete() && super::cohort_digest(peers) != *cohort {
-            "it is not the cohort that it claims to be"
-        } else {
-            return Ok(());
-        };
-        Err(Abort::Seating(flaw))
+        let Seating { size, position, .. } = self.seating;
+        require(Step::Advertise, size as usize, self.minimum)?;
+        self.seating.check(
+            &self.identity,
+            self.graph.holders(position.min(size - 1)),
+            self.graph.is_complete(),
+        )
     }
 
     fn own_slot(&self) -> usize {

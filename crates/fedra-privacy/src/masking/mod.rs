@@ -6,12 +6,14 @@
 //! either the seed of its own mask or, if it dropped out, the key behind its pairwise ones: never both.
 
 mod aggregator;
+mod fixed;
 mod graph;
 mod keys;
 mod masks;
 mod member;
 
 pub use aggregator::Aggregator;
+pub use fixed::{ADVERT_BYTES as FIXED_ADVERT_BYTES, FixedCohort, FixedMember};
 pub use graph::{DEFAULT_DROPOUT, Graph, GraphRule};
 pub use masks::{Masks, Word};
 pub use member::{Advertised, Confirmed, Masked, Shared};
@@ -103,6 +105,32 @@ pub struct Seating {
     pub position: Position,
     /// It and its neighbours, in the order of [`Graph::holders`].
     pub peers: Vec<Peer>,
+}
+
+impl Seating {
+    /// Checks that it seats `identity` among these `holders`, who may be the whole cohort.
+    fn check(
+        &self,
+        identity: &SigningKey,
+        holders: impl IntoIterator<Item = Position>,
+        is_whole: bool,
+    ) -> Result<(), Abort> {
+        let Seating { size, cohort, position, peers, .. } = self;
+        let flaw = if position >= size || !peers.iter().map(|peer| peer.position).eq(holders) {
+            "it is not this member's neighbourhood"
+        } else if !peers.iter().any(|peer| peer.position == *position && peer.key == identity.public()) {
+            "it gives this member another key"
+        } else if peers.iter().map(|peer| peer.key).collect::<std::collections::HashSet<_>>().len()
+            < peers.len()
+        {
+            "it has one key twice"
+        } else if is_whole && cohort_digest(peers) != *cohort {
+            "it is not the cohort that it claims to be"
+        } else {
+            return Ok(());
+        };
+        Err(Abort::Seating(flaw))
+    }
 }
 
 /// What the coordinator tells a member at each step.

@@ -17,7 +17,7 @@ from ._native import Error
 from ._processes import Processes
 from ._ray import Ray
 from ._relay import Relay
-from ._results import Run, read_record
+from ._results import Run, read_record, read_tables
 
 StrPath: TypeAlias = str | os.PathLike[str]
 Job: TypeAlias = Mapping[str, Any] | StrPath
@@ -48,7 +48,7 @@ def simulate(
 ) -> Run:
     """Runs a whole federation here. `client(index)` makes one of the `clients` each time that its turn comes.
 
-    Without `client`, the job must be of a built-in model. `workers` above 1 are processes, or with
+    Without `client`, the job must be a study or of a built-in model. `workers` above 1 are processes, or with
     `executor="ray"` tasks on a Ray cluster. `resume` finishes an interrupted run. `serve` describes the rest.
     """
     session = _Session()
@@ -115,7 +115,7 @@ class _Session:
     """One run. The first hook that fails interrupts it, and is the cause of the error."""
 
     def __init__(self) -> None:
-        self.relay: Relay[tuple[Path, str, list[str], Packed]] = Relay()
+        self.relay: Relay[tuple[Path, str, list[str], Packed, str]] = Relay()
         self._failure: tuple[str, Exception] | None = None
 
     def settings(
@@ -154,16 +154,17 @@ class _Session:
 
         return self.relay.here(call)
 
-    def run(self, work: Callable[[], tuple[Path, str, list[str], Packed]]) -> Run:
+    def run(self, work: Callable[[], tuple[Path, str, list[str], Packed, str]]) -> Run:
         try:
-            folder, summary, rounds, weights = self.relay.run(work)
+            folder, summary, rounds, weights, tables = self.relay.run(work)
         except Error:
             if not self._failure:
                 raise
         if self._failure:
             name, cause = self._failure
             raise Error(f"{name} failed: {type(cause).__name__}: {cause}") from cause
-        return Run(Path(folder), read_record(summary), [read_record(line) for line in rounds], unpack(weights))
+        records = [read_record(line) for line in rounds]
+        return Run(Path(folder), read_record(summary), records, unpack(weights), read_tables(tables))
 
     def _hook(self, name: str, hook: object, adapt: Callable[..., Any]) -> Callable[..., Any] | None:
         if hook is None:

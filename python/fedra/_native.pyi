@@ -7,7 +7,7 @@ from ._coordinator import _Settings
 
 _Turn = Callable[[int, str, Packed, RawContext], Answer]
 _Clients = tuple[int, Callable[[str], int], Callable[[bytes, list[bytes]], list[bytes | None]]]
-_Finished = tuple[Path, str, list[str], Packed]
+_Finished = tuple[Path, str, list[str], Packed, str]
 
 VERSION: str
 

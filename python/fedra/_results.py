@@ -24,6 +24,14 @@ class Run:
     rounds: list[dict[str, Any]] = field(repr=False)
     """As in `rounds.jsonl`. A site has none."""
     weights: Weights = field(repr=False)
+    results: dict[str, list[dict[str, Any]]] = field(default_factory=dict, repr=False)
+    """A study's tables, by the names of their files under `results/`. `pandas.DataFrame` takes each."""
+
+
+def read_tables(text: str) -> dict[str, list[dict[str, Any]]]:
+    """Each table as a list of rows, from its columns' names and its cells."""
+    tables = json.loads(text).items()
+    return {name: [dict(zip(columns, row, strict=True)) for row in rows] for name, (columns, rows) in tables}
 
 
 def read_record(text: str) -> dict[str, Any]:

@@ -1,9 +1,10 @@
 //! `simulate` and `serve`, with Python's functions as their hooks and their executor.
 
+use fedra_stats::Findings;
 use std::path::PathBuf;
 
 use fedra::{Metrics, Run, Weights};
-use fedra_coordinator::{Executor, Service, Simulation, Trainers, serve_training};
+use fedra_coordinator::{Executor, Service, Simulation, Trainers, serve_job};
 use fedra_job::Job;
 use fedra_learn::Hooks;
 use pyo3::prelude::*;
@@ -14,8 +15,8 @@ use crate::arrays::{Incoming, Outgoing, from_python, to_python};
 use crate::job::{read_job, toml_of};
 use crate::{Interrupt, error, message};
 
-/// A run's folder, its summary and rounds as JSON, and its weights.
-type Finished = (PathBuf, String, Vec<String>, Outgoing);
+/// A run's folder, its summary and rounds as JSON, its weights, and a study's tables as JSON.
+type Finished = (PathBuf, String, Vec<String>, Outgoing, String);
 
 /// The attributes of `_coordinator._Settings`.
 #[derive(FromPyObject)]
@@ -57,7 +58,7 @@ pub fn simulate(
     (simulator.on_round, simulator.on_warning) =
         (on_round, Box::new(|warning: &str| tracing::warn!("{warning}")));
     let run = py.detach(|| simulation.run());
-    Ok(finished(py, run.map_err(error)?))
+    run.and_then(|run| finished(py, run)).map_err(error)
 }
 
 #[pyfunction]
@@ -71,13 +72,17 @@ pub fn serve(
     let Options { job, initial, out, hooks, on_round } = settings.into_options()?;
     let service =
         Service { out, listen, on_round, interrupt: interrupt.0.clone(), ..Service::new(job, home) };
-    let run = py.detach(|| serve_training(service, initial, hooks));
-    Ok(finished(py, run.map_err(error)?))
+    let run = py.detach(|| serve_job(service, initial, hooks));
+    run.and_then(|run| finished(py, run)).map_err(error)
 }
 
-fn finished(py: Python, run: Run) -> Finished {
+fn finished(py: Python, run: Run) -> Result<Finished, fedra::Error> {
     let rounds = run.rounds.iter().map(fedra::Round::log_line).collect();
-    (run.folder.clone(), run.summary.to_json(), rounds, to_python(py, &run.weights()))
+    let findings =
+        (!run.summary.analyses.is_empty()).then(|| Findings::read(&run.folder)).transpose()?.flatten();
+    let tables =
+        serde_json::json!(findings.map(|findings| findings.tables()).unwrap_or_default()).to_string();
+    Ok((run.folder.clone(), run.summary.to_json(), rounds, to_python(py, &run.weights()), tables))
 }
 
 /// Runs `call` under the interpreter lock, and gives an exception as its message.

@@ -7,10 +7,12 @@ mod federation;
 mod run;
 mod serve;
 mod simulate;
+mod study;
 mod training;
 
 pub use federation::Federation;
 pub use run::{Run, explain};
 pub use serve::{DEFAULT_ADDRESS, Service};
 pub use simulate::{Driver, Executor, Memories, Population, Simulator};
-pub use training::{Attack, Simulation, Sites, Trainers, Worker, serve_training, trainees};
+pub use study::StudySites;
+pub use training::{Attack, Simulation, Sites, Trainers, Worker, serve_job, trainees};

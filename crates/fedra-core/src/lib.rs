@@ -28,8 +28,9 @@ pub mod wire;
 pub use client::{Client, ClientContext, Identity, Learner, Memory, Peers, Randomness, State, Turn};
 pub use coordinator::{
     Action, Assessment, Availability, Calibration, Call, Checkpoint, Commit, Computation, Coordinator,
-    DROWNED_BELOW, Ending, Failure, Hook, Intervals, Membership, Moments, Outcomes, PredictionGroup,
-    Presence, Program, Progress, Question, Rejected, Roster, Round, RunState, ScoreBin, Scores, Start, Step,
+    CrossValidation, DROWNED_BELOW, Ending, Failure, Fold, Hook, Intervals, Membership, Moments, Outcomes,
+    PredictionGroup, Presence, Program, Progress, Question, Rejected, Roster, Round, RunState, ScoreBin,
+    Scores, Start, Step,
 };
 pub use error::{Error, ErrorKind, Result, closest};
 pub use form::{Company, EXAMPLES, Form, Forms, PEOPLE, Role};

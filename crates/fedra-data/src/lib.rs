@@ -23,9 +23,11 @@ mod misfit;
 mod partition;
 mod read;
 mod spec;
+mod study;
 mod survey;
 mod table;
 
+pub use cell::date::text as date_text;
 pub use cell::text::column_key;
 pub use contrast::Contrast;
 pub use corpus::{Corpus, Lines, Prompts, TextSpec};
@@ -45,6 +47,10 @@ pub use read::{
     scoring::read_for_evaluation,
 };
 pub use spec::{SpecError, TableSpec, Task};
+pub use study::formula::{Formula, Variable};
+pub use study::frame::{Frame, MISSING, STRAY, Series};
+pub use study::schema::{Schema, place_among, truths};
+pub use study::{Reading, StudySpec, Use};
 pub use survey::draft::Draft;
 pub use survey::likeness::{MAX_COMPARED, Profile, compare};
 pub use table::Table;

@@ -40,11 +40,16 @@ impl Job {
                 .into();
         without_control_characters(&mut tables);
         job.settings = Settings { config: job.settings.config, ..tables.try_into().map_err(Error::new)? };
+        #[cfg(feature = "data")]
+        crate::reading::check(&job.settings, &job.source)?;
         job.with_settings(job.settings.clone())
     }
 
     pub fn new(source: Source, folder: &Path) -> Result<Job> {
         let mut settings: Settings = source.parse()?;
+        if settings.is_study() {
+            crate::study::check_keys(source.parse()?).map_err(|conflict| source.locate(conflict))?;
+        }
         settings.fill_defaults();
         rules::check(&settings).map_err(|conflict| source.locate(conflict))?;
         settings.paths_mut().for_each(|path| *path = folder.join(&path));
@@ -52,7 +57,7 @@ impl Job {
         rules::check_against_plan(&job.settings, &job.plan)
             .map_err(|conflict| job.source.locate(conflict))?;
         #[cfg(feature = "data")]
-        crate::specs::check(&job.settings, &job.source)?;
+        crate::reading::check(&job.settings, &job.source)?;
         Ok(job)
     }
 
@@ -107,6 +112,10 @@ impl Job {
         named.map_or("job".into(), |name| name.to_string_lossy().into_owned())
     }
 
+    pub fn is_study(&self) -> bool {
+        self.settings.is_study()
+    }
+
     pub fn is_external(&self) -> bool {
         self.training.is_external
     }
@@ -134,9 +143,24 @@ impl Job {
 
     /// Why a secure sum does not hide a site's own figures in this job, if it does not.
     pub fn singles_out_sites(&self) -> Option<&'static str> {
-        self.settings.federation.sites.as_ref().map(
-            |_| "it asks only some sites, so its totals can be subtracted from those of a job that asks more",
-        )
+        let Settings { federation, evaluation, analysis, .. } = &self.settings;
+        #[cfg(feature = "data")]
+        let has_site = crate::subjects(&self.settings).iter().any(crate::Subject::has_site);
+        #[cfg(not(feature = "data"))]
+        let has_site = false;
+        let reasons = [
+            (
+                federation.sites.is_some(),
+                "it asks only some sites, so its totals can be subtracted from those of a job that asks more",
+            ),
+            (
+                evaluation.folds == Some(crate::values::Folds::Sites),
+                "it leaves out each site in turn, so a fold's scores are one site's, and totals can be subtracted",
+            ),
+            (has_site, "it has `site` as a term or a group, whose sums are one site's own"),
+            (analysis.iter().any(|it| it.per_site == Some(true)), "it asks for each site's own estimates"),
+        ];
+        reasons.into_iter().find_map(|(applies, reason)| applies.then_some(reason))
     }
 
     /// Whether its number of training examples is a sum of noisy counts of people.
@@ -163,7 +187,7 @@ impl Job {
     pub fn for_sites(&self) -> Result<String> {
         let mut settings = self.settings.clone();
         let partition = std::mem::take(&mut settings.simulation).partition;
-        if settings.data.features.is_none() && settings.data.text.is_none() {
+        if settings.data.features.is_none() && settings.data.text.is_none() && !settings.is_study() {
             settings.data.ignore.0.extend(partition.into_iter().flat_map(|partition| partition.by.0));
         }
         with_digests(settings)

@@ -54,8 +54,8 @@ pub fn choices(settings: &Settings) -> Choices {
         }),
 
         seed: Seed(*seed),
-        has_fixed_cohort: cohort == Some(settings::SecureCohort::Fixed),
-        rounds: training.rounds,
+        has_fixed_cohort: settings.is_study() || cohort == Some(settings::SecureCohort::Fixed),
+        rounds: if settings.is_study() { crate::study::MAX_ROUNDS } else { training.rounds },
         cohort: (training.clients_per_round.map(Cohort::Count))
             .or(training.fraction.map(Cohort::Fraction))
             .unwrap_or(Cohort::Everyone),

@@ -8,7 +8,7 @@ use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde_json::{Value, json};
 
 use crate::settings::Settings;
-use crate::values::{BatchSize, ClassWeight, Clip, Texts, Timeout};
+use crate::values::{BatchSize, ClassWeight, Clip, Folds, Texts, Timeout};
 
 pub fn schema() -> Schema {
     let settings = SchemaSettings::draft07().with(|it| it.inline_subschemas = true);
@@ -52,6 +52,7 @@ spelled! {
     Texts => { "type": ["array", "string", "number", "boolean"], "items": { "type": ["string", "number", "boolean"] } },
     BatchSize => { "anyOf": [{ "type": "integer", "minimum": 1 }, { "const": "full" }] },
     ClassWeight => { "anyOf": [{ "const": "balanced" }, { "type": "object", "additionalProperties": { "type": "number" } }] },
+    Folds => { "anyOf": [{ "type": "integer", "minimum": 2, "maximum": 100 }, { "const": "sites" }] },
     Timeout => { "type": "string", "examples": ["30s", "10m", "2h"] },
     Clip => { "anyOf": [{ "type": "number" }, { "const": "adaptive" }] },
 }

@@ -7,7 +7,7 @@ use fedra_core::{Condition, Weighting};
 use fedra_learn::{EarlyStopping, Optimizer};
 use serde::{Deserialize, Serialize};
 
-use crate::values::{BatchSize, ClassWeight, Clip, Texts, Timeout};
+use crate::values::{BatchSize, ClassWeight, Clip, Folds, Texts, Timeout};
 
 /// Declares a table that refuses unknown keys and has the given default for each known one.
 macro_rules! table {
@@ -54,6 +54,9 @@ choice!(Sampling { Uniform, Diverse });
 choice!(AttackKind { SignFlip, LabelFlip, Noise, LittleIsEnough });
 choice!(Unit { Client, Record });
 choice!(Noise { Central, Local, Distributed });
+choice!(AnalysisKind { Describe, Glm, Cox, KaplanMeier });
+choice!(Family { Gaussian, Binomial, Poisson });
+choice!(Errors { Model, Robust });
 choice!(SecureCohort { Flexible, Fixed });
 choice!(PartitionKind { Iid, Shards, Dirichlet, Quantity, Feature, Column });
 
@@ -62,6 +65,7 @@ table!(Settings {
     #[cfg_attr(feature = "schemars", schemars(with = "BTreeMap<String, serde_json::Value>"))]
     config: toml::Table,
     data: Data,
+    analysis: Vec<Analysis>,
     model: Model,
     training: Training,
     evaluation: Evaluation,
@@ -93,16 +97,29 @@ table!(Data {
     classes: Option<usize>,
     decimal: Option<char>,
     sheet: Option<String>,
-first_year: Option<i16>,
-table: Option<String>,
-include: Texts,
+    first_year: Option<i16>,
+    table: Option<String>,
+    include: Texts,
     dates: BTreeMap<String, String>,
     missing: BTreeMap<String, Texts>,
     ranges: BTreeMap<String, [f64; 2]>,
     levels: BTreeMap<String, Texts>,
-reference: BTreeMap<String, Texts>,
+    reference: BTreeMap<String, Texts>,
     commonest: BTreeMap<String, usize>,
-derive: BTreeMap<String, String>,
+    derive: BTreeMap<String, String>,
+    weights: Option<String>,
+});
+
+table!(Analysis {
+    name: String,
+    kind: Option<AnalysisKind>,
+    columns: Option<Texts>,
+    by: Option<String>,
+    formula: Option<String>,
+    family: Option<Family>,
+    errors: Option<Errors>,
+    per_site: Option<bool>,
+    time_step: Option<f64>,
 });
 
 table!(Model {
@@ -136,6 +153,7 @@ table!(Evaluation {
     per_site: Option<bool>,
     stop_at: BTreeMap<String, f64>,
     early_stopping: Option<EarlyStopping>,
+    folds: Option<Folds>,
 });
 
 table!(Aggregation {
@@ -157,7 +175,7 @@ table!(Federation {
     over_select: f64 = 1.0,
     buffer: Option<usize>,
     require: Vec<Condition>,
-sites: Option<Texts>,
+    sites: Option<Texts>,
 });
 
 table!(SecureAggregation {
@@ -223,6 +241,19 @@ table!(Partition {
     by: Texts,
 });
 
+impl Analysis {
+    fn fill_defaults(&mut self) {
+        match self.kind {
+            Some(AnalysisKind::Glm) => {
+                _ = (self.family.get_or_insert_default(), self.errors.get_or_insert_default())
+            }
+            Some(AnalysisKind::Cox) => _ = self.errors.get_or_insert_default(),
+            Some(AnalysisKind::KaplanMeier) => _ = self.time_step.get_or_insert(1.0),
+            Some(AnalysisKind::Describe) | None => {}
+        }
+    }
+}
+
 impl Data {
     /// Whether a built-in model reads rows that each have a label.
     pub fn has_labels(&self) -> bool {
@@ -231,6 +262,11 @@ impl Data {
 }
 
 impl Settings {
+    /// Whether the job is a plan of analyses, and trains no model.
+    pub fn is_study(&self) -> bool {
+        !self.analysis.is_empty()
+    }
+
     /// Every path that the job names.
     pub fn paths_mut(&mut self) -> impl Iterator<Item = &mut PathBuf> {
         let Simulation { data, sites, .. } = &mut self.simulation;
@@ -239,6 +275,17 @@ impl Settings {
 
     /// Fills in the defaults that depend on other keys. Those that depend on the data stay open.
     pub fn fill_defaults(&mut self) {
+        if let Some(partition) = &mut self.simulation.partition {
+            match partition.kind {
+                PartitionKind::Shards => _ = partition.per_client.get_or_insert(2),
+                PartitionKind::Dirichlet | PartitionKind::Quantity => _ = partition.alpha.get_or_insert(0.5),
+                _ => {}
+            }
+        }
+        if self.is_study() {
+            self.data.min_count.get_or_insert(DEFAULT_MIN_COUNT);
+            return self.analysis.iter_mut().for_each(Analysis::fill_defaults);
+        }
         let Settings {
             seed,
             data,
@@ -307,7 +354,7 @@ impl Settings {
             Format::Text => Task::NextCharacter,
         });
         if format == Format::Table {
-            data.min_count.get_or_insert(5);
+            data.min_count.get_or_insert(DEFAULT_MIN_COUNT);
         } else if format == Format::Idx && privacy.is_some() {
             data.classes.get_or_insert(10);
         }
@@ -320,18 +367,14 @@ impl Settings {
                 data.test_fraction.get_or_insert(DEFAULT_TEST_FRACTION);
             }
         }
-        if let Some(partition) = &mut simulation.partition {
-            match partition.kind {
-                PartitionKind::Shards => _ = partition.per_client.get_or_insert(2),
-                PartitionKind::Dirichlet | PartitionKind::Quantity => _ = partition.alpha.get_or_insert(0.5),
-                _ => {}
-            }
-        }
     }
 
     /// The job without its empty lists and tables.
     pub fn to_table(&self) -> toml::Table {
         let mut tables = toml::Table::try_from(self).expect("settings came from TOML");
+        if self.is_study() {
+            crate::study::keep_own_keys(&mut tables);
+        }
         let is_empty = |value: &toml::Value| {
             value.as_array().is_some_and(Vec::is_empty) || value.as_table().is_some_and(toml::Table::is_empty)
         };
@@ -343,6 +386,7 @@ impl Settings {
     }
 }
 
+const DEFAULT_MIN_COUNT: u32 = 5;
 pub const DEFAULT_TEST_FRACTION: f64 = 0.2;
 pub const LEARNING_RATE: f64 = 0.05;
 /// A squared error's gradient grows with the inputs, so batches need a gentler rate than classes do.

@@ -3,6 +3,7 @@
 use std::fmt::Display;
 use std::io::Read;
 use std::path::Path;
+use toml::de::DeArray;
 
 use fedra_core::rules::Conflict;
 use fedra_core::{Error, ErrorKind, Result, closest, one_line, printable};
@@ -80,14 +81,21 @@ impl Source {
 
     fn offset_of(&self, key: &str) -> Option<usize> {
         let document = DeTable::parse(&self.text).ok()?;
-        let (mut table, mut offset) = (Some(document.get_ref()), None);
+        let (mut table, mut list, mut offset) = (Some(document.get_ref()), None::<&DeArray>, None);
         for part in key.split(['.', '[']) {
+            let place = part.strip_suffix(']').and_then(|place| place.parse::<usize>().ok());
+            let item = list.take().zip(place).and_then(|(list, place)| list.get(place));
+            if let Some(item) = item.filter(|item| item.get_ref().is_table()) {
+                (table, offset) = (item.get_ref().as_table(), Some(item.span().start));
+                continue;
+            }
             let Some((name, value)) =
                 table.and_then(|table| table.iter().find(|(name, _)| name.get_ref() == part))
             else {
                 break;
             };
-            (table, offset) = (value.get_ref().as_table(), Some(name.span().start));
+            (table, list, offset) =
+                (value.get_ref().as_table(), value.get_ref().as_array(), Some(name.span().start));
         }
         offset
     }
@@ -124,7 +132,8 @@ impl Source {
         };
         let choices: Vec<&str> = quoted.collect();
         let help = match (
-            home_of(stray).filter(|_| is_key && !self.name.ends_with(names::POLICY)),
+            home_of(stray)
+                .filter(|_| is_key && !key.starts_with("analysis[") && !self.name.ends_with(names::POLICY)),
             closest(stray, choices.iter().copied()),
         ) {
             (Some(table), _) => format!("`{stray}` belongs under [{table}]"),

@@ -1,25 +1,9 @@
 //! `[data]` as the readers take it.
 
-use fedra_core::Result;
 use fedra_data::{TableSpec, TextSpec};
 
 use crate::settings::{Format, Settings, Task};
-use crate::source::Source;
 use crate::values::Texts;
-
-/// Finds the mistakes in `[data]` that show without opening a file.
-pub fn check(settings: &Settings, source: &Source) -> Result<()> {
-    let checked =
-        table_spec(settings).map(|spec| spec.validate()).or_else(|| Some(text_spec(settings)?.validate()));
-    checked.unwrap_or(Ok(())).map_err(|error| {
-        let key = if error.key == "partition_by" {
-            "simulation.partition.by".into()
-        } else {
-            format!("data.{}", error.key)
-        };
-        source.error(&key, format!("is wrong: {}", error.message))
-    })
-}
 
 pub fn table_spec(settings: &Settings) -> Option<TableSpec> {
     let data = &settings.data;
@@ -29,9 +13,14 @@ pub fn table_spec(settings: &Settings) -> Option<TableSpec> {
         Task::Regression => fedra_data::Task::Regression,
         Task::NextCharacter => return None,
     };
-    let list = |texts: &Texts| texts.0.clone();
+    Some(reading(settings, task, data.label.as_deref()?))
+}
+
+/// How a table is read, with this label or with none.
+pub(crate) fn reading(settings: &Settings, task: fedra_data::Task, label: &str) -> TableSpec {
+    let (data, list) = (&settings.data, |texts: &Texts| texts.0.clone());
     let by_column = |(column, values): (&String, &Texts)| (column.clone(), list(values));
-    let mut spec = TableSpec::new(task, data.label.as_deref()?);
+    let mut spec = TableSpec::new(task, label);
     spec.positive = list(&data.positive);
     spec.negative = list(&data.negative);
     spec.columns = data.columns.as_ref().map(list);
@@ -42,7 +31,7 @@ pub fn table_spec(settings: &Settings) -> Option<TableSpec> {
     spec.missing = data.missing.iter().map(by_column).collect();
     spec.subject = data.subject.clone();
     spec.split = data.split.clone();
-    spec.min_count = data.min_count?;
+    spec.min_count = data.min_count.unwrap_or(spec.min_count);
     spec.ranges = data.ranges.clone();
     spec.levels = data.levels.iter().map(by_column).collect();
     spec.partition_by = settings.simulation.partition.iter().flat_map(|p| list(&p.by)).collect();
@@ -52,7 +41,7 @@ pub fn table_spec(settings: &Settings) -> Option<TableSpec> {
     spec.include = list(&data.include);
     spec.derive = data.derive.clone();
     spec.commonest = data.commonest.clone();
-    Some(spec)
+    spec
 }
 
 pub fn text_spec(settings: &Settings) -> Option<TextSpec> {

@@ -46,6 +46,31 @@ impl TryFrom<Value> for BatchSize {
     }
 }
 
+/// How rows are left out in turn, to be scored by a model that has not seen them.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(try_from = "Value", rename_all = "lowercase")]
+pub enum Folds {
+    Sites,
+    #[serde(untagged)]
+    Count(u32),
+}
+
+impl Folds {
+    pub const MAX: u32 = 100;
+}
+
+impl TryFrom<Value> for Folds {
+    type Error = &'static str;
+
+    fn try_from(value: Value) -> Result<Folds, Self::Error> {
+        match (value.as_integer().map(u32::try_from), value.as_str()) {
+            (Some(Ok(count @ 2..=Folds::MAX)), _) => Ok(Folds::Count(count)),
+            (_, Some("sites")) => Ok(Folds::Sites),
+            _ => Err("expected \"sites\", or a whole number from 2 to 100"),
+        }
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(try_from = "Value", rename_all = "lowercase")]
 pub enum ClassWeight {

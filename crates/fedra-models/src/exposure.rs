@@ -1,16 +1,16 @@
 //! The people behind the figures that a built-in model sends without noise.
 
+use crate::people::{People, Scrutiny, describe_flow};
 use crate::scores::errors;
-use fedra_data::Flow;
 use fedra_job::settings::Task;
 use std::collections::{BTreeMap, BTreeSet};
 use std::convert::Infallible;
 
 use fedra_core::{EXAMPLES, Exposure, Group, Sketch, Topic};
-use fedra_data::{Trace, column_key};
+use fedra_data::Trace;
 use fedra_job::{ClassWeight, Job};
 use fedra_learn::Effort;
-use fedra_privacy::{Digest, KeyedHash};
+use fedra_privacy::Digest;
 
 use crate::Share;
 
@@ -20,29 +20,14 @@ const MAX_WEIGHT_RATIO: f64 = 1e3;
 /// With this much decay in each step, an update is mostly that of its last batches.
 const STRONG_DECAY: f64 = 0.1;
 
-/// The site that judges a job, and what its policy says.
-#[derive(Clone, Copy)]
-pub struct Scrutiny<'a> {
-    pub site: &'a str,
-    /// The site's name for the table, where it offers several.
-    pub table: &'a str,
-    pub secret: &'a KeyedHash,
-    pub min_count: usize,
-    pub shares_metrics: bool,
-    pub relies_on_noise: bool,
-}
-
 /// What `job` would send of `share` without noise.
 pub fn exposure(job: &Job, share: &Share, scrutiny: Scrutiny) -> Exposure {
-    let Scrutiny { site, table: table_name, secret, min_count, shares_metrics, relies_on_noise } = scrutiny;
+    let Scrutiny { site, secret, min_count, shares_metrics, relies_on_noise, .. } = scrutiny;
     let (table, holdout, hash) =
         (share.dataset.table(), &share.holdout, |text: &str| secret.of("value", text.as_bytes()).short());
     let has_labels = table.filter(|_| job.settings.data.has_labels());
     let tracer = Tracer {
-        share,
-        table_name,
-        secret,
-        subject: job.settings.data.subject.as_deref().map(column_key),
+        people: People::new(job, table, scrutiny),
         label: has_labels.map(|table| table.label_trace(hash)),
         features: table.map(|table| table.feature_traces(hash)).unwrap_or_default(),
         min_count,
@@ -63,21 +48,16 @@ pub fn exposure(job: &Job, share: &Share, scrutiny: Scrutiny) -> Exposure {
     };
     let (data, is_counted) = (&job.settings.data, job.plan.privacy.is_none());
     if let Some(table) = table.filter(|_| !data.include.0.is_empty() && is_counted) {
-        exposure.subsets = tracer.flow(&table.flow, &data.include.0);
+        exposure.subsets = tracer.people.flow(&table.flow);
     }
     if !relies_on_noise {
-        // A site that went on with nobody, and held a job for one person, would tell the two apart.
-        let is_emptied = share.dataset.rows() == 0 && share.dataset.file_rows() >= min_count;
-        exposure.aims.extend(is_emptied.then(|| "Its conditions leave nobody.".into()));
-        exposure.aims.extend(data.derive.iter().map(|(name, it)| {
-            format!("It derives `{name}` as `{it}`, and an expression can aim at one person.")
-        }));
+        exposure.aims.extend(tracer.people.aims(share.dataset.rows(), share.dataset.file_rows()));
     }
     if trains {
         exposure.aims.extend(aims(job, holdout.train.len(), min_count));
-        exposure.aims.extend(tracer.small_class(job));
+        exposure.aims.extend(tracer.small_class(job, &holdout.train));
         exposure.subsets.extend(
-            first_turn(job, site, &holdout.train).map(|rows| tracer.members("rows in a turn", &rows)),
+            first_turn(job, site, &holdout.train).map(|rows| tracer.people.members("rows in a turn", &rows)),
         );
     }
     exposure
@@ -128,62 +108,22 @@ fn aims(job: &Job, rows: usize, min_count: usize) -> Vec<String> {
 }
 
 struct Tracer<'a> {
-    table_name: &'a str,
-    share: &'a Share<'a>,
-    secret: &'a KeyedHash,
-    subject: Option<String>,
+    people: People<'a>,
     label: Option<Trace<'a>>,
     features: Vec<Trace<'a>>,
     min_count: usize,
 }
 
 impl Tracer<'_> {
-    /// Each row's person: by its line and, if the job has one, by its subject. The last is the one that counts.
-    fn bases_of(&self, rows: &[(u32, Option<&str>)]) -> Vec<(String, Vec<u64>)> {
-        let by_line = rows.iter().map(|(line, _)| self.secret.of("line", &line.to_le_bytes()).short());
-        let by_subject = rows
-            .iter()
-            .map(|(_, subject)| self.secret.of("subject", subject.unwrap_or("").as_bytes()).short());
-        // A job with a subject must also be comparable with one that has none.
-        let lines =
-            if self.table_name.is_empty() { String::new() } else { format!("lines of {}", self.table_name) };
-        let mut bases = vec![(lines, by_line.collect())];
-        bases.extend(self.subject.clone().map(|subject| (subject, by_subject.collect())));
-        bases
-    }
-
-    fn bases(&self, rows: &[u32]) -> Vec<(String, Vec<u64>)> {
-        let table = self.share.dataset.table();
-        self.bases_of(&Vec::from_iter(
-            rows.iter().map(|&row| table.map_or((row, None), |it| (it.line(row), it.subject(row)))),
-        ))
-    }
-
-    /// The sets that are counted for the flow: all rows, and those that each condition removes and leaves.
-    fn flow(&self, flow: &Flow, conditions: &[String]) -> Vec<Group> {
-        let group = |name: String, test: &dyn Fn(usize) -> bool| {
-            Group::of_members(&name, self.bases_of(&flow.rows_where(test)))
-        };
-        let steps = conditions.iter().enumerate().flat_map(|(at, condition)| {
-            let removed = group(format!("rows that `{condition}` removes"), &|passed| passed == at);
-            [removed, group(format!("rows that are left after `{condition}`"), &|passed| passed > at)]
-        });
-        steps.chain([group("rows before any condition".into(), &|_| true)]).collect()
-    }
-
-    fn members(&self, name: &str, rows: &[u32]) -> Group {
-        Group::of_members(name, self.bases(rows))
-    }
-
     /// An update's sum for a class can be told apart from the rest. A secure sum hides it among the other sites',
     /// if the survey finds that they have enough of that class.
-    fn small_class(&self, job: &Job) -> Option<String> {
+    fn small_class(&self, job: &Job, rows: &[u32]) -> Option<String> {
         let is_pooled =
             job.plan.secure.is_some() && job.plan.privacy.is_none() && job.settings.model.initial.is_none();
         let label =
             self.label.as_ref().filter(|_| !is_pooled && job.settings.data.task != Some(Task::Regression))?;
-        let (rows, mut classes) = (&self.share.holdout.train, BTreeMap::<u64, BTreeSet<u64>>::new());
-        for (&row, person) in rows.iter().zip(self.bases(rows).pop()?.1) {
+        let mut classes = BTreeMap::<u64, BTreeSet<u64>>::new();
+        for (&row, person) in rows.iter().zip(self.people.bases(rows).pop()?.1) {
             label.of(row).into_iter().for_each(|class| _ = classes.entry(class).or_default().insert(person));
         }
         let fewest = classes
@@ -195,7 +135,7 @@ impl Tracer<'_> {
     }
 
     fn group(&self, name: &str, rows: &[u32], lanes: &'static [&'static str]) -> Group {
-        let bases = self.bases(rows);
+        let bases = self.people.bases(rows);
         let people = &bases[bases.len() - 1].1;
         let count = |has: &dyn Fn(u32) -> bool| {
             rows.iter()
@@ -261,11 +201,7 @@ pub fn describe_share(job: &Job, share: &Share) -> Vec<String> {
         .subject
         .as_ref()
         .map_or(String::new(), |_| format!(" of {} people", share.people().len()));
-    let flow = share.dataset.flow();
-    let steps = job.settings.data.include.0.iter().zip(flow.windows(2));
-    let mut notes = Vec::from_iter(
-        steps.map(|(condition, rows)| format!("`{condition}` leaves {} of {} rows.", rows[1], rows[0])),
-    );
+    let mut notes = describe_flow(job, &share.dataset.flow());
     notes.push(format!(
         "It trains on {train} rows{people}, and holds out {validation} to validate and {test} to test."
     ));

@@ -1,6 +1,7 @@
 //! The consent text: what a job takes from a site and what protects it, from its forms and its plan.
 
 use fedra_core::one_line;
+use fedra_stats::{Study, study_forms};
 use std::fmt;
 
 use fedra_core::{Company, Spending, printable};
@@ -32,9 +33,10 @@ impl Disclosure {
         let features =
             features.map(<[String]>::to_vec).or_else(|| data.features.clone().map(|names| names.0));
         let features = features.or(data.text.as_ref().map(|_| Vec::new()));
-        let forms = match job.is_external() {
-            true => external_forms(&job.training, &job.plan),
-            false => builtin_forms(job, features.as_deref()),
+        let forms = match Study::of(job) {
+            Some(study) => study_forms(&study),
+            None if job.is_external() => external_forms(&job.training, &job.plan),
+            None => builtin_forms(job, features.as_deref()),
         };
         let others = [&data.label, &data.text, &data.subject, &data.split].into_iter().flatten().cloned();
         let conditions =
@@ -45,7 +47,7 @@ impl Disclosure {
             exposed.map(|why| format!("In this job the masks may not hide a site's own figures: {why}.")),
         );
         Disclosure {
-            columns: match data.include.0.is_empty() && data.derive.is_empty() {
+            columns: match data.include.0.is_empty() && data.derive.is_empty() && !job.is_study() {
                 true => features.map(|features| features.into_iter().chain(others).collect()),
                 false => columns_read(job, features.as_deref()),
             },

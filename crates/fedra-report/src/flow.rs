@@ -46,3 +46,14 @@ pub fn section(flow: &[RowsLeft]) -> Markup {
         html! { @if !flow.is_empty() { (page::table(RowsLeft::table(flow))) } },
     )
 }
+
+/// The rows that each of a study's analyses used, and those that it dropped.
+pub fn of_analyses(findings: &fedra_stats::Findings) -> Markup {
+    let header = ["Analysis", "Dropped for a missing value", "Analysed", "Events"].map(String::from).to_vec();
+    let rows = findings.analyses.iter().filter_map(|outcome| {
+        let finding = outcome.result.as_ref().ok()?;
+        let events = finding.events.map_or(String::new(), count);
+        Some(vec![outcome.name.clone(), count(finding.rows_incomplete), count(finding.rows), events])
+    });
+    page::table(std::iter::once(header).chain(rows))
+}

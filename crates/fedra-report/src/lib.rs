@@ -9,6 +9,7 @@ mod comparison;
 mod consent;
 mod disclosure;
 mod flow;
+mod folds;
 mod keys;
 mod learning;
 mod live;
@@ -23,6 +24,7 @@ mod run_page;
 mod settings;
 mod sites;
 mod status;
+mod study;
 mod summary;
 mod words;
 mod worth;
@@ -36,6 +38,7 @@ pub use live::Live;
 pub use run_data::RunData;
 pub use run_page::write_page;
 pub use status::{FAILED, SiteState, Status};
+pub use study::{Exhibit, exhibits, write_site_page};
 pub use summary::{
     Baseline, Baselines, LabelMix, MAX_CLIENTS, SiteScores, StoredOutcomes, Summary, scarce_class,
 };

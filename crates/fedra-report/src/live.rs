@@ -12,9 +12,8 @@ use maud::{Markup, html};
 use parking_lot::Mutex;
 
 use crate::page::page;
-use crate::result;
 use crate::run_data::RunData;
-use crate::run_page::details;
+use crate::run_page::{details, opening};
 use crate::status::{SiteState, Status};
 use crate::words::{capitalised, count};
 
@@ -72,9 +71,11 @@ impl Watch {
         let drawn = match RunData::read(&self.folder) {
             Ok(run) => {
                 let status = (self.status)();
-                let status = Status { rounds_done: run.rounds.len() as u32, ..status };
+                // A study takes as many rounds as it turns out to need.
+                let rounds = if run.job.is_study() { 0 } else { status.rounds };
+                let status = Status { rounds_done: run.rounds.len() as u32, rounds, ..status };
                 let now = now(&status, run.summary.is_some(), is_over);
-                (run.name.clone(), html! { (result::opening(&run)) (now) (details(&run)) })
+                (run.name.clone(), html! { (opening(&run)) (now) (details(&run)) })
             }
             Err(error) => ("Run".into(), html! { section #now data-live { p.caution { (error) } } }),
         };
@@ -121,9 +122,10 @@ fn now(status: &Status, is_finished: bool, is_over: bool) -> Markup {
         section #now data-live[!(is_over && is_finished)] data-stopped[is_over] {
             h2 {
                 @if is_finished { "Finished" } @else if status.has_failed() { "Failed" } @else if is_over { "Stopped" }
+                @else if *rounds == 0 { "Round " (count(rounds_done + 1)) }
                 @else { "Round " (count((rounds_done + 1).min(*rounds))) " of " (count(*rounds)) }
             }
-            @if !is_finished { progress value=(rounds_done) max=(rounds) {} }
+            @if !is_finished && *rounds > 0 { progress value=(rounds_done) max=(rounds) {} }
             @if is_over && is_finished { p { "This page is now report.html, in the run’s folder." } }
             @else if !is_over || status.has_failed() {
                 p #phase { strong { (capitalised(phase)) } " (this phase has lasted " (count(clock::now().abs_diff(*since))) " s)" }

@@ -3,6 +3,7 @@
 use crate::notes::Notes;
 use fedra_core::Spending;
 use fedra_job::Guarantee;
+use fedra_stats::Findings;
 use std::fs;
 use std::path::Path;
 
@@ -29,6 +30,8 @@ pub struct RunData {
     pub model: Option<(Built, Weights)>,
     /// Its inputs that training never saw, if they are known.
     pub untrained: Option<Vec<u32>>,
+    /// Those of a finished study.
+    pub findings: Option<Findings>,
     pub notes: Notes,
     pub audit: Option<Audited>,
 }
@@ -64,6 +67,8 @@ impl RunData {
                 if file.marks.lacks_personal { Weights::new() } else { file.weights },
             ))
         });
+        let findings =
+            (job.is_study() && summary.is_some()).then(|| Findings::read(folder)).transpose()?.flatten();
         let mut notes = Notes::read(folder);
         if let Some(summary) = &summary {
             (notes.missed, notes.absences, notes.unscored) =
@@ -83,6 +88,7 @@ impl RunData {
             model,
             audit: None,
             untrained,
+            findings,
             notes,
         })
     }
@@ -122,6 +128,7 @@ impl RunData {
     pub fn party(&self) -> &'static str {
         match () {
             _ if self.job.plan.is_fleet() => "device",
+            _ if self.job.is_study() => "site",
             _ if self.job.plan.is_simulated && self.job.settings.simulation.sites.is_empty() => "client",
             _ => "site",
         }

@@ -7,13 +7,25 @@ use maud::{Markup, html};
 
 use crate::page::{page, save};
 use crate::run_data::RunData;
-use crate::{coefficients, flow, learning, model, participation, privacy, result, settings, sites};
+use crate::{coefficients, flow, learning, model, participation, privacy, result, settings, sites, study};
 
 pub fn write_page(run: &RunData, path: &Path) -> Result<()> {
-    save(page(&run.name, html! { (result::opening(run)) (details(run)) }), path)
+    save(page(&run.name, html! { (opening(run)) (details(run)) }), path)
+}
+
+pub fn opening(run: &RunData) -> Markup {
+    if !run.job.is_study() {
+        return result::opening(run);
+    }
+    let failure = run.notes.failure.as_ref().map(|failure| &*failure.reason);
+    study::opening(&run.name, &run.job, run.findings.as_ref(), failure)
 }
 
 pub fn details(run: &RunData) -> Markup {
+    if run.job.is_study() {
+        let findings = run.findings.iter().map(|findings| study::sections(&run.job, findings));
+        return html! { @for sections in findings { (sections) } (privacy::section(run)) (settings::section(run)) };
+    }
     html! {
         (sites::baselines(run))
         (model::quality(run))

@@ -32,6 +32,9 @@ pub struct Summary {
     /// The rows of all sites, and those that each of the job's conditions left.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub flow: Vec<RowsLeft>,
+    /// For each analysis of a study, its rows and its overall figures, or its `error`.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub analyses: BTreeMap<String, serde_json::Value>,
     /// The training examples of all clients.
     pub train_examples: u64,
     /// The held-out examples behind `metrics`.
@@ -250,6 +253,7 @@ impl Summary {
             missed: progress.missed.clone(),
             baselines: None,
             flow: Vec::new(),
+            analyses: BTreeMap::new(),
             privacy: None,
             secret: rounds.iter().any(|round| round.secret),
             warnings,

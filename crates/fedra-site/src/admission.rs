@@ -89,7 +89,7 @@ impl<'a> Admission<'a> {
     fn withhold(&self, findings: &Findings, work: &mut Work) {
         let Terms { offered: Offered { job, .. }, policy, .. } = self.terms;
         let mut notes = Vec::new();
-        if !policy.shares_metrics() && job.plan.shares_metrics() {
+        if !policy.shares_metrics() && job.plan.shares_metrics() && !job.is_study() {
             notes.push("This site's policy withholds its training metrics and its evaluations.".into());
         }
         for (group, lanes) in &findings.withheld {

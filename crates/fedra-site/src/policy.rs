@@ -188,6 +188,9 @@ impl Policy {
                 self.min_count
             ));
         }
+        if job.settings.evaluation.folds.is_some() && !self.shares_metrics() {
+            return Err("its policy has share_metrics = false, and the job scores its folds".into());
+        }
         if job.plan.rounds == 0 && !self.shares_metrics() {
             return Err("its policy has share_metrics = false, and the job asks for nothing else".into());
         }

@@ -35,8 +35,12 @@ impl<T: Trainer> Contribution for OwnTrainer<T> {
 
 /// Declines a job with a built-in model at a site whose trainer `is_external`, and the reverse.
 pub fn check_kind(job: &Job, is_external: bool) -> Result<(), Objection> {
-    let objection =
-        || Objection::Policy(format!("it has no trainer for a model of kind {}", job.settings.model.kind));
+    let objection = || match job.is_study() {
+        true => Objection::Policy("it has a trainer of its own, and no table for a study".into()),
+        false => {
+            Objection::Policy(format!("it has no trainer for a model of kind {}", job.settings.model.kind))
+        }
+    };
     (job.is_external() == is_external).then_some(()).ok_or_else(objection)
 }
 

@@ -21,6 +21,8 @@ pub const ROUNDS: &str = "rounds.jsonl";
 pub const NOTES: &str = "run.json";
 pub const CLIENTS: &str = "clients.jsonl";
 pub const OUTCOMES: &str = "outcomes.json";
+/// The folder of a study's tables.
+pub const RESULTS: &str = "results";
 pub const REPORT: &str = "report.html";
 
 pub const AUDIT: &str = "audit.json";

@@ -104,6 +104,24 @@ impl Contribution for BuiltinData {
         policy.check_columns(&job.settings.data, usage, fedra_data::column_key).map_err(Objection::Policy)?;
         let (table, supply) = choose(&self.tables, job)?;
         let bound = with_subject(job, policy).map_err(|error| Objection::Policy(error.to_string()))?;
+        let scrutiny = Scrutiny {
+            site: name,
+            table,
+            secret,
+            min_count: policy.min_count_for(job),
+            shares_metrics: policy.shares_metrics(),
+            relies_on_noise: policy.relies_on_noise(job),
+        };
+        match supply {
+            #[cfg(feature = "tables")]
+            Supply::Path(path) if job.is_study() => {
+                return crate::study::study_work(&bound, path, policy, scrutiny);
+            }
+            _ if job.is_study() => {
+                return Err(Objection::Policy("it takes part in studies only with a file".into()));
+            }
+            _ => {}
+        }
         let dataset = Dataset::of(supply, &bound, Some(secret))
             .map_err(|error| Objection::Data(with_misfit(error, job)))?;
         let digest = Some(dataset.digest(supply).map_err(Objection::Data)?);
@@ -121,14 +139,6 @@ impl Contribution for BuiltinData {
             dataset.warnings().into_iter().chain(drowning(factory, &share, job.plan.cohort.size(*sites)));
         warnings.for_each(|it| tracing::warn!("{it}"));
 
-        let scrutiny = Scrutiny {
-            site: name,
-            table,
-            secret,
-            min_count: policy.min_count_for(job),
-            shares_metrics: policy.shares_metrics(),
-            relies_on_noise: policy.relies_on_noise(job),
-        };
         let mut exposure = exposure(&factory.job, &share, scrutiny);
         // A job's own `subject` could make a large site seem small.
         let file_people =
@@ -155,8 +165,9 @@ fn with_subject(job: &Job, policy: &Policy) -> Result<Job> {
     if named_features(job).is_some() {
         settings.data.subject = settings.data.subject.or(policy.subject.clone());
     }
+    let study = fedra_job::study_spec(&settings).map(|spec| spec.validate());
     let refusal = |cause| fedra_core::error!("with its policy's `subject`, the job is wrong at {cause}");
-    table_spec(&settings).map_or(Ok(()), |spec| spec.validate().map_err(refusal))?;
+    table_spec(&settings).map(|spec| spec.validate()).or(study).unwrap_or(Ok(())).map_err(refusal)?;
     job.with_settings(settings)
 }
 
@@ -172,5 +183,8 @@ pub fn size_of(factory: &ModelFactory, share: &Share) -> Size {
 
 /// Refuses a built-in model that is not the job's, before memory is taken for it.
 pub fn admit(job: &Job, blueprint: &Blueprint) -> Result<()> {
+    if job.is_study() {
+        fedra_core::bail!("the job is a study, whose results each site gets when it ends");
+    }
     if job.is_external() { Ok(()) } else { ModelFactory::new(job.clone()).built(blueprint).map(drop) }
 }

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
-use fedra_coordinator::{Run, Service, Trainers, serve_training};
+use fedra_coordinator::{Run, Service, Trainers, serve_job};
 use fedra_core::{Result, Round, Weights};
 use fedra_learn::Trainer;
 
@@ -162,6 +162,6 @@ impl<'a> Server<'a> {
 
     /// Runs the job from wherever it stands, and returns once the sites have the final model.
     pub fn run(self) -> Result<Run> {
-        serve_training(self.service, self.initial, Default::default())
+        serve_job(self.service, self.initial, Default::default())
     }
 }

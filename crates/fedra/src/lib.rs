@@ -23,6 +23,8 @@ pub mod cli;
 mod coordinator;
 mod job;
 mod site;
+#[cfg(feature = "tables")]
+mod study;
 
 pub use fedra_core::metrics::Metrics;
 pub use fedra_core::{Condition, Dtype, Element, Error, ErrorKind, Rejected, Round, Tensor, Weights};

@@ -4,6 +4,7 @@ use fedra_core::Failure;
 use fedra_core::metrics::Metrics;
 use fedra_report::RowsLeft;
 use fedra_report::{Notes, Setback};
+use fedra_stats::Findings;
 use fedra_store::clock;
 use std::path::{Path, PathBuf};
 
@@ -55,7 +56,13 @@ impl RunFolder {
     }
 
     /// Opens the run of the job with this `identity`, and says where its coordinator starts.
-    pub fn open(path: PathBuf, job_text: &str, identity: &str, resume: bool) -> Result<(RunFolder, Start)> {
+    pub fn open(
+        path: PathBuf,
+        job_text: &str,
+        identity: &str,
+        resume: bool,
+        is_study: bool,
+    ) -> Result<(RunFolder, Start)> {
         let elsewhere = "choose another --out, or delete that folder";
         if !has_store(&path) && path.join(names::ROUNDS).exists() && path.join(names::STATE).is_dir() {
             let error = error!("{} is missing", path.join(names::STATE).join(store::DATABASE).display());
@@ -69,11 +76,13 @@ impl RunFolder {
                 names::SUMMARY,
                 names::REPORT,
                 names::OUTCOMES,
+                names::RESULTS,
                 names::CLIENTS,
                 names::STATE,
                 names::LEDGER,
             ]
             .iter()
+            .filter(|&&name| name != names::RESULTS || is_study)
             .filter(|&&name| name != names::REPORT || !path.join(names::AUDIT).exists())
             .find(|name| is_in_use(&path.join(name)))
         {
@@ -228,6 +237,10 @@ impl RunFolder {
             .retain(|site, _| summary.missed.contains_key(site) || summary.unscored.contains(site));
         summary.baselines = self.store.get("baselines")?;
         summary.flow = RowsLeft::of(job, &last.progress.flow);
+        if let Some(findings) = Findings::parse(&last.model.blueprint().description)? {
+            findings.write_tables(&self.path)?;
+            summary.analyses = findings.overview();
+        }
         let lacks_personal = !job.training.personal.tensors.is_empty();
         let marks = model_file::Marks { lacks_personal, untrained: self.store.get(UNTRAINED)?.flatten() };
         model_file::write(&self.path.join(names::MODEL), last.kept_model(), marks)?;

@@ -93,7 +93,7 @@ impl<'a> Service<'a> {
             })?,
         };
         let path = path.map_or_else(|| files::fresh_run_folder(&job.short_name()), Ok)?;
-        let (mut folder, start) = RunFolder::open(path, &text, &identity, true)?;
+        let (mut folder, start) = RunFolder::open(path, &text, &identity, true, job.is_study())?;
         let mut departures: Departures = folder.store().get(conductor::DEPARTURES)?.unwrap_or_default();
         departures
             .standing

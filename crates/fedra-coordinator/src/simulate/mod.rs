@@ -2,8 +2,8 @@
 
 mod driver;
 mod executor;
+mod files;
 mod fleet;
-
 mod memories;
 mod population;
 mod stage;
@@ -20,7 +20,8 @@ pub use executor::{Executor, Order, Outcome, Played, Seat, WorkerPool, read_stat
 use fedra_core::{Action, Checkpoint, Commit, Error, Program, Result, Round, Start};
 use fedra_job::Job;
 use fedra_report::Live;
-use fedra_store::{files, names};
+use fedra_store::names;
+pub use files::{divided_file, named_groups, repeated_files, site_files};
 pub use memories::Memories;
 pub use population::Population;
 use watch::Watch;
@@ -77,9 +78,10 @@ impl<'a> Simulator<'a> {
                 Error::new("there is no unfinished run of this job under runs/")
                     .help("name its folder with --out")
             })?,
-            None => files::fresh_run_folder(&self.job.short_name())?,
+            None => fedra_store::files::fresh_run_folder(&self.job.short_name())?,
         };
-        let (folder, start) = RunFolder::open(path, &self.job.as_run(), identity, self.resume)?;
+        let (folder, start) =
+            RunFolder::open(path, &self.job.as_run(), identity, self.resume, self.job.is_study())?;
         if start.checkpoint.is_none() {
             folder.store().put(ISOLATES_ROWS, &true)?;
         } else if self.job.plan.privacy.is_some() && folder.store().get::<bool>(ISOLATES_ROWS)?.is_none() {
@@ -172,6 +174,30 @@ impl<'a> Simulator<'a> {
     pub(crate) fn warn(&mut self, folder: &mut RunFolder, warning: &str) {
         folder.note_warning(warning);
         (self.on_warning)(warning);
+    }
+}
+
+/// Runs the setup and so many `rounds`, and stores nothing. Returns the last commit, and the warnings.
+pub(crate) fn rehearse(
+    job: &Job,
+    population: &Population,
+    program: Program,
+    rounds: u32,
+) -> Result<(Checkpoint, Vec<String>)> {
+    job.check_fits(population.roster.members())?;
+    let (memories, never) = (Memories::new(PathBuf::new(), Default::default()), AtomicBool::new(false));
+    let (mut driver, mut warnings) =
+        (Driver::new(job, population, program, Start::default(), memories, &never), Vec::new());
+    loop {
+        match driver.next_action()? {
+            Action::Warn(warning) => warnings.push(warning),
+            Action::Fail(failure) => return Err(run::explain(failure, job)),
+            Action::Commit(commit) if commit.checkpoint.progress.round >= rounds => {
+                return Ok((commit.checkpoint, warnings));
+            }
+            Action::Finish(last) => return Ok((*last, warnings)),
+            Action::Ask | Action::Charge { .. } | Action::Commit(_) => {}
+        }
     }
 }
 

@@ -9,6 +9,8 @@ mod observed;
 mod sites;
 mod worker;
 
+use crate::study::simulate_study;
+use fedra_stats::{Study, study_program};
 use observed::Observed;
 use std::sync::Arc;
 
@@ -61,7 +63,20 @@ impl<'a> Simulation<'a> {
         self.simulator.job = job.clone();
         let pool = rayon::ThreadPoolBuilder::new().num_threads(self.threads).build();
         let pool = pool.map_err(|cause| error!("cannot start threads: {cause}"))?;
-        pool.install(|| if job.is_external() { self.run_external(&job) } else { self.run_builtin(&job) })
+        pool.install(|| match () {
+            _ if job.is_study() => self.run_study(),
+            _ if job.is_external() => self.run_external(&job),
+            _ => self.run_builtin(&job),
+        })
+    }
+
+    fn run_study(self) -> Result<Run> {
+        check_study(
+            &self.simulator.job,
+            self.baselines || self.clients.is_some() || self.initial.is_some(),
+            &self.hooks,
+        )?;
+        simulate_study(self.simulator).and_then(|run| write_report(&run).map(|()| run))
     }
 
     fn run_builtin(self, job: &Job) -> Result<Run> {
@@ -141,10 +156,12 @@ impl<'a> Simulation<'a> {
     }
 }
 
-/// Trains the `service`'s job with real sites. An external model may start from `initial`.
-pub fn serve_training(service: Service, initial: Option<Weights>, hooks: Hooks) -> Result<Run> {
+/// Runs the `service`'s job with real sites. An external model may start from `initial`.
+pub fn serve_job(service: Service, initial: Option<Weights>, hooks: Hooks) -> Result<Run> {
     let job = service.job.with_hooks(&hooks)?;
     let (program, inputs) = match initial {
+        _ if let Some(study) = Study::of(&job) => check_study(&job, initial.is_some(), &hooks)
+            .map(|()| (study_program(&study.into()), String::new()))?,
         _ if job.is_external() => external_program(&job, initial, hooks)?,
         Some(_) => return Err(job.error("model.kind", "is a built-in model, so it takes no weights")),
         None => {
@@ -152,6 +169,16 @@ pub fn serve_training(service: Service, initial: Option<Weights>, hooks: Hooks) 
         }
     };
     Service { job, on_finish: write_report, ..service }.run(program, &inputs)
+}
+
+/// Refuses what only a job that trains can use.
+fn check_study(job: &Job, has_more: bool, Hooks { configure, evaluate, aggregate }: &Hooks) -> Result<()> {
+    if has_more || configure.is_some() || evaluate.is_some() || aggregate.is_some() {
+        let problem =
+            "makes the job a study, which takes no baselines, trainers, weights or hooks of training";
+        return Err(job.error("analysis", problem).help("its results are those of the pooled rows already"));
+    }
+    Ok(())
 }
 
 fn write_report(run: &Run) -> Result<()> {

@@ -3,11 +3,9 @@
 use fedra_data::MAX_COMPARED;
 use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet};
-use std::path::PathBuf;
-use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, OnceLock};
 
-use fedra_core::{Action, Checkpoint, ClientId, Presence, Program, Result, Roster, Start, printable};
+use fedra_core::{Checkpoint, ClientId, Presence, Program, Result, Roster, printable};
 use fedra_data::{Dealer, Holdout, Partition};
 use fedra_job::settings::PartitionKind;
 use fedra_job::{Job, settings};
@@ -21,8 +19,7 @@ use fedra_store::model_file;
 use rayon::prelude::*;
 
 use super::clients::trainees;
-use crate::run::explain;
-use crate::simulate::{Driver, Memories, Population};
+use crate::simulate::{Population, divided_file, named_groups, rehearse, repeated_files, site_files};
 
 const MAX_NAMED: usize = 3;
 
@@ -44,32 +41,29 @@ enum Rows {
 
 impl Sites {
     pub fn load(job: &Job) -> Result<Sites> {
+        if job.is_study() {
+            return Err(
+                job.error("analysis", "makes the job a study, and this needs a job that trains a model")
+            );
+        }
         let simulation = &job.settings.simulation;
         let factory = Arc::new(ModelFactory::new(job.simulated()));
-        let (datasets, roster, rows) = if let Some((path, partition)) =
-            simulation.data.as_ref().zip(simulation.partition.as_ref())
-        {
+        let (datasets, roster, rows) = if let Some((path, partition)) = divided_file(job)? {
             let dataset = Dataset::of(Supply::Path(path), job, None)?;
             let (roster, rows) = divide(&dataset, partition, job)?;
             (vec![Arc::new(dataset)], roster, rows)
-        } else if simulation.sites.is_empty() {
-            let help = "list a file for each site under [simulation.sites], or set `data` and `partition`";
-            return Err(job.error("simulation", "names no data").help(help));
         } else {
-            job.check_sites(simulation.sites.keys().map(String::as_str))?;
-            let asked = BTreeMap::from_iter(simulation.sites.iter().filter(|(name, _)| job.asks(name)));
+            let asked = site_files(job)?;
             let read =
                 asked.par_iter().map(|(_, path)| Dataset::of(Supply::Path(path), job, None).map(Arc::new));
             // Collected whole first, so that the error shown is the first file's on any thread count.
             let datasets = read.collect::<Vec<_>>().into_iter().collect::<Result<Vec<_>>>()?;
             let tables: Vec<_> = datasets.iter().filter_map(|dataset| dataset.table()).collect();
             fedra_data::agree(&tables).map_err(data_error)?;
-            let holdouts = Vec::from_iter(asked.keys())
-                .into_par_iter()
-                .zip(&datasets)
-                .map(|(name, dataset)| dataset.hold_out_all(name));
+            let holdouts =
+                asked.par_iter().zip(&datasets).map(|((name, _), dataset)| dataset.hold_out_all(name));
             let rows = Rows::Split(holdouts.collect());
-            (datasets, Roster::named(asked.into_keys().cloned(), Presence::Present), rows)
+            (datasets, Roster::named(asked.into_iter().map(|(name, _)| name), Presence::Present), rows)
         };
         let is_partitioned = simulation.data.is_some();
         let sites = Sites { factory, datasets, roster, rows, is_partitioned, mean_size: OnceLock::new() };
@@ -173,28 +167,15 @@ impl Sites {
 
     /// Runs only the survey, which finds whatever would stop a run before its first round.
     pub fn rehearse(&self) -> Result<(Checkpoint, Vec<String>)> {
-        let (job, population, never) = (&self.factory.job, self.population(), AtomicBool::new(false));
-        job.check_fits(self.roster.members())?;
-        // The survey stores nothing.
-        let (program, memories) =
-            (self.program(Hooks::default())?, Memories::new(PathBuf::new(), Default::default()));
-        let mut driver = Driver::new(job, &population, program, Start::default(), memories, &never);
-        let mut warnings = self.warnings();
-        loop {
-            match driver.next_action()? {
-                Action::Warn(warning) => warnings.push(warning),
-                Action::Fail(failure) => return Err(explain(failure, job)),
-                Action::Commit(commit) => {
-                    let (built, _) = self.factory.built(commit.checkpoint.model.blueprint())?;
-                    for dataset in &self.datasets {
-                        dataset.subset(built, &[])?;
-                        warnings.extend_from_slice(dataset.encoding_warnings());
-                    }
-                    return Ok((commit.checkpoint, warnings));
-                }
-                Action::Ask | Action::Charge { .. } | Action::Finish(_) => {}
-            }
+        let (first, found) =
+            rehearse(&self.factory.job, &self.population(), self.program(Hooks::default())?, 0)?;
+        let ((built, _), mut warnings) =
+            (self.factory.built(first.model.blueprint())?, [self.warnings(), found].concat());
+        for dataset in &self.datasets {
+            dataset.subset(built, &[])?;
+            warnings.extend_from_slice(dataset.encoding_warnings());
         }
+        Ok((first, warnings))
     }
 
     /// What the user should know about how the files were read and divided.
@@ -209,7 +190,7 @@ impl Sites {
         warnings.extend(self.unlike_sites());
         warnings.extend(self.divided_subjects());
         warnings.extend(self.exposed_clients());
-        warnings.extend(self.repeated_files());
+        warnings.extend(repeated_files(&self.factory.job));
         warnings.extend(self.drowning());
         warnings
     }
@@ -273,21 +254,6 @@ impl Sites {
         Some(Share::exposure_warning(&clients))
     }
 
-    fn repeated_files(&self) -> Vec<String> {
-        let mut readers = BTreeMap::<_, Vec<&str>>::new();
-        for (name, path) in &self.factory.job.settings.simulation.sites {
-            readers.entry(path.canonicalize().unwrap_or(path.clone())).or_default().push(name);
-        }
-        let repeated = readers.into_iter().filter(|(_, names)| names.len() > 1).map(|(path, names)| {
-            format!(
-                "the sites {} all read {}, so its rows count more than once and metrics may flatter",
-                names.join(", "),
-                path.display()
-            )
-        });
-        repeated.collect()
-    }
-
     /// A `split` column, or a client's need for someone to train on, can put a person on two sides.
     fn divided_subjects(&self) -> Option<String> {
         let Rows::Split(holdouts) = &self.rows else { return None };
@@ -325,11 +291,7 @@ fn divide(dataset: &Dataset, how: &settings::Partition, job: &Job) -> Result<(Ro
     let (people, clients) = (dataset.table().and_then(fedra_data::Table::people), how.clients.unwrap_or(0));
     let mut roster = Roster::numbered(clients);
     let misfit = |error| job.error("simulation.partition", format!("does not fit: {error}"));
-    if job.settings.federation.sites.is_some() {
-        return Err(job
-            .error("federation.sites", "has no effect on the clients of one file")
-            .help("use `data.include`"));
-    } else if dataset.rows() == 0 {
+    if dataset.rows() == 0 {
         return Err(job.error("data.include", "leaves no labelled row to divide"));
     }
     let dealer = || Dealer::new(dataset.rows(), people.as_deref(), clients).map_err(misfit);
@@ -341,14 +303,10 @@ fn divide(dataset: &Dataset, how: &settings::Partition, job: &Job) -> Result<(Ro
         PartitionKind::Quantity => dealer()?.dirichlet(&vec![0; dataset.rows()], alpha, stream),
         PartitionKind::Feature => dealer()?.by_score(&dataset.strata(), &dataset.project(stream), stream),
         PartitionKind::Column => {
-            let (names, groups): (Vec<_>, Vec<_>) =
-                dataset.table().into_iter().flat_map(|t| t.groups()).unzip();
-            roster = Roster::named(names, Presence::Present);
-            if roster.members() != groups.len() {
-                let problem = "gives two clients one name, because a value contains `/`";
-                return Err(job.error("simulation.partition.by", problem));
-            }
-            Ok(Partition::from_groups(groups))
+            let groups;
+            (roster, groups) =
+                named_groups(job, dataset.table().expect("images are not divided by a column"))?;
+            Ok(groups)
         }
     };
     let partition = partition.map_err(misfit)?;

@@ -33,7 +33,9 @@ pub use exchange::Call;
 pub use failure::Failure;
 pub use progress::{Assessment, Checkpoint, Ending, Moments, Progress, Rejected, Round};
 pub use roster::{Presence, Roster};
-pub use scores::{Calibration, Intervals, Outcomes, PredictionGroup, ScoreBin, Scores};
+pub use scores::{
+    Calibration, CrossValidation, Fold, Intervals, Outcomes, PredictionGroup, ScoreBin, Scores,
+};
 pub use secure::Membership;
 pub use selection::Availability;
 

@@ -74,6 +74,46 @@ pub struct ScoreBin {
     pub positives: u64,
 }
 
+/// The scores of models on rows that were left out of their training, one fold at a time.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct CrossValidation {
+    pub folds: Vec<Fold>,
+    /// Of each metric, over the folds that have it.
+    pub mean: Metrics,
+    /// Its standard deviation among them.
+    pub sd: Metrics,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Fold {
+    /// A site, or a number from 1.
+    pub name: String,
+    pub examples: u64,
+    /// With `calibration_slope` and `calibration_intercept`, where there are those.
+    pub metrics: Metrics,
+    #[serde(default, skip_serializing_if = "Intervals::is_empty")]
+    pub intervals: Intervals,
+}
+
+impl CrossValidation {
+    pub fn push(&mut self, name: String, scores: Scores) {
+        let Scores { mut metrics, examples, intervals, calibration, .. } = scores.finite();
+        for Calibration { slope, intercept } in calibration.into_iter() {
+            metrics
+                .extend([("calibration_slope".into(), slope), ("calibration_intercept".into(), intercept)]);
+        }
+        self.folds.push(Fold { name, examples, metrics, intervals });
+        for name in self.folds.iter().flat_map(|fold| fold.metrics.keys()) {
+            let values = Vec::from_iter(self.folds.iter().filter_map(|fold| fold.metrics.get(name).copied()));
+            let mean = values.iter().sum::<f64>() / values.len() as f64;
+            let variance =
+                values.iter().map(|value| (value - mean).powi(2)).sum::<f64>() / (values.len() - 1) as f64;
+            self.mean.extend(mean.is_finite().then(|| (name.clone(), mean)));
+            self.sd.extend(variance.is_finite().then(|| (name.clone(), variance.sqrt())));
+        }
+    }
+}
+
 impl Scores {
     /// Without the metrics that a client's false sums made NaN or infinite, which JSON cannot store.
     pub fn finite(mut self) -> Scores {

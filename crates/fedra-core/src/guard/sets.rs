@@ -21,6 +21,8 @@ pub struct Exposure {
     pub groups: Vec<Group>,
     /// Rows whose figures are never added to another group's, such as a part of one.
     pub subsets: Vec<Group>,
+    /// Whether the job's own sets have figures of one kind, which could be subtracted like those of two jobs.
+    pub has_comparable_sets: bool,
     /// The people that the site has, counted in a way that no job can lower.
     pub site_people: usize,
     /// What else in the job could aim at a few people, a sentence each.
@@ -118,8 +120,10 @@ impl Exposure {
         }
         let together = (released.len() > 1).then(|| ("training and held-out rows".into(), unite(&released)));
         for (group, sketches) in released.into_iter().chain(together).chain(subsets) {
-            let sets = unseen_sets(job, &group, sketches, earlier);
-            findings.concerns.extend(nearest(&sets, earlier, rule.min_count));
+            let own = if self.has_comparable_sets { &findings.new_sets[..] } else { &[] };
+            let known = Vec::from_iter(earlier.iter().chain(own));
+            let sets = unseen_sets(job, &group, sketches, &known);
+            findings.concerns.extend(nearest(&sets, &known, rule.min_count));
             findings.new_sets.extend(sets);
         }
         findings
@@ -141,7 +145,7 @@ fn unseen_sets(
     job: Digest,
     group: &str,
     sketches: BTreeMap<Topic, Sketch>,
-    earlier: &[ReleasedSet],
+    earlier: &[&ReleasedSet],
 ) -> Vec<ReleasedSet> {
     let mut by_sketch = BTreeMap::<Sketch, BTreeSet<Topic>>::new();
     for (topic, sketch) in sketches {
@@ -156,7 +160,7 @@ fn unseen_sets(
 }
 
 /// The concern about whichever of `sets` is closest to an earlier one, if any is close.
-fn nearest(sets: &[ReleasedSet], earlier: &[ReleasedSet], min_count: usize) -> Option<String> {
+fn nearest(sets: &[ReleasedSet], earlier: &[&ReleasedSet], min_count: usize) -> Option<String> {
     let pairs = sets.iter().flat_map(|set| earlier.iter().map(move |other| (set, other)));
     let comparable = pairs.filter_map(|(set, other)| {
         let topic = set.topics.intersection(&other.topics).next()?;
@@ -165,6 +169,15 @@ fn nearest(sets: &[ReleasedSet], earlier: &[ReleasedSet], min_count: usize) -> O
     let close = comparable.filter(|(distance, ..)| *distance < min_count);
     let (distance, topic, set, other) = close.min_by_key(|&(distance, topic, ..)| (distance, topic))?;
     let about = if topic.about.is_empty() { String::new() } else { format!(", in {}", topic.about) };
+    if other.job == set.job {
+        return Some(format!(
+            "Its {} differ from its {} by only {}. Subtracting the figures of one from those of the other could give \
+             those people away.",
+            set.group,
+            other.group,
+            people(distance)
+        ));
+    }
     Some(format!(
         "Its {} differ from the {} of the earlier job {:.16} by only {}{about}. Subtracting one job's figures from \
          the other's could give those people away.",

@@ -9,13 +9,15 @@ pub const WORDS: usize = 2;
 const REACH: f64 = (1u64 << 40) as f64;
 const WORD: f64 = (1u64 << 53) as f64;
 
-/// `None` if a figure is out of reach, or is no number.
-pub fn split(figures: &[f64]) -> Option<Vec<i64>> {
-    let words = figures.iter().flat_map(|figure| {
-        let scaled = figure * (WORD / REACH);
-        [scaled as i64, (scaled.fract() * WORD) as i64]
-    });
-    figures.iter().all(|figure| figure.abs() < REACH).then(|| words.collect())
+/// Whether it is a number, and within reach.
+pub fn fits(figure: f64) -> bool {
+    figure.abs() < REACH
+}
+
+/// The integers of a figure that [`fits`].
+pub fn split(figure: f64) -> [i64; WORDS] {
+    let scaled = figure * (WORD / REACH);
+    [scaled as i64, (scaled.fract() * WORD) as i64]
 }
 
 /// The figures that these integers, or their sums, stand for.

@@ -180,7 +180,7 @@ impl Table {
     }
 
     /// Catches a last row that is not called "total", but is the sum of the rows above.
-    fn refuse_totals(&self, raw: &RawTable) -> Result<()> {
+    pub(super) fn refuse_totals(&self, raw: &RawTable) -> Result<()> {
         let Some(last) = (self.rows() as u32).checked_sub(1) else { return Ok(()) };
         let is_own = |column: &&Column| {
             column.values.kind() == Kind::Number && raw.columns[&column.key].computed.is_none()
@@ -245,16 +245,7 @@ fn check_names(raw: &RawTable, spec: &TableSpec, roles: &BTreeSet<String>) -> Re
     let present: BTreeSet<&String> = raw.header.iter().collect();
     let ignored = keys(&spec.ignore);
     let features = || raw.columns.keys().filter(|key| !roles.contains(*key)).map(String::as_str);
-    for (setting, name) in spec.described() {
-        let key = column_key(name);
-        if !present.contains(&key) && !ignored.contains(&key) {
-            return Err(no_such_column(
-                &format!("{}, which `{setting}` names", quote(name)),
-                &key,
-                &raw.header,
-            ));
-        }
-    }
+    check_described(raw, spec)?;
     let mut warnings = Vec::new();
     for key in ignored.iter().filter(|key| !present.contains(key)) {
         let message = format!("has no column {}, which `ignore` names", quote(key));
@@ -271,4 +262,16 @@ fn check_names(raw: &RawTable, spec: &TableSpec, roles: &BTreeSet<String>) -> Re
         return Err(DataError::new("has no column left to use as a feature"));
     }
     Ok(warnings)
+}
+
+pub(super) fn check_described(raw: &RawTable, spec: &TableSpec) -> Result<()> {
+    let known = keys(raw.header.iter().chain(&spec.ignore));
+    let absent = spec.described().find(|(_, name)| !known.contains(&column_key(name)));
+    absent.map_or(Ok(()), |(setting, name)| {
+        Err(no_such_column(
+            &format!("{}, which `{setting}` names", quote(name)),
+            &column_key(name),
+            &raw.header,
+        ))
+    })
 }

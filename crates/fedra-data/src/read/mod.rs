@@ -6,6 +6,7 @@ mod derive;
 mod doubts;
 #[cfg(feature = "tables")]
 pub mod file;
+mod frame;
 mod header;
 pub mod memory;
 mod prose;

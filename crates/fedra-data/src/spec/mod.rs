@@ -95,6 +95,11 @@ impl TableSpec {
 
     /// Finds the mistakes that show without opening a file.
     pub fn validate(&self) -> Result<(), SpecError> {
+        distinct("label", [&self.label], column_key)?;
+        self.validate_without_label()
+    }
+
+    pub(crate) fn validate_without_label(&self) -> Result<(), SpecError> {
         require(self.min_count > 0, "min_count", || "must be at least 1".into())?;
         let is_mark = self.decimal.is_none_or(|mark| Mark::from_char(mark).is_some());
         require(is_mark, "decimal", || "must be \".\" or \",\"".into())?;
@@ -128,7 +133,7 @@ impl TableSpec {
 
     /// The columns that are read for something other than their use as inputs.
     pub(crate) fn roles(&self) -> impl Iterator<Item = (&'static str, &String)> {
-        tagged("label", [&self.label])
+        tagged("label", Some(&self.label).filter(|label| !label.is_empty()))
             .chain(tagged("subject", &self.subject))
             .chain(tagged("split", &self.split))
             .chain(tagged("partition_by", &self.partition_by))
@@ -173,7 +178,6 @@ impl TableSpec {
     }
 
     fn validate_names(&self) -> Result<(), SpecError> {
-        distinct("label", [&self.label], column_key)?;
         distinct("subject", &self.subject, column_key)?;
         distinct("split", &self.split, column_key)?;
         distinct("partition_by", &self.partition_by, column_key)?;

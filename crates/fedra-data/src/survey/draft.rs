@@ -267,13 +267,7 @@ fn settle(declared: &Declared, name: String, mut heard: Heard) -> Result<(Featur
     let kind = match (declared.kind, &heard.kinds[..]) {
         (Some(kind), _) | (None, &[kind]) => kind,
         (None, []) => Kind::Empty,
-        (None, [one, other, ..]) => {
-            return Err(fault!("holds {} at one site and {} at another", one.plural(), other.plural())
-                .in_column(&name)
-                .with_help(
-                    "write it the same way at every site, or convert it in a table file; words that stand for no value belong in `missing`",
-                ));
-        }
+        (None, [one, other, ..]) => return Err(clash(*one, *other, &name)),
     };
     let (levels, measure) = match (kind, &declared.levels) {
         (Kind::Category, Some(levels)) => (levels.iter().cloned().collect(), Measure::Nothing),
@@ -286,6 +280,12 @@ fn settle(declared: &Declared, name: String, mut heard: Heard) -> Result<(Featur
         _ => (Vec::new(), Measure::Nothing),
     };
     Ok((Feature { name, kind, levels, scale: declared.range.map(Scale::of_range) }, measure))
+}
+
+pub(crate) fn clash(one: Kind, other: Kind, column: &str) -> DataError {
+    fault!("holds {} at one site and {} at another", one.plural(), other.plural()).in_column(column).with_help(
+        "write it the same way at every site, or convert it in a table file; words that stand for no value belong in `missing`",
+    )
 }
 
 /// The names of the two classes, and the negative value's key where the survey supplies it.

@@ -2,6 +2,6 @@
 
 pub mod declared;
 pub mod draft;
-mod fact;
+pub mod fact;
 pub mod likeness;
 mod site;

@@ -18,7 +18,20 @@ pub fn agree(tables: &[&Table]) -> Result<()> {
     for table in tables {
         same_features(table, &names, &first.path.display().to_string())?;
     }
-    for index in 0..names.len() {
+    same_kinds(tables)?;
+    if first.spec.task == Task::Binary {
+        let rule = BinaryRule::new(&first.spec);
+        let levels = tables.iter().flat_map(|table| table.label_levels());
+        let negative = levels.filter(|level| !rule.is_positive(&level.key)).max_by_key(|level| level.rows);
+        let rule = rule.or_negative(negative.map(|level| level.key.to_string()).as_ref());
+        tables.iter().try_for_each(|table| table.check_binary(&rule))?;
+    }
+    Ok(())
+}
+
+/// The tables must have the same features.
+pub(crate) fn same_kinds(tables: &[&Table]) -> Result<()> {
+    for index in 0..tables.first().map_or(0, |first| first.features.len()) {
         let kind_in = |table: &Table| table.features[index].values.kind();
         // Text where others hold numbers is likelier to be the mistake than the reverse.
         let filled = tables.iter().filter(|table| kind_in(table) != Kind::Empty);
@@ -31,13 +44,6 @@ pub fn agree(tables: &[&Table]) -> Result<()> {
         for table in tables {
             same_kind(table, &table.features[index], kind_in(model), &place)?;
         }
-    }
-    if first.spec.task == Task::Binary {
-        let rule = BinaryRule::new(&first.spec);
-        let levels = tables.iter().flat_map(|table| table.label_levels());
-        let negative = levels.filter(|level| !rule.is_positive(&level.key)).max_by_key(|level| level.rows);
-        let rule = rule.or_negative(negative.map(|level| level.key.to_string()).as_ref());
-        tables.iter().try_for_each(|table| table.check_binary(&rule))?;
     }
     Ok(())
 }
@@ -62,7 +68,7 @@ pub(super) fn same_features(table: &Table, names: &[&str], other: &str) -> Resul
     Err(DataError::new(message).with_help(help).in_file(&table.path))
 }
 
-pub(super) fn same_kind(table: &Table, column: &Column, kind: Kind, place: &str) -> Result<()> {
+pub(crate) fn same_kind(table: &Table, column: &Column, kind: Kind, place: &str) -> Result<()> {
     let own = column.values.kind();
     if own == kind || own == Kind::Empty || kind == Kind::Empty {
         return Ok(());

@@ -1,7 +1,7 @@
 //! Which of a file's rows each of the job's conditions removed.
 
 use super::Table;
-use crate::column::{Categories, picked};
+use crate::column::{Categories, Column, picked};
 
 /// It covers every row of the file, with or without a label, and is empty if the job has no conditions.
 #[derive(Default)]
@@ -46,16 +46,37 @@ impl Table {
         if rows.len() == passed.len() {
             return;
         }
-        self.features
-            .iter_mut()
-            .chain([&mut self.label])
-            .for_each(|column| column.values = column.values.of_rows(rows));
-        self.subjects
-            .iter_mut()
-            .chain(&mut self.partition_by)
-            .for_each(|column| *column = column.of_rows(rows));
-        self.people.iter_mut().chain([&mut self.lines]).for_each(|column| *column = picked(column, rows));
-        self.parts.iter_mut().for_each(|parts| *parts = picked(parts, rows));
-        self.warn(rows.is_empty().then(|| "no labelled row meets the job's conditions".to_owned()));
+        *self = Table {
+            flow: std::mem::take(&mut self.flow),
+            warnings: std::mem::take(&mut self.warnings),
+            ..self.of_rows(rows)
+        };
+        let labelled = if self.spec.label.is_empty() { "" } else { "labelled " };
+        self.warn(rows.is_empty().then(|| format!("no {labelled}row meets the job's conditions")));
+    }
+
+    /// These rows alone, without strata, a flow or warnings.
+    pub(crate) fn of_rows(&self, rows: &[u32]) -> Table {
+        let of_rows = |column: &Column| Column {
+            key: column.key.clone(),
+            name: column.name.clone(),
+            values: column.values.of_rows(rows),
+        };
+        Table {
+            path: self.path.clone(),
+            spec: self.spec.clone(),
+            declarations: self.spec.declarations(),
+            lines: picked(&self.lines, rows),
+            flow: Flow::default(),
+            features: self.features.iter().map(of_rows).collect(),
+            label: of_rows(&self.label),
+            strata: Vec::new(),
+            people: self.people.as_ref().map(|people| picked(people, rows)),
+            subjects: self.subjects.as_ref().map(|subjects| subjects.of_rows(rows)),
+            parts: self.parts.as_ref().map(|parts| picked(parts, rows)),
+            partition_by: self.partition_by.iter().map(|column| column.of_rows(rows)).collect(),
+            warnings: Vec::new(),
+            ..*self
+        }
     }
 }

@@ -5,16 +5,27 @@ use fedra_core::rules::{Verdict, refuse, unused};
 use super::{BELOW_ONE, is_site_name, only_keys, within};
 use crate::settings::{Data, Format, ModelKind, PartitionKind, Settings, Task};
 
-pub fn check(settings @ Settings { data, model, training, .. }: &Settings) -> Verdict {
-    if model.kind == ModelKind::External {
-        return unused(*data != Data::default(), "data", "an external model, whose trainer reads its own");
-    }
+/// The keys that a study has too.
+pub fn check_shared(data: &Data) -> Verdict {
     refuse(
         !data.table.iter().all(|name| is_site_name(name)),
         "data.table",
         "is not a name",
         "use 1 to 64 printable characters",
     )?;
+    refuse(
+        data.reference.values().any(|level| level.0.len() != 1),
+        "data.reference",
+        "needs one level for each column",
+        "write it as `{ sex = \"female\" }`",
+    )
+}
+
+pub fn check(settings @ Settings { data, model, training, .. }: &Settings) -> Verdict {
+    if model.kind == ModelKind::External {
+        return unused(*data != Data::default(), "data", "an external model, whose trainer reads its own");
+    }
+    unused(data.weights.is_some(), "data.weights", "a network; it is for a study's `glm` or `cox`")?;
     if data.test_fraction == Some(1.0) {
         let help =
             "lower it; or to score a saved model on every row, set `model.initial` and `training.rounds = 0`";
@@ -38,12 +49,6 @@ pub fn check(settings @ Settings { data, model, training, .. }: &Settings) -> Ve
         !data.reference.is_empty() && model.kind != ModelKind::Linear,
         "data.reference",
         "a model that is not linear",
-    )?;
-    refuse(
-        data.reference.values().any(|level| level.0.len() != 1),
-        "data.reference",
-        "needs one level for each column",
-        "write it as `{ sex = \"female\" }`",
     )?;
     if data.format == Some(Format::Text) {
         check_text(settings)?;

@@ -1,6 +1,7 @@
 //! Checks each key on its own: it must be in range, and have an effect. Which features go together is for the plan's
 //! [table of rules](fedra_core::rules).
 
+mod analysis;
 mod data;
 mod learning;
 mod path;
@@ -27,8 +28,13 @@ const BELOW_ONE: Allowed = ((Bound::Included(0.0), Bound::Excluded(1.0)), "at le
 
 /// Checks settings whose defaults are filled in.
 pub fn check(settings: &Settings) -> Verdict {
-    data::check(settings)?;
-    learning::check(settings)?;
+    data::check_shared(&settings.data)?;
+    if settings.is_study() {
+        analysis::check(settings)?;
+    } else {
+        data::check(settings)?;
+        learning::check(settings)?;
+    }
     path::check(settings)?;
     simulation::check(settings)
 }

@@ -1,6 +1,6 @@
 //! A binary model's scores as a histogram for each class, and all that follows from those.
 
-use fedra_core::{Calibration, ScoreBin};
+use fedra_core::{Calibration, Outcomes, ScoreBin, Scores};
 
 use super::interval::Z;
 use super::sigmoid;
@@ -18,7 +18,7 @@ const FURTHEST: f64 = 90.0;
 const CURVE_STEP: f64 = 0.01;
 
 /// Where one bin ends and the next begins.
-#[derive(Clone, Default)]
+#[derive(Clone, Default, serde::Serialize, serde::Deserialize)]
 pub struct Bins {
     pub prior_logit: f64,
     /// Places in ascending order. Empty for the usual bins.
@@ -35,7 +35,11 @@ impl Bins {
         }
         serde_json::from_str::<Vec<f64>>(brief)
             .ok()
-            .filter(|edges| edges.len() == BINS - 1 && edges.is_sorted())
+            .filter(|edges| !edges.is_empty() && Bins::are_sound(edges))
+    }
+
+    pub fn are_sound(edges: &[f64]) -> bool {
+        [0, BINS - 1].contains(&edges.len()) && edges.is_sorted()
     }
 
     pub fn count(&self) -> usize {
@@ -123,6 +127,18 @@ impl Histogram {
     /// All negatives, and all positives.
     pub fn totals(&self) -> (f64, f64) {
         self.0.iter().fold((0.0, 0.0), |(n, p), bin| (n + bin.negatives, p + bin.positives))
+    }
+
+    /// Adds all that follows from it to the `scores` of its rows.
+    pub fn describe(&self, scores: &mut Scores) {
+        let (negatives, positives) = self.totals();
+        scores.metrics.insert("prevalence".into(), positives / (negatives + positives));
+        if let Some(areas @ [(_, auc), _]) = self.areas() {
+            scores.metrics.extend(areas.map(|(name, area)| (name.to_owned(), area)));
+            scores.intervals.extend(self.auc_interval(auc).map(|ends| ("auc".into(), ends)));
+            scores.calibration = self.calibration();
+        }
+        scores.outcomes = Some(Outcomes::Scores(self.coarsened()));
     }
 
     /// The areas under the ROC and precision-recall curves, with a bin's rows tied. They need both classes.

@@ -234,14 +234,8 @@ impl Scorer {
         }
         let mut scores = Scores { examples: rows, ..Scores::default() };
         if self.objective == Objective::Binary {
-            let histogram = Histogram::new(&self.bins, histograms);
-            metrics.extend([("brier", first / n), ("prevalence", histogram.totals().1 / n)]);
-            if let Some(areas @ [(_, auc), _]) = histogram.areas() {
-                metrics.extend(areas);
-                scores.intervals.extend(histogram.auc_interval(auc).map(|ends| ("auc".into(), ends)));
-                scores.calibration = histogram.calibration();
-            }
-            scores.outcomes = Some(Outcomes::Scores(histogram.coarsened()));
+            metrics.push(("brier", first / n));
+            Histogram::new(&self.bins, histograms).describe(&mut scores);
         } else if let Some(classes) = self.confused_classes() {
             scores.outcomes =
                 Some(Outcomes::Confusion(histograms.chunks(classes).map(<[u64]>::to_vec).collect()));
@@ -250,10 +244,8 @@ impl Scorer {
             // A line's characters are not independent, so only the lines count.
             scores.intervals.insert("accuracy".into(), interval::of_share(correct as f64 / n, rows as f64));
         }
-        Scores {
-            metrics: metrics.into_iter().map(|(name, value)| (name.to_owned(), value)).collect(),
-            ..scores
-        }
+        scores.metrics.extend(metrics.into_iter().map(|(name, value)| (name.to_owned(), value)));
+        scores
     }
 }
 

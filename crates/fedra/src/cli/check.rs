@@ -3,7 +3,7 @@
 use fedra_report::RowsLeft;
 use std::path::PathBuf;
 
-use fedra_coordinator::Sites;
+use fedra_coordinator::{Sites, StudySites};
 use fedra_core::{Company, Objection, Result, Spending, error};
 use fedra_job::Job;
 use fedra_report::{Disclosure, write_consent};
@@ -47,9 +47,15 @@ struct Findings {
 #[derive(serde::Serialize)]
 struct SiteRows {
     name: String,
-    train: usize,
-    validation: usize,
-    test: usize,
+    #[serde(flatten)]
+    rows: Rows,
+}
+
+#[derive(serde::Serialize)]
+#[serde(untagged)]
+enum Rows {
+    Split { train: usize, validation: usize, test: usize },
+    Study { rows: usize },
 }
 
 pub fn run(options: Options) -> Result<()> {
@@ -60,10 +66,13 @@ pub fn run(options: Options) -> Result<()> {
         Some(_) if job.is_external() => {
             return Err(job.error("model.kind", "is external, so only its trainer can read --data"));
         }
-        Some(file) => inspect_one_site(&job, file)?,
+        Some(file) if job.is_study() => inspect_study(&at_one_site(&job, file), false)?,
+        // One site may lack a class that others have, so a survey of it alone would prove nothing.
+        Some(file) => inspect(&Sites::load(&at_one_site(&job, file))?, false)?,
         None if job.settings.simulation.data.is_none() && job.settings.simulation.sites.is_empty() => {
             Findings::default()
         }
+        None if job.is_study() => inspect_study(&job, true)?,
         None => inspect(&Sites::load(&job)?, true)?,
     };
     findings.warnings.iter().for_each(output::warn);
@@ -91,13 +100,28 @@ fn check_size(job: &Job, size: Size) -> Result<()> {
     })
 }
 
-fn inspect_one_site(job: &Job, file: PathBuf) -> Result<Findings> {
+fn at_one_site(job: &Job, file: PathBuf) -> Job {
     let mut job = job.clone();
     // The partition stays, since its `by` columns are not features.
     (job.settings.simulation.data, job.settings.federation.sites) = (None, None);
     job.settings.simulation.sites = [(file.display().to_string(), file)].into();
-    // One site may lack a class that others have, so a survey of it alone would prove nothing.
-    inspect(&Sites::load(&job)?, false)
+    job
+}
+
+fn inspect_study(job: &Job, is_whole_federation: bool) -> Result<Findings> {
+    let study = StudySites::load(&job.simulated())?;
+    let sites = study.sites.iter().take(MAX_SITES);
+    let sites = sites.map(|site| SiteRows {
+        name: site.name().into(),
+        rows: Rows::Study { rows: site.frame.table.rows() },
+    });
+    Ok(Findings {
+        clients: study.sites.len(),
+        sites: sites.collect(),
+        warnings: if is_whole_federation { study.rehearse()? } else { study.warnings.clone() },
+        flow: Some(RowsLeft::of(job, &study.flow())).filter(|flow| flow.len() > 1).unwrap_or_default(),
+        ..Findings::default()
+    })
 }
 
 fn inspect(sites: &Sites, is_whole_federation: bool) -> Result<Findings> {
@@ -108,7 +132,10 @@ fn inspect(sites: &Sites, is_whole_federation: bool) -> Result<Findings> {
     let rows = roster.clients().take(MAX_SITES).map(|client| {
         let share = sites.share(client);
         let (train, validation) = (share.holdout.train.len(), share.holdout.validation.len());
-        SiteRows { name: roster.name(client).into(), train, validation, test: share.test_rows() }
+        SiteRows {
+            name: roster.name(client).into(),
+            rows: Rows::Split { train, validation, test: share.test_rows() },
+        }
     });
     let mut findings = Findings {
         clients: roster.members(),
@@ -135,9 +162,17 @@ impl Findings {
         if self.sites.is_empty() {
             return "The job is valid. It names no data, so none was checked.".into();
         }
-        let mut rows = vec![["rows", "train", "validation", "test"].map(str::to_owned).to_vec()];
-        for SiteRows { name, train, validation, test } in &self.sites {
-            rows.push(vec![name.clone(), train.to_string(), validation.to_string(), test.to_string()]);
+        let heading: &[&str] = match self.sites[0].rows {
+            Rows::Split { .. } => &["rows", "train", "validation", "test"],
+            Rows::Study { .. } => &["site", "rows"],
+        };
+        let mut rows = vec![heading.iter().map(|&it| it.to_owned()).collect()];
+        for SiteRows { name, rows: own } in &self.sites {
+            let counts = match *own {
+                Rows::Split { train, validation, test } => vec![train, validation, test],
+                Rows::Study { rows } => vec![rows],
+            };
+            rows.push(Vec::from_iter([name.clone()].into_iter().chain(counts.iter().map(usize::to_string))));
         }
         let more = self.clients - self.sites.len();
         rows.extend((more > 0).then(|| vec![format!("({more} more)")]));

@@ -2,14 +2,15 @@
 
 use crate::builtin::BuiltinData;
 use fedra_site::Site;
+use fedra_stats::Findings;
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use fedra_core::{Company, Result, one_line, printable};
+use fedra_core::{Company, Error, Result, one_line, printable};
 use fedra_job::{Job, rounded_up};
 use fedra_models::named_features;
-use fedra_report::Disclosure;
+use fedra_report::{Disclosure, write_site_page};
 use fedra_site::{Offered, Policy, SiteRun};
 use fedra_store::{model_file, names};
 use serde_json::json;
@@ -106,7 +107,7 @@ pub fn disclosure(job: &Job, policy: &Policy, company: Company) -> Disclosure {
         job.planned_spending(company.sites).as_ref(),
         company,
     );
-    if job.plan.shares_metrics() && !policy.shares_metrics() {
+    if job.plan.shares_metrics() && !policy.shares_metrics() && !job.is_study() {
         disclosure
             .leaves
             .push("But this site's policy withholds its training metrics and its evaluations.".into());
@@ -137,6 +138,18 @@ fn announce(offered: &Offered, disclosure: &Disclosure, log: &LogOptions) -> Res
 }
 
 fn print_run(run: &SiteRun, json: bool) -> Result<()> {
+    let job = Job::from_peer(
+        &std::fs::read_to_string(run.folder.join(names::JOB)).map_err(Error::cannot("read", &run.folder))?,
+    )?;
+    if let Some(findings) = job.is_study().then(|| Findings::read(&run.folder)).transpose()?.flatten() {
+        write_site_page(&job, &findings, &run.folder.join(names::REPORT))?;
+        findings.failures().iter().for_each(output::warn);
+        return if json {
+            output::print_json(run)
+        } else {
+            super::study::print(&job, &findings, &run.folder)
+        };
+    }
     let (path, shared) = (model_file::to_use(&run.folder), run.folder.join(names::MODEL));
     let mut model = format!("The model is {}", path.display());
     if run.epsilon.is_some() && path != shared {

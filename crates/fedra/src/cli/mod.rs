@@ -15,6 +15,7 @@ mod report;
 mod serve;
 mod simulate;
 mod steward;
+mod study;
 mod summary;
 mod sweep;
 mod verify;

@@ -70,6 +70,9 @@ pub fn compare(folders: &[PathBuf], out: &Path, json: bool) -> Result<()> {
         bail!("a page compares at most {MAX_RUNS} runs, and these are {}", folders.len());
     }
     let mut runs = folders.iter().map(|folder| RunData::read(folder)).collect::<Result<Vec<_>>>()?;
+    if let Some(study) = runs.iter().find(|run| run.job.is_study()) {
+        bail!("{} is a study, and a page compares only runs that train", study.name);
+    }
     let names: Vec<String> = runs.iter().map(|run| run.name.clone()).collect();
     for (run, place) in runs.iter_mut().zip(1..) {
         // Their paths would tell them apart, but the page may be sent anywhere.

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use fedra_coordinator::{DEFAULT_ADDRESS, Service, serve_training};
+use fedra_coordinator::{DEFAULT_ADDRESS, Service, serve_job};
 use fedra_core::Result;
 
 use super::log::LogOptions;
@@ -40,6 +40,6 @@ pub fn run(Options { job, home, out, listen, dashboard, linger, log, json }: Opt
     let dashboard = dashboard.bind(|url| tracing::info!(url, "dashboard"))?;
     let interrupt = interrupt_flag()?;
     let service = Service { out, listen, dashboard, linger, interrupt, ..Service::new(job.clone(), home) };
-    let run = serve_training(service, None, Default::default())?;
+    let run = serve_job(service, None, Default::default())?;
     summary::print(&run, &job, json)
 }

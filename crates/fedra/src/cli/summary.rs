@@ -7,6 +7,7 @@ use fedra_job::Job;
 use fedra_report::RowsLeft;
 use fedra_report::Summary;
 use fedra_report::{duration, figure};
+use fedra_stats::Findings;
 use fedra_store::names;
 use indicatif::DecimalBytes;
 
@@ -19,10 +20,19 @@ const MAX_SITES: usize = 12;
 
 pub fn print(run: &Run, job: &Job, json: bool) -> Result<()> {
     run.summary.doubts(job).iter().for_each(output::warn);
-    if json {
-        output::tell(format!("The run is in {}", run.folder.display()));
-        return output::print(run.summary.to_json());
-    }
+    let findings = job.is_study().then(|| Findings::read(&run.folder)).transpose()?.flatten();
+    match &findings {
+        _ if json => {
+            output::tell(format!("The run is in {}", run.folder.display()));
+            output::print(run.summary.to_json())
+        }
+        Some(findings) => super::study::print(job, findings, &run.folder),
+        None => print_training(run, job),
+    }?;
+    findings.iter().try_for_each(super::study::check_complete)
+}
+
+fn print_training(run: &Run, job: &Job) -> Result<()> {
     let summary = &run.summary;
     let report = super::report::whereabouts(&run.folder.join(names::REPORT));
     let model = format!("The model is {}\n{report}", run.folder.join(names::MODEL).display());

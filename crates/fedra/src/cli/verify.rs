@@ -26,6 +26,9 @@ pub struct Options {
 pub fn run(Options { run, mut others, home, json }: Options) -> Result<()> {
     let record = Verified::read(&run)?;
     record.check_files(&run)?;
+    if record.finished && run.join(fedra_store::names::RESULTS).exists() {
+        fedra_stats::Findings::read(&run)?.iter().try_for_each(|findings| findings.check_tables(&run))?;
+    }
     if let Some(home) = &home {
         if operate::federation_of(home)? != record.authority {
             bail!("the record is not signed by the federation of {}", home.display());

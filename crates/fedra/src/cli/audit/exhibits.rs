@@ -8,7 +8,7 @@ use fedra_data::Encoding;
 use fedra_models::Input;
 use fedra_store::{files, names};
 
-use crate::cli::predict::inert;
+use fedra_stats::inert;
 
 /// Small images are enlarged to about this many pixels a side.
 const TILE: usize = 84;

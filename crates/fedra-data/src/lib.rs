@@ -43,6 +43,7 @@ pub use read::scoring::{Scoring, read_for_prediction};
 pub use read::{
     file::outline::{Outline, outline},
     file::suggest::{Suggestion, suggest},
+    file::suggest_study::{Candidate, Content, suggest_study},
     file::{PROGRESS, is_table_file},
     scoring::read_for_evaluation,
 };

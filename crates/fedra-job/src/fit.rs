@@ -1,5 +1,6 @@
 //! Whether a job can be run by the number of clients that there turn out to be.
 
+use crate::values::Folds;
 use fedra_core::{Result, Secure, Spending, bail};
 
 use crate::job::Job;
@@ -47,6 +48,11 @@ impl Job {
             return Err(self
                 .error("privacy.delta", problem)
                 .help(format!("set it well below {:e}", 1.0 / clients as f32)));
+        }
+        if settings.evaluation.folds == Some(Folds::Sites) && !(2..=Folds::MAX as usize).contains(&clients) {
+            let problem =
+                format!("is \"sites\", which needs 2 to {} of them, and there are {clients}", Folds::MAX);
+            return Err(self.error("evaluation.folds", problem).help("give it a number"));
         }
         let most =
             if self.plan.secure.is_some() { MAX_MASKED_COHORT } else { fedra_core::compact::MAX_SITES };

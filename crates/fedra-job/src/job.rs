@@ -141,6 +141,11 @@ impl Job {
             .fold(error, |error, meant| error.help(format!("did you mean `{meant}`?"))))
     }
 
+    /// Whether its sums are masked, and no choice of it exposes a site's own.
+    pub fn hides_sites(&self) -> bool {
+        self.plan.secure.is_some() && self.singles_out_sites().is_none()
+    }
+
     /// Why a secure sum does not hide a site's own figures in this job, if it does not.
     pub fn singles_out_sites(&self) -> Option<&'static str> {
         let Settings { federation, evaluation, analysis, .. } = &self.settings;

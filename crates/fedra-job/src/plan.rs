@@ -10,7 +10,7 @@ use fedra_privacy::masking::GraphRule;
 
 use crate::settings;
 use crate::settings::{Noise, Settings, Unit};
-use crate::values::{BatchSize, Clip};
+use crate::values::{BatchSize, Clip, Folds};
 
 pub fn choices(settings: &Settings) -> Choices {
     let Settings { seed, training, aggregation, federation, compression, .. } = settings;
@@ -56,6 +56,11 @@ pub fn choices(settings: &Settings) -> Choices {
         seed: Seed(*seed),
         has_fixed_cohort: settings.is_study() || cohort == Some(settings::SecureCohort::Fixed),
         rounds: if settings.is_study() { crate::study::MAX_ROUNDS } else { training.rounds },
+        further_rounds: match settings.evaluation.folds.filter(|_| !settings.is_study()) {
+            Some(Folds::Count(count)) => count * training.rounds,
+            Some(Folds::Sites) => Folds::MAX * training.rounds,
+            None => 0,
+        },
         cohort: (training.clients_per_round.map(Cohort::Count))
             .or(training.fraction.map(Cohort::Fraction))
             .unwrap_or(Cohort::Everyone),

@@ -60,6 +60,8 @@ pub struct Evaluation {
     training: Arc<Training>,
     scoring: Box<dyn Scoring>,
     hook: Option<Hook<Weights, Metrics>>,
+    /// Whether every model that it scores is a final one.
+    is_of_folds: bool,
     /// Whether this round is one to evaluate.
     is_due: bool,
     /// This round's sums so far, each with the brief that it answers.
@@ -72,7 +74,7 @@ impl Computation for Evaluation {
     fn ask(&mut self, run: &RunState) -> Result<Option<Question>, Failure> {
         let Training { evaluation: rules, personal, .. } = &*self.training;
         let is_scheduled = run.checkpoint.progress.round.is_multiple_of(rules.every) && !run.is_round_skipped;
-        self.is_due = is_scheduled || run.is_last_round();
+        self.is_due = is_scheduled || run.is_last_round() || self.is_of_folds;
         if self.passes.is_empty() {
             self.brief = self.scoring.first_brief(self.is_decisive(run));
         }
@@ -127,13 +129,32 @@ impl Evaluation {
         scoring: Box<dyn Scoring>,
         hook: Option<Hook<Weights, Metrics>>,
     ) -> Evaluation {
-        Evaluation { training, scoring, hook, is_due: false, passes: Vec::new(), brief: String::new() }
+        Evaluation {
+            training,
+            scoring,
+            hook,
+            is_of_folds: false,
+            is_due: false,
+            passes: Vec::new(),
+            brief: String::new(),
+        }
+    }
+
+    /// The evaluation of a fold's last model, on which nothing else depends.
+    pub fn of_folds(training: &Training, scoring: Box<dyn Scoring>) -> Evaluation {
+        let (stop_at, early_stopping) = Default::default();
+        let evaluation =
+            EvaluationRules { every: 1, clients: 1000, per_site: false, stop_at, early_stopping };
+        Evaluation {
+            is_of_folds: true,
+            ..Evaluation::new(Arc::new(Training { evaluation, ..training.clone() }), scoring, None)
+        }
     }
 
     /// Whether this round's scores may choose or describe the kept model. They must then be those of the model itself.
     fn is_decisive(&self, run: &RunState) -> bool {
         let rules = &self.training.evaluation;
-        run.is_last_round() || !rules.stop_at.is_empty() || rules.early_stopping.is_some()
+        self.is_of_folds || run.is_last_round() || !rules.stop_at.is_empty() || rules.early_stopping.is_some()
     }
 
     /// The sites whose rows are known not to be in a `sum` that was meant to have everyone's.

@@ -14,6 +14,7 @@ mod personal;
 mod program;
 mod rule;
 mod training;
+mod validation;
 
 pub use algorithm::{FedAvg, FedNova, FedProx, Scaffold, Variant};
 pub use descent::GradientDescent;
@@ -23,6 +24,6 @@ pub use local::{Effort, LocalTraining};
 pub use optimizer::Optimizer;
 pub use participant::{Lesson, Participant, Trainee};
 pub use personal::Personal;
-pub use program::{FirstModel, Hooks, training_program};
+pub use program::{FirstModel, Hooks, training_program, with_folds};
 pub use rule::Rule;
 pub use training::{EarlyStopping, EvaluationRules, PUBLISHED_MODEL, Training};

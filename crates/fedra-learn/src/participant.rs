@@ -1,5 +1,6 @@
 //! The site's half of training and of evaluation.
 
+use crate::validation::FoldBrief;
 use fedra_core::{
     Account, Blueprint, Error, Flat, Learner, Model, Purpose, Rejection, SHARED, Scores, TensorRole, Totals,
     Turn, Update, Values, Weights,
@@ -24,6 +25,11 @@ pub trait Trainee {
 
     fn survey(&mut self, _turn: &Turn) -> Result<Update, Rejection> {
         Err(Rejection::refused("its model has no survey"))
+    }
+
+    /// The same at the site of this name, training without a `fold` and scoring only that.
+    fn without_fold(&self, _fold: &str, _site: &str) -> Option<Box<dyn Trainee + '_>> {
+        None
     }
 
     /// For [`DpSgd`], the number of people that it trains on.
@@ -89,6 +95,14 @@ pub struct Participant<'a> {
 
 impl Learner for Participant<'_> {
     fn answer(&mut self, turn: &Turn) -> Result<Update, Rejection> {
+        if let Some(FoldBrief { fold, task }) = FoldBrief::of(turn.task) {
+            let trainee = self
+                .trainee
+                .without_fold(&fold, turn.name)
+                .filter(|_| FoldBrief::of(&task).is_none() && task.purpose != Purpose::Survey);
+            let trainee = trainee.ok_or_else(|| Rejection::refused("the job has no such fold"))?;
+            return Participant { training: self.training, trainee }.answer(&Turn { task: &task, ..*turn });
+        }
         match turn.task.purpose {
             Purpose::Survey => self.trainee.survey(turn),
             Purpose::Train | Purpose::Calibrate => self.contribute(turn),

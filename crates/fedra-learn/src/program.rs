@@ -1,5 +1,6 @@
 //! A job that trains, as the coordinator runs it: a first model, then a step and an evaluation in each round.
 
+use crate::validation::{Restart, Validated};
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
@@ -39,6 +40,20 @@ pub fn training_program(
         round: descent.into_iter().chain([evaluation]).collect(),
         configure: hooks.configure,
     }
+}
+
+/// The `program` of a job that trains, followed by its cross-validation over `count` folds, or else over its sites.
+pub fn with_folds(
+    program: Program,
+    training: &Training,
+    scoring: impl Scoring + 'static,
+    count: Option<u32>,
+    restart: Restart,
+) -> Program {
+    let mut parts = program.round;
+    parts.push(Box::new(Evaluation::of_folds(training, Box::new(scoring))));
+    let parts = parts.try_into().ok().expect("a job with folds trains and evaluates");
+    Program { round: vec![Box::new(Validated { parts, count, restart, has_trained: false })], ..program }
 }
 
 /// The setup of a job whose first model is at hand.

@@ -83,6 +83,7 @@ impl Training {
         Plan::new(Choices { needs, ..choices }, |plan| {
             self.check_evaluation(plan)?;
             self.check_rule(plan)?;
+            self.check_folds(plan)?;
             self.check_record_privacy(plan)
         })
     }
@@ -123,6 +124,26 @@ impl Training {
         let help = "remove it, or set `privacy.share_metrics = true` and leave the held-out rows unprotected";
         refuse(is_withheld && !stop_at.is_empty(), "evaluation.stop_at", why, help)?;
         refuse(is_withheld && early_stopping.is_some(), "evaluation.early_stopping", why, help)
+    }
+
+    fn check_folds(&self, plan: &Plan) -> Verdict {
+        let others = [
+            (self.is_external, "an external trainer's rows cannot be divided for"),
+            (plan.privacy.is_some(), "would spend the privacy budget once more for each fold"),
+            (
+                plan.client_state() != ClientState::Never || self.personal.is_on(),
+                "starts afresh for each fold, and this job's clients keep a state or a model of their own",
+            ),
+            (
+                plan.is_fleet() || plan.is_diverse,
+                "needs the same sites throughout, unlike a fleet or diverse sampling",
+            ),
+        ];
+        excludes(
+            "evaluation.folds",
+            "trains again, which",
+            if plan.further_rounds > 0 { &others } else { &[] },
+        )
     }
 
     fn check_rule(&self, plan: &Plan) -> Verdict {

@@ -4,7 +4,7 @@ use crate::scores::errors;
 use fedra_core::{EXAMPLES, Form, Forms, Purpose, Role};
 use fedra_data::column_key;
 use fedra_job::settings::{Data, Format, Task};
-use fedra_job::{Job, table_spec};
+use fedra_job::{Folds, Job, table_spec};
 use fedra_learn::PUBLISHED_MODEL;
 
 use crate::private::declares_batches;
@@ -76,7 +76,8 @@ pub fn builtin_forms(job: &Job, features: Option<&[String]>) -> Forms {
         .into_iter()
         .chain(surveyed)
         .chain(training)
-        .chain(job.plan.shares_metrics().then(|| evaluation(data)))
+        .chain(job.plan.shares_metrics().then(|| evaluation(data, job.settings.evaluation.folds.is_some())))
+        .chain(job.settings.evaluation.folds.map(folds))
         .collect();
     Forms { all, unmasked, small_sites, published, withheld: Vec::new() }
 }
@@ -153,7 +154,7 @@ fn names<'a>(declared: impl IntoIterator<Item = &'a String>, column: &str) -> bo
     declared.into_iter().any(|name| name.eq_ignore_ascii_case(column))
 }
 
-fn evaluation(data: &Data) -> Form {
+fn evaluation(data: &Data, has_folds: bool) -> Form {
     let form = Form::new(
         Purpose::Evaluate,
         format!(
@@ -164,7 +165,7 @@ fn evaluation(data: &Data) -> Form {
     // Only a job for a table or text can rule it out: a folder of images may have its own test set.
     let has_fraction =
         [data.test_fraction, data.validation_fraction].into_iter().flatten().any(|share| share > 0.0);
-    if data.format != Some(Format::Idx) && data.split.is_none() && !has_fraction {
+    if data.format != Some(Format::Idx) && data.split.is_none() && !has_fraction && !has_folds {
         return form;
     }
     let phrase = match data.task.unwrap_or_default() {
@@ -182,4 +183,13 @@ fn evaluation(data: &Data) -> Form {
         }
     };
     form.with(Role::Metric, &[EXAMPLES, "test/*", "validation/*", errors::LANES], phrase)
+}
+
+fn folds(folds: Folds) -> Form {
+    let each = match folds {
+        Folds::Sites => "each site".into(),
+        Folds::Count(count) => format!("each of {count} folds of its rows"),
+    };
+    let phrase = "as many rounds again, on all other rows whether held out or not, and then an evaluation of those left out";
+    Form::new(Purpose::Train, format!("Then, leaving out {each} in turn")).with(Role::Delta, &[], phrase)
 }

@@ -8,7 +8,7 @@ use std::convert::Infallible;
 
 use fedra_core::{EXAMPLES, Exposure, Group, Sketch, Topic};
 use fedra_data::Trace;
-use fedra_job::{ClassWeight, Job};
+use fedra_job::{ClassWeight, Folds, Job};
 use fedra_learn::Effort;
 use fedra_privacy::Digest;
 
@@ -54,6 +54,18 @@ pub fn exposure(job: &Job, share: &Share, scrutiny: Scrutiny) -> Exposure {
         exposure.aims.extend(tracer.people.aims(share.dataset.rows(), share.dataset.file_rows()));
     }
     if trains {
+        let folds = match job.settings.evaluation.folds {
+            Some(Folds::Count(count)) => (1..=count).map(|number| number.to_string()).collect(),
+            folds => Vec::from_iter(folds.map(|_| site.to_owned())),
+        };
+        for (fold, own) in
+            folds.iter().filter_map(|fold| Some((fold, share.without_fold(job, fold, site)?.holdout)))
+        {
+            exposure.subsets.push(tracer.people.members(&format!("rows in the fold {fold}"), &own.test));
+            exposure
+                .subsets
+                .push(tracer.people.members(&format!("rows outside the fold {fold}"), &own.train));
+        }
         exposure.aims.extend(aims(job, holdout.train.len(), min_count));
         exposure.aims.extend(tracer.small_class(job, &holdout.train));
         exposure.subsets.extend(
@@ -119,7 +131,7 @@ impl Tracer<'_> {
     /// if the survey finds that they have enough of that class.
     fn small_class(&self, job: &Job, rows: &[u32]) -> Option<String> {
         let is_pooled =
-            job.plan.secure.is_some() && job.plan.privacy.is_none() && job.settings.model.initial.is_none();
+            job.hides_sites() && job.plan.privacy.is_none() && job.settings.model.initial.is_none();
         let label =
             self.label.as_ref().filter(|_| !is_pooled && job.settings.data.task != Some(Task::Regression))?;
         let mut classes = BTreeMap::<u64, BTreeSet<u64>>::new();

@@ -11,8 +11,8 @@ use fedra_core::{
     Collected, Computation, Error, Failure, Flat, Model, Program, Purpose, Question, Result, RunState, Step,
 };
 use fedra_data::TableSpec;
-use fedra_job::{Job, table_spec};
-use fedra_learn::{FirstModel, Hooks, training_program};
+use fedra_job::{Folds, Job, table_spec};
+use fedra_learn::{FirstModel, Hooks, training_program, with_folds};
 use fedra_store::model_file;
 use rand::RngExt;
 
@@ -31,13 +31,14 @@ pub fn builtin_program(
     hooks: Hooks,
 ) -> Result<Program> {
     let survey = Survey { central: central.clone(), ..Survey::new(factory.clone(), features)? };
-    Ok(training_program(
-        &factory.job.training,
-        &factory.job.plan,
-        survey,
-        BuiltinScoring { factory: factory.clone(), central },
-        hooks,
-    ))
+    let (job, scoring) = (&factory.job, |central| BuiltinScoring { factory: factory.clone(), central });
+    let program = training_program(&job.training, &job.plan, survey, scoring(central), hooks);
+    let Some(folds) = job.settings.evaluation.folds else { return Ok(program) };
+    let (count, factory) =
+        (if let Folds::Count(count) = folds { Some(count) } else { None }, factory.clone());
+    let restart =
+        Box::new(move |model: &Model| first_model(&factory.job, factory.built(model.blueprint())?.0));
+    Ok(with_folds(program, &job.training, scoring(None), count, restart))
 }
 
 struct Survey {

@@ -118,6 +118,11 @@ impl Trainee for BuiltinTrainee<'_> {
         Ok(Scorer::new(built).score(built, turn.model, &[rows]).finite())
     }
 
+    fn without_fold(&self, fold: &str, site: &str) -> Option<Box<dyn Trainee + '_>> {
+        let share = self.share.without_fold(&self.factory.job, fold, site)?;
+        Some(Box::new(BuiltinTrainee { factory: self.factory, share }))
+    }
+
     fn people(&mut self) -> Result<usize, Rejection> {
         Ok(self.share.people().len())
     }

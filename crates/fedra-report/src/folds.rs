@@ -1,7 +1,10 @@
 //! The scores of a cross-validation, fold by fold.
 
+use crate::page;
+use crate::run_data::RunData;
 use fedra_core::CrossValidation;
 use fedra_core::metrics::Metrics;
+use maud::{Markup, html};
 
 use crate::words::{cell, count, figure};
 
@@ -15,7 +18,7 @@ const SHOWN: [(&str, &str); 6] = [
 ];
 
 /// A row for each fold, then their mean and their standard deviation.
-pub fn table(CrossValidation { folds, mean, sd }: &CrossValidation) -> Vec<Vec<String>> {
+pub fn fold_table(CrossValidation { folds, mean, sd }: &CrossValidation) -> Vec<Vec<String>> {
     let shown = Vec::from_iter(SHOWN.into_iter().filter(|(name, _)| mean.contains_key(*name)));
     let cells = |metrics: &Metrics| Vec::from_iter(shown.iter().map(|(name, _)| cell(metrics, name)));
     let header =
@@ -30,4 +33,16 @@ pub fn table(CrossValidation { folds, mean, sd }: &CrossValidation) -> Vec<Vec<S
     let overall =
         [("Mean", mean), ("SD", sd)].map(|(name, it)| [vec![name.into(), String::new()], cells(it)].concat());
     std::iter::once(header.collect()).chain(each).chain(overall).collect()
+}
+
+pub const CAPTION: &str = "Scores on each fold of a model that was fitted without it.";
+
+pub fn section(run: &RunData) -> Markup {
+    let folds =
+        run.summary.iter().filter_map(|summary| summary.folds.as_ref()).filter(|it| !it.folds.is_empty());
+    let body = html! { @for folds in folds {
+        p { (CAPTION) " Each had as many rounds as the model that was kept, and all rows outside its fold." }
+        (page::table(fold_table(folds)))
+    } };
+    page::section("folds", "Cross-validation", body)
 }

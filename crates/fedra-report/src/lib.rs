@@ -34,6 +34,7 @@ pub use comparison::Comparison;
 pub use consent::write_consent;
 pub use disclosure::Disclosure;
 pub use flow::RowsLeft;
+pub use folds::fold_table;
 pub use live::Live;
 pub use run_data::RunData;
 pub use run_page::write_page;

@@ -52,6 +52,7 @@ impl RunData {
         let job = if lacks_data || folder.join(names::RECORD).exists() { job } else { job.simulated() };
         let mut summary: Option<Summary> = files::read_json(&folder.join(names::SUMMARY))?;
         let mut rounds: Vec<Round> = lines(&folder.join(names::ROUNDS))?;
+        rounds.retain(|round| round.fold.is_none());
         // A simulation's folder has what would tell the size of each sample, and a deployment's does not.
         if job.plan.samples_secretly() {
             summary.iter_mut().for_each(|summary| summary.secret = true);

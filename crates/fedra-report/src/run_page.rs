@@ -7,7 +7,9 @@ use maud::{Markup, html};
 
 use crate::page::{page, save};
 use crate::run_data::RunData;
-use crate::{coefficients, flow, learning, model, participation, privacy, result, settings, sites, study};
+use crate::{
+    coefficients, flow, folds, learning, model, participation, privacy, result, settings, sites, study,
+};
 
 pub fn write_page(run: &RunData, path: &Path) -> Result<()> {
     save(page(&run.name, html! { (opening(run)) (details(run)) }), path)
@@ -29,6 +31,7 @@ pub fn details(run: &RunData) -> Markup {
     html! {
         (sites::baselines(run))
         (model::quality(run))
+        (folds::section(run))
         (coefficients::section(run))
         (learning::of_one(run))
         (sites::differences(run))

@@ -65,6 +65,10 @@ pub struct Summary {
     /// How well a built-in binary model's probabilities hold.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub calibration: Option<Calibration>,
+    /// The scores of `evaluation.folds`: each fold's, and their `mean` and `sd`.
+    #[doc(hidden)]
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub folds: Option<fedra_core::CrossValidation>,
     /// Up to 100 sites whose test rows are known not to be behind `metrics`.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub unscored: Vec<String>,
@@ -226,7 +230,8 @@ impl Summary {
         let (spread, sites) = (spread.collect(), kept.sites.into_iter());
         Summary {
             format: FORMAT,
-            rounds: progress.round,
+            rounds: progress.round - progress.fold_rounds,
+            folds: progress.folds.clone(),
             kept_round: kept.round,
             ended: progress.ended.unwrap_or(Ending::Rounds),
             seconds: rounds.iter().fold(0.0, |total, round| total + round.seconds),

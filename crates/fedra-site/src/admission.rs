@@ -62,7 +62,7 @@ impl<'a> Admission<'a> {
         let rule = SetRule {
             min_count: policy.min_count_for(job),
             withholds: policy.guards_sets(),
-            is_masked: job.plan.secure.is_some() && job.singles_out_sites().is_none(),
+            is_masked: job.hides_sites(),
         };
         let findings = std::mem::take(&mut work.holding.exposure).assess(*hash, rule, &earlier);
         let mut limits =

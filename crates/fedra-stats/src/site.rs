@@ -88,7 +88,7 @@ impl StudySite {
             site_people: table.file_rows,
             aims: people.aims(table.rows(), table.file_rows),
         };
-        let is_masked = job.plan.secure.is_some() && job.singles_out_sites().is_none();
+        let is_masked = job.hides_sites();
         let study = Study::with_min_count(job, scrutiny.min_count as u32).expect("the job is a study");
         let (rows, mut seen) = (self.rows(&scope)?, BTreeSet::new());
         for (name, analysis) in &study.analyses {

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::diverse::SamplingHistory;
-use super::scores::Scores;
+use super::scores::{CrossValidation, Scores};
 use crate::message::ClientId;
 use crate::metrics::Metrics;
 use crate::model::{Flat, Model};
@@ -76,6 +76,11 @@ pub struct Progress {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[serde(rename = "acquaintance")]
     pub sampling_history: Option<Arc<SamplingHistory>>,
+    /// The folds of a cross-validation that have been scored, and how many of the rounds so far were theirs.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub folds: Option<CrossValidation>,
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub fold_rounds: u32,
     pub kept: Option<Assessment>,
     /// Evaluations since the kept model's.
     pub stale_evaluations: u32,
@@ -83,6 +88,10 @@ pub struct Progress {
     pub missed: BTreeMap<String, Vec<[u32; 2]>>,
     /// Why the run is over, once it is.
     pub ended: Option<Ending>,
+}
+
+fn is_zero(count: &u32) -> bool {
+    *count == 0
 }
 
 impl Progress {
@@ -136,6 +145,9 @@ pub enum Ending {
 pub struct Round {
     /// The round, from 1.
     pub round: u32,
+    /// In the rounds of a cross-validation, which follow the others, the fold that is left out.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub fold: Option<String>,
     /// Wall time of this round, evaluation included.
     pub seconds: f64,
     /// Whether the sample was secret. The time and the counts of clients and bytes then read as zero.

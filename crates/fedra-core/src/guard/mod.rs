@@ -172,7 +172,9 @@ impl Guard<'_> {
 
     /// Refuses to train on too few rows. A count of people has noise, so it is not held to these limits.
     pub(crate) fn check_rows(&self, purpose: Purpose, update: &Update) -> Result<(), Rejection> {
-        if !purpose.trains() || self.forms.role(purpose, PEOPLE).is_some() {
+        // A site that a fold leaves out trains on nothing.
+        let is_left_out = update.examples == 0 && self.plan.further_rounds > 0;
+        if !purpose.trains() || self.forms.role(purpose, PEOPLE).is_some() || is_left_out {
             return Ok(());
         }
         let (rows, Limits { min_count, allows_few, .. }) = (update.examples.max(0) as usize, self.limits);

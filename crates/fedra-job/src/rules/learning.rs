@@ -75,7 +75,15 @@ fn check_training(Settings { training, model, data, .. }: &Settings) -> Verdict 
     Ok(())
 }
 
-fn check_evaluation(Settings { evaluation, data, secure_aggregation, .. }: &Settings) -> Verdict {
+fn check_evaluation(
+    Settings { evaluation, data, secure_aggregation, training, simulation, .. }: &Settings,
+) -> Verdict {
+    unused(evaluation.folds.is_some() && training.rounds == 0, "evaluation.folds", "`rounds = 0`")?;
+    unused(
+        evaluation.folds.is_some() && simulation.attack.is_some(),
+        "evaluation.folds",
+        "a simulated attack",
+    )?;
     let is_fixed = secure_aggregation.cohort == Some(crate::settings::SecureCohort::Fixed);
     unused(is_fixed && evaluation.clients < 1000, "evaluation.clients", fedra_core::rules::FIXED_COHORT)?;
     at_least_one("evaluation.every", Some(evaluation.every))?;

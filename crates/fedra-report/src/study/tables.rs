@@ -171,8 +171,8 @@ fn fitted(fit: &Fitted, keys: &Analysis, basis: &str) -> Vec<Exhibit> {
         pooled.collect(),
     );
     all.extend(fit.validation.iter().filter(|it| !it.folds.is_empty()).map(|validation| Exhibit {
-        caption: "Scores on each fold of a model that was fitted without it. The ideal slope is 1, and the ideal intercept 0.".into(),
-        rows: crate::folds::table(validation),
+        caption: format!("{} The ideal slope is 1, and the ideal intercept 0.", crate::folds::CAPTION),
+        rows: crate::folds::fold_table(validation),
     }));
     all
 }

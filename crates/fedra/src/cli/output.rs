@@ -98,6 +98,9 @@ impl Progress {
     }
 
     pub fn advance(&mut self, round: &Round) {
+        if let Some(fold) = &round.fold {
+            return self.bar.set_message(format!("again, without the fold {}", printable(fold)));
+        }
         if let Some((name, value)) = round.metrics.as_ref().and_then(|metrics| self.job.headline(metrics)) {
             self.bar.set_message(format!("{name} {}", figure(value)));
         }

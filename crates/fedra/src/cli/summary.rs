@@ -42,6 +42,12 @@ fn print_training(run: &Run, job: &Job) -> Result<()> {
         Some(effort(summary, job)),
         scores(summary, job),
         sites(summary, job),
+        summary.folds.as_ref().filter(|it| !it.folds.is_empty()).map(|folds| {
+            format!(
+                "On each fold, for a model that was trained without it:\n{}",
+                table(&fedra_report::fold_table(folds))
+            )
+        }),
         summary.worth(job, if job.settings.simulation.sites.is_empty() { "client" } else { "site" }),
         missed(summary),
         privacy,

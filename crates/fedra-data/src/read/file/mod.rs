@@ -13,6 +13,7 @@ mod progress;
 mod row;
 mod source;
 pub mod suggest;
+pub mod suggest_study;
 mod table_file;
 mod text;
 mod xlsx;

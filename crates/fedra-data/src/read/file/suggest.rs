@@ -41,7 +41,7 @@ pub struct Suggestion {
     pub warnings: Vec<String>,
 }
 
-struct Site<'a> {
+pub(super) struct Site<'a> {
     path: &'a Path,
     raw: &'a RawTable,
     typist: Typist<'a>,
@@ -65,49 +65,17 @@ impl Site<'_> {
 pub fn suggest(paths: &[PathBuf], label: &str) -> Result<Suggestion> {
     let spec = TableSpec::new(Task::Binary, label);
     spec.validate()?;
-    let request = Request { all_except: Some(BTreeSet::new()), ..Request::only(&spec, keys([&spec.label])) };
-    let files = paths.iter().map(|path| read_raw(path, &request)).collect::<Result<Vec<_>, _>>()?;
-    let first = files.first().ok_or_else(|| DataError::new("no file was given"))?;
+    let files = read_all(paths, &spec)?;
     let (label, declarations) = (column_key(label), Declarations::default());
-    let mut sites: Vec<Site> = files
-        .iter()
-        .map(|raw| Site {
-            path: &raw.path,
-            raw,
-            typist: Typist::new(raw, &spec, &declarations),
-            people: None,
-        })
-        .collect();
-    sites.iter_mut().for_each(|site| site.typist.keep_rows_with(&label));
-
-    let mut suggestion = Suggestion {
-        spec: TableSpec::new(Task::Binary, &first.columns[&label].name),
-        ranges: Default::default(),
-        notes: Vec::new(),
-        warnings: Vec::new(),
-    };
-    let mut columns = suggestion.shared_columns(&files, &label);
-    if let Some(subject) = columns.iter().position(|(key, _)| identify_people(&mut sites, key)) {
-        let (_, name) = columns.remove(subject);
-        suggestion
-            .notes
-            .push(format!("{} seems to identify people, so each one's rows are kept together", quote(name)));
-        suggestion.spec.subject = Some(name.to_owned());
-    }
+    let typists = files.iter().map(|raw| {
+        let mut typist = Typist::new(raw, &spec, &declarations);
+        typist.keep_rows_with(&label);
+        typist
+    });
+    let (mut suggestion, sites, columns) =
+        begin(TableSpec::new(Task::Binary, &files[0].columns[&label].name), &files, typists, &label);
     suggestion.choose_task(&sites, &label)?;
-    let mut features = Vec::new();
-    for (key, name) in columns {
-        match suggestion.admit(&sites, key, name) {
-            Ok(()) => features.push(name.to_owned()),
-            Err(reason) => suggestion.notes.push(format!("{} is left out: {reason}", quote(name))),
-        }
-    }
-    if features.is_empty() {
-        return Err(
-            DataError::new("no column can be used as a feature").with_help(suggestion.notes.join("; "))
-        );
-    }
-    suggestion.spec.features = Some(features);
+    suggestion.spec.features = Some(suggestion.admit_all(&sites, columns)?);
     drop(sites);
     drop(files);
     let tables =
@@ -118,7 +86,57 @@ pub fn suggest(paths: &[PathBuf], label: &str) -> Result<Suggestion> {
     Ok(suggestion)
 }
 
+/// Every column of each file, of which there must be one.
+pub(super) fn read_all(paths: &[PathBuf], spec: &TableSpec) -> Result<Vec<RawTable>> {
+    if paths.is_empty() {
+        return Err(DataError::new("no file was given"));
+    }
+    let required = keys(spec.roles().map(|(_, name)| name));
+    let request = Request { all_except: Some(BTreeSet::new()), ..Request::only(spec, required) };
+    paths.iter().map(|path| read_raw(path, &request)).collect()
+}
+
+/// The key and the name of a column.
+type Named<'a> = (&'a str, &'a str);
+
+/// Finds the columns that all `files` have beside the `label`, and takes out the one that identifies people.
+pub(super) fn begin<'a>(
+    spec: TableSpec,
+    files: &'a [RawTable],
+    typists: impl Iterator<Item = Typist<'a>>,
+    label: &str,
+) -> (Suggestion, Vec<Site<'a>>, Vec<Named<'a>>) {
+    let sites =
+        files.iter().zip(typists).map(|(raw, typist)| Site { path: &raw.path, raw, typist, people: None });
+    let (mut sites, (ranges, notes, warnings)) = (Vec::from_iter(sites), Default::default());
+    let mut suggestion = Suggestion { spec, ranges, notes, warnings };
+    let mut columns = suggestion.shared_columns(files, label);
+    if let Some(subject) = columns.iter().position(|(key, _)| identify_people(&mut sites, key)) {
+        let (_, name) = columns.remove(subject);
+        suggestion
+            .notes
+            .push(format!("{} seems to identify people, so each one's rows are kept together", quote(name)));
+        suggestion.spec.subject = Some(name.to_owned());
+    }
+    (suggestion, sites, columns)
+}
+
 impl Suggestion {
+    /// The names of the `columns` that can be used.
+    pub(super) fn admit_all(&mut self, sites: &[Site], columns: Vec<Named>) -> Result<Vec<String>> {
+        let mut features = Vec::new();
+        for (key, name) in columns {
+            match self.admit(sites, key, name) {
+                Ok(()) => features.push(name.to_owned()),
+                Err(reason) => self.notes.push(format!("{} is left out: {reason}", quote(name))),
+            }
+        }
+        if features.is_empty() {
+            return Err(DataError::new("no column can be used as a feature").with_help(self.notes.join("; ")));
+        }
+        Ok(features)
+    }
+
     fn note_doubts(&mut self, tables: &[Table]) {
         for column in super::leaks::leaking_columns(tables) {
             self.notes.push(format!(

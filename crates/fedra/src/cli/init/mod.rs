@@ -1,5 +1,7 @@
 //! `fedra init`: a commented job, drafted from the files themselves.
 
+mod study;
+
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
@@ -17,9 +19,12 @@ pub struct Options {
     /// One table for each site
     #[arg(value_name = "FILE", required = true)]
     files: Vec<PathBuf>,
-    /// The column to predict
-    #[arg(long, value_name = "COLUMN")]
-    label: String,
+    /// The column to predict, or in a study the outcome
+    #[arg(long, value_name = "COLUMN", required_unless_present = "study")]
+    label: Option<String>,
+    /// Draft a plan of statistical analyses, and no model
+    #[arg(long, conflicts_with = "private")]
+    study: bool,
     /// Protect each person with differential privacy
     #[arg(long)]
     private: bool,
@@ -38,17 +43,50 @@ epsilon = 1.0
 delta = 1e-5
 "#;
 
-pub fn run(Options { files, label, private }: Options) -> Result<()> {
+pub fn run(Options { files, label, study, private }: Options) -> Result<()> {
+    let text = match label {
+        Some(label) if !study => training(&files, &label, private),
+        outcome => study::draft(&files, outcome.as_deref()),
+    }?;
+    text.parse::<Job>()?;
+    output::print(text)
+}
+
+fn training(files: &[PathBuf], label: &str, private: bool) -> Result<String> {
     let Suggestion { spec, ranges, notes, warnings } =
-        fedra_data::suggest(&files, &label).map_err(data_error)?;
+        fedra_data::suggest(files, label).map_err(data_error)?;
     warnings.iter().for_each(output::warn);
-    let notes: String = notes.iter().map(|note| format!("# - {}\n", printable(note))).collect();
     let rate = match spec.task {
         // Clipping shortens every gradient.
         _ if private => 0.3,
         Task::Regression => REGRESSION_LEARNING_RATE,
         Task::Binary | Task::Multiclass => LEARNING_RATE,
     };
+    let (rounds, batch_size) = if private { (20, 32) } else { (50, 16) };
+    let mut privacy =
+        table("data.ranges", ranges.into_iter().map(|(name, range)| (name, range.to_vec())).collect())
+            + PRIVACY;
+    if !private {
+        let lines = privacy.trim().lines().map(|line| format!("# {line}").trim_end().to_owned() + "\n");
+        privacy = format!("\n# `fedra init --private` switches these on.\n{}", lines.collect::<String>());
+    }
+    Ok(format!(
+        "{}seed = 1\n\n{}\n{RANGES}{privacy}\n{MODEL}\n\
+         [training]\nrounds = {rounds}\nbatch_size = {batch_size}\nlearning_rate = {rate}\n\n{}",
+        opening(&notes),
+        data_tables(&spec),
+        closing(files)?,
+    ))
+}
+
+fn opening(notes: &[String]) -> String {
+    let notes: String = notes.iter().map(|note| format!("# - {}\n", printable(note))).collect();
+    format!(
+        "# Drafted by `fedra init`. Read it through, then run `fedra check` and `fedra simulate` on it.\n{notes}"
+    )
+}
+
+fn closing(files: &[PathBuf]) -> Result<String> {
     let secure = match files.len() {
         1 => "enabled = false  # it needs more than one site",
         2 => {
@@ -60,24 +98,10 @@ pub fn run(Options { files, label, private }: Options) -> Result<()> {
         }
         _ => "enabled = true  # the coordinator sees only the sum over the sites",
     };
-    let (rounds, batch_size) = if private { (20, 32) } else { (50, 16) };
-    let mut privacy =
-        table("data.ranges", ranges.into_iter().map(|(name, range)| (name, range.to_vec())).collect())
-            + PRIVACY;
-    if !private {
-        let lines = privacy.trim().lines().map(|line| format!("# {line}").trim_end().to_owned() + "\n");
-        privacy = format!("\n# `fedra init --private` switches these on.\n{}", lines.collect::<String>());
-    }
-    let text = format!(
-        "# Drafted by `fedra init`. Read it through, then run `fedra check` and `fedra simulate` on it.\n\
-         {notes}seed = 1\n\n{}\n{RANGES}{privacy}\n{MODEL}\n\
-         [training]\nrounds = {rounds}\nbatch_size = {batch_size}\nlearning_rate = {rate}\n\n[secure_aggregation]\n{secure}\n\n\
-         # Only simulations read this table. A path may also be relative to this file.\n{}",
-        data_tables(&spec),
-        table("simulation.sites", sites(&files)?).trim(),
-    );
-    text.parse::<Job>()?;
-    output::print(text)
+    Ok(format!(
+        "[secure_aggregation]\n{secure}\n\n# Only simulations read this table. A path may also be relative to this file.\n{}",
+        table("simulation.sites", sites(files)?).trim()
+    ))
 }
 
 fn data_tables(spec: &TableSpec) -> String {

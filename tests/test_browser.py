@@ -11,6 +11,7 @@ import socket
 import subprocess
 from contextlib import ExitStack
 from pathlib import Path
+from xml.etree import ElementTree
 
 import numpy as np
 import pytest
@@ -299,3 +300,23 @@ def test_the_dashboard_outlasts_a_freeze_and_a_restart_without_timers(fedra, hos
     page.evaluate("window.setTimeout = () => 0")
     start("join", invitation, "--home", "site", "--data", "hungary.csv")
     expect(page.locator("#now h2")).to_have_text("Finished")
+
+
+@pytest.mark.parametrize("width, scheme", [(1200, "light"), (360, "dark")])
+def test_a_studys_page_has_a_papers_tables_and_figures_that_can_be_saved(fedra, hospitals, visit, width, scheme):
+    curve = "[[analysis]]\nname = 'curve'\nkind = 'kaplan-meier'\nformula = 'Surv(age, exang) ~ mark'\n"
+    job = (hospitals / "study.toml").read_text().replace("[secure_aggregation]", curve + "[secure_aggregation]")
+    mark = f"mark = \"case when age > 50 then '{SCRIPT}' else '{FORMULA}' end\", "
+    (hospitals / "study.toml").write_text(job.replace("derive = { ", "derive = { " + mark))
+    fedra("simulate", "study.toml", "--out", "run")
+    page = visit(hospitals / "run/report.html", width, scheme)
+    assert page.evaluate("document.documentElement.scrollWidth") <= width
+    odds = {row["term"]: row for row in csv.DictReader((hospitals / "run/results/adjusted.csv").open())}["sex[Male]"]
+    for text in ["Methods", "At risk", SCRIPT, f"{float(odds['ratio']):.2f}"]:
+        expect(page.locator("main")).to_contain_text(text)
+    assert f"'{FORMULA}" in (hospitals / "run/results/curve.csv").read_text()
+    for link in page.locator("a[download]").all():
+        with page.expect_download() as saving:
+            link.click()
+        assert ElementTree.parse(saving.value.path()).getroot().tag.endswith("svg")
+    assert page.locator("a[download]").count() == 2

@@ -4,7 +4,7 @@ use base64::Engine;
 use base64::prelude::BASE64_URL_SAFE_NO_PAD;
 use fedra_core::wire::{Allowance, Framed};
 use fedra_core::{Chain, Event, Instruction, Model, Reply, bail};
-use fedra_data::{DataError, Draft, Origin, Rows, Table, TableSpec, Task};
+use fedra_data::{DataError, Draft, Formula, Origin, Rows, Table, TableSpec, Task};
 use fedra_net::Invitation;
 use fedra_privacy::{Digest, SigningKey};
 
@@ -16,7 +16,7 @@ pub struct Target {
     pub seeds: fn() -> Vec<Vec<u8>>,
 }
 
-pub static TARGETS: [Target; 5] = [
+pub static TARGETS: [Target; 6] = [
     Target { name: "wire", parse: wire, seeds: pinned_messages },
     Target {
         name: "invitation",
@@ -26,6 +26,7 @@ pub static TARGETS: [Target; 5] = [
     Target { name: "record", parse: record, seeds: || vec![RECORD.into()] },
     Target { name: "cells", parse: cells, seeds: || TABLES.map(Vec::from).into() },
     Target { name: "expression", parse: expression, seeds: || EXPRESSIONS.map(Vec::from).into() },
+    Target { name: "formula", parse: formula, seeds: || FORMULAS.map(Vec::from).into() },
 ];
 
 const RECORD: &str = include_str!("../../crates/fedra/tests/stored/format-1/run/record.jsonl");
@@ -38,6 +39,11 @@ const EXPRESSIONS: [&str; 3] = [
     "case when x between 1 and 2 or \"kind\" not in ('a', 'b') then round(power(x, 2) / -3, 1) else null end",
     "extract(year from day + 30) - days_between(date '2020-01-01', day) % 7",
     "coalesce(case kind when 'a' then 'yes' end, least(kind, 'c')) is not null",
+];
+
+const FORMULAS: [&str; 2] = [
+    "y ~ 0 + (a + `b c`) * factor(d) - a:d + offset(log(e)) + spline(f, -1, 2.5, 30)",
+    "Surv(start, stop, died) ~ site:x + strata(site, ward)",
 ];
 
 fn pinned_messages() -> Vec<Vec<u8>> {
@@ -127,6 +133,11 @@ fn expression(bytes: &[u8]) -> bool {
     let derive = [("new".into(), String::from_utf8_lossy(bytes).into())].into();
     let spec = TableSpec { derive, min_count: 1, ..TableSpec::new(Task::Binary, "y") };
     encode(&rows, &spec).is_ok()
+}
+
+fn formula(bytes: &[u8]) -> bool {
+    let names_its_variables = |it: &Formula| it.terms.iter().flatten().all(|&at| at < it.variables.len());
+    Formula::parse(&String::from_utf8_lossy(bytes)).inspect(|it| assert!(names_its_variables(it))).is_ok()
 }
 
 #[test]

@@ -8,10 +8,7 @@ use fedra_fuzz::{TARGETS, Target};
 
 static TARGET: LazyLock<&Target> = LazyLock::new(|| {
     let name = std::env::var("FUZZ_TARGET").expect("FUZZ_TARGET is set");
-    TARGETS
-        .iter()
-        .find(|target| target.name == name)
-        .expect("the target is wire, invitation, record or cells")
+    TARGETS.iter().find(|target| target.name == name).expect("it names one of the targets")
 });
 
 libfuzzer_sys::fuzz_target!(

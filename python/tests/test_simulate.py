@@ -236,3 +236,11 @@ def test_an_error_has_a_kind(tmp_path):
     assert kind_of({"training": {"rounds": -1}}) == "invalid_settings"
     assert kind_of({"training": {"rounds": 1}}) == "run_failed"
     assert fedra.Error("made by a user").kind == "other"
+
+
+def test_a_study_gives_its_tables_as_rows(desk):
+    (desk / "all.csv").write_text("x,y\n" + "".join(f"{x},{3 + 2 * x + (-1) ** (x // 2 + x)}\n" for x in range(40)))
+    analysis = [{"name": "line", "kind": "glm", "formula": "y ~ x"}]
+    run = fedra.simulate({"analysis": analysis, "simulation": {"data": "all.csv", "partition": {"clients": 3}}})
+    assert {row["term"]: row["estimate"] for row in run.results["line"]} == pytest.approx({"(Intercept)": 3, "x": 2})
+    assert run.summary["analyses"]["line"]["rows"] == 40

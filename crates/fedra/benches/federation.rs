@@ -1,6 +1,6 @@
 //! Deployed runs on loopback, with `fedra serve` as a process of its own (Linux).
 //!
-//! Arguments choose among `hospitals`, `hospitals-secure`, `large` and `huge`. The last needs about 20 GiB of memory.
+//! Arguments choose among `hospitals`, `hospitals-secure`, `hospitals-fixed`, `large` and `huge`. The last needs about 20 GiB of memory.
 
 mod support;
 
@@ -14,13 +14,14 @@ use support::{invite, median_seconds, memory_mib, serve, start, write_job};
 fn main() {
     let mut chosen: Vec<String> = std::env::args().skip(1).filter(|argument| argument != "--bench").collect();
     if chosen.is_empty() {
-        chosen = ["hospitals", "hospitals-secure", "large"].map(String::from).to_vec();
+        chosen = ["hospitals", "hospitals-secure", "hospitals-fixed", "large"].map(String::from).to_vec();
     }
     for name in chosen {
         let folder = tempfile::tempdir().unwrap();
         match &*name {
-            "hospitals" => hospitals(folder.path(), false),
-            "hospitals-secure" => hospitals(folder.path(), true),
+            "hospitals" => hospitals(folder.path(), "enabled=false"),
+            "hospitals-secure" => hospitals(folder.path(), "cohort=flexible"),
+            "hospitals-fixed" => hospitals(folder.path(), "cohort=fixed"),
             "large" => external(folder.path(), 20, 10_000_000, 8),
             "huge" => external(folder.path(), 1, 625_000_000, 1),
             other => panic!("there is no benchmark `{other}`"),
@@ -28,10 +29,10 @@ fn main() {
     }
 }
 
-fn hospitals(folder: &Path, is_secure: bool) {
+fn hospitals(folder: &Path, setting: &str) {
     let example = PathBuf::from(env!("CARGO_MANIFEST_DIR")).join("../../examples/hospitals");
     let names = ["cleveland", "hungary", "long-beach", "switzerland"].map(String::from);
-    let job = format!("{} --set secure_aggregation.enabled={is_secure}", example.join("job.toml").display());
+    let job = format!("{} --set secure_aggregation.{setting}", example.join("job.toml").display());
     let (invitations, coordinator) = (invite(folder, &names.join(" ")), serve(folder, &job));
     let join = |site: usize| {
         let (name, data) = (&names[site], example.join(&names[site]).with_extension("csv"));
@@ -43,9 +44,11 @@ fn hospitals(folder: &Path, is_secure: bool) {
     for mut process in [first, join(1), join(2), join(3), coordinator] {
         assert!(process.wait().unwrap().success());
     }
+    let rounds = support::rounds(folder);
     println!(
-        "hospitals, secure {is_secure}: {:.1} ms a round; an idle site takes {idle:.1} MiB",
-        1e3 * median_seconds(&support::rounds(folder))
+        "hospitals, {setting}: {:.1} ms a round, {} bytes up; an idle site takes {idle:.1} MiB",
+        1e3 * median_seconds(&rounds),
+        rounds.iter().map(|round| round.bytes_up).sum::<u64>()
     );
 }
 

@@ -1,3 +1,4 @@
+use fedra_core::Update;
 use std::sync::Arc;
 
 use fedra_core::wire::{Allowance, Framed, WireError};
@@ -34,6 +35,14 @@ fn messages_are_these_bytes() {
 
     let bytes = b"\x16\0\0\0\x09\x09\0\0\0\0\0\0\0\x10\x06\x1a\x09\x0a\x05delta\x10\x01\0\0\x80\x3f";
     assert_eq!(reply(Ticket(9), delta(3, &[1.0])).to_bytes(), bytes);
+}
+
+#[test]
+fn a_lane_of_integers_is_these_bytes() {
+    let sent = reply(Ticket(9), Update::new(0).with("n", Values::Integers(vec![-2, 3])));
+    let head = b"\x10\0\0\0\x09\x09\0\0\0\0\0\0\0\x1a\x05\x0a\x01n\x40\x02";
+    assert_eq!(sent.to_bytes(), [&head[..], &(-2i64).to_le_bytes(), &3i64.to_le_bytes()].concat());
+    assert_eq!(Reply::read(&mut &sent.to_bytes()[..], room(16)).unwrap(), sent);
 }
 
 #[test]

@@ -258,6 +258,14 @@ fn so_is_each_secure_round_unless_it_is_skipped_to_prevent_a_second_sum() {
     );
 }
 
+#[test]
+fn a_fixed_cohort_has_every_site_in_every_round() {
+    assert_eq!(
+        check_rounds(Choices { has_fixed_cohort: true, ..secured(choices(ROUNDS)) }, 100, 10, 0.01),
+        (0, 0)
+    );
+}
+
 /// Returns how many rounds lacked a site, and how many had none.
 fn check_rounds(mut choices: Choices, seeds: u64, timeout_seconds: u64, crash: f64) -> (usize, usize) {
     choices.patience.round_timeout = Duration::from_secs(timeout_seconds);

@@ -32,7 +32,7 @@ impl Desk {
         for name in HOSPITALS
             .map(|name| format!("{name}.csv"))
             .iter()
-            .chain([&"job.toml".into(), &"private.toml".into()])
+            .chain(&["job.toml", "private.toml", "study.toml"].map(String::from))
         {
             fs::copy(example.join(name), desk.path(name)).unwrap();
         }
@@ -83,6 +83,14 @@ impl Desk {
     pub fn lines(&self, name: &str) -> Vec<Value> {
         let text = fs::read_to_string(self.path(name)).unwrap_or_default();
         text.lines().filter_map(|line| serde_json::from_str(line).ok()).collect()
+    }
+
+    /// The rows of a CSV file without quotes, each by its columns' names.
+    pub fn csv(&self, name: &str) -> Vec<std::collections::BTreeMap<String, String>> {
+        let text = self.read(name);
+        let mut lines = text.lines().map(|line| line.split(',').map(String::from));
+        let header = lines.next().unwrap();
+        lines.map(|cells| header.clone().zip(cells).collect()).collect()
     }
 
     pub fn rounds(&self, run: &str) -> Vec<Value> {

@@ -20,6 +20,7 @@ mod secure;
 mod shaping;
 mod steward;
 mod stored;
+mod studies;
 
 use std::fs::File;
 use std::io::{Read, Write};

@@ -1,0 +1,94 @@
+//! Studies and fixed cohorts: every site is in every sum, whoever is killed.
+
+use super::Consortium;
+use crate::harness::{Desk, SECURE, assert_has, eventually, number};
+use crate::studies::{ODDS, trial};
+
+const FIXED: &str = "--set secure_aggregation.cohort=fixed";
+
+fn study_of_hospitals() -> Consortium {
+    let consortium = Consortium::of_hospitals();
+    consortium.desk.write("job.toml", consortium.desk.read("study.toml"));
+    consortium
+}
+
+fn tables(desk: &Desk, run: &str) -> [String; 2] {
+    ["patients", "adjusted"].map(|name| desk.read(&format!("{run}/results/{name}.csv")))
+}
+
+#[test]
+fn every_site_gets_the_simulated_results_and_can_verify_them() {
+    let consortium = study_of_hospitals();
+    let desk = &consortium.desk;
+    desk.simulate("simulated", "");
+    consortium.complete("run", "");
+    assert!(["run", "run-hungary"].iter().all(|run| tables(desk, run) == tables(desk, "simulated")));
+    assert_has(&desk.read("run-hungary/report.html"), &["<svg", "thalch"]);
+    // One agreement on keys serves every sum.
+    assert_eq!(desk.read("run-hungary/sent.jsonl").matches("\"advertise\"").count(), 1);
+    desk.ok("verify run --home hungary");
+    desk.edit("run/results/adjusted.csv", |table| table.replacen("0.", "1.", 1));
+    desk.fails("verify run --home hungary", &["adjusted.csv was edited"]);
+}
+
+#[test]
+fn a_kill_of_any_party_changes_no_result() {
+    let consortium = study_of_hospitals();
+    consortium.desk.simulate("simulated", "");
+    let (mut serve, mut sites) = (consortium.serve("run", ""), consortium.join_all("run"));
+    // With a site down the study stands still, so both kills fall inside it.
+    for round in [1, 3] {
+        consortium.wait_for_round("run", round);
+        drop(sites.pop());
+        if round == 3 {
+            drop(serve);
+            serve = consortium.serve("run", "");
+        }
+        sites.push(consortium.join("switzerland", "--out run-switzerland"));
+    }
+    sites.into_iter().chain([serve]).for_each(|process| _ = process.succeeds());
+    assert_eq!(tables(&consortium.desk, "run"), tables(&consortium.desk, "simulated"));
+}
+
+#[test]
+fn a_missing_site_is_waited_for_and_never_left_out() {
+    let consortium = Consortium::of_hospitals();
+    let desk = &consortium.desk;
+    let job = format!("{SECURE} {FIXED} --set training.rounds=40 --set federation.round_timeout=2s");
+    desk.simulate("simulated", &job);
+    let (serve, mut sites) = (consortium.serve("run", &job), consortium.join_all("run"));
+    consortium.wait_for_round("run", 2);
+    drop(sites.pop());
+    assert_has(&serve.exits(1), &["switzerland"]);
+    drop(sites);
+    consortium.complete("run", &job);
+    assert!(desk.model("run") == desk.model("simulated"));
+    assert!(desk.rounds("run").iter().all(|round| round["reported"] == 4));
+}
+
+#[test]
+fn the_hospitals_job_uploads_under_a_megabyte_in_a_fixed_cohort() {
+    let summary = Desk::with_hospitals().simulate("run", &format!("{SECURE} {FIXED}"));
+    assert!(number(&summary["bytes_up"]) < 1e6 && number(&summary["metrics"]["auc"]) > 0.85, "{summary}");
+}
+
+#[test]
+fn a_policy_holds_a_study_whose_masks_would_not_hide_the_sites_small_cells() {
+    let consortium = Consortium::new(trial(&[ODDS]), &["a", "b", "c"]);
+    let desk = &consortium.desk;
+    desk.write("a/policy.toml", "min_count = 5");
+    consortium.complete("masked", "");
+    let plan = desk.read("job.toml");
+    let exposing = [
+        "kind = 'kaplan-meier', formula = 'Surv(days, ill) ~ site'",
+        "kind = 'describe', columns = ['age'], by = 'site'",
+        "kind = 'glm', family = 'binomial', formula = 'ill ~ blood', per_site = true",
+    ];
+    for (run, keys) in exposing.iter().enumerate() {
+        desk.write("job.toml", plan.replace(ODDS, keys) + "\ndata.levels.blood = ['a', 'ab', 'b', 'o']");
+        let serve = consortium.serve(&format!("run-{run}"), "");
+        assert_has(&consortium.join("a", "").exits(1), &["Its analysis `a1`", "fedra approve"]);
+        eventually(|| serve.log().contains("declined"));
+        assert!(!serve.log().contains("person") && !serve.log().contains("people here"));
+    }
+}

@@ -19,11 +19,11 @@ fit_model <- function(analysis, rows) {
     variance <- if (is_robust) crossprod(residuals(fit, "dfbeta", collapse = rows$.person, weighted = TRUE)) else fit$var
   } else {
     family <- if (is.null(analysis$family)) "gaussian" else analysis$family
-    run <- function(start) suppressWarnings(glm(formula, family, rows, .weight, start = start, epsilon = 1e-11, maxit = 100))
+    run <- function(start) suppressWarnings(glm(formula, family, rows, .weight, start = start))
     environment(formula) <- environment()
     fit <- run(NULL)
     # R's variance is that of the step before its last.
-    if (family != "gaussian") fit <- run(ifelse(is.na(coef(fit)), 0, coef(fit)))
+    for (again in 1:2) fit <- run(ifelse(is.na(coef(fit)), 0, coef(fit)))
     variance <- if (is_robust) vcovCL(fit, rows$.person, type = "HC0", cadjust = FALSE) else vcov(fit, complete = FALSE)
   }
   estimate <- coef(fit)

@@ -312,7 +312,7 @@ def test_a_studys_page_has_a_papers_tables_and_figures_that_can_be_saved(fedra, 
     page = visit(hospitals / "run/report.html", width, scheme)
     assert page.evaluate("document.documentElement.scrollWidth") <= width
     odds = {row["term"]: row for row in csv.DictReader((hospitals / "run/results/adjusted.csv").open())}["sex[Male]"]
-    for text in ["Methods", "At risk", SCRIPT, f"{float(odds['ratio']):.2f}"]:
+    for text in ["Methods", "Number at risk", SCRIPT, f"{float(odds['ratio']):.2f}"]:
         expect(page.locator("main")).to_contain_text(text)
     assert f"'{FORMULA}" in (hospitals / "run/results/curve.csv").read_text()
     for link in page.locator("a[download]").all():

@@ -129,6 +129,7 @@ def assert_table(ours, columns, table, about):
             is_shared = ~theirs.term.str.contains("spline|Intercept")
             ours, theirs = ours[is_shared], theirs[is_shared]
         ours = ours.assign(term=[re.sub(r"[\[\]]", "", term) for term in ours.term])
+        theirs = theirs.assign(term=[re.sub(r"factor\((\w+)\)", r"\1", term) for term in theirs.term])
     for name in theirs:
         if name in TEXT:
             assert list(ours[name].fillna("")) == list(theirs[name].fillna("")), about

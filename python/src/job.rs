@@ -5,13 +5,13 @@ use std::path::Path;
 use fedra_core::{Error, ErrorKind, Result};
 use fedra_job::{Job, Source};
 
-/// Reads a job from its file, or else from its `toml`. One with no `[data]` and no kind of model is external.
+/// Reads a job from its file, or else from its `toml`. One with no `[data]`, analysis or kind of model is external.
 pub fn read_job(path: Option<&Path>, toml: &str, buffers: Vec<String>) -> Result<Job> {
     let given = || Ok(Source { name: "job".into(), text: toml.into(), overrides: Vec::new() });
     let mut source = path.map_or_else(given, |path| Source::read(path, Vec::new()))?;
     let tables: toml::Table = source.parse()?;
     let model = |key: &str| tables.get("model").and_then(|model| model.get(key));
-    if !tables.contains_key("data") && model("kind").is_none() {
+    if !tables.contains_key("data") && !tables.contains_key("analysis") && model("kind").is_none() {
         source.overrides.push("model.kind=external".into());
     }
     if !buffers.is_empty() {

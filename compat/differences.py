@@ -46,12 +46,15 @@ def without_guarantee(summary):
 
 
 def without_refinement(found):
-    """Where scores crowd together, an evaluation now asks again. That costs bytes, and corrects the ranking metrics."""
+    """Where scores crowd together, an evaluation now asks again. That costs bytes, and corrects the ranking metrics.
+
+    Gini and KS are new.
+    """
     if isinstance(found, list):
         return [without_refinement(item) for item in found]
     if not isinstance(found, dict):
         return found
-    refined = {"auc", "average_precision", "bytes_up", "bytes_down"}
+    refined = {"auc", "average_precision", "gini", "ks", "bytes_up", "bytes_down"}
     return {key: without_refinement(value) for key, value in found.items() if key not in refined}
 
 

@@ -4,6 +4,7 @@ from . import _native
 from ._arrays import Weights
 from ._client import Client, Context, Metrics, Sum
 from ._coordinator import serve, simulate
+from ._model import Model, load
 from ._native import Error
 from ._results import Run
 from ._site import Task, connect, join
@@ -14,12 +15,14 @@ __all__ = [
     "Context",
     "Error",
     "Metrics",
+    "Model",
     "Run",
     "Sum",
     "Task",
     "Weights",
     "connect",
     "join",
+    "load",
     "serve",
     "simulate",
 ]

@@ -4,6 +4,7 @@ mod arrays;
 mod coordinator;
 mod job;
 mod log;
+mod model;
 mod trainer;
 
 use std::ffi::OsString;
@@ -59,6 +60,7 @@ fn _native(module: &Bound<PyModule>) -> PyResult<()> {
     module.add("Error", module.py().get_type::<Error>())?;
     module.add("VERSION", env!("CARGO_PKG_VERSION"))?;
     module.add_class::<Interrupt>()?;
+    module.add_class::<model::Saved>()?;
     module.add_class::<trainer::Worker>()?;
     module.add_function(wrap_pyfunction!(command, module)?)?;
     module.add_function(wrap_pyfunction!(coordinator::simulate, module)?)?;

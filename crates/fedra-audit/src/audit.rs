@@ -48,16 +48,17 @@ pub struct Audit {
 impl Audit {
     /// Makes every attack, each for no longer than `limit`, and announces each as it begins.
     pub fn of(job: &Job, limit: Duration, interrupt: &AtomicBool, announce: impl Fn(&str)) -> Result<Audit> {
-        if job.is_external() {
-            let error =
-                job.error("model.kind", "is external, and an audit needs a built-in model and its data");
+        if job.is_external() || job.has_trees() {
+            let problem =
+                format!("is {}, and an audit needs a built-in network and its data", job.settings.model.kind);
+            let error = job.error("model.kind", problem);
             return Err(error.help("audit the same job with a linear, mlp, cnn or lstm model"));
         }
         let sites = Sites::load(job)?;
         let job = &job.simulated();
         let (first, warnings) = sites.rehearse()?;
         let (built, class_weights) = sites.factory.built(first.model.blueprint())?;
-        if built.network.parameters() > MAX_PARAMETERS {
+        if built.network().parameters() > MAX_PARAMETERS {
             let error = error!("an audit takes models of up to {MAX_PARAMETERS} parameters");
             return Err(error.help("audit the job with smaller layers, by --set model.hidden=..."));
         }

@@ -84,7 +84,7 @@ pub fn attack(lab: &Lab) -> Result<Vec<Attack>> {
     }
     let mut clients: Vec<ClientId> = lab.sites.roster.clients().collect();
     let sample = Sample::of(lab, &clients, &mut lab.stream("records"))?;
-    let average = average(&sample.trained, lab.built.network.inputs());
+    let average = average(&sample.trained, lab.built.network().inputs());
     let attacker = Attacker { lab, reconstructor: Reconstructor::new(lab), average };
 
     let lineups = attacker.lone_lineups(&sample.trained);
@@ -153,7 +153,7 @@ impl<'a> Attacker<'a> {
     ) -> Result<(Outcome<Inversion>, Outcome<Inversion>)> {
         let lab = self.lab;
         let victims = self.member_lineups(&cohort[..cohort.len().min(MAX_VICTIMS)], held_out)?;
-        let mut sum = vec![0.0; lab.built.network.parameters()];
+        let mut sum = vec![0.0; lab.built.network().parameters()];
         let (mut clients, mut examples, mut fault) = (0, 0, None);
         let (mut verdicts, mut victim_sizes, mut summed) = (Vec::new(), Vec::new(), Vec::new());
         lab.timed(|stop| {

@@ -27,7 +27,7 @@ pub struct Reconstructor {
 
 impl Reconstructor {
     pub fn new(lab: &Lab) -> Reconstructor {
-        let network = &lab.built.network;
+        let network = &lab.built.network();
         let (mut offset, mut dense) = (0, [0, 0]);
         for tensor in network.tensors() {
             if let [units, width] = tensor.shape[..] {

@@ -36,7 +36,7 @@ impl Record<'_> {
     }
 
     pub fn alone(&self) -> Subset<'_> {
-        Subset { inputs: self.inputs, targets: self.targets, rows: std::slice::from_ref(&self.row) }
+        Subset::new(self.inputs, self.targets, std::slice::from_ref(&self.row))
     }
 }
 
@@ -52,7 +52,8 @@ impl<'a> Sample<'a> {
     pub fn of(lab: &Lab<'a>, clients: &[ClientId], random: &mut Stream) -> Result<Sample<'a>> {
         let mut sample = Sample::default();
         let add = |records: &mut Vec<Record<'a>>, client, all: Subset<'a>, rows: &[u32]| {
-            let (Subset { inputs, targets, .. }, rows) = (all, Subset { rows, ..all }.usable_rows(lab.built));
+            let (Subset { inputs, targets, .. }, rows) =
+                (all, Subset { rows, ..all }.usable_rows(lab.built.objective));
             records.extend(rows.into_iter().map(|row| Record { client, row, inputs, targets }));
         };
         for &client in clients.sample(random, MAX_CLIENTS) {

@@ -170,6 +170,20 @@ impl Categories {
     }
 }
 
+/// The code of a row without a value.
+pub const MISSING: u32 = Categories::MISSING;
+/// The code of a value that is not among the agreed levels.
+pub const STRAY: u32 = u32::MAX - 1;
+
+/// A column as the sites have agreed on it.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Series {
+    /// NaN is a missing one.
+    Numbers(Arc<Vec<f64>>),
+    /// Places among the levels, or [`MISSING`] or [`STRAY`].
+    Codes(Arc<Vec<u32>>),
+}
+
 pub fn picked<T: Copy>(values: &[T], rows: &[u32]) -> Vec<T> {
     rows.iter().map(|&row| values[row as usize]).collect()
 }

@@ -1,6 +1,5 @@
 //! An encoding's inputs as a reader knows them: by column and level, in the columns' own units.
 
-use std::collections::BTreeMap;
 use std::ops::Range;
 
 use crate::cell::Kind;
@@ -44,7 +43,7 @@ pub struct Contrast {
 }
 
 impl Encoding {
-    fn placed_features(&self) -> impl Iterator<Item = (&Feature, Range<usize>)> {
+    pub(crate) fn placed_features(&self) -> impl Iterator<Item = (&Feature, Range<usize>)> {
         self.features.iter().scan(0, |next, feature| {
             *next += feature.width();
             Some((feature, *next - feature.width()..*next))
@@ -66,17 +65,8 @@ impl Encoding {
         spellings: &[String],
     ) -> Vec<Contrast> {
         let spec = &self.spec;
-        let in_job =
-            spec.features.iter().chain(&spec.columns).flatten().chain(spec.described().map(|(_, name)| name));
-        let names = BTreeMap::from_iter(
-            spellings.iter().chain(in_job).chain(spec.derive.keys()).map(|it| (column_key(it), it)),
-        );
-        let levels = BTreeMap::from_iter(
-            spellings.iter().chain(spec.levels.values().flatten()).map(|it| (value_key(it), it)),
-        );
-        let name_of =
-            |feature: &Feature| names.get(&feature.name).map_or(feature.name.clone(), |name| (*name).clone());
-
+        let (names, levels) = (spec.names(spellings), spec.level_names(spellings));
+        let name_of = |feature: &Feature| names(&feature.name);
         let numbers = self.placed_features().filter_map(|(feature, inputs)| {
             let deviation = feature.scale?.deviation;
             let (step, unit) = (round_step(deviation), if feature.kind == Kind::Date { " days" } else { "" });
@@ -89,13 +79,8 @@ impl Encoding {
                 untrained
                     .map_or(column.levels().contains(input), |it| it.binary_search(&(*input as u32)).is_err())
             };
-            let is_named = |name: &str| column_key(name) == column.feature.name;
-            let stated = references.iter().filter(|(name, _)| is_named(name)).map(|(_, level)| *level);
-            let listed = spec.levels.iter().filter(|(name, _)| is_named(name)).flat_map(|(_, levels)| levels);
-            let preferred =
-                stated.chain(listed.map(String::as_str)).filter_map(|level| column.input_of(level));
-            let Some(reference) = preferred.chain(column.inputs.clone()).find(is_trained) else { continue };
-            let spelt = |input| levels.get(column.level(input)).map_or(column.level(input), |level| level);
+            let Some(reference) = self.reference_input(&column, references, is_trained) else { continue };
+            let spelt = |input| levels(column.level(input));
             contrasts.extend(
                 column.inputs.clone().filter(|input| *input != reference && is_trained(input)).map(|input| {
                     let name =
@@ -105,6 +90,21 @@ impl Encoding {
             );
         }
         contrasts
+    }
+
+    /// The input of the level that a column's others are compared with.
+    pub fn reference_input(
+        &self,
+        column: &CategoryInputs,
+        references: &[(&str, &str)],
+        is_trained: impl Fn(&usize) -> bool,
+    ) -> Option<usize> {
+        let is_named = |name: &str| column_key(name) == column.feature.name;
+        let stated = references.iter().filter(|(name, _)| is_named(name)).map(|(_, level)| *level);
+        let listed =
+            self.spec.levels.iter().filter(|(name, _)| is_named(name)).flat_map(|(_, levels)| levels);
+        let preferred = stated.chain(listed.map(String::as_str)).filter_map(|level| column.input_of(level));
+        preferred.chain(column.inputs.clone()).find(is_trained)
     }
 
     /// A warning for each of `references` that is not a level of this model.
@@ -127,7 +127,7 @@ impl Encoding {
     /// A warning about the cells of `rows` that fall on `untrained` inputs or, where those are unknown, may do so.
     pub fn untrained_cells(&self, rows: &Compact, untrained: Option<&[u32]>) -> Option<String> {
         let mut found = Vec::new();
-        for column in self.categories() {
+        for column in self.categories().filter(|_| !self.is_unscaled) {
             let mut counts = vec![0; column.inputs.len()];
             for &input in rows.cells.iter().skip(column.place).step_by(rows.places.len()) {
                 counts[input as usize - column.inputs.start] += 1;

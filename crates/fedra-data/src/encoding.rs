@@ -2,6 +2,8 @@
 
 use crate::cell::truth;
 use crate::column::Values;
+use crate::column::{MISSING, STRAY, Series};
+use std::sync::Arc;
 use std::sync::Mutex;
 
 use std::collections::BTreeMap;
@@ -32,6 +34,9 @@ pub struct Encoding {
     /// The negative label's key, where the survey found it and the spec does not give it.
     pub(crate) negative: Option<String>,
     pub(crate) target: Scale,
+    /// Whether the model takes the columns as they are, as trees do. The features' scales then serve only for warnings.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) is_unscaled: bool,
 }
 
 /// Inputs with one cell for each feature, however many categories it has.
@@ -52,7 +57,12 @@ impl Compact {
 /// Rows as a model takes them.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Encoded {
+    pub rows: usize,
+    /// A network's inputs. Trees have `columns` in their place, in which an empty list of numbers is all missing.
     pub inputs: Compact,
+    pub columns: Vec<Series>,
+    /// Empty unless the table has a column of them.
+    pub weights: Vec<f64>,
     /// For each row, its class index or scaled value; NaN for a class that the encoding does not
     /// have. Empty for rows read for prediction.
     pub targets: Vec<f32>,
@@ -87,9 +97,13 @@ impl Scale {
         Self { mean: (low + high) / 2.0, deviation: (high - low) / 2.0, clamped: true }
     }
 
+    /// Even an absurd value stays far from overflowing a model's arithmetic.
+    pub fn bound(self) -> f64 {
+        if self.clamped { 1.0 } else { 1e6 }
+    }
+
     pub fn apply(self, value: Option<f64>) -> f32 {
-        // Even an absurd value stays far from overflowing a model's arithmetic.
-        let bound = if self.clamped { 1.0 } else { 1e6 };
+        let bound = self.bound();
         value.map_or(0.0, |value| ((value - self.mean) / self.deviation).clamp(-bound, bound) as f32)
     }
 
@@ -109,6 +123,25 @@ impl Feature {
             self.levels.iter().position(|level| truth::of(level) == Some(truth))
         };
         self.levels.binary_search_by(|level| level.as_str().cmp(key)).ok().or_else(by_truth)
+    }
+
+    /// `slots` has the place of each of the column's own levels.
+    fn series(&self, values: &Values, slots: &[usize], rows: usize) -> Series {
+        let code = |own: usize| {
+            slots.get(own).map_or(MISSING, |&slot| if slot < self.levels.len() { slot as u32 } else { STRAY })
+        };
+        match (self.kind, values) {
+            (Kind::Category, Values::Categories(own)) => {
+                Series::Codes(Arc::new(own.codes.iter().map(|&it| code(it as usize)).collect()))
+            }
+            (Kind::Category, _) => Series::Codes(Arc::new(
+                (0..rows as u32)
+                    .map(|row| values.number(row).map_or(MISSING, |it| code(it as usize)))
+                    .collect(),
+            )),
+            (_, Values::Numbers(numbers) | Values::Dates(numbers)) => Series::Numbers(numbers.clone()),
+            _ => Series::Numbers(Arc::default()),
+        }
     }
 
     /// Whether its levels are a yes and a no, which then stand for every way to write those.
@@ -167,6 +200,18 @@ impl Encoding {
         (self.target.mean, self.target.deviation)
     }
 
+    pub fn is_unscaled(&self) -> bool {
+        self.is_unscaled
+    }
+
+    /// The encoding for trees, with a mean and a deviation for each feature of numbers and then for the label.
+    pub fn unscaled(mut self, mut scales: Vec<Option<(f64, f64)>>) -> Encoding {
+        let scale = |(mean, deviation)| Scale { mean, deviation, clamped: false };
+        (self.target, self.is_unscaled) = (scales.pop().flatten().map_or(Scale::IDENTITY, scale), true);
+        self.features.iter_mut().zip(scales).for_each(|(feature, own)| feature.scale = own.map(scale));
+        self
+    }
+
     /// Checks an encoding that came from a file or a peer.
     pub fn validate(&self) -> Result<()> {
         if self.format != FORMAT {
@@ -186,13 +231,19 @@ impl Encoding {
     }
 
     /// Encodes columns that match `features` one for one, and reports what became "other".
-    pub(crate) fn inputs<'a>(&self, columns: &'a [Column], rows: usize) -> (Compact, Vec<Strays<'a>>) {
+    pub(crate) fn inputs<'a>(&self, columns: &'a [Column], rows: usize) -> (Encoded, Vec<Strays<'a>>) {
         const BLOCK: usize = 1024;
         let (mut strays, mut places, mut slots, mut first) = (Vec::new(), Vec::new(), Vec::new(), 0);
         for (feature, column) in self.features.iter().zip(columns) {
             places.push((feature.kind != Kind::Category).then_some(first as u32));
             slots.push((first, level_slots(feature, column, &mut strays)));
             first += feature.width();
+        }
+        if self.is_unscaled {
+            let each = self.features.iter().zip(columns).zip(&slots);
+            let columns =
+                each.map(|((feature, column), (_, slots))| feature.series(&column.values, slots, rows));
+            return (Encoded { rows, columns: columns.collect(), ..Encoded::default() }, strays);
         }
         let mut cells = vec![0; rows * places.len()];
         let fill = |(block, cells): (usize, &mut [u32])| {
@@ -225,7 +276,7 @@ impl Encoding {
             (0..helpers).for_each(|_| _ = scope.spawn(work));
             work();
         });
-        (Compact { cells, places }, strays)
+        (Encoded { rows, inputs: Compact { cells, places }, ..Encoded::default() }, strays)
     }
 }
 

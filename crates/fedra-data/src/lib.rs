@@ -22,22 +22,25 @@ mod limits;
 mod misfit;
 mod partition;
 mod read;
+mod source;
 mod spec;
 mod study;
 mod survey;
 mod table;
 
 pub use cell::date::text as date_text;
-pub use cell::text::column_key;
+pub use cell::text::{MISSING_WORDS, column_key};
+pub use column::{MISSING, STRAY, Series};
 pub use contrast::Contrast;
 pub use corpus::{Corpus, Lines, Prompts, TextSpec};
 pub use encoding::{Compact, Encoded, Encoding};
 pub use error::{DataError, Misfit};
+pub use expression::{Calculation, Function};
 pub use holdout::{Fractions, Holdout, hold_out_by_class, hold_out_last, hold_out_one_by_one};
 pub use images::{ImageFolder, Images};
 pub use partition::{Dealer, Partition};
 pub use read::Origin;
-pub use read::memory::Rows;
+pub use read::memory::{Columns, Rows, Stored};
 pub use read::scoring::{Scoring, read_for_prediction};
 #[cfg(feature = "tables")]
 pub use read::{
@@ -47,12 +50,13 @@ pub use read::{
     file::{PROGRESS, is_table_file},
     scoring::read_for_evaluation,
 };
+pub use source::{Input, number_or_days, ways_to_write};
 pub use spec::{SpecError, TableSpec, Task};
 pub use study::formula::{Formula, Variable};
-pub use study::frame::{Frame, MISSING, STRAY, Series};
+pub use study::frame::Frame;
 pub use study::schema::{Schema, place_among, truths};
 pub use study::{Reading, StudySpec, Use};
-pub use survey::draft::Draft;
+pub use survey::draft::{Draft, NOT_USED};
 pub use survey::likeness::{MAX_COMPARED, Profile, compare};
 pub use table::Table;
 pub use table::agree::agree;

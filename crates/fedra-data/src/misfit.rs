@@ -45,7 +45,11 @@ pub fn column_out_of_scale(path: &Path, column: &Column, scale: Scale, rows: usi
 pub fn of_new_rows(path: &Path, encoding: &Encoding, columns: &[Column], rows: usize) -> Vec<String> {
     let unfilled = scaled(encoding, columns).filter(|(column, _)| column.values.first_row().is_none());
     let warnings = unfilled.map(|(column, scale)| {
-        let stand_in = if scale.clamped { "the middle of its range" } else { "the training mean" };
+        let stand_in = match scale.clamped {
+            _ if encoding.is_unscaled => "the way of a missing value",
+            true => "the middle of its range",
+            false => "the training mean",
+        };
         format!(
             "{}: column {}: it is empty, so every row takes {stand_in}",
             path.display(),

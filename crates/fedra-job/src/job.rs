@@ -1,5 +1,6 @@
 //! A job, read once into checked settings and a plan.
 
+use crate::kinds::Kind;
 use fedra_core::closest;
 use std::fmt::Display;
 use std::path::Path;
@@ -47,8 +48,12 @@ impl Job {
 
     pub fn new(source: Source, folder: &Path) -> Result<Job> {
         let mut settings: Settings = source.parse()?;
-        if settings.is_study() {
-            crate::study::check_keys(source.parse()?).map_err(|conflict| source.locate(conflict))?;
+        if let Some(kind) = Kind::of(settings.is_study(), settings.has_trees()) {
+            let tables: toml::Table = source.parse()?;
+            if settings.has_trees() && tables.get("training").and_then(|it| it.get("rounds")).is_none() {
+                settings.training.rounds = crate::settings::TREES_ROUNDS;
+            }
+            kind.check_keys(tables).map_err(|conflict| source.locate(conflict))?;
         }
         settings.fill_defaults();
         rules::check(&settings).map_err(|conflict| source.locate(conflict))?;
@@ -114,6 +119,10 @@ impl Job {
 
     pub fn is_study(&self) -> bool {
         self.settings.is_study()
+    }
+
+    pub fn has_trees(&self) -> bool {
+        self.settings.has_trees()
     }
 
     pub fn is_external(&self) -> bool {

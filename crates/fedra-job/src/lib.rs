@@ -7,6 +7,7 @@ mod analyses;
 mod fit;
 mod guarantee;
 mod job;
+mod kinds;
 mod plan;
 #[cfg(feature = "data")]
 mod reading;
@@ -17,7 +18,6 @@ pub mod settings;
 mod source;
 #[cfg(feature = "data")]
 mod specs;
-mod study;
 mod values;
 
 #[cfg(feature = "data")]

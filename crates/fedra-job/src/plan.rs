@@ -12,6 +12,11 @@ use crate::settings;
 use crate::settings::{Noise, Settings, Unit};
 use crate::values::{BatchSize, Clip, Folds};
 
+/// The most rounds that a study may ask of a site. A fit takes about ten, and one that diverges fifty.
+const STUDY_ROUNDS: u32 = 80;
+/// Trees take this many steps to find their bins. A round has fewer beside its levels, even if it starts again.
+const QUESTIONS_BESIDE_LEVELS: u32 = 7;
+
 pub fn choices(settings: &Settings) -> Choices {
     let Settings { seed, training, aggregation, federation, compression, .. } = settings;
     let settings::SecureAggregation {
@@ -54,8 +59,11 @@ pub fn choices(settings: &Settings) -> Choices {
         }),
 
         seed: Seed(*seed),
-        has_fixed_cohort: settings.is_study() || cohort == Some(settings::SecureCohort::Fixed),
-        rounds: if settings.is_study() { crate::study::MAX_ROUNDS } else { training.rounds },
+        has_fixed_cohort: settings.is_study()
+            || settings.has_trees()
+            || cohort == Some(settings::SecureCohort::Fixed),
+        rounds: if settings.is_study() { STUDY_ROUNDS } else { training.rounds },
+        further_questions: settings.model.depth.map_or(0, |depth| 2 * depth + QUESTIONS_BESIDE_LEVELS),
         further_rounds: match settings.evaluation.folds.filter(|_| !settings.is_study()) {
             Some(Folds::Count(count)) => count * training.rounds,
             Some(Folds::Sites) => Folds::MAX * training.rounds,

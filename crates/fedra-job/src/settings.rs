@@ -1,5 +1,6 @@
 //! The job file's tables and keys, as they are written.
 
+use crate::kinds::Kind;
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
@@ -47,7 +48,8 @@ macro_rules! choice {
 
 choice!(Format { Table, Idx, Text });
 choice!(Task { Binary, Multiclass, Regression, NextCharacter });
-choice!(ModelKind { Linear, Mlp, Cnn, Lstm, External });
+choice!(ModelKind { Linear, Mlp, Cnn, Lstm, Trees, External });
+choice!(Trend { Increasing, Decreasing });
 choice!(Algorithm { Fedavg, Fedsgd, Fedprox, Scaffold, Fednova });
 choice!(Rule { Mean, Median, TrimmedMean, Krum, MultiKrum });
 choice!(Sampling { Uniform, Diverse });
@@ -128,6 +130,14 @@ table!(Model {
     initial: Option<PathBuf>,
     personal: Texts,
     buffers: Texts,
+    depth: Option<u32>,
+    bins: Option<u32>,
+    l2: Option<f64>,
+    min_child_weight: Option<f64>,
+    min_gain: Option<f64>,
+    row_fraction: Option<f64>,
+    column_fraction: Option<f64>,
+    monotone: BTreeMap<String, Trend>,
 });
 
 table!(Training {
@@ -254,6 +264,17 @@ impl Analysis {
     }
 }
 
+impl Model {
+    fn fill_defaults_of_trees(&mut self) {
+        _ = (self.depth.get_or_insert(6), self.bins.get_or_insert(256), self.min_gain.get_or_insert(0.0));
+        for key in
+            [&mut self.l2, &mut self.min_child_weight, &mut self.row_fraction, &mut self.column_fraction]
+        {
+            key.get_or_insert(1.0);
+        }
+    }
+}
+
 impl Data {
     /// Whether a built-in model reads rows that each have a label.
     pub fn has_labels(&self) -> bool {
@@ -265,6 +286,10 @@ impl Settings {
     /// Whether the job is a plan of analyses, and trains no model.
     pub fn is_study(&self) -> bool {
         !self.analysis.is_empty()
+    }
+
+    pub fn has_trees(&self) -> bool {
+        self.model.kind == ModelKind::Trees
     }
 
     /// Every path that the job names.
@@ -305,6 +330,7 @@ impl Settings {
         }
         training.batch_size.get_or_insert(match training.algorithm {
             Algorithm::Fedsgd => BatchSize::Full,
+            _ if model.kind == ModelKind::Trees => BatchSize::Full,
             _ => BatchSize::Rows(32),
         });
         if training.algorithm == Algorithm::Fedprox {
@@ -321,6 +347,8 @@ impl Settings {
             REGRESSION_LEARNING_RATE
         } else if model.kind == ModelKind::Lstm {
             LSTM_LEARNING_RATE
+        } else if model.kind == ModelKind::Trees {
+            TREES_LEARNING_RATE
         } else {
             LEARNING_RATE
         });
@@ -343,6 +371,7 @@ impl Settings {
         match model.kind {
             ModelKind::External => return,
             ModelKind::Linear => {}
+            ModelKind::Trees => model.fill_defaults_of_trees(),
             ModelKind::Mlp => _ = model.hidden.get_or_insert_with(|| vec![64]),
             ModelKind::Cnn => _ = model.hidden.get_or_insert_with(|| vec![512]),
             ModelKind::Lstm => _ = model.hidden.get_or_insert_with(|| vec![256, 256]),
@@ -372,9 +401,9 @@ impl Settings {
     /// The job without its empty lists and tables.
     pub fn to_table(&self) -> toml::Table {
         let mut tables = toml::Table::try_from(self).expect("settings came from TOML");
-        if self.is_study() {
-            crate::study::keep_own_keys(&mut tables);
-        }
+        Kind::of(self.is_study(), self.has_trees())
+            .into_iter()
+            .for_each(|kind| _ = kind.keep_own_keys(&mut tables));
         let is_empty = |value: &toml::Value| {
             value.as_array().is_some_and(Vec::is_empty) || value.as_table().is_some_and(toml::Table::is_empty)
         };
@@ -393,3 +422,5 @@ pub const LEARNING_RATE: f64 = 0.05;
 pub const REGRESSION_LEARNING_RATE: f64 = 0.005;
 /// An LSTM's gradients are small, and it learns next to nothing at the usual rate.
 const LSTM_LEARNING_RATE: f64 = 1.0;
+const TREES_LEARNING_RATE: f64 = 0.1;
+pub(crate) const TREES_ROUNDS: u32 = 100;

@@ -13,7 +13,7 @@ pub fn table_spec(settings: &Settings) -> Option<TableSpec> {
         Task::Regression => fedra_data::Task::Regression,
         Task::NextCharacter => return None,
     };
-    Some(reading(settings, task, data.label.as_deref()?))
+    Some(TableSpec { weights: data.weights.clone(), ..reading(settings, task, data.label.as_deref()?) })
 }
 
 /// How a table is read, with this label or with none.

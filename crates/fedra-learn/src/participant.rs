@@ -27,6 +27,11 @@ pub trait Trainee {
         Err(Rejection::refused("its model has no survey"))
     }
 
+    /// Answers for a model that is not trained by gradient descent.
+    fn compute(&mut self, _turn: &Turn) -> Result<Update, Rejection> {
+        Err(Rejection::refused("the job only trains"))
+    }
+
     /// The same at the site of this name, training without a `fold` and scoring only that.
     fn without_fold(&self, _fold: &str, _site: &str) -> Option<Box<dyn Trainee + '_>> {
         None
@@ -107,7 +112,7 @@ impl Learner for Participant<'_> {
             Purpose::Survey => self.trainee.survey(turn),
             Purpose::Train | Purpose::Calibrate => self.contribute(turn),
             Purpose::Evaluate => self.evaluate(turn),
-            Purpose::Compute => Err(Rejection::refused("the job only trains")),
+            Purpose::Compute => self.trainee.compute(turn),
         }
     }
 

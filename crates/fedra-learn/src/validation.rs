@@ -79,7 +79,10 @@ impl Computation for Validated {
             return self.step_fold(folding, run, sum);
         }
         let step = self.part(false).step(run, sum)?;
-        self.has_trained = !self.has_trained || step == Step::Again;
+        if step == Step::Again {
+            return Ok(step);
+        }
+        self.has_trained = !self.has_trained;
         match (self.has_trained, step == Step::Done || run.is_last_round()) {
             (true, _) => Ok(Step::Again),
             (false, false) => Ok(Step::Continue),
@@ -119,7 +122,9 @@ impl Validated {
         let progress = &mut run.checkpoint.progress;
         let scores = std::mem::replace(&mut progress.kept, kept).map(|assessment| assessment.scores);
         (progress.epochs, progress.train_examples) = (epochs, train_examples);
-        if !self.has_trained {
+        if step == Step::Again {
+            return Ok(step);
+        } else if !self.has_trained {
             progress.fold_rounds += 1;
             run.round.iter_mut().for_each(|line| line.fold = Some(folding.fold().into()));
             if folding.round < folding.rounds {
@@ -128,7 +133,7 @@ impl Validated {
                 return Ok(Step::Prolong);
             }
         }
-        self.has_trained = !self.has_trained || step == Step::Again;
+        self.has_trained = !self.has_trained;
         if self.has_trained {
             return Ok(Step::Again);
         }

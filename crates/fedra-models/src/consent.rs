@@ -38,7 +38,11 @@ pub fn columns_read(job: &Job, features: Option<&[String]>) -> Option<Vec<String
 
 /// `features` are those of a file at hand, for a job that does not list its own.
 pub fn builtin_forms(job: &Job, features: Option<&[String]>) -> Forms {
-    let (data, training) = (&job.settings.data, job.training.forms(&job.plan));
+    let training = match job.has_trees() {
+        true => crate::trees::forms(job).into_iter().filter(|_| job.plan.rounds > 0).collect(),
+        false => job.training.forms(&job.plan),
+    };
+    let data = &job.settings.data;
     let once = match job.settings.model.initial {
         Some(_) => "Once, unless `model.initial` is a model that Fedra saved",
         None => "Once",
@@ -77,7 +81,12 @@ pub fn builtin_forms(job: &Job, features: Option<&[String]>) -> Forms {
         .chain(surveyed)
         .chain(training)
         .chain(job.plan.shares_metrics().then(|| evaluation(data, job.settings.evaluation.folds.is_some())))
-        .chain(job.settings.evaluation.folds.map(folds))
+        .chain(
+            job.settings
+                .evaluation
+                .folds
+                .map(|it| folds(it, if job.has_trees() { Purpose::Compute } else { Purpose::Train })),
+        )
         .collect();
     Forms { all, unmasked, small_sites, published, withheld: Vec::new() }
 }
@@ -185,11 +194,11 @@ fn evaluation(data: &Data, has_folds: bool) -> Form {
     form.with(Role::Metric, &[EXAMPLES, "test/*", "validation/*", errors::LANES], phrase)
 }
 
-fn folds(folds: Folds) -> Form {
+fn folds(folds: Folds, purpose: Purpose) -> Form {
     let each = match folds {
         Folds::Sites => "each site".into(),
         Folds::Count(count) => format!("each of {count} folds of its rows"),
     };
     let phrase = "as many rounds again, on all other rows whether held out or not, and then an evaluation of those left out";
-    Form::new(Purpose::Train, format!("Then, leaving out {each} in turn")).with(Role::Delta, &[], phrase)
+    Form::new(purpose, format!("Then, leaving out {each} in turn")).with(Role::Delta, &[], phrase)
 }

@@ -1,6 +1,7 @@
 //! One file or folder of examples, and the part of it that one client holds.
 
-use fedra_data::Compact;
+use crate::boosters::Boosters;
+use crate::subset::Subset;
 use std::sync::{Arc, OnceLock};
 
 use fedra_core::{Error, Result, Seed, Stream, error};
@@ -24,6 +25,7 @@ pub struct Dataset {
     flipped: OnceLock<Vec<f32>>,
     /// The first fault that showed only once a round used the data. It may quote cells.
     fault: OnceLock<Error>,
+    pub(crate) boosters: Boosters,
 }
 
 pub enum Contents {
@@ -61,15 +63,6 @@ pub struct Pictures {
     pub images: Arc<Images>,
     targets: Vec<f32>,
     all_rows: Vec<u32>,
-}
-
-/// Some rows of a matrix of examples.
-#[derive(Clone, Copy)]
-pub struct Subset<'a> {
-    pub inputs: Inputs<'a>,
-    /// NaN marks a class that the model does not have.
-    pub targets: &'a [f32],
-    pub rows: &'a [u32],
 }
 
 /// One client's rows of a dataset.
@@ -126,6 +119,7 @@ impl Dataset {
             flipped: OnceLock::new(),
             is_private: job.plan.privacy.is_some(),
             fault: OnceLock::new(),
+            boosters: Boosters::default(),
         })
     }
 
@@ -249,8 +243,7 @@ impl Dataset {
         match (&self.contents, &built.description.input) {
             (Contents::Table { table, encoded }, Input::Encoding(encoding)) => {
                 let encoded = encoded.get_or_init(|| table.encode(encoding).map_err(data_error));
-                let Encoded { inputs, targets, .. } = encoded.as_ref().map_err(Error::clone)?;
-                Ok(Subset { inputs: compact(inputs), targets, rows })
+                Ok(Subset::of_table(encoded.as_ref().map_err(Error::clone)?, rows))
             }
             (Contents::Images { train, .. }, _) => Ok(Subset { rows, ..train.all(built)? }),
             (Contents::Text { lines, .. }, Input::Text(_)) => Ok(lines.subset(rows)),
@@ -301,11 +294,9 @@ impl Pictures {
     /// Every image, as inputs to `built`.
     pub fn all(&self, built: &Built) -> Result<Subset<'_>> {
         match &built.description.input {
-            Input::Images(shape) if shape.size == self.images.shape() => Ok(Subset {
-                inputs: Inputs::Pixels(&self.images.pixels),
-                targets: &self.targets,
-                rows: &self.all_rows,
-            }),
+            Input::Images(shape) if shape.size == self.images.shape() => {
+                Ok(Subset::new(Inputs::Pixels(&self.images.pixels), &self.targets, &self.all_rows))
+            }
             Input::Images(shape) => Err(error!(
                 "the images have channels, height and width {:?}, but the model takes {:?}",
                 self.images.shape(),
@@ -345,18 +336,7 @@ impl Passage {
 
     pub fn subset<'a>(&'a self, rows: &'a [u32]) -> Subset<'a> {
         let inputs = Inputs::Sequences { symbols: self.lines.bytes(), bounds: self.lines.bounds() };
-        Subset { inputs, targets: &self.targets, rows }
-    }
-}
-
-impl Subset<'_> {
-    /// The rows whose class the model has.
-    pub fn usable_rows(&self, built: &Built) -> Vec<u32> {
-        let limit = match built.objective {
-            fedra_nn::Objective::Multiclass { classes } => classes as f32,
-            _ => f32::INFINITY,
-        };
-        self.rows.iter().copied().filter(|&row| self.targets[row as usize] < limit).collect()
+        Subset::new(inputs, &self.targets, rows)
     }
 }
 
@@ -448,8 +428,4 @@ fn check_classes(job: &Job, labels: &[u8], path: &std::path::Path) -> Result<()>
         }
         _ => Ok(()),
     }
-}
-
-pub fn compact(Compact { cells, places }: &Compact) -> Inputs<'_> {
-    Inputs::Compact { cells, places }
 }

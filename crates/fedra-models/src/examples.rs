@@ -54,6 +54,8 @@ pub enum Supply<'a> {
     #[cfg(feature = "tables")]
     Path(&'a std::path::Path),
     Memory(&'a Examples),
+    /// Only to predict for.
+    Columns(&'a fedra_data::Columns),
 }
 
 impl<'a> Supply<'a> {
@@ -62,7 +64,7 @@ impl<'a> Supply<'a> {
         match self {
             #[cfg(feature = "tables")]
             Supply::Path(path) => path,
-            Supply::Memory(_) => "examples".as_ref(),
+            Supply::Memory(_) | Supply::Columns(_) => "examples".as_ref(),
         }
     }
 
@@ -71,7 +73,7 @@ impl<'a> Supply<'a> {
         match self {
             #[cfg(feature = "tables")]
             Supply::Path(path) => fedra_data::is_table_file(path) || path.is_dir(),
-            Supply::Memory(_) => false,
+            Supply::Memory(_) | Supply::Columns(_) => false,
         }
     }
 
@@ -80,6 +82,7 @@ impl<'a> Supply<'a> {
         Ok(match self {
             #[cfg(feature = "tables")]
             Supply::Path(path) => fedra_store::files::digest(path)?,
+            Supply::Columns(_) => unreachable!("no run reads these"),
             Supply::Memory(Examples(Held::Images(images))) => {
                 Digest::of([&images.pixels[..], &images.labels])
             }
@@ -89,11 +92,12 @@ impl<'a> Supply<'a> {
         })
     }
 
-    pub(crate) fn rows(&self) -> Result<&dyn Origin> {
+    pub fn rows(&self) -> Result<&dyn Origin> {
         match self {
             #[cfg(feature = "tables")]
             Supply::Path(path) => Ok(path),
             Supply::Memory(Examples(Held::Rows(rows))) => Ok(rows),
+            Supply::Columns(columns) => Ok(*columns),
             Supply::Memory(_) => {
                 Err(Error::invalid_data("the model takes a table, but the examples are images"))
             }
@@ -106,7 +110,7 @@ impl<'a> Supply<'a> {
             #[cfg(feature = "tables")]
             Supply::Path(path) => Images::read_for_prediction(path).map(Arc::new).map_err(data_error),
             Supply::Memory(Examples(Held::Images(images))) => Ok(images.clone()),
-            Supply::Memory(_) => {
+            Supply::Memory(_) | Supply::Columns(_) => {
                 Err(Error::invalid_data("the model takes images, but the examples are a table"))
             }
         }

@@ -3,6 +3,7 @@
 use crate::people::{People, Scrutiny, describe_flow};
 use crate::scores::errors;
 use fedra_job::settings::Task;
+use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet};
 use std::convert::Infallible;
 
@@ -58,6 +59,7 @@ pub fn exposure(job: &Job, share: &Share, scrutiny: Scrutiny) -> Exposure {
             Some(Folds::Count(count)) => (1..=count).map(|number| number.to_string()).collect(),
             folds => Vec::from_iter(folds.map(|_| site.to_owned())),
         };
+        let mut trainings = vec![Cow::Borrowed(&**holdout)];
         for (fold, own) in
             folds.iter().filter_map(|fold| Some((fold, share.without_fold(job, fold, site)?.holdout)))
         {
@@ -65,9 +67,21 @@ pub fn exposure(job: &Job, share: &Share, scrutiny: Scrutiny) -> Exposure {
             exposure
                 .subsets
                 .push(tracer.people.members(&format!("rows outside the fold {fold}"), &own.train));
+            trainings.push(own);
         }
-        exposure.aims.extend(aims(job, holdout.train.len(), min_count));
-        exposure.aims.extend(tracer.small_class(job, &holdout.train));
+        // The folds train on these too, so the kept model's sums can be subtracted from theirs.
+        let held_out = [&holdout.test[..], &holdout.validation].concat();
+        exposure
+            .subsets
+            .extend((!folds.is_empty()).then(|| tracer.people.members("held-out rows", &held_out)));
+
+        for rows in trainings.iter().map(|it| &it.train) {
+            exposure
+                .aims
+                .extend(aims(job, rows.len(), min_count).into_iter().chain(tracer.small_class(job, rows)));
+        }
+        let mut seen = BTreeSet::new();
+        exposure.aims.retain(|aim| seen.insert(aim.clone()));
         exposure.subsets.extend(
             first_turn(job, site, &holdout.train).map(|rows| tracer.people.members("rows in a turn", &rows)),
         );
@@ -89,6 +103,9 @@ fn first_turn(job: &Job, site: &str, rows: &[u32]) -> Option<Vec<u32>> {
 /// Ways in which a job can make an update rest on a few of many rows.
 fn aims(job: &Job, rows: usize, min_count: usize) -> Vec<String> {
     let (local, mut aims) = (&job.training.local, Vec::new());
+    if job.has_trees() && !job.hides_sites() {
+        aims.push("No secure sum hides its trees' histograms, which show single rows.".into());
+    }
     if let (Effort::Steps(steps), Some(batch_size)) = (local.effort, local.batch_size)
         && let rows = (steps as usize).saturating_mul(batch_size)
         && rows < min_count

@@ -2,9 +2,11 @@
 //!
 //! This crate is internal to Fedra and makes no promise of stability; depend on `fedra` instead.
 
+mod boosters;
 mod consent;
 mod dataset;
 mod examples;
+mod explain;
 mod exposure;
 mod folds;
 mod misfit;
@@ -15,25 +17,30 @@ mod reuse;
 mod scores;
 mod setup;
 mod shape;
+mod subset;
 mod survey;
 mod text;
 mod trainee;
+mod trees;
 mod untrained;
 
 pub use consent::{builtin_forms, columns_read, named_features};
-pub use dataset::{Dataset, Passage, Share, Subset};
+pub use dataset::{Dataset, Passage, Share};
 pub use examples::{Examples, Supply, data_error};
+pub use explain::Reasons;
 pub use exposure::{describe_share, exposure};
 pub use folds::deal_folds;
 pub use misfit::with_misfit;
 pub use people::{People, Scrutiny, describe_flow};
-pub use predictor::{Prediction, Predictions, Predictor};
+pub use predictor::{Prediction, Predictions, Predictor, Wishes};
 pub use private::{drowning, image_size};
 pub use scores::{AUC_ERROR, Bins, Histogram, Scorer};
 pub use setup::{builtin_program, first_model};
 pub use shape::{Built, Input, ModelFactory};
+pub use subset::Subset;
 pub use text::{continue_lines, score_lines};
 pub use trainee::{BuiltinTrainee, PersonGradients, train_round};
+pub use trees::{builtin_trainee, grow_trees};
 
 pub use reuse::REUSED_ROWS;
 pub use scores::{TEST, Tally};

@@ -53,7 +53,16 @@ impl<'a> People<'a> {
         let derived = derived.map(|(name, it)| {
             format!("It derives `{name}` as `{it}`, and an expression can aim at one person.")
         });
-        is_emptied.then(|| "Its conditions leave nobody.".into()).into_iter().chain(derived).collect()
+        let weights = self.job.settings.data.weights.iter();
+        let weights = weights.map(|name| {
+            format!("It weighs rows by `{name}`, and one large weight makes a sum one person's.")
+        });
+        is_emptied
+            .then(|| "Its conditions leave nobody.".into())
+            .into_iter()
+            .chain(derived)
+            .chain(weights)
+            .collect()
     }
 
     pub(crate) fn bases(&self, rows: &[u32]) -> Vec<(String, Vec<u64>)> {

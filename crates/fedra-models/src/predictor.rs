@@ -1,5 +1,7 @@
 //! Using a saved model on new rows.
 
+use crate::explain::{Explainer, Reasons};
+use crate::subset::Subset;
 use crate::untrained::neutralise;
 use std::path::Path;
 
@@ -9,17 +11,15 @@ use fedra_nn::Objective;
 use fedra_store::model_file;
 use rayon::prelude::*;
 
-use crate::dataset::{Pictures, Subset, compact};
+use crate::dataset::Pictures;
 use crate::examples::{Supply, data_error};
 use crate::scores::sigmoid;
 use crate::shape::Built;
 use crate::text::{continue_lines, softmax};
 
-const CHUNK: usize = 1000;
-
 pub struct Predictor {
-    built: Built,
-    model: Model,
+    pub built: Built,
+    pub model: Model,
     /// The inputs that training never saw, if the file tells.
     untrained: Option<Vec<u32>>,
 }
@@ -35,10 +35,25 @@ pub enum Prediction {
     Value(f64),
 }
 
+/// What is wanted beside the predictions themselves.
+#[derive(Clone, Copy, Default)]
+pub struct Wishes<'a> {
+    /// Columns to copy.
+    pub keep: &'a [String],
+    /// A binary model says positive from this probability up, by default from a half.
+    pub threshold: Option<f64>,
+    /// So many features that moved each row most.
+    pub explain: usize,
+    /// The job's `data.reference`, which a linear model's categories are explained against.
+    pub references: &'a [(&'a str, &'a str)],
+}
+
 pub struct Predictions {
     pub rows: Vec<Prediction>,
     /// For each column that was asked for, its cells.
     pub kept: Vec<Vec<String>>,
+    /// For each row, if they were asked for.
+    pub reasons: Vec<Reasons>,
     pub warnings: Vec<String>,
 }
 
@@ -80,8 +95,15 @@ impl Predictor {
         self.built.objective != Objective::Regression
     }
 
-    /// Predicts every row. A binary model says positive from `threshold` up, by default from a half.
-    pub fn predict_with(&self, data: Supply, keep: &[String], threshold: Option<f64>) -> Result<Predictions> {
+    pub fn predict_with(
+        &self,
+        data: Supply,
+        wishes @ Wishes { keep, threshold, explain, .. }: Wishes,
+    ) -> Result<Predictions> {
+        let is_explainable = self.built.encoding().is_some() && self.built.description.hidden.is_empty();
+        if explain > 0 && !is_explainable {
+            bail!("only trees and linear models of a table have exact explanations");
+        }
         if threshold.is_some() && self.built.objective != Objective::Binary {
             bail!("--threshold applies only to a binary model");
         }
@@ -90,7 +112,7 @@ impl Predictor {
                 Prompts::read(data.rows()?, &shape.spec(), keep).map_err(data_error)?;
             let rows = continue_lines(&self.built, &self.model, &lines).into_iter();
             let rows = rows.map(|(rest, probability)| Prediction::Class(rest, probability)).collect();
-            return Ok(Predictions { rows, kept, warnings });
+            return Ok(Predictions { rows, kept, reasons: Vec::new(), warnings });
         }
         let threshold = threshold.unwrap_or(0.5);
         let Some(encoding) = self.built.encoding() else {
@@ -98,13 +120,24 @@ impl Predictor {
                 bail!("--keep names a column, but images have none");
             }
             let pictures = Pictures::new(data.images()?);
-            let rows = self.interpret(pictures.all(&self.built)?, threshold);
-            return Ok(Predictions { rows, kept: Vec::new(), warnings: Vec::new() });
+            let rows =
+                self.interpret(&self.built.compute(&self.model, pictures.all(&self.built)?)?, threshold);
+            return Ok(Predictions { rows, kept: Vec::new(), reasons: Vec::new(), warnings: Vec::new() });
         };
         let scoring = fedra_data::read_for_prediction(data.rows()?, encoding, keep).map_err(data_error)?;
         let all_rows = self.all_rows(&scoring.encoded);
-        let rows = self.interpret(subset(&scoring.encoded, &all_rows), threshold);
-        Ok(Predictions { rows, kept: scoring.kept, warnings: self.warnings(&scoring.encoded) })
+        let outputs = self.built.compute(&self.model, Subset::of_table(&scoring.encoded, &all_rows))?;
+        let explainer = (explain > 0).then(|| {
+            Explainer::new(&self.built, &self.model, encoding, wishes.references, self.untrained.as_deref())
+        });
+        let reasons =
+            explainer.transpose()?.map_or(Vec::new(), |it| it.reasons(&scoring.encoded, &outputs, explain));
+        Ok(Predictions {
+            rows: self.interpret(&outputs, threshold),
+            reasons,
+            kept: scoring.kept,
+            warnings: self.warnings(&scoring.encoded),
+        })
     }
 
     /// The scores on labelled data, and any warnings.
@@ -116,7 +149,7 @@ impl Predictor {
         let (scores, warnings) = match self.built.encoding() {
             Some(encoding) => {
                 let encoded = fedra_data::read_for_evaluation(data, encoding).map_err(data_error)?;
-                (score(subset(&encoded, &self.all_rows(&encoded))), self.warnings(&encoded))
+                (score(Subset::of_table(&encoded, &self.all_rows(&encoded))), self.warnings(&encoded))
             }
             None if let Some(shape) = self.built.text() => {
                 let fedra_data::Corpus { lines, table } =
@@ -147,17 +180,14 @@ impl Predictor {
     }
 
     fn all_rows(&self, encoded: &Encoded) -> Vec<u32> {
-        (0..(encoded.inputs.rows()) as u32).collect()
+        (0..encoded.rows as u32).collect()
     }
 
-    fn interpret(&self, subset: Subset, threshold: f64) -> Vec<Prediction> {
-        let predictions = subset.rows.par_chunks(CHUNK).flat_map_iter(|rows| {
-            let mut outputs = Vec::new();
-            self.built.with_engine(&self.model, |engine| engine.predict(subset.inputs, rows, &mut outputs));
-            let rows = outputs.chunks(self.built.network.outputs());
-            rows.map(|outputs| self.interpret_row(outputs, threshold)).collect::<Vec<_>>()
-        });
-        predictions.collect()
+    fn interpret(&self, outputs: &[f32], threshold: f64) -> Vec<Prediction> {
+        outputs
+            .par_chunks(self.built.outputs())
+            .map(|outputs| self.interpret_row(outputs, threshold))
+            .collect()
     }
 
     fn interpret_row(&self, outputs: &[f32], threshold: f64) -> Prediction {
@@ -178,8 +208,4 @@ impl Predictor {
             }
         }
     }
-}
-
-fn subset<'a>(encoded: &'a Encoded, rows: &'a [u32]) -> Subset<'a> {
-    Subset { inputs: compact(&encoded.inputs), targets: &encoded.targets, rows }
 }

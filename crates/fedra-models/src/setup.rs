@@ -1,7 +1,9 @@
 //! The coordinator's half of the survey, which ends with a built-in model's first weights.
 
 use crate::reuse::reused_rows;
+use crate::shape::Input;
 use crate::survey::{FACTS, FIGURES, FLOW};
+use crate::trees::{self, Binning, Boosting};
 use fedra_core::Totals;
 use fedra_data::{MAX_COMPARED, Profile, compare};
 use std::collections::BTreeSet;
@@ -32,7 +34,13 @@ pub fn builtin_program(
 ) -> Result<Program> {
     let survey = Survey { central: central.clone(), ..Survey::new(factory.clone(), features)? };
     let (job, scoring) = (&factory.job, |central| BuiltinScoring { factory: factory.clone(), central });
-    let program = training_program(&job.training, &job.plan, survey, scoring(central), hooks);
+    if job.has_trees() && (hooks.aggregate.is_some() || hooks.configure.is_some()) {
+        return Err(job.error("model.kind", "is trees, which take no `aggregate` or `configure` hook"));
+    }
+    let mut program = training_program(&job.training, &job.plan, survey, scoring(central), hooks);
+    if job.has_trees() && job.plan.rounds > 0 {
+        program.round[0] = Box::new(Boosting::new(factory.clone()));
+    }
     let Some(folds) = job.settings.evaluation.folds else { return Ok(program) };
     let (count, factory) =
         (if let Folds::Count(count) = folds { Some(count) } else { None }, factory.clone());
@@ -48,6 +56,8 @@ struct Survey {
     /// The description of a model that Fedra saved. Its weights depend on its own encoding, so it needs no survey.
     saved: Option<String>,
     step: SurveyStep,
+    /// For trees, once the encoding is agreed.
+    binning: Option<Binning>,
     /// It must fit the model.
     central: Option<Arc<Dataset>>,
 }
@@ -78,13 +88,14 @@ impl Survey {
         }
         let step = TextShape::of(job).map_or(SurveyStep::Describe, SurveyStep::CountLines);
         let step = if saved.is_some() { SurveyStep::Flow } else { step };
-        Ok(Survey { factory, table, saved, step, central: None })
+        Ok(Survey { factory, table, saved, step, binning: None, central: None })
     }
 
     /// Whether real sites' answers are compared. A simulation has their tables for that, and devices are many and unlike.
     fn compares_sites(&self, run: &RunState) -> bool {
         let plan = &run.plan;
         self.table.is_some()
+            && self.binning.is_none()
             && !plan.is_simulated
             && !plan.is_fleet()
             && plan.privacy.is_none()
@@ -130,7 +141,11 @@ impl Computation for Survey {
     }
 
     fn step(&mut self, run: &mut RunState, sum: Collected) -> Result<Step, Failure> {
-        let (job, (sizes, batches)) = (&self.factory.job, read_declarations(&sum.totals));
+        if let Some(binning) = &mut self.binning {
+            binning.take(&sum.totals);
+            return self.find_bins(run, sum);
+        }
+        let (job, (sizes, _)) = (&self.factory.job, read_declarations(&sum.totals));
         run.checkpoint.progress.flow = sum.totals.counts(FLOW).to_vec();
         if self.compares_sites(run) {
             self.compare_sites(&sum, run);
@@ -145,19 +160,44 @@ impl Computation for Survey {
                     self.step = step;
                     return Ok(Step::Continue);
                 }
-                Finding::Agreed(input, warnings) => {
+                Finding::Agreed(input, mut warnings) => {
+                    // Trees can still split on whether such a column has a value.
+                    warnings.retain(|warning| !job.has_trees() || !warning.contains(fedra_data::NOT_USED));
                     warnings.into_iter().for_each(|warning| run.warn(warning));
                     run.checkpoint.progress.train_examples = estimate_examples(&sum, run);
-                    Built::new(self.factory.describe(input))?
+                    match input {
+                        Input::Encoding(encoding) if job.has_trees() => {
+                            self.binning = Some(Binning::new(job, *encoding)?);
+                            return self.find_bins(run, sum);
+                        }
+                        input => Built::new(self.factory.describe(input))?,
+                    }
                 }
             },
         };
+        self.finish(&built, run, sum)
+    }
+}
+
+impl Survey {
+    fn find_bins(&mut self, run: &mut RunState, sum: Collected) -> Result<Step, Failure> {
+        if let Some(step) = self.binning.as_ref().and_then(Binning::next_step) {
+            self.step = step;
+            return Ok(Step::Continue);
+        }
+        let description = self.binning.take().expect("it is under way").describe(&self.factory);
+        self.finish(&Built::new(description)?, run, sum)
+    }
+
+    fn finish(&self, built: &Built, run: &mut RunState, sum: Collected) -> Result<Step, Failure> {
+        let (job, (_, batches)) = (&self.factory.job, read_declarations(&sum.totals));
         self.factory.built(&built.blueprint)?;
         let strays = built.encoding().map(|encoding| encoding.stray_references(&job.references()));
         strays.into_iter().flatten().chain(reused_rows(job)).for_each(|warning| run.warn(warning));
-        self.central.iter().try_for_each(|central| central.own_test_set(&built).map(drop))?;
-        FirstModel { training: job.training.clone(), model: first_model(job, &built)?, batches }
-            .step(run, sum)
+        self.central.iter().try_for_each(|central| central.own_test_set(built).map(drop))?;
+        let model = first_model(job, built)?;
+        built.has_trees().then(|| trees::problem(&self.factory, &model)).transpose()?;
+        FirstModel { training: job.training.clone(), model, batches }.step(run, sum)
     }
 }
 
@@ -172,8 +212,11 @@ fn estimate_examples(sum: &Collected, run: &RunState) -> u64 {
 /// The model that training starts from: the job's initial weights, or seeded random ones.
 pub fn first_model(job: &Job, built: &Built) -> Result<Model> {
     let Some(path) = &job.settings.model.initial else {
+        if built.has_trees() {
+            return fedra_trees::Forest::first_model(built.blueprint.description.clone(), built.outputs());
+        }
         let mut stream = job.plan.seed.stream("initialisation", "", 0);
-        let narrow = built.network.initialise(|| stream.random());
+        let narrow = built.network().initialise(|| stream.random());
         return Model::new(built.blueprint.clone(), Flat { narrow, wide: Vec::new() }).map_err(Error::new);
     };
     let model = built.model_of(&model_file::read(path)?.weights);

@@ -1,5 +1,8 @@
 //! A built-in model's description, which is saved with its weights, and the network that it gives.
 
+use crate::subset::Subset;
+use fedra_trees::{Bins, Forest};
+use rayon::prelude::*;
 use std::cell::RefCell;
 use std::collections::BTreeSet;
 use std::sync::{Arc, OnceLock};
@@ -20,12 +23,17 @@ use crate::examples::data_error;
 pub const SYMBOLS: usize = 256;
 /// As in McMahan et al. (2017).
 const EMBEDDING: usize = 8;
+/// Rows per job when many are predicted at once.
+const CHUNK: usize = 1000;
 
 /// All that is needed, beside the weights, to use a model.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Description {
     pub kind: ModelKind,
     pub hidden: Vec<usize>,
+    /// For trees, each feature's.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub bins: Vec<Bins>,
     #[serde(flatten)]
     pub input: Input,
 }
@@ -71,12 +79,37 @@ impl TextShape {
     }
 }
 
+impl Description {
+    fn has_sound_bins(&self) -> bool {
+        let fit = |(bins, feature): (&Bins, fedra_data::Input)| {
+            bins.are_sound()
+                && feature.levels.map(<[_]>::len)
+                    == if let Bins::Levels(count) = bins { Some(*count) } else { None }
+        };
+        match &self.input {
+            Input::Encoding(encoding) if encoding.is_unscaled() => {
+                let features = encoding.features();
+                self.kind == ModelKind::Trees
+                    && self.bins.len() == features.len()
+                    && self.bins.iter().zip(features).all(fit)
+            }
+            _ => self.kind != ModelKind::Trees && self.bins.is_empty(),
+        }
+    }
+}
+
+fn outputs_of(objective: Objective) -> usize {
+    if let Objective::Multiclass { classes } = objective { classes } else { 1 }
+}
+
 /// A description, made ready to compute with.
 #[derive(Debug)]
 pub struct Built {
     pub description: Description,
     pub objective: Objective,
-    pub network: Network,
+    /// Trees have none.
+    network: Option<Network>,
+    /// Trees add to its tensors in every round.
     pub blueprint: Arc<Blueprint>,
 }
 
@@ -113,6 +146,13 @@ impl Built {
             ),
         };
         let unbuildable = |cause: &dyn std::fmt::Display| error!("the model cannot be built: {cause}");
+        let text = serde_json::to_string(&description).expect("a description is plain data");
+        if !description.has_sound_bins() {
+            return Err(unbuildable(&"its bins do not fit its features"));
+        } else if description.kind == ModelKind::Trees {
+            let blueprint = Forest::first_model(text, outputs_of(objective))?.blueprint().clone();
+            return Ok(Built { description, objective, network: None, blueprint });
+        }
         let network = Network::new(architecture, objective).map_err(|cause| unbuildable(&cause))?;
         let tensors = network.tensors().iter().map(|tensor| TensorSpec {
             name: tensor.name.clone(),
@@ -121,11 +161,10 @@ impl Built {
             role: TensorRole::Parameter,
         });
         let layout = Layout::new(tensors.collect()).map_err(|cause| unbuildable(&cause))?;
-        let text = serde_json::to_string(&description).expect("a description is plain data");
         Ok(Built {
             description,
             objective,
-            network,
+            network: Some(network),
             blueprint: Arc::new(Blueprint { layout, description: text }),
         })
     }
@@ -138,8 +177,56 @@ impl Built {
         Built::new(serde_json::from_str(description).map_err(damaged)?)
     }
 
-    /// The model of these weights, which must be this network's.
+    pub fn has_trees(&self) -> bool {
+        self.network.is_none()
+    }
+
+    /// Only for a model that has no trees.
+    pub fn network(&self) -> &Network {
+        self.network.as_ref().expect("trees take another path")
+    }
+
+    pub fn outputs(&self) -> usize {
+        outputs_of(self.objective)
+    }
+
+    /// The outputs of `model` for one row of `subset` after another.
+    pub fn compute(&self, model: &Model, subset: Subset) -> Result<Vec<f32>> {
+        if self.has_trees() {
+            return fedra_trees::margins(
+                Forest::of(model)?,
+                &self.description.bins,
+                subset.columns,
+                subset.rows,
+            );
+        }
+        let each = subset.rows.par_chunks(CHUNK).flat_map_iter(|rows| {
+            let mut outputs = Vec::new();
+            self.with_engine(model, |engine| engine.predict(subset.inputs, rows, &mut outputs));
+            outputs
+        });
+        Ok(each.collect())
+    }
+
+    fn fits(&self, Blueprint { layout, description }: &Blueprint) -> bool {
+        *description == self.blueprint.description
+            && if self.has_trees() {
+                Forest::outputs_in(layout) == Some(self.outputs())
+            } else {
+                *layout == self.blueprint.layout
+            }
+    }
+
+    /// The model of these weights, which must be this one's.
     pub fn model_of(&self, weights: &Weights) -> Result<Model> {
+        if self.has_trees() {
+            let model =
+                Forest::model_of(self.blueprint.description.clone(), weights, &self.description.bins)?;
+            return self
+                .fits(model.blueprint())
+                .then_some(model)
+                .ok_or_else(|| Error::new("its trees are for other classes"));
+        }
         Flat::from_weights(&self.blueprint.layout, weights)
             .and_then(|values| Model::new(self.blueprint.clone(), values))
             .map_err(Error::new)
@@ -165,8 +252,8 @@ impl Built {
     pub fn with_engine<T>(&self, model: &Model, work: impl FnOnce(&mut Engine) -> T) -> T {
         thread_local!(static ENGINE: RefCell<Option<Engine>> = const { RefCell::new(None) });
         ENGINE.with_borrow_mut(|slot| {
-            slot.take_if(|engine| *engine.network() != self.network);
-            let engine = slot.get_or_insert_with(|| Engine::new(&self.network));
+            slot.take_if(|engine| *engine.network() != *self.network());
+            let engine = slot.get_or_insert_with(|| Engine::new(self.network()));
             engine.load(&model.values().narrow);
             work(engine)
         })
@@ -231,8 +318,7 @@ impl ModelFactory {
             Ok((built, class_weights))
         });
         let (built, class_weights) = built.as_ref().map_err(Error::clone)?;
-        if built.blueprint.layout != blueprint.layout || built.blueprint.description != blueprint.description
-        {
+        if !built.fits(blueprint) {
             bail!("the model's tensors or features are not those of this job");
         }
         Ok((built, class_weights.as_deref()))
@@ -281,6 +367,7 @@ impl ModelFactory {
     pub fn fewest_parameters(&self, inputs: usize, size: Option<[usize; 3]>) -> u64 {
         let (hidden, kind) = (self.hidden(), self.job.settings.model.kind);
         let (architecture, objective) = match (kind, size) {
+            (ModelKind::Trees, _) => return 0,
             (ModelKind::Lstm, _) => (
                 Architecture::Lstm { embedding: EMBEDDING, hidden },
                 Objective::Multiclass { classes: SYMBOLS },
@@ -301,7 +388,7 @@ impl ModelFactory {
     }
 
     pub fn describe(&self, input: Input) -> Description {
-        Description { kind: self.job.settings.model.kind, hidden: self.hidden(), input }
+        Description { kind: self.job.settings.model.kind, hidden: self.hidden(), bins: Vec::new(), input }
     }
 
     fn hidden(&self) -> Vec<usize> {

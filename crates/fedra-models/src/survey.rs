@@ -2,6 +2,8 @@
 //! then the sum of their measurements. Both halves are here, so that they stay in step.
 
 use fedra_job::Job;
+use fedra_trees::{Window, count_on_grid};
+use rayon::prelude::*;
 use std::collections::BTreeSet;
 
 use fedra_core::{Result, Shape, Shapes, Totals, Update, Values, bail, error};
@@ -15,6 +17,7 @@ use crate::shape::{ImageShape, Input, TextShape};
 pub const FACTS: &str = "facts";
 pub const FIGURES: &str = "figures";
 pub const FLOW: &str = "flow";
+pub const GRID: &str = "grid";
 /// IDX labels are bytes.
 const MAX_IMAGE_CLASSES: usize = 256;
 
@@ -32,6 +35,8 @@ pub enum SurveyStep {
     CountLines(TextShape),
     /// A saved model needs no agreement either, which leaves the rows that the job's conditions keep.
     Flow,
+    /// For trees, the windows to count each feature's numbers in, and then the label's.
+    Grid(Vec<Vec<Window>>),
 }
 
 /// What the coordinator makes of a step's totals.
@@ -51,6 +56,8 @@ impl SurveyStep {
             SurveyStep::MeasureTable(draft) => flow.with(FIGURES, Shape::Reals(draft.figures())),
             SurveyStep::CountImages { classes, .. } => flow.with(FIGURES, Shape::Counts(*classes)),
             SurveyStep::CountLines(_) | SurveyStep::Flow => flow,
+            SurveyStep::Grid(columns) => Shapes::default()
+                .with(GRID, Shape::Integers(columns.iter().flatten().map(|it| it.pieces()).sum())),
         }
     }
 
@@ -89,6 +96,17 @@ impl SurveyStep {
             }
             (SurveyStep::CountLines(_), Contents::Text { .. }) => return Ok(Update::new(rows.len())),
             (SurveyStep::Flow, _) => return Ok(with_flow(Update::new(0))),
+            (SurveyStep::Grid(columns), Contents::Table { table, .. }) => {
+                let each = table
+                    .numbers()
+                    .into_par_iter()
+                    .zip(columns)
+                    .map(|(numbers, windows)| count_on_grid(numbers, rows, windows));
+                let counts = each
+                    .collect::<Option<Vec<_>>>()
+                    .ok_or_else(|| error!("the survey's grid is malformed"))?;
+                return Ok(Update::new(0).with(GRID, Values::Integers(counts.concat())));
+            }
             _ => bail!("the survey asks about another kind of data than this"),
         };
         Ok(with_flow(Update::new(rows.len()).with(lane, values)))
@@ -111,7 +129,7 @@ impl SurveyStep {
                 Finding::Agreed(Input::Images(shape), Vec::new())
             }
             (SurveyStep::CountLines(shape), _) => Finding::Agreed(Input::Text(shape.clone()), Vec::new()),
-            (SurveyStep::Flow, _) => unreachable!("only a saved model takes this step"),
+            (SurveyStep::Flow | SurveyStep::Grid(_), _) => unreachable!("these steps agree on no input"),
         })
     }
 }

@@ -1,7 +1,9 @@
 //! The client's half of a built-in model.
 
 use crate::misfit::with_misfit;
+use crate::scores::Tally;
 use crate::scores::errors::{self, Errors};
+use crate::subset::Subset;
 use fedra_core::Limits;
 use fedra_core::{
     Blueprint, Cause, Error, Flat, Model, Rejection, Result, Scores, Totals, Turn, Update, Weights, metrics,
@@ -11,7 +13,7 @@ use fedra_learn::{Effort, Lesson, Trainee};
 use fedra_nn::Objective;
 use fedra_nn::{Engine, Examples, Sgd};
 
-use crate::dataset::{Share, Subset};
+use crate::dataset::Share;
 use crate::private::declare;
 use crate::scores::{Scorer, TEST, VALIDATION, held_out_parts};
 use crate::shape::{Built, ModelFactory};
@@ -29,7 +31,7 @@ pub struct BuiltinTrainee<'a> {
 
 impl BuiltinTrainee<'_> {
     /// Keeps a fault where the data is, because its text may quote cells.
-    fn fault(&self, error: Error) -> Rejection {
+    pub(crate) fn fault(&self, error: Error) -> Rejection {
         self.share.dataset.note_fault(with_misfit(error, &self.factory.job));
         Rejection::new(Cause::Failed, "its data does not fit the job")
     }
@@ -37,31 +39,65 @@ impl BuiltinTrainee<'_> {
     /// Once the turn is called off, the result is incomplete.
     fn score(&self, turn: &Turn) -> Result<Update> {
         let (built, _) = self.factory.built(turn.model.blueprint())?;
-        let scorer = Scorer::briefed(built, &turn.task.brief);
-        let tally = |subset: Subset| {
-            // Which rows count is known only now, with the model's classes.
-            let is_few = !self.share.has_people(&subset.usable_rows(built), turn.limits.min_count);
-            let subset = if is_few { Subset { rows: &[], ..subset } } else { subset };
+        let parts = [self.share.test(built)?, self.share.validation(built)?];
+        let rows = parts.map(|part| part.usable_rows(built.objective));
+        let parts = [0, 1].map(|part| Subset { rows: &rows[part], ..parts[part] });
+        let tally = |scorer: &Scorer, _, subset| {
             scorer.tally_while(built, turn.model, subset, || turn.proceed().is_ok())
         };
-        let test = tally(self.share.test(built)?);
+        self.report(turn, built, parts, tally, |subset| built.compute(turn.model, subset))
+    }
+
+    /// The evaluation of the usable test rows and validation rows. `tally` gets the place of a part and its rows.
+    pub(crate) fn report<'s>(
+        &self,
+        turn: &Turn,
+        built: &Built,
+        parts: [Subset<'s>; 2],
+        tally: impl Fn(&Scorer, usize, Subset<'s>) -> Tally,
+        test_outputs: impl FnOnce(Subset) -> Result<Vec<f32>>,
+    ) -> Result<Update> {
+        let (scorer, job) = (Scorer::briefed(built, &turn.task.brief), &self.factory.job);
+        // Which rows count is known only now, with the model's classes.
+        let parts = parts.map(|part| {
+            if self.share.has_people(part.rows, turn.limits.min_count) {
+                part
+            } else {
+                Subset { rows: &[], ..part }
+            }
+        });
+        let test = tally(&scorer, 0, parts[0]);
         let mut update = Update::new(test.rows());
         if turn.task.brief == errors::BRIEF && built.objective == Objective::Regression {
-            let (all, table) = (self.share.test(built)?, self.share.dataset.table());
-            let subset = if test.rows() == 0 { Subset { rows: &[], ..all } } else { all };
-            let min_count = turn.limits.min_count.max(self.factory.job.settings.data.min_count.unwrap_or(1));
-            let person = |row| table.and_then(|table| table.subject(row)).ok_or(row);
-            update = Errors::of(built, turn.model, subset, min_count as usize, person).attach(update);
+            let min_count = turn.limits.min_count.max(job.settings.data.min_count.unwrap_or(1));
+            let person = |row| self.share.dataset.table().and_then(|table| table.subject(row)).ok_or(row);
+            update =
+                Errors::of(&test_outputs(parts[0])?, parts[0], min_count as usize, person).attach(update);
         }
         let update = test.attach(update, TEST);
-        if !held_out_parts(&self.factory.job).contains(&VALIDATION) {
-            return Ok(update);
+        let has_validation = held_out_parts(job).contains(&VALIDATION);
+        Ok(if has_validation { tally(&scorer, 1, parts[1]).attach(update, VALIDATION) } else { update })
+    }
+
+    /// Warns of columns that are unlike the other sites', if the coordinator's `briefing` tells enough.
+    pub(crate) fn compare_columns(&self, built: &Built, briefing: &str) {
+        if let (Ok(counts), Some((table, encoding))) =
+            (serde_json::from_str(briefing), self.share.dataset.table().zip(built.encoding()))
+        {
+            table
+                .unlike_the_rest(&self.share.holdout.train, encoding, &counts)
+                .iter()
+                .for_each(|warning| tracing::warn!("{warning}"));
         }
-        Ok(tally(self.share.validation(built)?).attach(update, VALIDATION))
     }
 
     /// The few people of a class that is rare at all sites together are not hidden by a secure sum.
-    fn check_classes(&self, built: &Built, subset: Subset, limits: Limits) -> Result<(), Rejection> {
+    pub(crate) fn check_classes(
+        &self,
+        built: &Built,
+        subset: Subset,
+        limits: Limits,
+    ) -> Result<(), Rejection> {
         let counts = built.encoding().filter(|_| !limits.allows_few).map_or(&[][..], |it| it.class_counts());
         let mut rare =
             counts.iter().zip(0u16..).filter(|(count, _)| (1..limits.min_count.into()).contains(*count));
@@ -96,14 +132,7 @@ impl Trainee for BuiltinTrainee<'_> {
     fn train(&mut self, lesson: &Lesson) -> Result<(Flat, Update), Rejection> {
         let (built, class_weights, subset) = self.training_rows(lesson.turn.model)?;
         self.check_classes(built, subset, lesson.turn.limits)?;
-        if let (Ok(counts), Some((table, encoding))) =
-            (serde_json::from_str(&lesson.turn.task.brief), self.share.dataset.table().zip(built.encoding()))
-        {
-            table
-                .unlike_the_rest(subset.rows, encoding, &counts)
-                .iter()
-                .for_each(|warning| tracing::warn!("{warning}"));
-        }
+        self.compare_columns(built, &lesson.turn.task.brief);
         train_round(built, class_weights, subset, lesson)
     }
 
@@ -129,8 +158,11 @@ impl Trainee for BuiltinTrainee<'_> {
 
     fn with_gradients(&mut self, model: &Model, train: Lend) -> Result<(), Rejection> {
         let (built, class_weights, subset) = self.training_rows(model)?;
-        let people =
-            self.share.people().into_iter().map(|rows| Subset { rows: &rows, ..subset }.usable_rows(built));
+        let people = self
+            .share
+            .people()
+            .into_iter()
+            .map(|rows| Subset { rows: &rows, ..subset }.usable_rows(built.objective));
         let examples = Examples { inputs: subset.inputs, targets: subset.targets, class_weights };
         built.with_engine(model, |engine| {
             train(&mut PersonGradients { engine, examples, people: people.collect() })
@@ -179,7 +211,7 @@ pub fn train_round(
     subset: Subset,
     Lesson { turn, local, variant, .. }: &Lesson,
 ) -> Result<(Flat, Update), Rejection> {
-    let rows = subset.usable_rows(built);
+    let rows = subset.usable_rows(built.objective);
     let examples = Examples { inputs: subset.inputs, targets: subset.targets, class_weights };
     let (model, term) = (turn.model, variant.gradient_term(turn));
     let sgd = Sgd {

@@ -16,7 +16,7 @@ const TOLERANCE: f32 = 1e-4;
 
 /// `None` if the model has no categories, or if its weights cannot tell, since noise or rounding moved them all.
 pub fn untrained_inputs(job: &Job, model: &Model) -> Option<Vec<u32>> {
-    let built = Built::parse(&model.blueprint().description).ok()?;
+    let built = Built::parse(&model.blueprint().description).ok().filter(|built| !built.has_trees())?;
     let encoding = built.encoding().filter(|encoding| encoding.categories().next().is_some())?;
     let earlier = match &job.settings.model.initial {
         Some(path) => Some(model_file::read(path).ok()?.marks.untrained?),

@@ -38,7 +38,10 @@ impl Disclosure {
             None if job.is_external() => external_forms(&job.training, &job.plan),
             None => builtin_forms(job, features.as_deref()),
         };
-        let others = [&data.label, &data.text, &data.subject, &data.split].into_iter().flatten().cloned();
+        let others = [&data.label, &data.text, &data.subject, &data.split, &data.weights]
+            .into_iter()
+            .flatten()
+            .cloned();
         let conditions =
             data.include.0.iter().map(|condition| format!("A row is used only if `{condition}`."));
         let mut protection = forms.protection(&job.plan, company);

@@ -26,6 +26,7 @@ mod sites;
 mod status;
 mod study;
 mod summary;
+mod trees;
 mod words;
 mod worth;
 

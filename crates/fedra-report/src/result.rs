@@ -14,7 +14,7 @@ use crate::words;
 use crate::words::{amount, byte_unit, capitalised, count, counted};
 
 pub fn opening(run: &RunData) -> Markup {
-    let sentences = [Some(effort(run)), score(run)];
+    let sentences = [Some(effort(run)), score(run), folds(run)];
     let mut doubts = run
         .summary
         .as_ref()
@@ -59,6 +59,7 @@ fn kind(run: &RunData) -> String {
         ModelKind::Mlp => "neural network",
         ModelKind::Cnn => "convolutional network",
         ModelKind::Lstm => "LSTM",
+        ModelKind::Trees => "boosted trees",
         ModelKind::External => "own model",
     };
     format!(
@@ -175,6 +176,14 @@ fn score(run: &RunData) -> Option<String> {
     ))
 }
 
+fn folds(run: &RunData) -> Option<String> {
+    let (folds, (metric, _)) = (run.summary.as_ref()?.folds.as_ref()?, run.headline()?);
+    let (name, mean) = (words::metric(metric), words::value(metric, *folds.mean.get(metric)?));
+    let fold =
+        if run.job.settings.evaluation.folds == Some(fedra_job::Folds::Sites) { run.party() } else { "fold" };
+    Some(format!("On a {fold} that was left out of training, the {name} is {mean} on average."))
+}
+
 fn interval(run: &RunData, metric: &str) -> Option<String> {
     let [low, high] = run.summary.as_ref()?.intervals.get(metric)?.map(|end| words::value(metric, end));
     Some(format!("{low} to {high}"))
@@ -213,8 +222,15 @@ fn comparison(run: &RunData, summary: &Summary) -> Option<String> {
 
 fn protection(run: &RunData) -> String {
     let (plan, party) = (&run.job.plan, run.party());
-    let sent = if plan.rounds == 0 { "scores" } else { "update" };
+    let sent = match plan.rounds {
+        0 => "scores",
+        _ if run.job.has_trees() => "histograms",
+        _ => "update",
+    };
     let sums = match plan.secure {
+        Some(_) if let Some(why) = run.job.singles_out_sites() => {
+            format!("Its sums are masked, but that may not hide a {party}’s own: {why}.")
+        }
         Some(_) => format!("Secure aggregation hides each {party}’s {sent} from the coordinator."),
         None => format!("The coordinator sees each {party}’s {sent}."),
     };

@@ -33,6 +33,7 @@ pub fn details(run: &RunData) -> Markup {
         (model::quality(run))
         (folds::section(run))
         (coefficients::section(run))
+        (crate::trees::section(run))
         (learning::of_one(run))
         (sites::differences(run))
         @if let Some(summary) = &run.summary { (flow::section(&summary.flow)) }

@@ -42,7 +42,8 @@ pub fn amount(value: f64, unit: fn(f64) -> (f64, &'static str)) -> String {
 /// A metric's name in a sentence.
 pub fn metric(name: &str) -> String {
     match name {
-        "auc" | "rmse" => name.to_uppercase(),
+        "auc" | "ks" | "rmse" => name.to_uppercase(),
+        "gini" => "Gini".into(),
         "r2" => "R²".into(),
         "brier" => "Brier score".into(),
         other => other.replace('_', " "),

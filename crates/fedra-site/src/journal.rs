@@ -101,7 +101,7 @@ impl Journal {
                 return Err(error!("{} is missing", claims.display())
                     .help("restore it, or have the job served as a new run"));
             }
-            let named = [Purpose::Survey, Purpose::Train, Purpose::Evaluate]
+            let named = [Purpose::Survey, Purpose::Train, Purpose::Evaluate, Purpose::Compute]
                 .into_iter()
                 .find(|it| it.to_string() == purpose);
             named.into_iter().for_each(|purpose| tasks.note_answer(purpose, round, question));

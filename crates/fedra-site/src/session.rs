@@ -38,8 +38,8 @@ pub struct Session<'a, 'b> {
     pub terms: &'a Terms<'a>,
     pub limits: Limits,
     pub announcement: &'a Announcement,
-    /// Until a model has been found to fit this machine, the data that it must fit with.
-    pub unmeasured: Option<Size>,
+    /// The site's data, with the latest model that was found to fit this machine. Trees grow from round to round.
+    pub measured: Size,
     pub journal: &'a mut Journal,
     pub learner: &'a mut (dyn SiteLearner + 'b),
     pub client: Client<'a>,
@@ -177,9 +177,10 @@ impl Session<'_, '_> {
         }
         let (Terms { offered, policy, .. }, mut objection) = (self.terms, None);
         let mut admit = |blueprint: &Blueprint| {
-            objection = self
-                .unmeasured
-                .and_then(|size| policy.check_size(&offered.job, size.of_model(blueprint)).err());
+            let size = self.measured.of_model(blueprint);
+            objection = (size.parameters > self.measured.parameters)
+                .then(|| policy.check_size(&offered.job, size).err())
+                .flatten();
             objection
                 .as_ref()
                 .map_or_else(|| self.learner.admit(blueprint), |_| Err(Error::new("it is too large")))
@@ -193,7 +194,7 @@ impl Session<'_, '_> {
             Ok(model) => model.map_err(|cause| unusable("model", cause))?,
             Err(error) => return Ok(Err(error)),
         };
-        (self.model, self.unmeasured) = (Some((version, model)), None);
+        (self.measured, self.model) = (self.measured.of_model(model.blueprint()), Some((version, model)));
         Ok(Ok(()))
     }
 }

@@ -287,14 +287,14 @@ impl<'a> Site<'a> {
             Client::new(Guard { plan: &job.plan, forms: &forms, limits }, name.clone(), Some(identity));
         let required = [&job.plan.fleet.require[..], &policy.require].concat();
         let gate = &Gate::new(&self.home, &*self.device, required, &self.interrupt);
-        let (terms, learner, unmeasured) = (&admission.terms, &mut *learner, Some(holding.size));
+        let (terms, learner, measured) = (&admission.terms, &mut *learner, holding.size);
         let session = Session {
             link,
             run: *run,
             terms,
             limits,
             announcement,
-            unmeasured,
+            measured,
             journal,
             learner,
             client,

@@ -28,7 +28,7 @@ impl<T: Trainer> Contribution for OwnTrainer<T> {
         Ok(training_work(
             job,
             external_forms(&job.training, &job.plan),
-            External { job, trainer: &mut self.0 },
+            Box::new(External { job, trainer: &mut self.0 }),
         ))
     }
 }
@@ -44,8 +44,8 @@ pub fn check_kind(job: &Job, is_external: bool) -> Result<(), Objection> {
     (job.is_external() == is_external).then_some(()).ok_or_else(objection)
 }
 
-pub fn training_work<'a>(job: &'a Job, forms: Forms, trainee: impl Trainee + 'a) -> Work<'a> {
-    let participant = Participant { training: &job.training, trainee: Box::new(trainee) };
+pub fn training_work<'a>(job: &'a Job, forms: Forms, trainee: Box<dyn Trainee + 'a>) -> Work<'a> {
+    let participant = Participant { training: &job.training, trainee };
     Work { forms, learner: Box::new(SiteTraining { job, participant }), holding: Holding::default() }
 }
 

@@ -24,7 +24,8 @@ pub use findings::{
     Outcome, Pooled, Survival, Test,
 };
 pub use program::study_program;
-pub use regression::predict::{Scored, predict};
+pub use regression::design::Part;
+pub use regression::predict::{Glm, Scored};
 pub use results::inert;
 pub use site::StudySite;
 pub use study::Study;

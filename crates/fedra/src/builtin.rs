@@ -1,6 +1,7 @@
 //! The built-in models at a site: its file or examples as a job reads them, and predictions.
 
 use fedra_models::Scrutiny;
+use fedra_models::builtin_trainee;
 use fedra_models::{columns_read, with_misfit};
 use fedra_site::Usage;
 use std::borrow::Cow;
@@ -9,8 +10,8 @@ use std::path::Path;
 use fedra_core::{Blueprint, Error, Objection, Result};
 use fedra_job::{Job, table_spec};
 use fedra_models::{
-    BuiltinTrainee, Dataset, Examples, ModelFactory, Prediction, Predictions, Share, Supply, builtin_forms,
-    describe_share, drowning, exposure, image_size, named_features,
+    Dataset, Examples, ModelFactory, Prediction, Predictions, Share, Supply, builtin_forms, describe_share,
+    drowning, exposure, image_size, named_features,
 };
 use fedra_site::{Contribution, Holding, Offered, Policy, Size, Terms, Work, check_kind, training_work};
 
@@ -25,7 +26,8 @@ impl Predictor {
 
     /// A prediction for each example, whose label is ignored. Doubts about the examples are logged through [`tracing`].
     pub fn predict(&self, examples: &Examples) -> Result<Vec<Prediction>> {
-        let Predictions { rows, warnings, .. } = self.0.predict_with(Supply::Memory(examples), &[], None)?;
+        let Predictions { rows, warnings, .. } =
+            self.0.predict_with(Supply::Memory(examples), Default::default())?;
         warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
         Ok(rows)
     }
@@ -154,7 +156,7 @@ impl Contribution for BuiltinData {
         };
         Ok(Work {
             holding,
-            ..training_work(job, builtin_forms(job, features.as_deref()), BuiltinTrainee { factory, share })
+            ..training_work(job, builtin_forms(job, features.as_deref()), builtin_trainee(factory, share))
         })
     }
 }

@@ -5,6 +5,7 @@ use super::observed::Observed;
 use fedra_core::ClientId;
 use fedra_core::metrics::Metrics;
 use fedra_models::Tally;
+use fedra_models::grow_trees;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use fedra_core::{Checkpoint, Error, Model, Result, Task, Turn};
@@ -35,7 +36,16 @@ pub fn measure(
     let first = first_model(job, built)?;
     let rounds = last.progress.kept.as_ref().map_or(last.progress.round, |kept| kept.round);
 
-    let train = |name: &str, rows: Subset, local: &LocalTraining| {
+    let train = |name: &str, subsets: &[Subset], local: &LocalTraining| {
+        if built.has_trees() {
+            return grow_trees(&sites.factory, &first, subsets, rounds, || {
+                !interrupt.load(Ordering::Relaxed)
+            })
+            .ok();
+        }
+        let pool =
+            name.is_empty().then(|| Pool::gather(subsets, built.network().inputs())).transpose().ok()?;
+        let rows = pool.as_ref().map_or(subsets[0], Pool::subset);
         (1..=rounds).try_fold(first.clone(), |model, round| {
             let (task, state) = (&Task { round, ..Task::default() }, &Default::default());
             let turn = Turn::new(&job.plan, name, task, &model, state, interrupt);
@@ -66,17 +76,17 @@ pub fn measure(
         // The pooled model takes as many batches as a whole cohort does.
         *steps = steps.saturating_mul(job.plan.cohort.size(shares.len()) as u32);
     }
-    let pool = Pool::gather(&train_rows, built.network.inputs())?;
+
     let pooled = || {
         Baseline::new(
-            score(train("", pool.subset(), &pooled_training).as_ref(), &test_rows),
+            score(train("", &train_rows, &pooled_training).as_ref(), &test_rows),
             Metrics::new(),
             Metrics::new(),
         )
     };
     let alone = |client: ClientId| {
         let (name, own_rows) = (roster.name(client).into_owned(), &[own_test_rows[client as usize]]);
-        let model = train(&name, train_rows[client as usize], &job.training.local);
+        let model = train(&name, &[train_rows[client as usize]], &job.training.local);
         let federated = match job.training.personal.is_on() {
             true => observed.metrics(client, rounds).unwrap_or_default(),
             false => score(Some(last.kept_model()), own_rows),
@@ -153,6 +163,6 @@ impl<'a> Pool<'a> {
         } else {
             Inputs::Pixels(&self.pixels)
         };
-        Subset { inputs, targets: &self.targets, rows: &self.rows }
+        Subset::new(inputs, &self.targets, &self.rows)
     }
 }

@@ -21,7 +21,7 @@ pub fn write(sites: &Sites, model: &Model, folder: &Path) -> Result<()> {
         let (share, mut labels) = (sites.share(client), BTreeMap::new());
         if has_labels {
             let subset = share.train(built)?;
-            for row in subset.usable_rows(built) {
+            for row in subset.usable_rows(built.objective) {
                 *labels.entry(subset.targets[row as usize] as usize).or_default() += 1;
             }
         }

@@ -1,6 +1,7 @@
 //! The simulated clients of a built-in model, with the data that `[simulation]` gives them.
 
 use fedra_data::MAX_COMPARED;
+use fedra_models::builtin_trainee;
 use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, OnceLock};
@@ -12,8 +13,7 @@ use fedra_job::{Job, settings};
 use fedra_learn::dpsgd::DpSgd;
 use fedra_learn::{Hooks, Trainee};
 use fedra_models::{
-    BuiltinTrainee, Dataset, ModelFactory, Share, Supply, builtin_forms, builtin_program, data_error,
-    drowning,
+    Dataset, ModelFactory, Share, Supply, builtin_forms, builtin_program, data_error, drowning,
 };
 use fedra_store::model_file;
 use rayon::prelude::*;
@@ -150,10 +150,7 @@ impl Sites {
     }
 
     pub fn trainee(&self, client: ClientId, flips_labels: bool) -> Box<dyn Trainee + '_> {
-        Box::new(BuiltinTrainee {
-            factory: &self.factory,
-            share: Share { flips_labels, ..self.share(client) },
-        })
+        builtin_trainee(&self.factory, Share { flips_labels, ..self.share(client) })
     }
 
     pub fn population(&self) -> Population<'_> {

@@ -97,6 +97,7 @@ impl Agenda {
                 return Ok(());
             }
             Purpose::Survey | Purpose::Evaluate => {}
+            Purpose::Compute if run.round.is_some() => {}
             Purpose::Train | Purpose::Calibrate | Purpose::Compute => {
                 self.after_calibration = None;
                 self.participants = sum.reports.iter().map(|report| report.client).collect();
@@ -132,8 +133,10 @@ impl Agenda {
             return Ok(Request { task: Task { round: self.survey_steps, ..task }, question, model: None });
         }
         let &Progress { round, range, .. } = &run.checkpoint.progress;
-        let (round, has_range) =
-            (round + u32::from(purpose != Purpose::Evaluate), purpose.trains() && plan.shares_a_range());
+        let (round, has_range) = (
+            round + u32::from(purpose != Purpose::Evaluate && run.round.is_none()),
+            purpose.trains() && plan.shares_a_range(),
+        );
         let (model_version, model) = self.edition(question.is_exact, run);
         let needs_calibration = has_range && range.is_none() && Codec::compressible(model.blueprint()) > 0;
         let range = if has_range { range.unwrap_or(1.0) } else { 0.0 };

@@ -20,7 +20,7 @@ pub struct TaskGuard<'a> {
     plan: &'a Plan,
     /// Where updates may be stale, the questions that were answered for each round.
     answered: BTreeMap<u32, HashSet<Digest>>,
-    /// The latest round to be evaluated, or zero for the survey, and the questions that have come for it.
+    /// The latest round to be computed or evaluated, or zero for the survey, and the questions that have come for it.
     variants: (u32, HashSet<Digest>),
 }
 
@@ -41,7 +41,7 @@ impl<'a> TaskGuard<'a> {
     pub fn note_answer(&mut self, purpose: Purpose, round: u32, question: Digest) {
         match purpose {
             Purpose::Survey => _ = self.count_variant(0, question),
-            Purpose::Evaluate => _ = self.count_variant(round, question),
+            Purpose::Evaluate | Purpose::Compute => _ = self.count_variant(round, question),
             Purpose::Train if self.plan.takes_stale_updates() => {
                 _ = self.answered.entry(round).or_default().insert(question)
             }
@@ -86,7 +86,7 @@ impl<'a> TaskGuard<'a> {
     pub fn admit(&mut self, task: &Task, model: Option<Digest>, record: &Published) -> Result<(), Error> {
         let refuse = |why: &str| Err(crate::error!("the coordinator's task cannot be used: {why}"));
         let round = match (task.purpose, record.rounds()) {
-            (Purpose::Survey, None) if task.round <= SURVEY_STEPS => 0,
+            (Purpose::Survey, None) if task.round <= SURVEY_STEPS + self.plan.further_questions => 0,
             (Purpose::Survey, _) => return refuse("the survey is over"),
             (Purpose::Evaluate, Some(rounds)) if task.round == rounds + 1 && !record.has_ended => task.round,
             (_, Some(rounds)) if !record.has_ended => {
@@ -98,17 +98,18 @@ impl<'a> TaskGuard<'a> {
                 let recorded = record.model_after(if is_stale { task.round - 1 } else { rounds });
                 if model != recorded {
                     return refuse(UNRECORDED);
-                } else if task.purpose != Purpose::Evaluate {
+                } else if task.purpose.trains() {
                     return Ok(());
                 }
                 task.round
             }
             _ => return refuse("it comes outside the record's rounds"),
         };
-        match self.count_variant(round, variant(task, model)) {
-            ..=MAX_VARIANTS => Ok(()),
-            _ => refuse(&format!("over {MAX_VARIANTS} different ones have come without a new round")),
+        let most = MAX_VARIANTS + self.plan.further_questions as usize;
+        if self.count_variant(round, variant(task, model)) > most {
+            return refuse(&format!("over {most} different ones have come without a new round"));
         }
+        Ok(())
     }
 }
 

@@ -17,6 +17,8 @@ pub struct Choices {
     pub rounds: u32,
     /// The most rounds that may follow those, for cross-validation.
     pub further_rounds: u32,
+    /// The most questions that the survey, or one round, may have beyond the usual few.
+    pub further_questions: u32,
     /// Whether every site is in every sum. A missing one is then waited for, and a secure sum takes one trip.
     pub has_fixed_cohort: bool,
     /// Who trains in a round.

@@ -86,11 +86,12 @@ pub fn without_punctuation(value: &str) -> &str {
     value.trim_matches(['.', ',', ';', ':', '!', '?', '*', '\'', '"', '`', ' '])
 }
 
+pub const MISSING_WORDS: [&str; 10] = ["", "?", ".", "na", "n/a", "nan", "null", "#n/a", "<na>", "\\n"];
+
 /// Whether a clean value is one of the usual ways to write "no value". `None` and `-` are not:
 /// they are real categories, and among numbers they may mean zero.
 pub fn means_missing(value: &str) -> bool {
-    const WORDS: [&str; 10] = ["", "?", ".", "na", "n/a", "nan", "null", "#n/a", "<na>", "\\n"];
-    value.len() <= 4 && WORDS.iter().any(|word| value.eq_ignore_ascii_case(word))
+    value.len() <= 4 && MISSING_WORDS.iter().any(|word| value.eq_ignore_ascii_case(word))
 }
 
 /// Whether a clean value is what a spreadsheet shows for a failed formula or a narrow column.

@@ -37,7 +37,8 @@ pub enum Function {
     Negate,
     Round,
     Power,
-    Unary(fn(f64) -> f64),
+    /// With its name.
+    Unary(&'static str, fn(f64) -> f64),
     Part(Part),
     DaysBetween,
 }
@@ -49,13 +50,13 @@ pub const FUNCTIONS: [(&str, Function, RangeInclusive<usize>); 12] = [
     ("coalesce", Function::Coalesce, 1..=usize::MAX),
     ("least", Function::Least, 1..=usize::MAX),
     ("greatest", Function::Greatest, 1..=usize::MAX),
-    ("abs", Function::Unary(f64::abs), 1..=1),
+    ("abs", Function::Unary("abs", f64::abs), 1..=1),
     ("round", Function::Round, 1..=2),
-    ("floor", Function::Unary(f64::floor), 1..=1),
-    ("ceil", Function::Unary(f64::ceil), 1..=1),
-    ("ln", Function::Unary(libm::log), 1..=1),
-    ("exp", Function::Unary(libm::exp), 1..=1),
-    ("sqrt", Function::Unary(f64::sqrt), 1..=1),
+    ("floor", Function::Unary("floor", f64::floor), 1..=1),
+    ("ceil", Function::Unary("ceil", f64::ceil), 1..=1),
+    ("ln", Function::Unary("ln", libm::log), 1..=1),
+    ("exp", Function::Unary("exp", libm::exp), 1..=1),
+    ("sqrt", Function::Unary("sqrt", f64::sqrt), 1..=1),
     ("power", Function::Power, 2..=2),
     ("days_between", Function::DaysBetween, 2..=2),
 ];
@@ -124,7 +125,7 @@ impl Function {
                 (base, exponent) if base.is_nan() || exponent.is_nan() => NULL,
                 (base, exponent) => libm::pow(base, exponent),
             },
-            Self::Unary(function) => function(value(0)),
+            Self::Unary(_, function) => function(value(0)),
             Self::Part(part) => date::moment(value(0)).map_or(NULL, |moment| part(moment).into()),
         };
         // Adding zero turns -0 into 0.

@@ -8,7 +8,7 @@ mod token;
 use std::collections::BTreeSet;
 
 pub use bind::{Columns, Outcome};
-use function::Function;
+pub use function::Function;
 
 use crate::error::{DataError, quote};
 
@@ -41,6 +41,14 @@ enum Term {
     Call(Function, Vec<Node>),
 }
 
+/// An expression in which every value is a number, and NaN is a missing one.
+pub enum Calculation {
+    Number(f64),
+    /// By its key.
+    Column(String),
+    Call(Function, Vec<Calculation>),
+}
+
 /// What is wrong, and at which byte of the text.
 struct Flaw(usize, String);
 
@@ -67,6 +75,22 @@ impl Expression {
             }
         }
         keys
+    }
+
+    /// The expression as arithmetic, unless it has text in it.
+    pub fn calculation(&self) -> Option<Calculation> {
+        fn of(node: &Node) -> Option<Calculation> {
+            Some(match &node.term {
+                Term::Null => Calculation::Number(f64::NAN),
+                Term::Number(number) | Term::Date(number) => Calculation::Number(*number),
+                Term::Text(_) => return None,
+                Term::Column(key) => Calculation::Column(key.clone()),
+                Term::Call(function, arguments) => {
+                    Calculation::Call(*function, arguments.iter().map(of).collect::<Option<_>>()?)
+                }
+            })
+        }
+        of(&self.root)
     }
 
     /// The key of the column that it names, if it does nothing else.

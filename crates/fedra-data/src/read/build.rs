@@ -113,6 +113,7 @@ impl Table {
         }
         table.keep_included(&picked(&raw.passed, if raw.passed.is_empty() { &[] } else { typist.rows() }));
         check_labels(&table)?;
+        table.check_weights()?;
         table.strata = table.compute_strata();
         Ok(table)
     }
@@ -133,6 +134,11 @@ impl Table {
             declarations: spec.declarations(),
             features,
             label,
+            weights: spec
+                .weights
+                .as_ref()
+                .map(|name| typist.column(&column_key(name)).convert(Some(Kind::Number)))
+                .transpose()?,
             strata: Vec::new(),
             people: None,
             subjects: None,
@@ -169,6 +175,15 @@ impl Table {
             self.subjects = Some(subjects);
         }
         Ok(())
+    }
+
+    fn check_weights(&self) -> Result<()> {
+        let Some(column) = &self.weights else { return Ok(()) };
+        let wrong =
+            (0..self.rows()).find(|&row| column.values.number(row as u32).is_none_or(|weight| weight < 0.0));
+        let error = DataError::new("a weight must be a number of at least 0")
+            .with_help("give the row one, or leave such rows out by `include`");
+        wrong.map_or(Ok(()), |row| Err(self.locate(error, column, Some(row))))
     }
 
     pub(super) fn note_skipped(&mut self, rows: usize, lacking: &str) {

@@ -147,7 +147,6 @@ impl RawColumn {
     }
 
     /// Adds numbers or dates that the file stores as such. NaN is a missing one.
-    #[cfg(feature = "tables")]
     pub fn extend(&mut self, kind: Kind, numbers: &[f64], line: u32) -> Result<()> {
         if self.codes.is_empty() && self.stored.as_ref().is_none_or(|(own, _)| *own == kind) {
             Arc::make_mut(&mut self.stored.get_or_insert((kind, Arc::default())).1).extend(numbers);

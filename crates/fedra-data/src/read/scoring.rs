@@ -37,13 +37,13 @@ pub fn read_for_prediction(origin: &dyn Origin, encoding: &Encoding, keep: &[Str
         let typist = Typist::new(&raw, spec, &declarations);
         let convert = |feature: &Feature| typist.column(&feature.name).convert(Some(kind_to_read(feature)));
         let columns = encoding.features.iter().map(convert).collect::<Result<Vec<_>, _>>()?;
-        let (inputs, strays) = encoding.inputs(&columns, raw.lines.len());
+        let (encoded, strays) = encoding.inputs(&columns, raw.lines.len());
         let mut warnings = Vec::from_iter(located(path, &raw.warnings).chain(unseen(path, &strays)));
 
         warnings
             .extend(located(path, encoding.features.iter().flat_map(|it| typist.column(&it.name).doubts())));
         warnings.extend(misfit::of_new_rows(path, encoding, &columns, raw.lines.len()));
-        Ok(Encoded { inputs, targets: Vec::new(), warnings })
+        Ok(Encoded { warnings, ..encoded })
     };
     let kept = keep.iter().map(|name| raw.text_of(name)).collect();
     Ok(Scoring { encoded: encode().map_err(|error: DataError| error.in_file(path))?, kept })
@@ -53,7 +53,13 @@ pub fn read_for_prediction(origin: &dyn Origin, encoding: &Encoding, keep: &[Str
 #[cfg(feature = "tables")]
 pub fn read_for_evaluation(path: &Path, encoding: &Encoding) -> Result<Encoded> {
     encoding.validate()?;
-    let spec = TableSpec { subject: None, split: None, partition_by: Vec::new(), ..encoding.spec().clone() };
+    let spec = TableSpec {
+        subject: None,
+        split: None,
+        weights: None,
+        partition_by: Vec::new(),
+        ..encoding.spec().clone()
+    };
     let required = keys(encoding.features.iter().map(|feature| &feature.name).chain([&spec.label]));
     let raw = read_raw(&path, &Request::only(&spec, required))?;
     let path = &raw.path;
@@ -61,7 +67,7 @@ pub fn read_for_evaluation(path: &Path, encoding: &Encoding) -> Result<Encoded> 
         let features: Vec<_> =
             encoding.features.iter().map(|f| (f.name.as_str(), Some(kind_to_read(f)))).collect();
         let table = Table::labelled(path, &spec, &raw, &features, false)?;
-        let (inputs, strays) = encoding.inputs(&table.features, table.rows());
+        let (encoded, strays) = encoding.inputs(&table.features, table.rows());
         let mut warnings: Vec<String> = table.warnings.iter().cloned().chain(unseen(path, &strays)).collect();
 
         warnings.extend(misfit::of_new_rows(path, encoding, &table.features, table.rows()));
@@ -72,7 +78,7 @@ pub fn read_for_evaluation(path: &Path, encoding: &Encoding) -> Result<Encoded> 
             warnings.extend(located(path, [format!("skipped {rows} that the job's `include` leaves out")]));
         }
         let targets = table.targets(encoding, &mut warnings)?;
-        Ok(Encoded { inputs, targets, warnings })
+        Ok(Encoded { targets, warnings, ..encoded })
     };
     encode().map_err(|error: DataError| error.in_file(path))
 }

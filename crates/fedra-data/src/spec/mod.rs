@@ -69,6 +69,9 @@ pub struct TableSpec {
     /// The earliest year that two digits can mean.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub first_year: Option<i16>,
+    /// The column of row weights.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub weights: Option<String>,
     /// Whether no cell may change how another is read, as differential privacy needs.
     #[serde(skip)]
     pub isolates_rows: bool,
@@ -123,7 +126,9 @@ impl TableSpec {
 
     /// The keys of the file's own columns that are read, with these `features`, for any purpose but a simulation's.
     pub fn source_columns(&self, features: &[String]) -> BTreeSet<String> {
-        let wanted = keys(features.iter().chain([&self.label]).chain(&self.subject).chain(&self.split));
+        let wanted = keys(
+            features.iter().chain([&self.label]).chain(&self.subject).chain(&self.split).chain(&self.weights),
+        );
         Shaping::of(self).map_or(wanted.clone(), |mut shaping| shaping.narrow_to(wanted))
     }
 
@@ -136,6 +141,7 @@ impl TableSpec {
         tagged("label", Some(&self.label).filter(|label| !label.is_empty()))
             .chain(tagged("subject", &self.subject))
             .chain(tagged("split", &self.split))
+            .chain(tagged("weights", &self.weights))
             .chain(tagged("partition_by", &self.partition_by))
     }
 
@@ -180,6 +186,7 @@ impl TableSpec {
     fn validate_names(&self) -> Result<(), SpecError> {
         distinct("subject", &self.subject, column_key)?;
         distinct("split", &self.split, column_key)?;
+        distinct("weights", &self.weights, column_key)?;
         distinct("partition_by", &self.partition_by, column_key)?;
         distinct("columns", self.columns.iter().flatten(), column_key)?;
         distinct("features", self.features.iter().flatten(), column_key)?;

@@ -1,5 +1,6 @@
 //! A site's rows, with the columns that a study uses.
 
+use crate::column::{MISSING, STRAY, Series};
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
@@ -12,20 +13,6 @@ use crate::limits;
 use crate::survey::fact::Fact;
 use crate::table::Table;
 use crate::table::agree::same_kind;
-
-/// The code of a row without a value.
-pub const MISSING: u32 = Categories::MISSING;
-/// The code of a value that is not among the agreed levels.
-pub const STRAY: u32 = u32::MAX - 1;
-
-/// A column as the sites have agreed on it.
-#[derive(Clone, Debug)]
-pub enum Series {
-    /// NaN is a missing one.
-    Numbers(Arc<Vec<f64>>),
-    /// Places among the levels, or [`MISSING`] or [`STRAY`].
-    Codes(Arc<Vec<u32>>),
-}
 
 pub struct Frame {
     /// Its features are the columns of `uses`, in that order, and it has no label.

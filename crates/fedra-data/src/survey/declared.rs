@@ -27,7 +27,16 @@ impl Encoding {
             Draft::new(spec, features, &BTreeSet::new())?;
         debug_assert!(measures.iter().all(|&measure| measure == Measure::Nothing));
         let (class_counts, target) = (vec![0; classes.len()], target.unwrap_or(Scale::IDENTITY));
-        Ok(Encoding { format: FORMAT, spec, features, classes, class_counts, negative, target })
+        Ok(Encoding {
+            format: FORMAT,
+            spec,
+            features,
+            classes,
+            class_counts,
+            negative,
+            target,
+            is_unscaled: false,
+        })
     }
 }
 

@@ -14,6 +14,8 @@ use crate::labels::BinaryRule;
 use crate::limits;
 use crate::spec::{Declared, TableSpec, Task, keys};
 
+/// In a warning about a column of numbers that gets no scale.
+pub const NOT_USED: &str = "so it is not used";
 /// The share of rows that "other" may hide without a warning.
 const QUIET_OTHER_SHARE: f64 = 0.05;
 
@@ -132,6 +134,7 @@ impl Draft {
             class_counts: Vec::new(),
             negative: self.negative.clone(),
             target: self.target.unwrap_or(Scale::IDENTITY),
+            is_unscaled: false,
         };
         let rows = self.finish_label(label_totals, &mut encoding, &mut warnings)?;
         for (feature, measure) in encoding.features.iter_mut().zip(&self.measures) {
@@ -211,15 +214,12 @@ impl Draft {
         let min_count = self.spec.min_count;
         Ok(match *totals {
             [values, ..] if feature.kind != Kind::Category && count(values)? == 0 => Some(format!(
-                "no site has a value for {min_count} people, so it is not used; add it to `ignore` or `ranges`"
+                "no site has a value for {min_count} people, {NOT_USED}; add it to `ignore` or `ranges`"
             )),
             [values, sum, squares] => {
                 // Without a scale its input stays 0: training could not have learnt a weight for it.
                 feature.scale = standardise(values, sum, squares);
-                feature
-                    .scale
-                    .is_none()
-                    .then(|| "it is the same in every training row, so it is not used".to_owned())
+                feature.scale.is_none().then(|| format!("it is the same in every training row, {NOT_USED}"))
             }
             [others] if feature.levels.is_empty() && count(others)? > 0 => Some(format!(
                 "no value is shared by {min_count} people at any site, so none was sent; \

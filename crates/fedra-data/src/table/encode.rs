@@ -11,7 +11,7 @@ impl Table {
     pub fn encode(&self, encoding: &Encoding) -> Result<Encoded> {
         encoding.validate()?;
         self.check_features(&encoding.features)?;
-        let (inputs, strays) = encoding.inputs(&self.features, self.rows());
+        let (encoded, strays) = encoding.inputs(&self.features, self.rows());
         // The survey reports on its own levels; nobody else sees what declared ones leave out.
         let declared = strays.iter().filter(|stray| self.declarations.of(stray.key).levels.is_some());
         let mut warnings: Vec<String> = declared
@@ -19,7 +19,8 @@ impl Table {
             .collect();
         warnings.extend(misfit::out_of_scale(&self.path, encoding, &self.features, self.rows()));
         let targets = self.targets(encoding, &mut warnings)?;
-        Ok(Encoded { inputs, targets, warnings })
+        let weights = self.weights().to_vec();
+        Ok(Encoded { targets, weights, warnings, ..encoded })
     }
 
     pub(crate) fn targets(&self, encoding: &Encoding, warnings: &mut Vec<String>) -> Result<Vec<f32>> {

@@ -70,6 +70,7 @@ impl Table {
             flow: Flow::default(),
             features: self.features.iter().map(of_rows).collect(),
             label: of_rows(&self.label),
+            weights: self.weights.as_ref().map(of_rows),
             strata: Vec::new(),
             people: self.people.as_ref().map(|people| picked(people, rows)),
             subjects: self.subjects.as_ref().map(|subjects| subjects.of_rows(rows)),

@@ -39,6 +39,7 @@ pub struct Table {
     /// Sorted by key.
     pub(crate) features: Vec<Column>,
     pub(crate) label: Column,
+    pub(crate) weights: Option<Column>,
     pub(crate) strata: Vec<u32>,
     pub(crate) people: Option<Vec<u32>>,
     pub(crate) subjects: Option<Categories>,
@@ -133,12 +134,23 @@ impl Table {
 
     /// Bytes that change whenever a cell that is used does.
     pub fn contents(&self) -> impl Iterator<Item = &[u8]> {
-        let columns = || self.features.iter().chain([&self.label]).map(|column| &column.values);
+        let columns =
+            || self.features.iter().chain([&self.label]).chain(&self.weights).map(|column| &column.values);
         let categories =
             columns().filter_map(Values::categories).chain(&self.subjects).chain(&self.partition_by);
         let categories = categories
             .flat_map(|it| it.levels.iter().map(|it| it.key.as_bytes()).chain([cast_slice(&it.codes)]));
         columns().map(|values| cast_slice(values.numbers())).chain(categories).chain(self.parts.as_deref())
+    }
+
+    /// Each row's weight, or none if the spec has no such column.
+    pub fn weights(&self) -> &[f64] {
+        self.weights.as_ref().map_or(&[], |column| column.values.numbers())
+    }
+
+    /// The numbers or dates of each feature, and then of the label. A column of another kind has none.
+    pub fn numbers(&self) -> Vec<&[f64]> {
+        self.features.iter().chain([&self.label]).map(|column| column.values.numbers()).collect()
     }
 
     /// For each row, a key that sorts rows by label.

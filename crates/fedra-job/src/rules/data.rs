@@ -25,7 +25,8 @@ pub fn check(settings @ Settings { data, model, training, .. }: &Settings) -> Ve
     if model.kind == ModelKind::External {
         return unused(*data != Data::default(), "data", "an external model, whose trainer reads its own");
     }
-    unused(data.weights.is_some(), "data.weights", "a network; it is for a study's `glm` or `cox`")?;
+    let under = "a network; it is for trees, and for a study's `glm` or `cox`";
+    unused(data.weights.is_some() && !settings.has_trees(), "data.weights", under)?;
     if data.test_fraction == Some(1.0) {
         let help =
             "lower it; or to score a saved model on every row, set `model.initial` and `training.rounds = 0`";

@@ -21,7 +21,9 @@ pub fn check(settings: &Settings) -> Verdict {
 /// The metrics that a built-in model reports for a task, the one to lead with first.
 pub fn metrics_of(task: Task) -> &'static [&'static str] {
     match task {
-        Task::Binary => &["auc", "accuracy", "average_precision", "brier", "loss", "prevalence"],
+        Task::Binary => {
+            &["auc", "gini", "ks", "accuracy", "average_precision", "brier", "loss", "prevalence"]
+        }
         Task::Multiclass | Task::NextCharacter => &["accuracy", "loss"],
         Task::Regression => &["rmse", "r2", "loss"],
     }
@@ -91,7 +93,8 @@ fn check_evaluation(
     let mut watched = Vec::new();
     for (metric, &target) in &evaluation.stop_at {
         let key = format!("evaluation.stop_at.{metric}");
-        let is_share = matches!(&**metric, "accuracy" | "auc" | "average_precision") && data.task.is_some();
+        let is_share = matches!(&**metric, "accuracy" | "auc" | "gini" | "ks" | "average_precision")
+            && data.task.is_some();
         within(
             &key,
             target,

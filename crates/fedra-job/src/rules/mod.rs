@@ -6,6 +6,7 @@ mod data;
 mod learning;
 mod path;
 mod simulation;
+mod trees;
 
 use std::ops::{Bound, RangeBounds};
 
@@ -32,6 +33,7 @@ pub fn check(settings: &Settings) -> Verdict {
     if settings.is_study() {
         analysis::check(settings)?;
     } else {
+        trees::check(settings)?;
         data::check(settings)?;
         learning::check(settings)?;
     }

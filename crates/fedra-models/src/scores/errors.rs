@@ -1,12 +1,11 @@
 //! A regression's errors in more detail: what its interval needs, and its predictions against the labels.
 
+use crate::subset::Subset;
 use std::collections::BTreeSet;
 
-use fedra_core::{Model, Outcomes, PredictionGroup, Scores, Update, Values};
+use fedra_core::{Outcomes, PredictionGroup, Scores, Update, Values};
 
-use super::{CHUNK, interval};
-use crate::dataset::Subset;
-use crate::shape::Built;
+use super::interval;
 
 /// The brief that asks for these sums.
 pub const BRIEF: &str = "errors";
@@ -24,21 +23,15 @@ pub struct Errors(pub Vec<f64>);
 
 impl Errors {
     /// Rows go into a band only in groups of `min_count` people, since a band with one person would hold their label.
+    /// There is one of the `outputs` for each row of `subset`.
     pub fn of<P: Ord>(
-        built: &Built,
-        model: &Model,
+        outputs: &[f32],
         subset: Subset,
         min_count: usize,
         person: impl Fn(u32) -> P,
     ) -> Errors {
-        let (rows, mut predicted, mut outputs) = (subset.usable_rows(built), Vec::new(), Vec::new());
-        built.with_engine(model, |engine| {
-            for rows in rows.chunks(CHUNK) {
-                outputs.clear();
-                engine.predict(subset.inputs, rows, &mut outputs);
-                predicted.extend(outputs.iter().zip(rows).map(|(&output, &row)| (f64::from(output), row)));
-            }
-        });
+        let rows = subset.rows;
+        let mut predicted = Vec::from_iter(outputs.iter().map(|&it| f64::from(it)).zip(rows.iter().copied()));
         predicted.sort_by(|one, other| one.0.total_cmp(&other.0));
 
         let (mut sums, mut groups) = (vec![0.0; 2 + 3 * BANDS], Vec::<[f64; 3]>::new());

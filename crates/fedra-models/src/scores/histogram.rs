@@ -135,6 +135,7 @@ impl Histogram {
         scores.metrics.insert("prevalence".into(), positives / (negatives + positives));
         if let Some(areas @ [(_, auc), _]) = self.areas() {
             scores.metrics.extend(areas.map(|(name, area)| (name.to_owned(), area)));
+            scores.metrics.extend([("gini".into(), 2.0 * auc - 1.0), ("ks".into(), self.separation())]);
             scores.intervals.extend(self.auc_interval(auc).map(|ends| ("auc".into(), ends)));
             scores.calibration = self.calibration();
         }
@@ -156,6 +157,16 @@ impl Histogram {
                 ("average_precision", precision_sum / true_above),
             ]
         })
+    }
+
+    /// Kolmogorov and Smirnov's statistic: the largest gap between the two classes' shares below a score.
+    fn separation(&self) -> f64 {
+        let (negatives, positives) = self.totals();
+        let gaps = self.0.iter().scan(0.0, |gap: &mut f64, bin| {
+            *gap += bin.negatives / negatives - bin.positives / positives;
+            Some(gap.abs())
+        });
+        gaps.fold(0.0, f64::max)
     }
 
     /// The most by which the AUC of the exact scores can differ.

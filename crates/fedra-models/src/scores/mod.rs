@@ -5,6 +5,7 @@ mod histogram;
 mod interval;
 mod scoring;
 
+use crate::subset::Subset;
 use errors::Errors;
 pub use histogram::{Bins, Histogram};
 pub use scoring::BuiltinScoring;
@@ -14,7 +15,6 @@ use fedra_job::Job;
 use fedra_nn::{Engine, Objective};
 use rayon::prelude::*;
 
-use crate::dataset::Subset;
 use crate::shape::Built;
 use crate::text::{score_lines, softmax};
 
@@ -40,6 +40,7 @@ pub fn held_out_parts(job: &Job) -> &'static [&'static str] {
 #[derive(Clone)]
 pub struct Scorer {
     objective: Objective,
+    outputs: usize,
     is_text: bool,
     target_scale: (f64, f64),
     bins: Bins,
@@ -61,6 +62,7 @@ impl Scorer {
         };
         Scorer {
             objective: built.objective,
+            outputs: built.outputs(),
             is_text: built.text().is_some(),
             target_scale: built.target_scale(),
             bins: Bins { prior_logit, edges: Vec::new() },
@@ -91,7 +93,7 @@ impl Scorer {
         subset: Subset,
         goes_on: impl Fn() -> bool,
     ) -> Tally {
-        let (rows, mut tally) = (subset.usable_rows(built), self.empty());
+        let (rows, mut tally) = (subset.usable_rows(built.objective), self.empty());
         if !rows.is_empty() {
             built.with_engine(model, |engine| {
                 for rows in rows.chunks(CHUNK).take_while(|_| goes_on()) {
@@ -102,9 +104,9 @@ impl Scorer {
         tally
     }
 
-    fn add_rows(&self, tally: &mut Tally, engine: &mut Engine, Subset { inputs, targets, rows }: Subset) {
+    fn add_rows(&self, tally: &mut Tally, engine: &mut Engine, subset: Subset) {
         if self.is_text {
-            for line in score_lines(engine, inputs, rows) {
+            for line in score_lines(engine, subset.inputs, subset.rows) {
                 tally
                     .counts
                     .iter_mut()
@@ -115,10 +117,27 @@ impl Scorer {
             return;
         }
         let mut outputs = Vec::new();
-        engine.predict(inputs, rows, &mut outputs);
-        for (outputs, &row) in outputs.chunks(engine.network().outputs()).zip(rows) {
+        engine.predict(subset.inputs, subset.rows, &mut outputs);
+        self.add_outputs(tally, &outputs, subset);
+    }
+
+    fn add_outputs(&self, tally: &mut Tally, outputs: &[f32], Subset { targets, rows, .. }: Subset) {
+        for (outputs, &row) in outputs.chunks(self.outputs).zip(rows) {
             self.add_row(tally, outputs, targets[row as usize].into());
         }
+    }
+
+    /// The sums of a model's `outputs` for the rows of `subset`, which must all be usable.
+    pub fn tally_outputs(&self, outputs: &[f32], subset: Subset) -> Tally {
+        let size = subset.rows.len().div_ceil(16).max(16 * CHUNK);
+        let each = outputs.par_chunks(size * self.outputs).zip(subset.rows.par_chunks(size)).map(
+            |(outputs, rows)| {
+                let mut tally = self.empty();
+                self.add_outputs(&mut tally, outputs, Subset { rows, ..subset });
+                tally
+            },
+        );
+        each.collect::<Vec<_>>().into_iter().fold(self.empty(), Tally::plus)
     }
 
     /// The metrics of all these rows together, computed on every thread.
@@ -131,7 +150,11 @@ impl Scorer {
         }
         let mut scores = Scores { calibration, ..scorer.scores(&tally) };
         if self.objective == Objective::Regression {
-            let each = subsets.iter().map(|&subset| Errors::of(built, model, subset, 1, |row| row).0);
+            let each = subsets.iter().map(|&subset| {
+                with_outputs(built, model, subset, |outputs, usable| {
+                    Errors::of(outputs, usable, 1, |row| row).0
+                })
+            });
             let all = each.reduce(|mut all, own| {
                 errors::add(&mut all, &own);
                 all
@@ -147,6 +170,12 @@ impl Scorer {
 
     /// The sums of all these rows together, computed on every thread.
     pub fn tally(&self, built: &Built, model: &Model, subsets: &[Subset]) -> Tally {
+        if built.has_trees() {
+            let each = subsets.iter().map(|&it| {
+                with_outputs(built, model, it, |outputs, usable| self.tally_outputs(outputs, usable))
+            });
+            return each.fold(self.empty(), Tally::plus);
+        }
         let chunks = subsets
             .iter()
             .flat_map(|&whole| whole.rows.chunks(CHUNK).map(move |rows| Subset { rows, ..whole }));
@@ -265,6 +294,17 @@ impl Tally {
         let (counts_lane, sums_lane) = lanes(part);
         update.with(counts_lane, Values::Counts(self.counts)).with(sums_lane, Values::Reals(self.sums))
     }
+}
+
+/// Lends `work` the usable rows of `subset`, and the model's outputs for them. Damaged trees have none.
+pub fn with_outputs<T>(
+    built: &Built,
+    model: &Model,
+    subset: Subset,
+    work: impl FnOnce(&[f32], Subset) -> T,
+) -> T {
+    let usable = Subset { rows: &subset.usable_rows(built.objective), ..subset };
+    work(&built.compute(model, usable).unwrap_or_default(), usable)
 }
 
 fn lanes(part: &str) -> (String, String) {

@@ -74,7 +74,8 @@ fn a_member_masks_one_input_under_a_serial() {
 #[test]
 fn keys_that_are_lacking_altered_or_of_an_earlier_agreement_are_refused() {
     let stale = agree(3, 1).remove(0).1;
-    let cheats: [&dyn Fn(&mut Vec<Parcel>); 4] = [
+    type Cheat<'a> = &'a dyn Fn(&mut Vec<Parcel>);
+    let cheats: [Cheat; 4] = [
         &|adverts| _ = adverts.pop(),
         &|adverts| adverts[1].bytes[0] ^= 1,
         &|adverts| adverts[1].bytes = adverts[0].bytes.clone(),

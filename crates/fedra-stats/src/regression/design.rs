@@ -22,11 +22,11 @@ pub struct Column {
     /// Its place among the formula's terms. The intercept has none.
     pub term: Option<usize>,
     /// It is the product of these, each of one of the formula's variables.
-    parts: Vec<(usize, Part)>,
+    pub parts: Vec<(usize, Part)>,
 }
 
 #[derive(Clone)]
-enum Part {
+pub enum Part {
     Number,
     Level(u32),
     /// The cubic that begins at the first of these knots, and is a straight line beyond the other two; and its scale.

@@ -5,7 +5,7 @@ mod cells;
 mod census;
 mod concordance;
 mod cox;
-mod design;
+pub mod design;
 mod finish;
 mod glm;
 mod hazards;

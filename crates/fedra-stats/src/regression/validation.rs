@@ -78,7 +78,7 @@ impl Fold {
                     ..Scores::default()
                 };
                 Histogram::new(bins, &counts).describe(&mut scores);
-                scores.metrics.remove("average_precision");
+                scores.metrics.retain(|name, _| ["auc", "prevalence"].contains(&name.as_str()));
                 let calibration = if *refinements == 0 { scores.calibration } else { *calibration };
                 match bins.refined(&[&counts], AUC_ERROR).filter(|_| *refinements < MAX_REFINEMENTS) {
                     Some(bins) => Stage::Scoring {

@@ -148,7 +148,8 @@ fn inspect(sites: &Sites, is_whole_federation: bool) -> Result<Findings> {
     };
     if is_whole_federation {
         let (first, warnings) = sites.rehearse()?;
-        (findings.parameters, findings.warnings) = (Some(first.model.layout().narrow_len()), warnings);
+        (findings.parameters, findings.warnings) =
+            (Some(first.model.layout().narrow_len()).filter(|_| !sites.factory.job.has_trees()), warnings);
         findings.spending = first.progress.spending;
     } else {
         sites.program(Default::default())?;

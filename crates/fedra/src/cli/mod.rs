@@ -3,6 +3,7 @@
 mod audit;
 mod check;
 mod device;
+mod export;
 mod init;
 mod join;
 mod log;
@@ -71,6 +72,9 @@ enum Command {
     /// Print a model's metrics on a labelled file
     #[command(after_help = example("evaluate runs/job-1 --data labelled.csv"))]
     Evaluate(predict::EvaluateOptions),
+    /// Write a model as ONNX, or trees as XGBoost's JSON
+    #[command(after_help = example("export runs/job-1 --format onnx --out model.onnx"))]
+    Export(export::Options),
     /// Print an invitation for each site, founding the federation on first use
     #[command(
         after_help = example("invite north south --home federation --url https://fl.example.org:7443")
@@ -209,6 +213,7 @@ pub fn run(arguments: impl IntoIterator<Item = OsString>) -> u8 {
         Command::Report(options) => report::run(options),
         Command::Predict(options) => predict::predict(options),
         Command::Evaluate(options) => predict::evaluate(options),
+        Command::Export(options) => export::run(options),
         Command::Invite(options) => operate::invite(options),
         Command::Serve(options) => serve::run(options),
         Command::Join(options) => join::run(options),

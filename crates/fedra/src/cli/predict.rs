@@ -1,14 +1,16 @@
 //! `fedra predict` and `fedra evaluate`.
 
-use fedra_core::Scores;
-use fedra_stats::{Findings, Scored, inert};
-use fedra_store::model_file;
-use std::io;
-use std::path::{Path, PathBuf};
+use std::borrow::Cow;
+use std::io::{self, Write};
+use std::ops::Range;
+use std::path::PathBuf;
 
-use fedra_core::{Result, bail, error};
-use fedra_models::{Prediction, Predictions, Predictor, Supply};
+use fedra_core::{Result, Scores, error};
+use fedra_export::{Column, Predicted, Saved, study_in};
+use fedra_models::{Predictor, Supply};
 use fedra_report::scarce_class;
+use fedra_stats::inert;
+use rayon::prelude::*;
 use serde_json::json;
 
 use super::output;
@@ -38,6 +40,9 @@ pub struct PredictOptions {
     /// In a study, the glm to predict with
     #[arg(long, value_name = "NAME")]
     analysis: Option<String>,
+    /// Add the K features that moved each row most, for trees or a linear model
+    #[arg(long, value_name = "K", value_parser = clap::value_parser!(u16).range(1..))]
+    explain: Option<u16>,
 }
 
 pub fn evaluate(EvaluateOptions { run, data, json }: EvaluateOptions) -> Result<()> {
@@ -62,105 +67,62 @@ pub fn evaluate(EvaluateOptions { run, data, json }: EvaluateOptions) -> Result<
     ))
 }
 
-pub fn predict(PredictOptions { common, keep, threshold, analysis }: PredictOptions) -> Result<()> {
-    if threshold.is_some_and(|threshold| !(0.0..=1.0).contains(&threshold)) {
-        bail!("--threshold must be a probability, from 0 to 1");
-    }
-    if let Some(name) = keep.iter().find(|name| ["prediction", "probability"].contains(&name.as_str())) {
-        return Err(error!("--keep {name} would clash with the output's own column").help("rename it"));
-    }
-    let table = match study_in(&common.run)? {
-        Some(findings) => Table::of_study(
-            fedra_stats::predict(&findings, analysis.as_deref(), &common.data, &keep)?,
-            threshold,
-        )?,
-        None if analysis.is_some() => {
-            bail!("--analysis is for a study, and {} holds a trained model", common.run.display())
-        }
-        None => {
-            let predictor = Predictor::open(&common.run)?;
-            let Predictions { rows, kept, warnings, .. } =
-                predictor.predict_with(Supply::Path(&common.data), &keep, threshold)?;
-            Table {
-                rows: rows.into_iter().map(Some).collect(),
-                has_classes: predictor.has_classes(),
-                kept,
-                warnings,
-            }
-        }
+pub fn predict(PredictOptions { common, keep, threshold, analysis, explain }: PredictOptions) -> Result<()> {
+    let saved = Saved::open(&common.run, analysis.as_deref())?;
+    let Predicted { columns, warnings } =
+        saved.predict(Supply::Path(&common.data), &keep, threshold, explain.map_or(0, usize::from))?;
+    warnings.iter().for_each(output::warn);
+    let rows = match &columns[0].1 {
+        Column::Texts(texts) => texts.len(),
+        Column::Numbers(numbers) | Column::Singles(numbers) => numbers.len(),
     };
-    table.warnings.iter().for_each(output::warn);
     if common.json {
-        return output::print_json(&as_json(&table, &keep));
+        return output::print_json(&Vec::from_iter((0..rows).map(|row| as_json(&columns, row, keep.len()))));
     }
-    output::written(write_csv(&table, &keep).map_err(|error| match error.into_kind() {
-        csv::ErrorKind::Io(cause) => cause,
-        other => io::Error::other(format!("{other:?}")),
-    }))
-}
-
-/// The findings, if `run` is a study's. Whatever else is wrong with it is for the model's reader to say.
-fn study_in(run: &Path) -> Result<Option<Findings>> {
-    let path = if run.is_dir() { model_file::to_use(run) } else { run.to_owned() };
-    model_file::read(&path).ok().and_then(|file| file.description).map_or(Ok(None), |it| Findings::parse(&it))
-}
-
-struct Table {
-    /// A study's model has none for a row that lacks a value.
-    rows: Vec<Option<Prediction>>,
-    has_classes: bool,
-    kept: Vec<Vec<String>>,
-    warnings: Vec<String>,
-}
-
-impl Table {
-    fn of_study(Scored { means, classes, kept, warnings }: Scored, threshold: Option<f64>) -> Result<Table> {
-        if threshold.is_some() && classes.is_none() {
-            bail!("--threshold applies only to a binomial model");
-        }
-        let prediction = |mean: f64| match &classes {
-            Some(classes) => {
-                Prediction::Class(classes[usize::from(mean >= threshold.unwrap_or(0.5))].clone(), mean)
-            }
-            None => Prediction::Value(mean),
-        };
-        let rows = means.into_iter().map(|mean| mean.map(prediction)).collect();
-        Ok(Table { rows, has_classes: classes.is_some(), kept, warnings })
-    }
-}
-
-fn write_csv(predictions: &Table, keep: &[String]) -> csv::Result<()> {
-    let mut out = csv::Writer::from_writer(io::stdout().lock());
-    let own = if predictions.has_classes { &["prediction", "probability"][..] } else { &["prediction"] };
-    out.write_record(
-        keep.iter().map(String::as_str).chain(own.iter().copied()).map(|name| inert(name).into_owned()),
-    )?;
-    for (row, prediction) in predictions.rows.iter().enumerate() {
-        predictions.kept.iter().try_for_each(|column| out.write_field(&*inert(&column[row])))?;
-        match prediction {
-            Some(Prediction::Class(class, probability)) => {
-                out.write_record([&*inert(class), &(*probability as f32).to_string()])
-            }
-            None => out.write_record(own.iter().map(|_| "")),
-            Some(Prediction::Value(value)) => out.write_record([value.to_string()]),
-            _ => unreachable!("the command knows every kind of prediction"),
-        }?;
-    }
-    Ok(out.flush()?)
-}
-
-fn as_json(predictions: &Table, keep: &[String]) -> Vec<serde_json::Value> {
-    let rows = predictions.rows.iter().enumerate().map(|(row, prediction)| {
-        let mut object = match prediction {
-            Some(Prediction::Class(class, probability)) => {
-                json!({ "prediction": class, "probability": probability })
-            }
-            None => json!({ "prediction": null }),
-            Some(Prediction::Value(value)) => json!({ "prediction": value }),
-            _ => unreachable!("the command knows every kind of prediction"),
-        };
-        keep.iter().zip(&predictions.kept).for_each(|(name, column)| object[name] = json!(column[row]));
-        object
+    let header =
+        as_csv(0..1, |_, out| columns.iter().try_for_each(|(name, _)| out.write_field(&*inert(name))));
+    let blocks = (0..rows).into_par_iter().step_by(BLOCK_ROWS).map(|first| {
+        as_csv(first..rows.min(first + BLOCK_ROWS), |row, out| {
+            columns.iter().try_for_each(|(_, it)| out.write_field(&*cell(it, row)))
+        })
     });
-    rows.collect()
+    let (blocks, mut out) = (blocks.collect::<Vec<_>>(), io::stdout().lock());
+    output::written(std::iter::once(header).chain(blocks).try_for_each(|block| out.write_all(&block)))
+}
+
+/// So many rows are written out by one thread at a time.
+const BLOCK_ROWS: usize = 1 << 14;
+
+fn as_csv(
+    rows: Range<usize>,
+    fields: impl Fn(usize, &mut csv::Writer<Vec<u8>>) -> csv::Result<()>,
+) -> Vec<u8> {
+    let mut out = csv::Writer::from_writer(Vec::new());
+    for row in rows {
+        fields(row, &mut out).and_then(|()| out.write_record(None::<&[u8]>)).expect("memory takes any bytes");
+    }
+    out.into_inner().expect("memory takes any bytes")
+}
+
+fn cell(column: &Column, row: usize) -> Cow<'_, str> {
+    match column {
+        Column::Texts(texts) => inert(&texts[row]),
+        Column::Numbers(numbers) | Column::Singles(numbers) if numbers[row].is_nan() => "".into(),
+        Column::Numbers(numbers) => numbers[row].to_string().into(),
+        Column::Singles(numbers) => (numbers[row] as f32).to_string().into(),
+    }
+}
+
+/// A row without a prediction has null for it. The first so many columns are `kept` as they are.
+fn as_json(columns: &[(String, Column)], row: usize, kept: usize) -> serde_json::Value {
+    let lacks_number =
+        columns.iter().any(|(_, it)| matches!(it, Column::Singles(numbers) if numbers[row].is_nan()));
+    let cells = columns.iter().enumerate().map(|(place, (name, column))| {
+        let value = match column {
+            Column::Texts(texts) => json!(Some(&texts[row]).filter(|_| place < kept || !lacks_number)),
+            Column::Numbers(numbers) | Column::Singles(numbers) => json!(numbers[row]),
+        };
+        (name.clone(), value)
+    });
+    cells.collect()
 }

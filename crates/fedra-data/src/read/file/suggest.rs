@@ -39,6 +39,8 @@ pub struct Suggestion {
     pub notes: Vec<String>,
     /// What the files' owner should know about them. These may quote cells.
     pub warnings: Vec<String>,
+    /// Of all the files.
+    pub rows: usize,
 }
 
 pub(super) struct Site<'a> {
@@ -109,7 +111,8 @@ pub(super) fn begin<'a>(
     let sites =
         files.iter().zip(typists).map(|(raw, typist)| Site { path: &raw.path, raw, typist, people: None });
     let (mut sites, (ranges, notes, warnings)) = (Vec::from_iter(sites), Default::default());
-    let mut suggestion = Suggestion { spec, ranges, notes, warnings };
+    let mut suggestion =
+        Suggestion { spec, ranges, notes, warnings, rows: files.iter().map(|file| file.lines.len()).sum() };
     let mut columns = suggestion.shared_columns(files, label);
     if let Some(subject) = columns.iter().position(|(key, _)| identify_people(&mut sites, key)) {
         let (_, name) = columns.remove(subject);

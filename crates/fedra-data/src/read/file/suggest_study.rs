@@ -8,7 +8,8 @@ use crate::cell::text::column_key;
 use crate::error::{DataError, Result, closest, fault, quote};
 use crate::read::typing::Typist;
 use crate::spec::{Declarations, TableSpec};
-use crate::study::frame::{Frame, Series};
+use crate::column::Series;
+use crate::study::frame::Frame;
 use crate::study::schema::{Schema, truths};
 use crate::study::{Reading, StudySpec, Use};
 

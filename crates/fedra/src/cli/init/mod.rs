@@ -28,9 +28,27 @@ pub struct Options {
     /// Protect each person with differential privacy
     #[arg(long)]
     private: bool,
+    /// Draft boosted trees, which usually do best on thousands of rows
+    #[arg(long, conflicts_with_all = ["private", "study"])]
+    trees: bool,
 }
 
 const MODEL: &str = "[model]\nkind = \"linear\"  # or \"mlp\", with hidden = [64]\n";
+
+/// With fewer rows than about this, trees seldom beat a linear model.
+const ROWS_FOR_TREES: usize = 2000;
+const VALIDATION: &str = "validation_fraction = 0.1  # decides when to stop adding trees";
+const TREES: &str = r#"[model]
+kind = "trees"
+depth = 6
+
+[training]
+rounds = 300  # the most trees
+learning_rate = 0.1
+
+[evaluation]
+early_stopping = { metric = "loss", patience = 20 }
+"#;
 
 const RANGES: &str = "# A private job has no survey, so it states bounds, and values outside them are clamped. These were drafted
 # from the files, as were any categories above. Every site will see them: replace them by what is public knowledge.
@@ -43,8 +61,9 @@ epsilon = 1.0
 delta = 1e-5
 "#;
 
-pub fn run(Options { files, label, study, private }: Options) -> Result<()> {
+pub fn run(Options { files, label, study, private, trees }: Options) -> Result<()> {
     let text = match label {
+        Some(label) if trees => boosting(&files, &label),
         Some(label) if !study => training(&files, &label, private),
         outcome => study::draft(&files, outcome.as_deref()),
     }?;
@@ -53,9 +72,14 @@ pub fn run(Options { files, label, study, private }: Options) -> Result<()> {
 }
 
 fn training(files: &[PathBuf], label: &str, private: bool) -> Result<String> {
-    let Suggestion { spec, ranges, notes, warnings } =
+    let Suggestion { spec, ranges, notes, warnings, rows } =
         fedra_data::suggest(files, label).map_err(data_error)?;
     warnings.iter().for_each(output::warn);
+    if rows >= ROWS_FOR_TREES && !private {
+        output::tell(format!(
+            "With {rows} rows, boosted trees will probably predict better; add --trees to draft those."
+        ));
+    }
     let rate = match spec.task {
         // Clipping shortens every gradient.
         _ if private => 0.3,
@@ -77,6 +101,20 @@ fn training(files: &[PathBuf], label: &str, private: bool) -> Result<String> {
         data_tables(&spec),
         closing(files)?,
     ))
+}
+
+fn boosting(files: &[PathBuf], label: &str) -> Result<String> {
+    let Suggestion { spec, notes, warnings, rows, .. } =
+        fedra_data::suggest(files, label).map_err(data_error)?;
+    warnings.iter().for_each(output::warn);
+    if rows < ROWS_FOR_TREES {
+        output::warn(format!(
+            "with only {rows} rows, a linear model may predict as well; compare it, drafted without --trees"
+        ));
+    }
+    let data =
+        data_tables(&spec).replacen("\ntest_fraction =", &format!("\n{VALIDATION}\ntest_fraction ="), 1);
+    Ok(format!("{}seed = 1\n\n{data}\n{TREES}\n{}", opening(&notes), closing(files)?))
 }
 
 fn opening(notes: &[String]) -> String {

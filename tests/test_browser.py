@@ -320,3 +320,12 @@ def test_a_studys_page_has_a_papers_tables_and_figures_that_can_be_saved(fedra, 
             link.click()
         assert ElementTree.parse(saving.value.path()).getroot().tag.endswith("svg")
     assert page.locator("a[download]").count() == 2
+
+
+@pytest.mark.parametrize("width, scheme", [(1200, "light"), (360, "dark")])
+def test_the_page_of_trees_draws_what_they_go_by(fedra, hospitals, visit, width, scheme):
+    (hospitals / "trees.toml").write_text(fedra("init", "cleveland.csv", "hungary.csv", "--label", "num", "--trees"))
+    fedra("simulate", "trees.toml", "--out", "run", "--baselines")
+    page = visit(hospitals / "run/report.html", width, scheme)
+    assert page.evaluate("document.documentElement.scrollWidth") <= width
+    assert page.locator("#features canvas").count() == 7 and min(page.evaluate(INK)) > 0

@@ -45,7 +45,7 @@ pub use read::scoring::{Scoring, read_for_prediction};
 #[cfg(feature = "tables")]
 pub use read::{
     file::outline::{Outline, outline},
-    file::suggest::{Suggestion, suggest},
+    file::suggest::{Suggestion, is_identifier_name, suggest},
     file::suggest_study::{Candidate, Content, suggest_study},
     file::{PROGRESS, is_table_file},
     scoring::read_for_evaluation,

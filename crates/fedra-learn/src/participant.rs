@@ -104,6 +104,7 @@ impl Learner for Participant<'_> {
             let trainee = self
                 .trainee
                 .without_fold(&fold, turn.name)
+                .filter(|_| (1..=turn.plan.rounds).contains(&task.round))
                 .filter(|_| FoldBrief::of(&task).is_none() && task.purpose != Purpose::Survey);
             let trainee = trainee.ok_or_else(|| Rejection::refused("the job has no such fold"))?;
             return Participant { training: self.training, trainee }.answer(&Turn { task: &task, ..*turn });

@@ -48,7 +48,7 @@ impl<'a> People<'a> {
     /// How the job's conditions and expressions could aim at a few people, where they leave so many of the file's rows.
     pub fn aims(&self, rows: usize, file_rows: usize) -> Vec<String> {
         // A site that went on with nobody, and held a job for one person, would tell the two apart.
-        let is_emptied = rows == 0 && file_rows >= self.scrutiny.min_count;
+        let is_emptied = rows == 0 && file_rows > 0;
         let derived = self.job.settings.data.derive.iter();
         let derived = derived.map(|(name, it)| {
             format!("It derives `{name}` as `{it}`, and an expression can aim at one person.")

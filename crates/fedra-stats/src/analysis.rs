@@ -57,6 +57,8 @@ pub struct Sets {
     pub rows: Vec<(String, Vec<u32>)>,
     /// Where its sums are not masked, how they would show a few people: a sentence each.
     pub unmasked: Vec<String>,
+    /// How it could show a few people even in a secure sum.
+    pub aims: Vec<String>,
 }
 
 impl Sets {

@@ -22,9 +22,14 @@ pub fn study_forms(study: &Study) -> Forms {
         Form::new(Purpose::Survey, "Once").with(Role::Declaration, &[FACTS], names),
         Form::new(Purpose::Compute, "Once").with(Role::Statistic, &[FLOW], flow),
     ];
-    for (name, analysis) in &study.analyses {
+    for ((name, analysis), keys) in study.analyses.iter().zip(&study.job.settings.analysis) {
+        let columns =
+            || keys.columns.iter().flat_map(|it| &it.0).map(String::as_str).collect::<Vec<_>>().join(", ");
+        let weights = study.job.settings.data.weights.as_ref().filter(|_| keys.errors.is_some());
+        let weights = weights.map_or(String::new(), |name| format!(", weighted by {name}"));
+        let subject = fedra_core::one_line(&(keys.formula.clone().unwrap_or_else(columns) + &weights));
         let (leaves, [counts, reals, figures, scores]) = (analysis.leaves(), lanes(name));
-        let form = Form::new(Purpose::Compute, format!("For `{name}`"));
+        let form = Form::new(Purpose::Compute, format!("For `{name}` ({subject})"));
         all.push(form.with(Role::Statistic, &[&counts, &reals, &figures], leaves.sums));
         let form = Form::new(Purpose::Compute, format!("To validate `{name}`"));
         all.extend(leaves.scores.map(|phrase| form.with(Role::Metric, &[&scores], phrase)));

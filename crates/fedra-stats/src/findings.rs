@@ -93,6 +93,8 @@ pub struct Fitted {
     pub validation: Option<CrossValidation>,
     /// For each variable, the places of the levels that it was fitted with, the reference first.
     pub(crate) levels: Vec<Vec<u32>>,
+    /// Each factor with the level that its others are compared with.
+    pub references: Vec<(String, String)>,
     /// A binomial outcome's two values.
     pub classes: Option<[String; 2]>,
 }

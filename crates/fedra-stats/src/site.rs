@@ -98,16 +98,26 @@ impl StudySite {
                 unmasked: vec![format!("cannot be checked here: {fault}")],
                 ..Sets::default()
             };
-            let (Sets { rows: sets, unmasked }, is_checked) =
+            let (Sets { rows: sets, unmasked, mut aims }, is_checked) =
                 (sets.clone().unwrap_or_else(unchecked), sets.is_ok());
+            // A small site is in a secure sum wholly or not at all, so two totals could differ by just its people.
+            let is_small = (1..scrutiny.min_count).contains(&table.rows());
+            let emptied = sets.iter().filter(|(_, rows)| is_small && rows.is_empty());
+            aims.extend(
+                emptied
+                    .map(|(set, _)| format!("has no {set} here, so its totals lack this site's few people")),
+            );
             let unseen =
                 sets.into_iter().filter(|(_, rows)| rows.len() < table.rows() && seen.insert(rows.clone()));
             exposure
                 .subsets
                 .extend(unseen.map(|(set, rows)| people.members(&format!("{set} in `{name}`"), &rows)));
             let concerns = unmasked.iter().filter(|_| !is_masked || !is_checked).take(MAX_CONCERNS);
-            exposure.aims.extend(concerns.map(|concern| format!("Its analysis `{name}` {concern}.")));
+            exposure.aims.extend(
+                aims.iter().chain(concerns).map(|concern| format!("Its analysis `{name}` {concern}.")),
+            );
         }
+        exposure.aims.extend(unlike_splines(job));
         Ok(exposure)
     }
 
@@ -201,4 +211,23 @@ impl Learner for &StudySite {
             _ => Err(Rejection::refused("a study trains no model")),
         }
     }
+}
+
+/// Two sets of knots together make a function that is zero but for a narrow stretch, which no one spline can.
+fn unlike_splines(job: &fedra_job::Job) -> BTreeSet<String> {
+    let formulas = fedra_job::subjects(&job.settings).into_iter().filter_map(|subject| match subject {
+        fedra_job::Subject::Formula(formula) => Some(formula.variables),
+        fedra_job::Subject::Columns { .. } => None,
+    });
+    let mut first = std::collections::BTreeMap::new();
+    let unlike = formulas.flatten().filter_map(|variable| {
+        let fedra_data::Variable::Spline(name, knots) = variable else { return None };
+        (*first.entry(fedra_data::column_key(&name)).or_insert_with(|| knots.clone()) != knots)
+            .then_some(name)
+    });
+    unlike
+        .map(|name| {
+            format!("Its splines of `{name}` have different knots, which together can aim at one person.")
+        })
+        .collect()
 }

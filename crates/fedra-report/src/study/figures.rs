@@ -143,7 +143,7 @@ fn ticks(axis: Axis, is_ratio: bool) -> Vec<(f64, String)> {
 }
 
 /// The curves with their bands, over the numbers at risk.
-pub fn curves(name: &str, survival: &Survival) -> Markup {
+pub fn curves(name: &str, time: &str, survival: &Survival) -> Markup {
     let curves = &survival.curves[..survival.curves.len().min(MAX_CURVES)];
     let last = curves
         .iter()
@@ -164,7 +164,7 @@ pub fn curves(name: &str, survival: &Survival) -> Markup {
             (line((x.at(*time), floor), (x.at(*time), floor + 5.0), INK, 1.0))
             (label(x.at(*time), floor + 16.0, "middle", &time.to_string()))
         }
-        (label(x.at(last / 2.0), floor + 38.0, "middle", "Time"))
+        (label(x.at(last / 2.0), floor + 38.0, "middle", time))
         @if let Some(test) = survival.log_rank { (label(x.at(0.0) + 10.0, floor - 14.0, "start", &format!("Log-rank {}", p_is(test.p_value)))) }
         g font-weight="bold" { (label(12.0, row(0) - LINE, "start", "Number at risk")) }
         @for (place, curve) in curves.iter().enumerate() {

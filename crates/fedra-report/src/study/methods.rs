@@ -20,7 +20,7 @@ pub fn paragraph(job: &Job, findings: &Findings) -> String {
             "A federation of {sites} was simulated on one machine with Fedra {VERSION}, which computes from sums over each site’s rows."
         ),
         false => format!(
-            "Data from {sites} were analysed with Fedra {VERSION}. Rows stayed at the sites, which sent sums over them, {sums}."
+            "Data from {sites} were analysed with Fedra {VERSION}. Rows stayed at the sites. Each site sent only sums over its rows, {sums}."
         ),
     };
     let (conditions, derived) =

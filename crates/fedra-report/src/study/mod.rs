@@ -66,7 +66,7 @@ fn analysis(Outcome { name, result }: &Outcome, keys: &Analysis) -> Markup {
         @match &finding.body {
             Body::Description(_) => {}
             Body::Regression(fit) => (figures::forests(name, fit)),
-            Body::Survival(survival) => (figures::curves(name, survival)),
+            Body::Survival(survival) => (figures::curves(name, &time_axis(keys), survival)),
         }
     };
     page::section(&format!("analysis-{name}"), name, body)
@@ -85,4 +85,10 @@ fn paper_table(caption: &str, rows: &[Vec<String>]) -> Markup {
             } } }
         } }
     }
+}
+
+/// Only the column's name can tell the unit.
+fn time_axis(keys: &Analysis) -> String {
+    let times = keys.formula.as_deref().and_then(|text| fedra_data::Formula::parse(text).ok()?.times);
+    times.map_or("Time".into(), |(_, stop)| format!("Time ({stop})"))
 }

@@ -136,6 +136,10 @@ fn fitted(fit: &Fitted, keys: &Analysis, basis: &str) -> Vec<Exhibit> {
     rows.iter_mut().filter(|_| !has_ratio).for_each(|row| _ = row.remove(2));
     let phrases = [
         fit.classes.as_ref().map(|[_, event]| format!("The event is “{event}”.")),
+        (!fit.references.is_empty()).then(|| {
+            let levels = fit.references.iter().map(|(factor, level)| format!("“{level}” for {factor}"));
+            format!("The reference is {}.", crate::words::listed(&Vec::from_iter(levels), "and"))
+        }),
         (keys.errors == Some(Errors::Robust)).then(|| "Errors are robust.".into()),
         fit.concordance.map(|concordance| format!("The concordance is {concordance:.3}.")),
         fit.aic.map(|aic| format!("The AIC is {aic:.1}.")),

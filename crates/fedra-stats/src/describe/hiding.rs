@@ -1,4 +1,4 @@
-//! Which totals a published table hides: the small ones, and a second wherever a margin would give one away.
+//! Which totals a published table hides: the small ones, and more wherever a margin would give those away.
 
 use crate::sums::Queue;
 
@@ -6,6 +6,7 @@ use crate::sums::Queue;
 pub struct Line {
     pub counts: Vec<f64>,
     pub is_hidden: Vec<bool>,
+    min_count: f64,
 }
 
 impl Line {
@@ -14,6 +15,7 @@ impl Line {
         let (counts, people) = (totals.take(sets), totals.take(sets));
         Line {
             counts,
+            min_count: min_count.into(),
             is_hidden: people.iter().map(|&people| 0.0 < people && people < min_count.into()).collect(),
         }
     }
@@ -33,11 +35,16 @@ impl Line {
         self.complete();
     }
 
-    /// Hides a second count if one alone is hidden, and returns whether it did.
+    /// Hides more counts until the margin gives nothing away, and returns whether it hid any.
     pub fn complete(&mut self) -> bool {
+        let mut has_changed = false;
         // The last of equal counts is a group's, and not their sum.
-        let cells = Vec::from_iter((0..self.counts.len()).map(|set| self.get(set)));
-        partner(&cells).map(|set| self.is_hidden[set] = true).is_some()
+        while let Some(set) =
+            partner(self.counts.iter().copied().zip(self.is_hidden.iter().copied()).collect(), self.min_count)
+        {
+            (self.is_hidden[set], has_changed) = (true, true);
+        }
+        has_changed
     }
 }
 
@@ -46,7 +53,10 @@ pub fn complete_table(levels: &mut [Line]) {
     let mut has_changed = true;
     while std::mem::take(&mut has_changed) {
         for set in 0..levels.first().map_or(0, |level| level.counts.len()) {
-            if let Some(level) = partner(&Vec::from_iter(levels.iter().map(|level| level.get(set)))) {
+            if let Some(level) = partner(
+                levels.iter().map(|it| (it.counts[set], it.is_hidden[set])).collect(),
+                levels[0].min_count,
+            ) {
                 (levels[level].is_hidden[set], has_changed) = (true, true);
             }
         }
@@ -54,9 +64,11 @@ pub fn complete_table(levels: &mut [Line]) {
     }
 }
 
-/// The smallest of the other cells, if only one is hidden. An empty one protects least, so it comes last.
-fn partner(cells: &[Option<f64>]) -> Option<usize> {
-    let shown = cells.iter().enumerate().rev().filter_map(|(place, count)| Some((place, (*count)? as u64)));
-    let smallest = shown.clone().min_by_key(|&(_, count)| (count == 0, count));
-    smallest.filter(|_| shown.count() + 1 == cells.len()).map(|(place, _)| place)
+/// The smallest of the other cells, if only one is hidden or the hidden ones are few together. An empty one protects
+/// least, so it comes last.
+fn partner(cells: Vec<(f64, bool)>, min_count: f64) -> Option<usize> {
+    let hidden = Vec::from_iter(cells.iter().filter(|(_, is_hidden)| *is_hidden).map(|(count, _)| *count));
+    let is_exposed = hidden.len() == 1 || (1.0..min_count).contains(&hidden.iter().sum());
+    let shown = cells.iter().enumerate().rev().filter(|(_, (_, is_hidden))| is_exposed && !is_hidden);
+    shown.min_by_key(|(_, (count, _))| (*count == 0.0, *count as u64)).map(|(place, _)| place)
 }

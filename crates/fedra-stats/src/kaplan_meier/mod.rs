@@ -57,7 +57,9 @@ impl Analysis for KaplanMeier {
     type Question = Question;
 
     fn sample(&self, rows: &Rows, scope: &Scope) -> Result<Sample, Fault> {
-        if self.level_counts(scope).fold(1usize, usize::saturating_mul) > MAX_GROUPS {
+        if self.level_counts(scope).fold(1usize, |product, levels| product.saturating_mul(levels.max(1)))
+            > MAX_GROUPS
+        {
             return Err(format!(
                 "it has over {MAX_GROUPS} groups; band a column of numbers in `data.derive`"
             ));
@@ -167,9 +169,13 @@ impl Analysis for KaplanMeier {
     fn sets(&self, Sample { cases, .. }: &Sample, _: &Scope) -> Sets {
         let unmasked =
             (cases.len() > 0).then(|| "shows the time of each event here, often that of one person".into());
+        let times = self.formula.times.iter().flat_map(|(start, stop)| start.iter().chain([stop]));
+        let aims = times.filter(|time| time.column().is_some_and(fedra_data::is_identifier_name)).map(|time| {
+format!("publishes every `{time}` with its group and its event, and that column seems to identify people")});
         Sets {
             rows: vec![("complete rows".into(), cases.rows.clone())],
             unmasked: unmasked.into_iter().collect(),
+            aims: aims.collect(),
         }
     }
 

@@ -1,6 +1,9 @@
 //! The sets of rows that a regression's sums can tell apart, such as those with one level of a factor.
 
+use super::Regression;
 use fedra_data::{Formula, Series, Variable};
+use fedra_job::settings::Family;
+use std::collections::HashMap;
 
 use crate::analysis::Fault;
 use crate::cases::Cases;
@@ -16,10 +19,42 @@ pub struct Cell {
     pub is_of_a_site: bool,
 }
 
-/// Their number and their names depend only on the formula and the scope.
-pub fn cells(formula: &Formula, cases: &Cases, scope: &Scope, enough: u32) -> Result<Vec<Cell>, Fault> {
+impl Regression {
+    /// Their number and their names depend only on the formula and the scope.
+    pub(super) fn cells(&self, cases: &Cases, scope: &Scope) -> Result<Vec<Cell>, Fault> {
+        let mut all = of_terms(&self.formula, cases, scope, self.min_count)?;
+        let mut add = |name: String, holds: &dyn Fn(usize) -> bool| {
+            let people = cases.people.count_among((0..cases.len()).filter(|&row| holds(row)), self.min_count);
+            all.push(Cell { name, people, is_of_a_site: false });
+        };
+        if matches!(self.family, Some(Family::Gaussian | Family::Poisson)) {
+            let usual = usual_value(cases.outcome.iter().copied());
+            add(format!("whose `{}` {UNUSUAL}", self.formula.outcome), &|row| cases.outcome[row] != usual);
+        }
+        if !cases.strata.is_empty() {
+            // A row that is alone in its stratum adds nothing to any sum.
+            let (stratum, mut sizes) =
+                (|row: usize| Vec::from_iter(cases.strata.iter().map(|codes| codes[row])), HashMap::new());
+            (0..cases.len()).for_each(|row| *sizes.entry(stratum(row)).or_insert(0) += 1);
+            add("who share their stratum with another row".into(), &|row| sizes[&stratum(row)] > 1);
+        }
+        Ok(all)
+    }
+}
+
+const UNUSUAL: &str = "is not the usual one at their site";
+
+/// If nearly all `values` are the same, it is that one.
+fn usual_value(values: impl Iterator<Item = f64>) -> f64 {
+    let mut first = Vec::from_iter(values.take(1001));
+    first.sort_unstable_by(f64::total_cmp);
+    first.get(first.len() / 2).copied().unwrap_or(0.0)
+}
+
+fn of_terms(formula: &Formula, cases: &Cases, scope: &Scope, enough: u32) -> Result<Vec<Cell>, Fault> {
     let mut all = Vec::new();
     for term in &formula.terms {
+        check_size([all.len(), 20], "use fewer terms, or merge some levels")?;
         let (mut factors, mut numbers, mut names) = (Vec::new(), Vec::new(), vec![String::new()]);
         for (variable, series) in term.iter().map(|&at| (&formula.variables[at], &cases.variables[at])) {
             match (series, scope.levels(variable)) {
@@ -60,14 +95,17 @@ pub fn cells(formula: &Formula, cases: &Cases, scope: &Scope, enough: u32) -> Re
             add(String::new(), &|_| true);
             continue;
         }
-        // Numbers that are nearly all 0, or nearly all 1, are a factor with a rare level.
+        // Numbers that are nearly all the same are a factor with a rare level.
         let product =
             Vec::from_iter(numbers.iter().map(|(variable, _)| variable.column().unwrap_or_default()))
                 .join(":");
+        let value = |row: usize| numbers.iter().map(|(_, values)| values[row]).product::<f64>();
         for usual in [0.0, 1.0] {
-            let differs =
-                |row: usize| numbers.iter().map(|(_, values)| values[row]).product::<f64>() != usual;
-            add(format!(" and `{product}` is not {usual}"), &differs);
+            add(format!(" and `{product}` is not {usual}"), &|row| value(row) != usual);
+        }
+        if factors.is_empty() {
+            let usual = usual_value((0..cases.len()).map(value));
+            add(format!(" and `{product}` {UNUSUAL}"), &|row| value(row) != usual);
         }
         for (variable, values) in &numbers {
             let Variable::Spline(name, knots) = variable else { continue };
@@ -79,7 +117,6 @@ pub fn cells(formula: &Formula, cases: &Cases, scope: &Scope, enough: u32) -> Re
                 });
             }
         }
-        check_size([all.len(), 20], "use fewer terms, or merge some levels")?;
     }
     Ok(all)
 }

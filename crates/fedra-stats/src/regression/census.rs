@@ -4,7 +4,7 @@ use fedra_data::{Series, Variable, column_key, place_among, truths};
 use fedra_job::Folds;
 use fedra_job::settings::Family;
 
-use super::cells::{Cell, cells};
+use super::cells::Cell;
 use super::validation::Fold;
 use super::{Regression, Sample, State};
 use crate::analysis::Fault;
@@ -46,8 +46,7 @@ impl Regression {
     ) -> Result<(), Fault> {
         cases.count(&self.wanted(scope)?, scope, self.min_count, sums);
         sums.counts.extend(self.outcome_people(cases));
-        sums.counts
-            .extend(cells(&self.formula, cases, scope, self.min_count)?.iter().map(|cell| cell.people));
+        sums.counts.extend(self.cells(cases, scope)?.iter().map(|cell| cell.people));
         for (variable, series) in self.formula.variables.iter().zip(&cases.variables) {
             if let (Series::Codes(codes), Some(levels)) = (series, scope.levels(variable)) {
                 sums.counts.extend(cases.people.count(
@@ -72,10 +71,10 @@ impl Regression {
         state.counted = Cases::take_counts(&wanted, scope, self.min_count, totals)?;
         self.check_outcome(&totals.counts.take(3), state.counted.event)?;
         let blank = Cases::new(&wanted, &Rows::default(), scope)?;
-        for Cell { name, is_of_a_site, .. } in cells(&self.formula, &blank, scope, self.min_count)? {
+        for Cell { name, is_of_a_site, .. } in self.cells(&blank, scope)? {
             if (1.0..enough).contains(&totals.counts.pop()) && !is_of_a_site {
                 return Err(format!(
-                    "a term would rest on fewer than {enough} people at all sites together, those {name}; merge them \
+                    "the fit would rest on fewer than {enough} people at all sites together, those {name}; merge them \
                      with others in `data.derive`, drop the term, or lower `data.min_count`"
                 ));
             }
@@ -146,9 +145,15 @@ impl Regression {
 
     fn reference(&self, variable: &Variable, levels: &[String]) -> Result<Option<usize>, Fault> {
         let given = self.references.get(&column_key(&variable.to_string()));
+        if given.is_some() && levels.is_empty() {
+            return Err(format!(
+                "`data.reference` gives a level of `{variable}`, which holds numbers; add it to `data.categorical`"
+            ));
+        }
         let place = given.map(|level| {
             place_among(levels)(level).ok_or_else(|| {
-                format!("`data.reference` gives `{level}`, which is no agreed level of `{variable}`; list them in `data.levels`")
+                let agreed = levels[..levels.len().min(12)].join(", ");
+format!("`data.reference` gives `{level}`, which is no agreed level of `{variable}` ({agreed}); list them in `data.levels`")
             })
         });
         place.transpose()

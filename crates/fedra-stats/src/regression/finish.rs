@@ -120,7 +120,13 @@ impl Regression {
             .filter_map(|fold| Some((fold, fold.scores()?)))
             .for_each(|(fold, it)| validation.push(fold.name.clone(), it));
         let classes = scope.levels(&self.formula.outcome).zip(self.wanted(scope)?.event_level);
+        let references = self.formula.variables.iter().zip(&state.levels).filter_map(|(variable, used)| {
+            let level = scope.levels(variable)?.get(*used.first()? as usize)?;
+            let is_a_term = columns.iter().any(|it| it.name == format!("{variable}[{level}]"));
+            (!is_a_term).then(|| (variable.to_string(), level.clone()))
+        });
         let fitted = Fitted {
+            references: references.collect(),
             formula: self.text.clone(),
             family: self.family,
             coefficients: coefficients.collect(),
@@ -134,7 +140,9 @@ impl Regression {
             classes: classes.map(|(levels, event)| [levels[1 - event].clone(), levels[event].clone()]),
         };
         let aliased = Vec::from_iter((0..columns.len()).filter(|&at| all[at].is_none()));
-        let is_partial = extras.per_site.iter().any(|it| it.sites.len() < scope.sites.len());
+        let lacks_estimate =
+            |site: &&String| extras.per_site.iter().any(|it| it.sites.iter().all(|(own, _)| own != *site));
+        let lacking = Vec::from_iter(scope.sites.iter().filter(lacks_estimate).map(String::as_str));
         let notes = [
             (!aliased.is_empty()).then(|| {
                 let terms = named(problem, aliased);
@@ -142,10 +150,9 @@ impl Regression {
             }),
             (!solution.separated.is_empty())
                 .then(|| format!("In this fit {}. The other terms rest on the other rows.", separation(problem, &solution.separated))),
-            is_partial.then(|| {
+            (!lacking.is_empty()).then(|| {
                 format!(
-                    "A site has no estimate of its own where it has fewer than {} people, or where its rows alone give none.",
-                    self.min_count
+                    "A site has no estimate of its own where it has fewer than {} people, or where its rows alone give none. That is so for some term at: {}.", self.min_count, lacking.join(", ")
                 )
             }),
             state.counted.note(&self.formula),

@@ -255,9 +255,17 @@ impl Analysis for Regression {
     }
 
     fn sets(&self, Sample { cases, folds, .. }: &Sample, scope: &Scope) -> Sets {
-        let mut sets =
-            Sets { rows: vec![("complete rows".into(), cases.rows.clone())], unmasked: Vec::new() };
-        match cells::cells(&self.formula, cases, scope, self.min_count) {
+        let aims = self
+            .formula
+            .offsets
+            .iter()
+            .map(|it| format!("has the offset `{it}`, and one large offset makes a sum one person's"));
+        let mut sets = Sets {
+            rows: vec![("complete rows".into(), cases.rows.clone())],
+            unmasked: Vec::new(),
+            aims: aims.collect(),
+        };
+        match self.cells(cases, scope) {
             Ok(cells) => {
                 cells.into_iter().for_each(|cell| sets.note_cell(|| cell.name, cell.people, self.min_count))
             }

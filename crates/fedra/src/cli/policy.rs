@@ -21,7 +21,7 @@ const RULES: &str = r#"
 approval = "always"
 
 # A job is held if it trains or reports on fewer people, or on a set that differs by fewer from an earlier job's.
-# A job needs a `data.min_count` that is at least as high.
+# A job needs a `data.min_count` that is at least as high. Its default is 5, so tell the job's author of this figure.
 min_count = 10
 
 # The coordinator may see only totals over several sites.

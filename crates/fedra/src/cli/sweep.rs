@@ -49,6 +49,10 @@ pub fn run(Options { job: path, overrides, seeds, out, effort, json }: Options) 
             jobs.push((Job::read(&path, assignments.clone())?, assignments.join(" ")));
         }
     }
+    if jobs[0].0.is_study() {
+        return Err(error!("a sweep compares runs that train, and this job is a study")
+            .help("give each variant its own [[analysis]]"));
+    }
     let out =
         out.map_or_else(|| files::fresh_run_folder(&format!("{}-sweep", jobs[0].0.short_name())), Ok)?;
     if !effort.resume && files::children(&out).is_ok_and(|children| !children.is_empty()) {

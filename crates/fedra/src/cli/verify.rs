@@ -53,6 +53,6 @@ pub fn run(Options { run, mut others, home, json }: Options) -> Result<()> {
         "\nAnyone can sign a record: pass --home to check that this is your federation's."
     };
     output::print(format!(
-        "The record holds: {state} of {rounds} rounds.\n  federation {authority}\n  job        {job}\n  head       {head}{advice}"
+        "The record holds: {state} of {rounds} rounds.\n  federation {authority}\n  job        {job}\n  head       {head}\nIt does not cover report.html.{advice}"
     ))
 }

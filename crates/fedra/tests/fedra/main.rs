@@ -21,3 +21,4 @@ mod studies;
 mod tables;
 mod text;
 mod trainers;
+mod trees;

@@ -52,7 +52,7 @@ fn an_odds_ratio_and_its_error_are_those_of_the_two_by_two_table() {
     assert_eq!(drug["term"], "arm[drug]");
     assert_near(cell(drug, "ratio"), 1.0 / 3.0, 1e-12);
     assert_near(cell(drug, "std_error").powi(2), 1.0 / 10.0 + 1.0 / 30.0 + 2.0 / 40.0, 1e-9);
-    assert_has(&printed, &["arm[drug]", "0.333"]);
+    assert_has(&printed, &["arm[drug]", "0.333", "The reference is “placebo” for arm"]);
     assert_eq!(number(&desk.json("run/summary.json")["analyses"]["a1"]["events"]), 50.0);
 
     desk.write("new.csv", "id,arm\n1,DRUG\n2,\n3,placebo\n");
@@ -148,7 +148,7 @@ fn the_consent_text_says_what_leaves_for_each_analysis_and_when_masks_do_not_hel
     let text = desk.ok("check job.toml").stdout.split_whitespace().collect::<Vec<_>>().join(" ");
     assert_has(
         &text,
-        &["For `a1`", "coefficients that the coordinator sends", "For `a2`", "shows every step"],
+        &["For `a1` (ill ~ arm)", "coefficients that the coordinator sends", "For `a2`", "shows every step"],
     );
     let exposed = desk.ok("check job.toml --set evaluation.folds=sites").stdout;
     assert!(exposed.contains("masks may not hide") && !text.contains("masks may not hide"), "{exposed}");
@@ -159,5 +159,31 @@ fn init_drafts_a_plan_that_runs() {
     let desk = trial(&[]);
     desk.write("job.toml", desk.ok("init a.csv b.csv c.csv --study --label ill").stdout);
     assert_has(&desk.read("job.toml"), &["kind = \"describe\"", "Surv(days, ill) ~ arm + age"]);
-    assert_eq!(number(&desk.simulate("run", "")["flow"][0]), 120.0);
+    assert_eq!(number(&desk.simulate("run", "")["flow"][0]["rows"]), 120.0);
+}
+
+#[test]
+fn two_small_totals_do_not_hide_each_other() {
+    let desk = trial(&["kind = 'describe', columns = ['band']"]);
+    let keys = "data.derive.band = 'least(greatest(age, 30), 33) * (days < 20)'\ndata.levels.band = [0, 30, 31, 32, 33]";
+    desk.edit("job.toml", |job| format!("{job}\n{keys}"));
+    desk.simulate("run", "");
+    let shown = desk.csv("run/results/a1.csv").into_iter().filter_map(|row| row["n"].parse::<u32>().ok());
+    assert!((5..120).contains(&(120 - shown.sum::<u32>())));
+}
+
+#[test]
+fn no_fit_rests_on_the_few_who_have_an_unusual_number_or_share_a_stratum() {
+    let desk = trial(&[
+        "kind = 'glm', formula = 'days ~ odd'",
+        "kind = 'glm', formula = 'odd ~ days'",
+        "kind = 'cox', formula = 'Surv(days, ill) ~ age + strata(site) + strata(pair)'",
+    ]);
+    let pair = "case when age < 32 and days < 30 then 0 else 100 * age + days end";
+    desk.edit("job.toml", |job| {
+        format!("{job}\ndata.derive = {{ odd = '7 + (age = 30)', pair = '{pair}' }}")
+    });
+    let said = failures(&desk, "");
+    assert_eq!(said.matches("whose `odd` is not the usual one").count(), 2, "{said}");
+    assert_has(&said, &["`a3` has no result"]);
 }

@@ -395,7 +395,7 @@ pub(super) fn is_person_name(key: &str) -> bool {
 }
 
 /// Whether a name is, or ends in, a word such as `id`: `patient_id`, `Last Name`, `VisitID`.
-pub(super) fn is_identifier_name(name: &str) -> bool {
+pub fn is_identifier_name(name: &str) -> bool {
     let key = name.to_lowercase();
     let last_word = key.rsplit(|c: char| !c.is_alphanumeric()).find(|word| !word.is_empty()).unwrap_or("");
     let has_suffix =

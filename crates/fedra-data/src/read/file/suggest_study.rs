@@ -5,10 +5,10 @@ use std::path::PathBuf;
 
 use super::suggest::{Suggestion, begin, read_all};
 use crate::cell::text::column_key;
+use crate::column::Series;
 use crate::error::{DataError, Result, closest, fault, quote};
 use crate::read::typing::Typist;
 use crate::spec::{Declarations, TableSpec};
-use crate::column::Series;
 use crate::study::frame::Frame;
 use crate::study::schema::{Schema, truths};
 use crate::study::{Reading, StudySpec, Use};
@@ -20,6 +20,7 @@ const TIME_WORDS: [&str; 7] = ["time", "futime", "days", "followup", "duration",
 /// What a column holds, as far as the choice of an analysis goes.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Content {
+    Constant,
     /// 0 and 1, yes and no, or any two categories.
     TwoValues,
     /// A few whole numbers, of which this is the lowest.
@@ -64,8 +65,12 @@ pub fn suggest_study(paths: &[PathBuf], outcome: Option<&str>) -> Result<(Sugges
         let levels = schema.levels(&Use::new(name, Reading::Plain)).unwrap_or_default();
         truths(levels).is_none() && levels.iter().any(|level| level.parse::<f64>().is_ok())
     });
-    let candidates =
-        names.into_iter().map(|name| candidate(name, &frames, &schema)).collect::<Result<_, DataError>>()?;
+    let candidates = names.into_iter().map(|name| candidate(name, &frames, &schema));
+    let candidates = candidates.collect::<Result<Vec<_>, DataError>>()?;
+    // As a number, such a column's mean would tell a count that a table of categories hides.
+    let is_numeric = |it: &&Candidate| schema.levels(&Use::new(&it.name, Reading::Plain)).is_none();
+    let flags = candidates.iter().filter(|it| it.content == Content::TwoValues).filter(is_numeric);
+    suggestion.spec.levels = flags.map(|it| (it.name.clone(), vec!["0".into(), "1".into()])).collect();
     Ok((suggestion, candidates))
 }
 
@@ -90,6 +95,8 @@ fn candidate(name: String, frames: &[Frame], schema: &Schema) -> Result<Candidat
     let values = Vec::from_iter(values.into_iter().map(f64::from_bits));
     let is_time = column.0.split(|c: char| !c.is_alphanumeric()).any(|word| TIME_WORDS.contains(&word));
     let content = match schema.levels(&column) {
+        Some([_]) => Content::Constant,
+        None if values.len() < 2 => Content::Constant,
         Some([_, _]) => Content::TwoValues,
         Some(_) => Content::Categories,
         None if schema.has_dates(&column) => Content::Dates,

@@ -25,6 +25,9 @@ pub fn draft(files: &[PathBuf], outcome: Option<&str>) -> Result<String> {
     for Candidate { name, .. } in columns.extract_if(.., |it| it.has_rare_values) {
         notes.push(format!("`{name}` is left out: it has values too rare to list here; add it once `data.levels` has them all"));
     }
+    for Candidate { name, .. } in columns.extract_if(.., |it| it.content == Content::Constant) {
+        notes.push(format!("`{name}` is left out: it is the same in every row"));
+    }
     if columns.len() > MOST_DESCRIBED {
         notes.push(format!("only the first {MOST_DESCRIBED} columns are described"));
         columns.truncate(MOST_DESCRIBED);
@@ -59,10 +62,11 @@ pub fn draft(files: &[PathBuf], outcome: Option<&str>) -> Result<String> {
     ];
     Ok(format!(
         "{}\n[data]\n# include = [\"age >= 18\"]  # conditions that a row must meet\n\
-         # reference = {{ sex = \"female\" }}  # the level that the others are compared with\n{}{}{}{}\n{analyses}{}",
+         # reference = {{ sex = \"female\" }}  # the level that the others are compared with\n{}{}{}{}{}\n{analyses}{}",
         opening(&suggestion.notes),
         keys.into_iter().flatten().collect::<String>(),
         table("data.derive", derive),
+        table("data.levels", spec.levels.clone()),
         table("data.dates", spec.dates.clone()),
         table("data.missing", spec.missing.clone()),
         closing(files)?

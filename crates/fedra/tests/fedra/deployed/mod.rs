@@ -21,6 +21,7 @@ mod shaping;
 mod steward;
 mod stored;
 mod studies;
+mod trees;
 
 use std::fs::File;
 use std::io::{Read, Write};

@@ -83,6 +83,7 @@ fn a_policy_holds_a_study_whose_masks_would_not_hide_the_sites_small_cells() {
         "kind = 'kaplan-meier', formula = 'Surv(days, ill) ~ site'",
         "kind = 'describe', columns = ['age'], by = 'site'",
         "kind = 'glm', family = 'binomial', formula = 'ill ~ blood', per_site = true",
+        "kind = 'glm', formula = 'ill ~ offset(days)'",
     ];
     for (run, keys) in exposing.iter().enumerate() {
         desk.write("job.toml", plan.replace(ODDS, keys) + "\ndata.levels.blood = ['a', 'ab', 'b', 'o']");
@@ -91,4 +92,18 @@ fn a_policy_holds_a_study_whose_masks_would_not_hide_the_sites_small_cells() {
         eventually(|| serve.log().contains("declined"));
         assert!(!serve.log().contains("person") && !serve.log().contains("people here"));
     }
+}
+
+#[test]
+fn a_policy_holds_splines_that_aim_together_and_a_curve_of_identifiers() {
+    let aiming = [
+        "kind = 'glm', formula = 'ill ~ spline(days, 10, 25, 40)'",
+        "kind = 'glm', formula = 'ill ~ spline(days, 10, 26, 40)'",
+        "kind = 'kaplan-meier', formula = 'Surv(mrn, ill) ~ 1'",
+    ];
+    let consortium = Consortium::new(trial(&aiming), &["a", "b", "c"]);
+    consortium.desk.write("a/policy.toml", "min_count = 5");
+    consortium.desk.edit("a.csv", |table| table.replace("age", "mrn"));
+    let _serve = consortium.serve("run", "");
+    assert_has(&consortium.join("a", "").exits(1), &["different knots", "seems to identify people"]);
 }

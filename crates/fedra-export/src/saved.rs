@@ -85,7 +85,7 @@ impl Saved {
         explain: usize,
     ) -> Result<Predicted> {
         if threshold.is_some_and(|threshold| !(0.0..=1.0).contains(&threshold)) {
-            bail!("the threshold must be a probability, from 0 to 1");
+            bail!("--threshold must be a probability, from 0 to 1");
         }
         let (kept, own, warnings) = match &self.kind {
             Kind::Glm(_) if explain > 0 => {

@@ -116,10 +116,10 @@ impl Search<'_> {
         whole: Pair,
         beats: &mut impl FnMut(Pair) -> bool,
     ) -> Option<(Rule, Pair)> {
-        // The side of a rarer level would tell of its few rows, so it goes with the missing values.
+        // The side of a rarer level would tell of its few rows, and fit their noise. So it goes with the missing values.
         let (mut groups, mut rest) = (Vec::new(), missing);
         for (level, &sum) in present.iter().enumerate() {
-            match self.precision.rows(sum) >= self.problem.min_count.into() {
+            match self.is_enough(sum, 1) {
                 true => groups.push((self.value(Leaf::root(sum)), Some(level), sum)),
                 false => rest = plus(rest, sum),
             }

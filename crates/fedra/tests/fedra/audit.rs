@@ -169,6 +169,6 @@ fn an_earlier_audit_is_never_overwritten() {
 fn an_external_model_is_refused() {
     let desk = Desk::new();
     desk.write("job.toml", "model = { kind = \"external\" }\ntraining = { rounds = 1 }");
-    desk.fails("audit job.toml", &["is external", "needs a built-in model"]);
+    desk.fails("audit job.toml", &["is external", "needs a built-in network"]);
     assert!(!desk.path("runs").exists());
 }

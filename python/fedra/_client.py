@@ -18,6 +18,10 @@ RawContext: TypeAlias = tuple[int, str, int, float, str, Packed, int]
 Answer: TypeAlias = tuple[Packed, int, list[tuple[str, float]], list[tuple[str, Any, list[float]]], Packed]
 
 NO_EVALUATION: Answer = ([], 0, [], [], [])
+NO_GRADIENTS = (
+    "record-level privacy needs each person's gradient; use `fedra.torch.Client` or a client with `people` and "
+    '`gradients`, or set `privacy.unit = "client"`'
+)
 _MAX_EXAMPLES = 10**10
 _RETURNS = {"fit": ("weights", "examples", "metrics"), "evaluate": ("examples", "metrics")}
 
@@ -73,19 +77,48 @@ def read_context(raw: RawContext) -> Context:
     return Context(number, name, seed, learning_rate, training, config, unpack(state), secret_seed)
 
 
-def take_turn(make: Callable[[], Client], kind: str, weights: Packed, raw: RawContext) -> Answer:
+def take_turn(make: Callable[[], Any], kind: str, weights: Packed, raw: RawContext | None, people: list[int]) -> Any:
+    """Calls the client's method of this `kind`, and checks what it returns. Only `people` has no context."""
+    context = read_context(raw) if raw else None
     try:
         client = make()
-        if not hasattr(client, kind) and kind == "evaluate":
+        lack = _lack(client, kind, context)
+        if kind == "evaluate" and not hasattr(client, kind):
             return NO_EVALUATION
-        context = read_context(raw)
-        is_able = context.training["algorithm"] != "fedprox" or "fedprox" in getattr(client, "algorithms", ())
-        returned = getattr(client, kind)(unpack(weights), context) if is_able else None
+        elif lack:
+            returned = None
+        elif context is None:
+            returned = client.people(), list(getattr(client, "frozen", ()))
+        else:
+            returned = getattr(client, kind)(unpack(weights), *[people] * (kind == "gradients"), context)
     except Exception as cause:
-        raise Raised(raw[1], cause) from cause
-    if not is_able:
-        raise Error('it does not add the proximal term; a client that does says `algorithms = ("fedprox",)`')
+        raise Raised(context.name if context else "a client", cause) from cause
+    if lack:
+        raise Error(lack)
+    if context is None:
+        return returned
+    if kind == "gradients":
+        return _read_gradients(returned, {name: (len(people), *shape) for name, _, shape, _ in weights})
     return read_answer(kind, returned, context)
+
+
+def _lack(client: object, kind: str, context: Context | None) -> str | None:
+    if context is None and not (hasattr(client, "people") and hasattr(client, "gradients")):
+        return NO_GRADIENTS
+    is_proximal = context and kind == "fit" and context.training["algorithm"] == "fedprox"
+    if is_proximal and "fedprox" not in getattr(client, "algorithms", ()):
+        return 'it does not add the proximal term; a client that does says `algorithms = ("fedprox",)`'
+    return None
+
+
+def _read_gradients(returned: object, shapes: Mapping[str, tuple[int, ...]]) -> list[tuple[str, bytes]]:
+    if not isinstance(returned, Mapping):
+        raise Error(f"`gradients` must return a dict of arrays by name, not {type(returned).__name__}")
+    for name, array in returned.items():
+        if name not in shapes or np.shape(array) != shapes[name]:
+            raise Error(f"`gradients` must give each tensor of the model with a first axis of people, unlike `{name}`")
+    with np.errstate(over="ignore"):
+        return [(name, np.asarray(array, np.float32).tobytes()) for name, array in returned.items()]
 
 
 def read_answer(kind: str, returned: object, context: Context) -> Answer:

@@ -3,11 +3,10 @@
 import functools
 import logging
 from collections.abc import Callable
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 from . import _native
-from ._arrays import Packed
-from ._client import Answer, Client, Raised, RawContext, take_turn
+from ._client import Client, Raised, take_turn
 
 Factory: TypeAlias = Callable[[int], Client]
 Outcome: TypeAlias = tuple[bytes, list[str]]
@@ -29,9 +28,12 @@ class Worker:
         """What came of the order, and the tracebacks of its first few failures."""
         reports: list[str] = []
 
-        def turn(index: int, kind: str, weights: Packed, context: RawContext) -> Answer:
+        # A private turn is many calls to one client.
+        make = functools.lru_cache(maxsize=1)(self._factory)
+
+        def turn(index: int, *task: Any) -> Any:
             try:
-                return take_turn(functools.partial(self._factory, index), kind, weights, context)
+                return take_turn(functools.partial(make, index), *task)
             except Raised as raised:
                 self.latest_exception = raised.__cause__
                 if len(reports) < _MAX_TRACEBACKS:

@@ -2,10 +2,10 @@ from collections.abc import Callable
 from pathlib import Path
 
 from ._arrays import Packed
-from ._client import Answer, RawContext
+from ._client import RawContext
 from ._coordinator import _Settings
 
-_Turn = Callable[[int, str, Packed, RawContext], Answer]
+_Turn = Callable[[int, str, Packed, RawContext | None, list[int]], object]
 _Clients = tuple[int, Callable[[str], int], Callable[[bytes, list[bytes]], list[bytes | None]]]
 _Finished = tuple[Path, str, list[str], Packed, str]
 

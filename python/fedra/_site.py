@@ -8,7 +8,7 @@ from typing import Any, Literal, TypeAlias
 
 from . import _native
 from ._arrays import Packed, Weights, unpack
-from ._client import NO_EVALUATION, Answer, Client, Context, Raised, RawContext, read_answer, read_context, take_turn
+from ._client import NO_EVALUATION, NO_GRADIENTS, Answer, Client, Context, Raised, read_answer, read_context, take_turn
 from ._coordinator import StrPath
 from ._executor import log
 from ._native import Error
@@ -49,13 +49,13 @@ def join(invitation: str | None, client: Client, *, home: StrPath, out: StrPath 
 
     A `home` that is enrolled needs no invitation, and its `policy.toml` is obeyed.
     """
-    if not hasattr(client, "fit") or isinstance(client, type):
+    if not (hasattr(client, "fit") or hasattr(client, "gradients")) or isinstance(client, type):
         raise Error(f"the client must be an object with a `fit` method, not {client!r}")
     raised: list[Raised] = []
 
-    def turn(_: int, kind: str, weights: Packed, context: RawContext) -> Answer:
+    def turn(_: int, *task: Any) -> Any:
         try:
-            return take_turn(lambda: client, kind, weights, context)
+            return take_turn(lambda: client, *task)
         except Raised as error:
             log.error("%s", error.report)
             raised[:] = [error]
@@ -82,7 +82,10 @@ def connect(
     relay: Relay[_Finished] = Relay()
     with relay.running(_joining(relay, invitation, home, out, lambda *_: NO_EVALUATION)) as requests:
         for request in requests:
-            _, kind, weights, context = request.arguments
+            _, kind, weights, context, _ = request.arguments
+            if kind == "people":
+                request.answer.set_exception(Error(NO_GRADIENTS))
+                continue
             task = Task(kind, unpack(weights), read_context(context))
             if task.context.training["algorithm"] == "fedprox" and "fedprox" not in algorithms:
                 raise Error('the job needs a proximal term; if the loop adds it, pass `algorithms=["fedprox"]`')

@@ -1,5 +1,7 @@
 //! A Python client as a trainer: at a simulation's worker, or at a site.
 
+use fedra::ClippedSum;
+use pyo3::pybacked::PyBackedBytes;
 use std::cell::OnceCell;
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -28,48 +30,55 @@ struct Shared {
 }
 
 struct PyTrainer<'a> {
-    /// Called with the client's index, the kind of task, the weights and the context.
+    /// Called with the client's index, the kind of task, the weights, the context and the people.
     turn: &'a Py<PyAny>,
     index: usize,
     shared: Option<&'a Shared>,
+    /// As the client last named them.
+    frozen: Vec<String>,
 }
 
 impl PyTrainer<'_> {
-    fn take_turn(
+    fn call<T: for<'a, 'py> FromPyObject<'a, 'py, Error = PyErr>>(
         &self,
         kind: &str,
-        weights: &Weights,
-        context: &Context,
-    ) -> Result<(Weights, Report), TrainerError> {
+        work: Option<(&Weights, &Context)>,
+        people: &[usize],
+    ) -> Result<T, TrainerError> {
         let alone = Shared::default();
         let shared = self.shared.unwrap_or(&alone);
         if shared.escaped.get().is_some() {
             return Err("interrupted".into());
         }
         let tables = &shared.tables[usize::from(kind == "fit")];
-        if tables.get().is_none() {
+        if let Some((_, context)) = work.filter(|_| tables.get().is_none()) {
             let _ = tables.set(Value::from([context.training::<Value>()?, context.config()?]).to_string());
         }
-        let (trained, examples, means, sums, state): Answer = Python::attach(|py| {
-            let (seed, state) = (context.seed() >> 33, to_python(py, &context.state()));
-            let context = (
-                context.round(),
-                context.name(),
-                seed,
-                context.learning_rate(),
-                tables.get(),
-                state,
-                context.secret_seed() >> 1,
-            );
-            let answer = self.turn.call1(py, (self.index, kind, to_python(py, weights), context));
+        Python::attach(|py| {
+            let context = work.map(|(_, it)| {
+                let (seed, state) = (it.seed() >> 33, to_python(py, &it.state()));
+                (it.round(), it.name(), seed, it.learning_rate(), tables.get(), state, it.secret_seed() >> 1)
+            });
+            let weights = work.map_or(Vec::new(), |(weights, _)| to_python(py, weights));
+            let answer = self.turn.call1(py, (self.index, kind, weights, context, people));
             answer.and_then(|answer| answer.extract(py)).map_err(|exception| {
                 if !exception.is_instance_of::<PyException>(py) {
                     shared.cancelled.store(true, Ordering::Relaxed);
                     let _ = shared.escaped.set(exception.clone_ref(py));
                 }
-                message(py, exception)
+                message(py, exception).into()
             })
-        })?;
+        })
+    }
+
+    fn take_turn(
+        &self,
+        kind: &str,
+        weights: &Weights,
+        context: &Context,
+    ) -> Result<(Weights, Report), TrainerError> {
+        let (trained, examples, means, sums, state): Answer =
+            self.call(kind, Some((weights, context)), &[])?;
         context.keep_state(
             from_python(state, &Weights::new()).map_err(|problem| format!("in its state, {problem}"))?,
         );
@@ -90,6 +99,30 @@ impl Trainer for PyTrainer<'_> {
 
     fn evaluate(&mut self, weights: &Weights, context: &Context) -> Result<Report, TrainerError> {
         Ok(self.take_turn("evaluate", weights, context)?.1)
+    }
+
+    fn people(&mut self) -> Result<usize, TrainerError> {
+        let people;
+        (people, self.frozen) = self.call("people", None, &[])?;
+        Ok(people)
+    }
+
+    fn gradients(
+        &mut self,
+        weights: &Weights,
+        people: &[usize],
+        sum: &mut ClippedSum,
+        context: &Context,
+    ) -> Result<(), TrainerError> {
+        let arrays: Vec<(String, PyBackedBytes)> =
+            self.call("gradients", Some((weights, context)), people)?;
+        let floats =
+            arrays.iter().map(|(name, bytes)| Some((&**name, bytemuck::try_cast_slice(bytes).ok()?)));
+        sum.add(&Vec::from_iter(floats.flatten()))
+    }
+
+    fn is_frozen(&self, tensor: &str) -> bool {
+        self.frozen.iter().any(|name| name == tensor)
     }
 
     /// The client does not exist until its turn, so Python asks it then.
@@ -118,7 +151,7 @@ impl Worker {
     ) -> PyResult<Bound<'py, PyBytes>> {
         let outcome = py.detach(|| {
             let shared = Shared::default();
-            let make = |index| PyTrainer { turn: &turn, index, shared: Some(&shared) };
+            let make = |index| PyTrainer { turn: &turn, index, shared: Some(&shared), frozen: Vec::new() };
             let outcome = self.0.work(model, order, &shared.cancelled, make).map_err(error);
             shared.escaped.into_inner().map_or(outcome, Err)
         });
@@ -139,7 +172,8 @@ pub fn join(
     crate::log::start();
 
     let joined = py.detach(|| {
-        let site = Site::with_trainer(home, PyTrainer { turn: &turn, index: 0, shared: None });
+        let site =
+            Site::with_trainer(home, PyTrainer { turn: &turn, index: 0, shared: None, frozen: Vec::new() });
         let site = out.into_iter().fold(invitation.into_iter().fold(site, Site::invitation), Site::out);
         let run = site.interrupt(interrupt.0.clone()).join()?;
         model_file::read(&model_file::to_use(&run.folder)).map(|file| (run, file.weights))

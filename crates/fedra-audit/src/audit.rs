@@ -1,5 +1,6 @@
 //! Every attack in turn, and what they found.
 
+use crate::lab::Terms;
 use std::collections::BTreeMap;
 use std::sync::atomic::AtomicBool;
 use std::time::Duration;
@@ -32,6 +33,9 @@ pub struct Audit {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub secret: Option<Outcome<Secret>>,
     pub canaries: Outcome<Canaries>,
+    /// For noisy metrics only.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub metrics_canaries: Option<Outcome<Canaries>>,
     pub warnings: Vec<String>,
     /// The findings in words, which the command fills in.
     pub verdicts: Vec<fedra_report::Verdict>,
@@ -46,6 +50,28 @@ pub struct Audit {
 }
 
 impl Audit {
+    /// Both tests of the claimed ε, where they were made.
+    pub fn claims(&self) -> impl Iterator<Item = &Canaries> {
+        self.metrics_canaries.iter().chain([&self.canaries]).filter_map(Outcome::measured)
+    }
+
+    /// Only the canaries, which need neither the job's model nor its data. They stand for a thousand clients or people.
+    pub fn of_noise(job: &Job, limit: Duration, interrupt: &AtomicBool) -> Result<Outcome<Canaries>> {
+        let job = &job.simulated();
+        let clients = job.settings.training.clients_per_round.unwrap_or(0).max(1000);
+        canaries::attack(
+            &Terms {
+                job,
+                clients,
+                first_clip: job.planned_spending(Some(clients)).map(|it| it.clip),
+                limit,
+                interrupt,
+            },
+            || 1000,
+            || {},
+        )
+    }
+
     /// Makes every attack, each for no longer than `limit`, and announces each as it begins.
     pub fn of(job: &Job, limit: Duration, interrupt: &AtomicBool, announce: impl Fn(&str)) -> Result<Audit> {
         if job.is_external() || job.has_trees() {
@@ -63,17 +89,8 @@ impl Audit {
             return Err(error.help("audit the job with smaller layers, by --set model.hidden=..."));
         }
         let first_clip = first.progress.spending.as_ref().map(|spending| spending.clip);
-        let lab = Lab {
-            job,
-            sites: &sites,
-            built,
-            class_weights,
-            model: &first.model,
-            first_clip,
-            limit,
-            interrupt,
-        };
-
+        let terms = Terms { job, clients: sites.roster.members(), first_clip, limit, interrupt };
+        let lab = Lab { terms, sites: &sites, built, class_weights, model: &first.model };
         if built.text().is_none() {
             announce("inverting updates");
         }
@@ -91,7 +108,8 @@ impl Audit {
             secret::attack(&lab, client).map(Outcome::Measured)
         });
         let secret = secret.transpose()?;
-        let canaries = canaries::attack(&lab, || announce("running canaries"))?;
+        let canaries =
+            canaries::attack(&lab, || canaries::fewest_people(&lab), || announce("running canaries"))?;
         let input = built.description.input.clone();
         Ok(Audit {
             format: FORMAT,
@@ -99,6 +117,7 @@ impl Audit {
             membership,
             secret,
             canaries,
+            metrics_canaries: canaries::attack_metrics(&lab),
             warnings,
             verdicts: Vec::new(),
             conclusion: Vec::new(),

@@ -3,6 +3,8 @@
 //!
 //! Each canary pushes a parameter of its own, in a model that has no others, so none disturbs another.
 
+use crate::lab::Terms;
+use fedra_core::NoisyMetrics;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
@@ -31,6 +33,8 @@ const RISK: f64 = 0.05;
 const OVERSIZE: f64 = 100.0;
 /// Under local noise each canary has a run of its own, and a run that is cut short is of no use.
 const MAX_LOCAL_ROUNDS: u32 = 100;
+/// Further sites would hardly change the shared noise.
+const MAX_SHARING_SITES: usize = 20;
 
 #[derive(Serialize)]
 pub struct Canaries {
@@ -50,7 +54,8 @@ pub struct Canaries {
 /// How far each canary's parameter moved, and in how many rounds. A canary may be missing for lack of time.
 type Traces = (Vec<Option<f32>>, u32);
 
-pub fn attack(lab: &Lab, announce: impl Fn()) -> Result<Outcome<Canaries>> {
+/// `people` are those of the smallest site.
+pub fn attack(lab: &Terms, people: impl FnOnce() -> usize, announce: impl Fn()) -> Result<Outcome<Canaries>> {
     let (Some(privacy), Some(clip)) = (&lab.job.plan.privacy, lab.first_clip) else {
         return Ok(Outcome::skipped("the job has no [privacy], so it claims no ε to test"));
     };
@@ -61,33 +66,75 @@ pub fn attack(lab: &Lab, announce: impl Fn()) -> Result<Outcome<Canaries>> {
         (OVERSIZE * clip, if privacy.mechanism == Mechanism::Local { -OVERSIZE * clip } else { 0.0 });
     let pushes: Vec<f32> =
         (0..CANARIES).map(|_| if random.random() { present } else { absent } as f32).collect();
-    let traced = lab.timed(|stop| Ok(trace(lab, privacy, &pushes, stop)))?;
+    let traced = lab.timed(|stop| Ok(trace(lab, privacy, people, &pushes, stop)))?;
     let (account, (scores, rounds)) = match traced {
         Ok(traced) => traced,
         Err(error) => return Ok(Outcome::skipped(error)),
     };
 
+    let unit = if privacy.mechanism == Mechanism::Record { "record" } else { "client" };
+    Ok(guess(unit, scores, pushes, rounds, account.epsilon(rounds, privacy.delta), privacy.delta))
+}
+
+/// The same for noisy metrics, if the job has them. Each canary is a held-out person with a bin of their own.
+pub fn attack_metrics(lab: &Terms) -> Option<Outcome<Canaries>> {
+    let (plan, random) = (&lab.job.plan, &mut lab.stream("held-out canaries"));
+    let (metrics, delta) = (NoisyMetrics::of(plan)?, plan.privacy.as_ref()?.delta);
+    let pushes: Vec<f32> =
+        (0..CANARIES).map(|_| if random.random() { OVERSIZE as f32 } else { 0.0 }).collect();
+    // One site's own noise must do, or under shared noise that of all but a colluder.
+    let (sites, mut sums) = (if plan.shares_noise() { lab.clients - 1 } else { 1 }, vec![0.0; CANARIES]);
+    for site in 0..sites {
+        let own =
+            |person: usize| (0..CANARIES).map(|bin| if bin == person { pushes[bin] } else { 0.0 }).collect();
+        let (sum, rng) = (
+            metrics.sum(CANARIES, (site..CANARIES).step_by(sites).map(own)),
+            &mut plan.secret_rng("audit", "", site as u32),
+        );
+        let (noisy, _) =
+            metrics.read(&fedra_core::Totals::of(metrics.protect(sum, true, lab.clients as u32, rng)));
+        sums.iter_mut().zip(noisy).for_each(|(sum, more)| *sum += more as f32);
+    }
+    Some(guess(
+        "held-out record",
+        sums.into_iter().map(Some).collect(),
+        pushes,
+        plan.rounds,
+        metrics.account.epsilon(1, delta),
+        delta,
+    ))
+}
+
+fn guess(
+    unit: &'static str,
+    scores: Vec<Option<f32>>,
+    pushes: Vec<f32>,
+    rounds: u32,
+    claimed_epsilon: f64,
+    delta: f64,
+) -> Outcome<Canaries> {
     let ranked = scores.into_iter().zip(pushes).filter_map(|(score, push)| Some((score?, push > 0.0)));
     let mut ranked: Vec<_> = ranked.collect();
     ranked.sort_by(|a, b| a.0.total_cmp(&b.0));
     let each_way = ranked.len() / GUESS_ONE_IN;
     if each_way == 0 {
-        return Ok(Outcome::skipped(NO_TIME));
+        return Outcome::skipped(NO_TIME);
     }
     let right = ranked.iter().take(each_way).filter(|(_, is_in)| !is_in).count()
         + ranked.iter().rev().take(each_way).filter(|(_, is_in)| *is_in).count();
     let guesses = Guesses { canaries: ranked.len(), made: 2 * each_way, right };
-    Ok(Outcome::Measured(Canaries {
-        unit: if privacy.mechanism == Mechanism::Record { "record" } else { "client" },
+    let lower_bound = guesses.lower_bound(delta, RISK);
+    Outcome::Measured(Canaries {
+        unit,
         canaries: guesses.canaries,
         rounds,
         guesses: guesses.made,
         right,
-        lower_bound: guesses.lower_bound(privacy.delta, RISK),
-        claimed_epsilon: account.epsilon(rounds, privacy.delta),
-        delta: privacy.delta,
+        lower_bound,
+        claimed_epsilon,
+        delta,
         confidence: 1.0 - RISK,
-    }))
+    })
 }
 
 impl Canaries {
@@ -108,12 +155,23 @@ impl Canaries {
 }
 
 /// Runs the canaries at the job's noise and sampling rate, and returns the job's account with their traces.
-fn trace(lab: &Lab, privacy: &Privacy, pushes: &[f32], stop: &AtomicBool) -> Result<(Account, Traces)> {
+fn trace(
+    lab: &Terms,
+    privacy: &Privacy,
+    people: impl FnOnce() -> usize,
+    pushes: &[f32],
+    stop: &AtomicBool,
+) -> Result<(Account, Traces)> {
     let plan = &lab.job.plan;
-    let (account, batches) = lab.account(|| fewest_people(lab)).map_err(Error::new)?;
+    let (account, batches) = lab.account(people).map_err(Error::new)?;
     let mut rig = Rig::new(lab, account.noise_multiplier);
     rig.settings.training.rounds = plan.rounds.min(account.max_releases);
-    let last = if let Some(batches) = batches {
+    let last = if plan.shares_noise() {
+        let site = |client| {
+            Box::new(Planted { first: 0, pushes, people: if client == 0 { CANARIES } else { 0 } }) as _
+        };
+        rig.run(&blank(CANARIES)?, lab.clients.min(MAX_SHARING_SITES), site, stop)?
+    } else if let Some(batches) = batches {
         let size = CANARIES.div_ceil(batches as usize);
         rig.batches = Some(batches);
         rig.settings.training.batch_size = Some(BatchSize::Rows(size as _));
@@ -125,11 +183,23 @@ fn trace(lab: &Lab, privacy: &Privacy, pushes: &[f32], stop: &AtomicBool) -> Res
         if plan.samples_secretly() {
             rig.settings.training.fraction = Some(account.schedule.sampling_rate);
         }
+        let mut clients = CANARIES;
+        if let Some(separation) = privacy.min_separation.filter(|_| privacy.correlation.is_some()) {
+            // The canaries take turns, as often and as close together as the job lets a client.
+            let groups = separation.max(plan.rounds.div_ceil(account.max_releases)).min(plan.rounds) as usize;
+            let cohort = CANARIES.div_ceil(groups).max(plan.secure.map_or(1, |secure| secure.min_clients));
+            let (training, keys) =
+                (&mut rig.settings.training, rig.settings.privacy.as_mut().expect("the job has privacy"));
+            (training.rounds, training.clients_per_round, clients) =
+                (plan.rounds, Some(cohort), cohort * groups);
+            (keys.correlated, keys.min_separation, keys.max_participations) =
+                (Some(true), Some(separation), privacy.max_participations);
+        }
         let cast = |client| -> Box<dyn Trainee> {
-            let first = client as usize;
-            Box::new(Planted { first, pushes: &pushes[first..=first], people: 1 })
+            let first = (client as usize).min(CANARIES);
+            Box::new(Planted { first, pushes: pushes.get(first..=first).unwrap_or_default(), people: 1 })
         };
-        rig.run(&blank(CANARIES)?, CANARIES, cast, stop)?
+        rig.run(&blank(CANARIES)?, clients, cast, stop)?
     };
     let Checkpoint { model, progress, .. } = last.ok_or(Error::new(NO_TIME))?;
     Ok((account, (model.values().narrow.iter().copied().map(Some).collect(), progress.round)))
@@ -148,7 +218,7 @@ fn trace_apart(mut rig: Rig, pushes: &[f32], stop: &AtomicBool) -> Result<Traces
 }
 
 /// The site with the fewest people samples each of them most often, which suits an attacker best.
-fn fewest_people(lab: &Lab) -> usize {
+pub fn fewest_people(lab: &Lab) -> usize {
     let people = lab.sites.roster.clients().take(CANARIES).map(|site| lab.sites.share(site).people().len());
     people.filter(|&people| people > 0).min().unwrap_or(1)
 }

@@ -20,20 +20,34 @@ use fedra_models::{Built, Subset, train_round};
 pub const NO_TIME: &str = "there was too little time; raise --seconds";
 const WATCH_INTERVAL: Duration = Duration::from_millis(20);
 
-pub struct Lab<'a> {
+/// All that an attack on the job's clipping and noise needs.
+pub struct Terms<'a> {
     pub job: &'a Job,
-    pub sites: &'a Sites,
-    pub built: &'a Built,
-    pub class_weights: Option<&'a [f32]>,
-    /// The model that training starts from.
-    pub model: &'a Model,
+    pub clients: usize,
     /// The clipping norm of the first round, if the job has privacy.
     pub first_clip: Option<f64>,
     pub limit: Duration,
     pub interrupt: &'a AtomicBool,
 }
 
-impl Lab<'_> {
+pub struct Lab<'a> {
+    pub terms: Terms<'a>,
+    pub sites: &'a Sites,
+    pub built: &'a Built,
+    pub class_weights: Option<&'a [f32]>,
+    /// The model that training starts from.
+    pub model: &'a Model,
+}
+
+impl<'a> std::ops::Deref for Lab<'a> {
+    type Target = Terms<'a>;
+
+    fn deref(&self) -> &Terms<'a> {
+        &self.terms
+    }
+}
+
+impl Terms<'_> {
     pub fn stream(&self, purpose: &str) -> Stream {
         self.job.plan.seed.stream("audit", purpose, 0)
     }
@@ -43,10 +57,7 @@ impl Lab<'_> {
     pub fn account(&self, people: impl FnOnce() -> usize) -> Result<(Account, Option<u32>), String> {
         let Job { plan, training, .. } = self.job;
         let Some(dp_sgd) = DpSgd::new(plan, &training.local) else {
-            return Ok((
-                plan.client_account(self.sites.roster.members())?.ok_or("the job has no [privacy]")?,
-                None,
-            ));
+            return Ok((plan.client_account(self.clients)?.ok_or("the job has no [privacy]")?, None));
         };
         let batches = dp_sgd.batches(people());
         Ok((dp_sgd.account_of_batches(batches, plan.count_epsilon())?, Some(batches)))
@@ -68,7 +79,9 @@ impl Lab<'_> {
         });
         if self.interrupt.load(Ordering::Relaxed) { Err(Error::interrupted("interrupted")) } else { outcome }
     }
+}
 
+impl Lab<'_> {
     /// Trains `job` for as long as time allows. Returns the last state, or why there is none.
     pub fn train(
         &self,

@@ -1,6 +1,6 @@
 //! A client without data, which pushes the model only where the audit tells it to.
 
-use fedra_core::{Flat, Model, Rejection, Update};
+use fedra_core::{Flat, Rejection, Update};
 use fedra_learn::dpsgd::{Gradients, Lend};
 use fedra_learn::{Lesson, Trainee};
 
@@ -24,7 +24,7 @@ impl Trainee for Planted<'_> {
         Ok(self.people)
     }
 
-    fn with_gradients(&mut self, _: &Model, train: Lend) -> Result<(), Rejection> {
+    fn with_gradients(&mut self, _: &fedra_core::Turn, train: Lend) -> Result<(), Rejection> {
         train(self)
     }
 }

@@ -29,6 +29,7 @@ impl<'a> Protection<'a> {
         let calibrated = || lab.account(|| 1).map(|(account, _)| account.noise_multiplier);
         let mut rig = Rig::new(lab, privacy.noise_multiplier.map_or_else(calibrated, Ok)?);
         rig.batches = plan.record_privacy().map(|_| 1);
+        rig.settings.privacy.iter_mut().for_each(|it| it.sampling_rate = it.sampling_rate.and(Some(1.0)));
         let is_secure = rig.settings.secure_aggregation.enabled;
         let clients = if is_secure { plan.cohort.size(population).min(MAX_CLIENTS) } else { 1 };
         Ok(Protection { lab, rig, clients })

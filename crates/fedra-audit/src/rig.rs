@@ -9,7 +9,7 @@ use fedra_job::settings::{Rule, Settings};
 use fedra_learn::{FirstModel, GradientDescent, Optimizer, Trainee};
 use rand::RngExt;
 
-use crate::lab::{Lab, play};
+use crate::lab::{Terms, play};
 
 #[derive(Clone)]
 pub struct Rig<'a> {
@@ -21,7 +21,7 @@ pub struct Rig<'a> {
 
 impl<'a> Rig<'a> {
     /// One round of every client, in which the model moves by exactly what is released.
-    pub fn new(lab: &'a Lab, noise_multiplier: f64) -> Rig<'a> {
+    pub fn new(lab: &'a Terms, noise_multiplier: f64) -> Rig<'a> {
         let mut settings = lab.job.settings.clone();
         let Settings {
             model, training, aggregation, federation, secure_aggregation: secure, simulation, ..
@@ -33,7 +33,8 @@ impl<'a> Rig<'a> {
         (aggregation.rule, aggregation.max_norm) = (Rule::Mean, None);
         (aggregation.optimizer, aggregation.learning_rate) = (Optimizer::Sgd, 1.0);
         // A site's own noise must protect it even from those who see its update alone.
-        secure.enabled &= lab.job.plan.noises_the_sum();
+        secure.enabled &= lab.job.plan.noises_the_sum() || lab.job.plan.shares_noise();
+        secure.cohort = secure.cohort.filter(|_| lab.job.plan.shares_noise());
         if secure.enabled {
             // These were chosen for the job's cohort and model, and may not fit the rig's.
             (secure.neighbours, secure.threshold, settings.compression.bits) = (None, None, None);
@@ -42,6 +43,7 @@ impl<'a> Rig<'a> {
             (privacy.epsilon, privacy.noise_multiplier) = (None, Some(noise_multiplier));
             // Adapting the clip would take a cohort of the job's size.
             (privacy.clip, privacy.max_participations) = (fedra_job::Clip::Norm(clip), None);
+            (privacy.correlated, privacy.min_separation, privacy.metrics) = (None, None, None);
         }
         Rig { job: lab.job, settings, batches: None }
     }

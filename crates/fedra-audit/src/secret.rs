@@ -2,7 +2,7 @@
 //! Carlini et al., "The Secret Sharer", 2019.
 
 use fedra_coordinator::trainees;
-use fedra_core::{ClientId, Flat, Model, Rejection, Result, Turn, Update};
+use fedra_core::{ClientId, Flat, Rejection, Result, Turn, Update};
 use fedra_job::Job;
 use fedra_job::settings::Settings;
 use fedra_learn::dpsgd::Lend;
@@ -141,7 +141,11 @@ impl Trainee for Holder<'_> {
         Ok(self.planting.people.len())
     }
 
-    fn with_gradients(&mut self, model: &Model, train: Lend) -> Result<(), Rejection> {
+    fn with_gradients(
+        &mut self,
+        &fedra_core::Turn { model, .. }: &fedra_core::Turn,
+        train: Lend,
+    ) -> Result<(), Rejection> {
         let Planting { lab, lines, people, .. } = self.planting;
         let examples = Examples { inputs: lines.subset(&[]).inputs, targets: &[], class_weights: None };
         lab.built.with_engine(model, |engine| {

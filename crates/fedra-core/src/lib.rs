@@ -47,7 +47,7 @@ pub use model::{
 };
 pub use numbers::{Packed, Real, squared_distance};
 pub use partial::Partial;
-pub use pipeline::{Pipeline, Summing, spare_buffers};
+pub use pipeline::{NoisyMetrics, Pipeline, Summing, spare_buffers};
 pub use plan::{
     Account, Choices, ClientState, Cohort, Compression, Condition, Fleet, Headcount, Mechanism, Needs,
     Patience, Plan, Privacy, Schedule, Secure, Spending, Weighing, Weighting, rules,

@@ -49,6 +49,16 @@ impl Job {
                 .error("privacy.delta", problem)
                 .help(format!("set it well below {:e}", 1.0 / clients as f32)));
         }
+        let rotation = self
+            .plan
+            .min_separation()
+            .map_or(0, |gap| self.plan.selected(clients) * gap.min(self.plan.rounds) as usize);
+        if rotation > clients {
+            let problem = format!("needs {rotation} clients to fill its rounds, and there are {clients}");
+            return Err(self
+                .error("privacy.min_separation", problem)
+                .help("lower it, or ask fewer in each round"));
+        }
         if settings.evaluation.folds == Some(Folds::Sites) && !(2..=Folds::MAX as usize).contains(&clients) {
             let problem =
                 format!("is \"sites\", which needs 2 to {} of them, and there are {clients}", Folds::MAX);
@@ -74,12 +84,15 @@ impl Job {
             .try_for_each(|(sum, size, _)| self.check_secure_sum(secure, sum, size))
     }
 
-    /// The account of a client-level private job, if what is known of the number of `clients` settles it.
+    /// The account of a private job, if what is known of the number of `clients` settles it.
     pub fn planned_spending(&self, clients: Option<usize>) -> Option<Spending> {
         let needs_clients =
             self.plan.samples_secretly() && self.settings.training.clients_per_round.is_some();
         let clients = clients.or((!needs_clients).then_some(1))?;
-        Spending::new(&self.plan, self.plan.privacy.as_ref()?, clients).ok()
+        match fedra_learn::dpsgd::DpSgd::new(&self.plan, &self.training.local) {
+            Some(dp_sgd) => dp_sgd.spending(clients, Default::default()).ok(),
+            None => Spending::new(&self.plan, self.plan.privacy.as_ref()?, clients).ok(),
+        }
     }
 
     fn check_secure_sum(&self, secure: Secure, sum: &str, size: usize) -> Result<()> {

@@ -25,6 +25,9 @@ pub struct Guarantee {
     /// The noise over the clipping norm, unless each site chose its own.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub noise_multiplier: Option<f64>,
+    /// Under correlated noise, the decay and the scale of each buffer. It is empty where independent noise does better.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub correlation: Option<Vec<[f64; 2]>>,
     /// The attempts that were charged, failed ones included.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub releases: Option<u32>,
@@ -72,14 +75,19 @@ impl Guarantee {
             Mechanism::Central => ("client", "central"),
             Mechanism::Local => ("client", "local"),
             Mechanism::Distributed => ("client", "distributed"),
+            Mechanism::Record if job.plan.shares_noise() => ("record", "distributed"),
             Mechanism::Record => ("record", "local"),
         };
         let calibrated = spending.and_then(|spending| Some(spending.accounts.first()?.noise_multiplier));
         let accounts = spending.iter().flat_map(|spending| &spending.accounts);
         let changes = accounts
             .map(|it| it.epsilon_of_change(privacy.mechanism, releases.min(it.max_releases), privacy.delta));
-        let epsilon_of_change =
-            changes.reduce(f64::max).filter(|&change| epsilon.is_some_and(|epsilon| change > epsilon));
+        let of_metrics = fedra_core::NoisyMetrics::of(&job.plan)
+            .map(|it| it.account.epsilon_of_change(privacy.mechanism, 1, privacy.delta));
+        let epsilon_of_change = changes
+            .reduce(f64::max)
+            .map(|change| change.max(of_metrics.unwrap_or(0.0)))
+            .filter(|&change| epsilon.is_some_and(|epsilon| change > epsilon));
         Guarantee {
             unit: unit.into(),
             noise: noise.into(),
@@ -87,6 +95,7 @@ impl Guarantee {
             epsilon_of_change,
             delta: privacy.delta,
             noise_multiplier: privacy.noise_multiplier.or(calibrated),
+            correlation: privacy.correlation.as_ref().map(|strategy| strategy.buffers().to_vec()),
             releases: None,
             statement: statement(job, privacy, epsilon, epsilon_of_change),
             trust: trust(job, privacy),
@@ -107,6 +116,10 @@ impl Guarantee {
 
 fn statement(job: &Job, privacy: &Privacy, epsilon: Option<f64>, epsilon_of_change: Option<f64>) -> String {
     let (unit, change) = match (privacy.mechanism, &job.settings.data.subject) {
+        (Mechanism::Record, _) if job.is_external() => (
+            "each person, as a site's trainer tells people apart".into(),
+            "Whether or not training learns from one person's examples",
+        ),
         (Mechanism::Record, Some(subject)) => (
             format!("each person, with all the rows of one `{}` at one site", printable(subject)),
             "Whether or not training learns from one person's rows",
@@ -143,6 +156,10 @@ fn statement(job: &Job, privacy: &Privacy, epsilon: Option<f64>, epsilon_of_chan
         };
         format!(" For a change to {what}, ε is {}.", rounded_up(epsilon))
     });
+    let metrics = match privacy.has_noisy_metrics {
+        true => " The same holds for whether the scores use one held-out person's rows.",
+        false => "",
+    };
     let simulated = match job.plan.is_simulated {
         true => {
             " This was a simulation, whose noise follows the seed: the figure describes the job, not this model."
@@ -150,13 +167,24 @@ fn statement(job: &Job, privacy: &Privacy, epsilon: Option<f64>, epsilon_of_chan
         false => "",
     };
     format!(
-        "Differential privacy protects {unit}, with ε = {} and δ = {delta:e}. {meaning}.{changed}{simulated}",
+        "Differential privacy protects {unit}, with ε = {} and δ = {delta:e}. {meaning}.{metrics}{changed}{simulated}",
         rounded_up(epsilon)
     )
 }
 
 fn trust(job: &Job, privacy: &Privacy) -> String {
+    let turns = privacy.min_separation.zip(privacy.max_participations).map(|(gap, most)| {
+        format!("Each client itself refuses over {most} turns, and a turn within {gap} rounds of its last.")
+    });
+    let correlated = privacy.correlation.as_ref().map(|_| "The noise is correlated across rounds, so the coordinator must also keep its state secret until the run ends and deletes it.".into());
+    let trainer = (job.is_external() && privacy.mechanism == Mechanism::Record).then(|| "A site's own trainer must work out each person's gradient from that person's examples alone, and keep nothing of it.".into());
+    Vec::from_iter([Some(adder_of_noise(job, privacy)), correlated, turns, trainer].into_iter().flatten())
+        .join(" ")
+}
+
+fn adder_of_noise(job: &Job, privacy: &Privacy) -> String {
     match (privacy.mechanism, job.plan.secure) {
+_ if job.plan.shares_noise() => "Each site adds a share of the noise, and the coordinator sees only the sum over all sites. It need not be trusted, provided that at most one site colludes with it and that the others are real and add their shares. A site makes sure of who they are only by pinning its `peers`.".into(),
         (Mechanism::Central, Some(_)) => {
             "The coordinator must be trusted: it sees the sum of the updates before it adds the noise.".into()
         }
@@ -184,7 +212,14 @@ fn unprotected(job: &Job, privacy: &Privacy) -> Vec<String> {
     let (plan, data) = (&job.plan, &job.settings.data);
     let is_record = privacy.mechanism == Mechanism::Record;
     let items = [
-        (plan.is_simulated, "the metrics and counts that a simulation shows, which are the true ones"),
+        (
+            plan.is_simulated && !privacy.has_noisy_metrics,
+            "the metrics and counts that a simulation shows, which are the true ones",
+        ),
+        (
+            plan.is_simulated && privacy.has_noisy_metrics,
+            "the counts and baselines that a simulation shows, which are the true ones",
+        ),
         (
             privacy.shares_metrics,
             "the held-out rows, whose metrics are sent without noise and may choose the model",
@@ -198,10 +233,21 @@ fn unprotected(job: &Job, privacy: &Privacy) -> Vec<String> {
             "each site's personal model, which it trains on its rows without noise",
         ),
         (
-            is_record && data.subject.is_none(),
+            is_record && data.subject.is_none() && !job.is_external(),
             "a person's several rows together, unless `data.subject` names them",
         ),
-        (is_record, "a person's rows at several sites together, whose guarantees add up"),
+        (
+            is_record && job.is_external(),
+            "a person's several examples together, unless the trainer counts them as one",
+        ),
+        (
+            is_record && !plan.shares_noise(),
+            "a person's rows at several sites together, whose guarantees add up",
+        ),
+        (
+            plan.shares_noise(),
+            "a person's rows at several sites together, which move the one sum that many times as far",
+        ),
         (!plan.samples_secretly(), "who takes part in each round"),
         (plan.is_fleet(), "each device's speed and hours, which show in the record and shape the model"),
         (data.format == Some(Format::Idx), "the size of the images"),

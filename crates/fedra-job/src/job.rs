@@ -179,7 +179,8 @@ impl Job {
 
     /// Whether its number of training examples is a sum of noisy counts of people.
     pub fn counts_with_noise(&self) -> bool {
-        !self.plan.is_simulated && self.plan.count_noise().is_some()
+        (!self.plan.is_simulated || self.is_external())
+            && (self.plan.count_noise().is_some() || self.plan.shares_noise())
     }
 
     /// The job as run: defaults filled in, and paths that work from any folder.
@@ -243,6 +244,7 @@ impl JobTables for Job {
         let mut training = self.settings.training.clone();
         if is_tuning {
             (training.epochs, training.steps) = (training.finetune_epochs, None);
+            training.batch_size.get_or_insert(crate::values::BatchSize::Rows(32));
             training.proximal_mu.take().into_iter().for_each(|_| training.algorithm = Default::default());
         }
         toml::Table::try_from(training).expect("settings came from TOML")

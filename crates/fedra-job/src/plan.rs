@@ -1,5 +1,6 @@
 //! A job's checked settings, as the path and the training take them.
 
+use fedra_privacy::correlated::{Strategy, Turns};
 use std::sync::Arc;
 
 use fedra_core::{Choices, Cohort, Compression, Fleet, Mechanism, Patience, Privacy, Secure, Seed, Weighing};
@@ -41,23 +42,7 @@ pub fn choices(settings: &Settings) -> Choices {
             error_feedback: compression.error_feedback == Some(true),
             download_bits: compression.download_bits,
         },
-        privacy: settings.privacy.as_ref().map(|privacy| Privacy {
-            mechanism: match (privacy.unit, privacy.noise.unwrap_or_default()) {
-                (Unit::Record, _) => Mechanism::Record,
-                (Unit::Client, Noise::Central) => Mechanism::Central,
-                (Unit::Client, Noise::Local) => Mechanism::Local,
-                (Unit::Client, Noise::Distributed) => Mechanism::Distributed,
-            },
-            epsilon: privacy.epsilon,
-            noise_multiplier: privacy.noise_multiplier,
-            delta: privacy.delta,
-            clip: if let Clip::Norm(norm) = privacy.clip { Some(norm) } else { None },
-            // A buffer may ask several times for one step, so it is the clients' turns that are counted.
-            max_participations: privacy.max_participations.or(federation.buffer.map(|_| training.rounds)),
-            shares_metrics: privacy.share_metrics,
-            accounts: Arc::default(),
-        }),
-
+        privacy: settings.privacy.as_ref().map(|keys| privacy(keys, settings)),
         seed: Seed(*seed),
         has_fixed_cohort: settings.is_study()
             || settings.has_trees()
@@ -89,6 +74,36 @@ pub fn choices(settings: &Settings) -> Choices {
             round_timeout: federation.round_timeout.0,
         },
         ..Choices::default()
+    }
+}
+
+fn privacy(keys: &settings::Privacy, Settings { training, federation, .. }: &Settings) -> Privacy {
+    let turns = keys.min_separation.map(|separation| {
+        let most = training.rounds.div_ceil(separation).min(keys.max_participations.unwrap_or(u32::MAX));
+        Turns { rounds: training.rounds, separation, most }
+    });
+    Privacy {
+        mechanism: match (keys.unit, keys.noise.unwrap_or_default()) {
+            (Unit::Record, _) => Mechanism::Record,
+            (Unit::Client, Noise::Central) => Mechanism::Central,
+            (Unit::Client, Noise::Local) => Mechanism::Local,
+            (Unit::Client, Noise::Distributed) => Mechanism::Distributed,
+        },
+        epsilon: keys.epsilon,
+        noise_multiplier: keys.noise_multiplier,
+        delta: keys.delta,
+        clip: if let Clip::Norm(norm) = keys.clip { Some(norm) } else { None },
+        // A buffer may ask several times for one step, so it is the clients' turns that are counted.
+        max_participations: turns
+            .map(|it| it.most)
+            .or(keys.max_participations)
+            .or(federation.buffer.map(|_| training.rounds)),
+        min_separation: keys.min_separation,
+        correlation: turns.filter(|_| keys.correlated == Some(true)).map(Strategy::tuned),
+        shared_rate: keys.sampling_rate,
+        has_noisy_metrics: keys.metrics.is_some(),
+        shares_metrics: keys.share_metrics,
+        accounts: Arc::default(),
     }
 }
 

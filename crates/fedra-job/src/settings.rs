@@ -56,6 +56,7 @@ choice!(Sampling { Uniform, Diverse });
 choice!(AttackKind { SignFlip, LabelFlip, Noise, LittleIsEnough });
 choice!(Unit { Client, Record });
 choice!(Noise { Central, Local, Distributed });
+choice!(MetricsRelease { Noisy });
 choice!(AnalysisKind { Describe, Glm, Cox, KaplanMeier });
 choice!(Family { Gaussian, Binomial, Poisson });
 choice!(Errors { Model, Robust });
@@ -215,7 +216,11 @@ table!(Privacy {
     delta: f64 = 1e-5,
     clip: Clip = Clip::Norm(1.0),
     max_participations: Option<u32>,
-    share_metrics: bool,
+    min_separation: Option<u32>,
+correlated: Option<bool>,
+sampling_rate: Option<f64>,
+metrics: Option<MetricsRelease>,
+share_metrics: bool,
 });
 
 table!(Simulation {
@@ -250,6 +255,12 @@ table!(Partition {
     alpha: Option<f64>,
     by: Texts,
 });
+
+impl Privacy {
+    pub fn shares_noise(&self) -> bool {
+        self.unit == Unit::Record && self.noise == Some(Noise::Distributed)
+    }
+}
 
 impl Analysis {
     fn fill_defaults(&mut self) {
@@ -325,14 +336,15 @@ impl Settings {
             privacy,
             ..
         } = self;
-        if training.steps.is_none() {
-            training.epochs.get_or_insert(1);
+        if let Some(privacy) = privacy.as_mut().filter(|privacy| privacy.shares_noise()) {
+            privacy.sampling_rate.get_or_insert(SAMPLING_RATE);
+            secure_aggregation.cohort =
+                secure_aggregation.cohort.or(secure_aggregation.enabled.then_some(SecureCohort::Fixed));
+        } else {
+            training.epochs = training.epochs.or(training.steps.is_none().then_some(1));
+            let is_full = training.algorithm == Algorithm::Fedsgd || model.kind == ModelKind::Trees;
+            training.batch_size.get_or_insert(if is_full { BatchSize::Full } else { BatchSize::Rows(32) });
         }
-        training.batch_size.get_or_insert(match training.algorithm {
-            Algorithm::Fedsgd => BatchSize::Full,
-            _ if model.kind == ModelKind::Trees => BatchSize::Full,
-            _ => BatchSize::Rows(32),
-        });
         if training.algorithm == Algorithm::Fedprox {
             training.proximal_mu.get_or_insert(0.01);
         }
@@ -342,7 +354,8 @@ impl Settings {
             Rule::Mean | Rule::Median => {}
         }
         // A full batch is steady, and takes too few steps to learn at the gentler rate.
-        let is_touchy = data.task == Some(Task::Regression) && training.batch_size != Some(BatchSize::Full);
+        let is_touchy =
+            data.task == Some(Task::Regression) && matches!(training.batch_size, Some(BatchSize::Rows(_)));
         training.learning_rate.get_or_insert(if is_touchy {
             REGRESSION_LEARNING_RATE
         } else if model.kind == ModelKind::Lstm {
@@ -363,7 +376,9 @@ impl Settings {
         if federation.over_select > 1.0 || federation.buffer.is_some() {
             simulation.fleet.get_or_insert_default();
         }
-        evaluation.per_site.get_or_insert(!secure_aggregation.enabled);
+        evaluation.per_site.get_or_insert(
+            !secure_aggregation.enabled && privacy.as_ref().is_none_or(|it| it.metrics.is_none()),
+        );
         if compression.bits.is_some() || compression.keep.is_some() || compression.top_k.is_some() {
             compression.rotate.get_or_insert(compression.top_k.is_none());
             compression.error_feedback.get_or_insert(compression.top_k.is_some() && can_keep_state);
@@ -417,6 +432,7 @@ impl Settings {
 
 const DEFAULT_MIN_COUNT: u32 = 5;
 pub const DEFAULT_TEST_FRACTION: f64 = 0.2;
+pub const SAMPLING_RATE: f64 = 0.2;
 pub const LEARNING_RATE: f64 = 0.05;
 /// A squared error's gradient grows with the inputs, so batches need a gentler rate than classes do.
 pub const REGRESSION_LEARNING_RATE: f64 = 0.005;

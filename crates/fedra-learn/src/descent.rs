@@ -1,5 +1,8 @@
 //! The coordinator's half of training: from a round's sum to the next model.
 
+use crate::dpsgd::DpSgd;
+use crate::shared_noise::SharedNoise;
+use fedra_core::{Totals, Update};
 use std::collections::HashSet;
 use std::sync::Arc;
 
@@ -29,7 +32,10 @@ pub struct GradientDescent {
 impl Computation for GradientDescent {
     fn ask(&mut self, run: &RunState) -> Result<Option<Question>, Failure> {
         let model = &run.checkpoint.model;
-        let shapes = self.training.variant.extend(Shapes::for_training(model.blueprint()), model.layout());
+        let shapes = match run.plan.shares_noise() {
+            true => SharedNoise::shapes(model.layout()),
+            false => self.training.variant.extend(Shapes::for_training(model.blueprint()), model.layout()),
+        };
         // So a site can tell whether the run's ε covers a site of its size.
         let brief = run
             .spending()
@@ -49,7 +55,13 @@ impl Computation for GradientDescent {
     fn step(&mut self, run: &mut RunState, mut sum: Collected) -> Result<Step, Failure> {
         let (round, mut drift) = (run.checkpoint.progress.round, None);
         self.warn_of_outsized_claims(&sum, run);
-        match sum.totals.examples > 0 || run.plan.noises_the_sum() {
+        let (plan, training) = (run.plan.clone(), self.training.clone());
+        let shared = SharedNoise::new(DpSgd::new(&plan, &training.local)).map_err(Error::new)?;
+        if let Some(shared) = shared.as_ref().filter(|_| !sum.is_skipped) {
+            sum.totals =
+                Totals::of(Update::new(0).with_delta(shared.delta(&sum.totals, sum.reports.len(), run)?));
+        }
+        match sum.totals.examples > 0 || plan.noises_the_sum() || shared.is_some() {
             _ if sum.is_skipped => {}
             true => drift = self.move_model(&mut sum, run)?.filter(|drift| drift.is_finite()),
             false => run
@@ -61,6 +73,7 @@ impl Computation for GradientDescent {
         line.train_metrics = metrics::read(&sum.totals);
         // Under a count of steps, only the clients know how many passes that makes.
         progress.epochs += match self.training.local.effort {
+            _ if let Some(shared) = shared => shared.rate,
             Effort::Epochs(epochs) => epochs.into(),
             Effort::Steps(_) => line.train_metrics.remove("epochs").unwrap_or(0.0),
         };
@@ -68,6 +81,19 @@ impl Computation for GradientDescent {
         // A client-level private job counts every client as one example.
         if run.plan.client_privacy().is_none() || run.plan.is_simulated {
             progress.train_examples = progress.train_examples.max(sum.totals.examples);
+        }
+        // Nobody knows a trainer's number of people before it has answered.
+        if let Some(dp_sgd) =
+            DpSgd::new(&plan, &training.local).filter(|_| training.is_external && round == 1)
+        {
+            let (sites, values) = (
+                sum.reports.len().max(1),
+                crate::clipped::Trained::new(run.checkpoint.model.layout(), |_| false).len,
+            );
+            dp_sgd
+                .drowning(values, progress.train_examples as usize / sites, sites)
+                .into_iter()
+                .for_each(|it| run.warn(it));
         }
         Ok(Step::Continue)
     }

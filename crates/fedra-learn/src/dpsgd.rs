@@ -3,6 +3,8 @@
 //! Each person counts with all their rows. Neighbouring data sets differ by one person, so the batches and the weight
 //! follow from a [`Headcount`], and never from the true number of people.
 
+use crate::clipped::{ClippedSum, Trained};
+use fedra_privacy::SecretRng;
 use std::collections::BTreeSet;
 
 use fedra_core::{
@@ -11,10 +13,11 @@ use fedra_core::{
 use fedra_privacy::clipping::FineGrid;
 use rand::Rng;
 
-use crate::local::{Effort, GradientTerm, LocalTraining};
+use crate::local::{Effort, LocalTraining};
 
 /// The least that a noisy count is taken for where all people make one batch.
 const FEWEST_IN_A_FULL_BATCH: usize = 32;
+const VALUES_WORTH_A_THREAD: usize = 1 << 13;
 
 pub trait Gradients {
     /// Called before each step, with the parameters at which its gradients are taken.
@@ -22,14 +25,44 @@ pub trait Gradients {
     fn gradient(&mut self, person: usize, gradient: &mut [f32]);
 }
 
+/// The gradients of a whole batch at a time.
+pub trait Batches {
+    /// Adds the gradient of each of these `people`, at these `parameters`, to `sum`.
+    fn add(
+        &mut self,
+        turn: &Turn,
+        parameters: &[f32],
+        people: &[usize],
+        sum: &mut ClippedSum,
+    ) -> Result<(), Rejection>;
+}
+
+impl<G: Gradients> Batches for G {
+    fn add(
+        &mut self,
+        turn: &Turn,
+        parameters: &[f32],
+        people: &[usize],
+        sum: &mut ClippedSum,
+    ) -> Result<(), Rejection> {
+        let mut gradient = vec![0.0; parameters.len()];
+        self.load(parameters);
+        people.iter().try_for_each(|&person| {
+            self.gradient(person, &mut gradient);
+            sum.add_person(&[(0, &gradient)]);
+            turn.proceed()
+        })
+    }
+}
+
 /// Lends a model's gradients to the function that it is given.
-pub type Lend<'a> = &'a mut dyn FnMut(&mut dyn Gradients) -> Result<(), Rejection>;
+pub type Lend<'a> = &'a mut dyn FnMut(&mut dyn Batches) -> Result<(), Rejection>;
 
 #[derive(Clone, Copy)]
 pub struct DpSgd<'a> {
-    plan: &'a Plan,
-    privacy: &'a Privacy,
-    local: &'a LocalTraining,
+    pub(crate) plan: &'a Plan,
+    pub(crate) privacy: &'a Privacy,
+    pub(crate) local: &'a LocalTraining,
 }
 
 impl<'a> DpSgd<'a> {
@@ -52,11 +85,17 @@ impl<'a> DpSgd<'a> {
 
     /// Whether sites must first tell the coordinator their batches. It works out the ε of a given noise from them.
     pub fn needs_batches(self) -> bool {
-        self.privacy.noise_multiplier.is_some()
+        self.privacy.noise_multiplier.is_some() && !self.plan.shares_noise()
     }
 
     /// The account of a site whose epoch has so many `batches`, by a count that cost `count_epsilon`.
+    /// Sites that share their noise all have the same.
     pub fn account_of_batches(self, batches: u32, count_epsilon: f64) -> Result<Account, String> {
+        if let Some(sampling_rate) = self.privacy.shared_rate {
+            return self
+                .privacy
+                .account(Schedule { sampling_rate, steps: 1, ..Schedule::default() }, self.plan.rounds);
+        }
         let steps = match self.local.effort {
             Effort::Epochs(epochs) => u64::from(epochs) * u64::from(batches),
             Effort::Steps(steps) => steps.into(),
@@ -83,7 +122,8 @@ impl<'a> DpSgd<'a> {
     }
 
     /// The coordinator's half: opens the run's account, for sites with these numbers of `batches`.
-    pub(crate) fn spending(self, population: usize, batches: BTreeSet<u32>) -> Result<Spending, String> {
+    pub fn spending(self, population: usize, batches: BTreeSet<u32>) -> Result<Spending, String> {
+        let batches = if self.plan.shares_noise() { [1].into() } else { batches };
         let accounts = batches
             .iter()
             .map(|&batches| self.account_of_batches(batches, self.plan.count_epsilon()))
@@ -94,7 +134,9 @@ impl<'a> DpSgd<'a> {
     /// A warning if the noise leaves little to learn about so many `values` from `sites` of so many `people`.
     pub fn drowning(self, values: usize, people: usize, sites: usize) -> Option<String> {
         let Account { schedule, noise_multiplier, max_releases } = self.usual_account(people).ok()?;
-        let sums = schedule.steps as f64 * f64::from(self.plan.rounds.min(max_releases)) * sites as f64;
+        let sums = schedule.steps as f64
+            * f64::from(self.plan.rounds.min(max_releases))
+            * (sites * if self.plan.shares_noise() { sites - 1 } else { 1 }) as f64;
         let ratio = noise_multiplier * (values as f64 / sums).sqrt()
             / (people.max(1) as f64 * schedule.sampling_rate);
         (DROWNED_BELOW * ratio > 1.0).then(|| {
@@ -105,17 +147,17 @@ impl<'a> DpSgd<'a> {
         })
     }
 
-    /// The client's half: one round's delta. `term` involves no data, so it goes on top of each noisy gradient.
+    /// The client's half: one round's delta. FedProx's `pull` involves no data, so it goes on top of each noisy gradient.
     pub(crate) fn train(
         self,
         turn: &Turn,
         people: usize,
-        term: Option<GradientTerm>,
+        trained: &Trained,
+        pull: f32,
         with_gradients: impl FnOnce(Lend) -> Result<(), Rejection>,
     ) -> Result<Flat, Rejection> {
         let count = turn.headcount(people)?;
-        let (local, batches, start) =
-            (self.local, self.batches(self.people(count)), &turn.model.values().narrow);
+        let (local, batches) = (self.local, self.batches(self.people(count)));
         let is_accounted =
             || serde_json::from_str::<Vec<u32>>(&turn.task.brief).is_ok_and(|all| all.contains(&batches));
         if self.needs_batches() && !is_accounted() {
@@ -124,34 +166,27 @@ impl<'a> DpSgd<'a> {
             ));
         }
         let Account { schedule, noise_multiplier, .. } = self.account(count).map_err(Rejection::refused)?;
-        let (grid, clip) =
-            (FineGrid::new(noise_multiplier), self.privacy.clip.expect("the plan has a fixed clip"));
-        let (expected_batch, len) = ((self.people(count) as f32 / batches as f32).max(1.0), start.len());
-        let GradientTerm { decay, offset } =
-            term.unwrap_or_else(|| GradientTerm { decay: 0.0, offset: vec![0.0; len] });
-        let (rate, momentum, decay) = (
-            local.learning_rate_in(turn.task.round) as f32,
-            local.momentum as f32,
-            local.weight_decay as f32 + decay,
-        );
-        let (mut parameters, rng) = (start.clone(), &mut turn.noise());
-        let (mut gradient, mut velocity, mut sum) = (vec![0.0; len], vec![0.0; len], vec![0; len]);
-        let mut descend = |model: &mut dyn Gradients| {
+        let (grid, start) = (FineGrid::new(noise_multiplier), trained.gather(turn.model.values()));
+        let expected_batch = (self.people(count) as f32 / batches as f32).max(1.0);
+        let (rate, momentum) = (local.learning_rate_in(turn.task.round) as f32, local.momentum as f32);
+        let (decay, rng) = (local.weight_decay as f32 + pull, &mut turn.noise());
+        let (mut parameters, mut velocity) = (start.clone(), vec![0.0; trained.len]);
+        let mut descend = |model: &mut dyn Batches| {
             (0..schedule.steps).try_for_each(|_| {
-                model.load(&parameters);
-                sum.fill(0);
-                for person in 0..people {
-                    if batches == 1 || rng.next_u64() < u64::MAX / u64::from(batches) {
-                        turn.proceed()?;
-                        model.gradient(person, &mut gradient);
-                        grid.add(&gradient, clip, &mut sum);
-                    }
-                }
-                let noisy = grid.release(&mut sum, clip, rng);
-                for (((parameter, velocity), noisy), offset) in
-                    parameters.iter_mut().zip(&mut velocity).zip(noisy).zip(&offset)
+                let batch = poisson_sample(people, u64::MAX / u64::from(batches), rng);
+                let mut sum = ClippedSum::new(trained, grid, self.clip());
+                let noise =
+                    with_noise(grid, trained.len, rng, || model.add(turn, &parameters, &batch, &mut sum))?;
+                let noisy = sum
+                    .steps
+                    .into_iter()
+                    .zip(noise)
+                    .map(|(sum, noise)| grid.value(sum.wrapping_add(noise), self.clip()));
+                for (((parameter, velocity), noisy), start) in
+                    parameters.iter_mut().zip(&mut velocity).zip(noisy).zip(&start)
                 {
-                    *velocity = momentum * *velocity + noisy / expected_batch + decay * *parameter + offset;
+                    *velocity = momentum * *velocity + noisy as f32 / expected_batch + decay * *parameter
+                        - pull * start;
                     *parameter -= rate * *velocity;
                 }
                 turn.proceed()
@@ -163,17 +198,43 @@ impl<'a> DpSgd<'a> {
         } else {
             descend(&mut NoData)
         }?;
-        parameters.iter_mut().zip(start).for_each(|(trained, start)| *trained -= start);
-        Ok(Flat { narrow: parameters, wide: Vec::new() })
+        Ok(trained.delta(turn.model.values(), &parameters))
     }
+
+    pub(crate) fn clip(self) -> f64 {
+        self.privacy.clip.expect("the plan has a fixed clip")
+    }
+}
+
+/// Draws each of so many `people` with a probability of `below` in 2⁶⁴.
+pub(crate) fn poisson_sample(people: usize, below: u64, rng: &mut SecretRng) -> Vec<usize> {
+    (0..people).filter(|_| below == u64::MAX || rng.next_u64() < below).collect()
+}
+
+/// Does `work`, and returns the noise for `len` values. A large model's is drawn meanwhile, on another thread.
+pub(crate) fn with_noise(
+    grid: FineGrid,
+    len: usize,
+    rng: &mut SecretRng,
+    work: impl FnOnce() -> Result<(), Rejection>,
+) -> Result<Vec<i64>, Rejection> {
+    let mut noise = vec![0; len];
+    let mut draw = || grid.add_noise(&mut noise, rng);
+    std::thread::scope(|scope| {
+        if len < VALUES_WORTH_A_THREAD {
+            draw()
+        } else {
+            _ = scope.spawn(draw)
+        }
+        work()
+    })?;
+    Ok(noise)
 }
 
 struct NoData;
 
-impl Gradients for NoData {
-    fn load(&mut self, _: &[f32]) {}
-
-    fn gradient(&mut self, _: usize, gradient: &mut [f32]) {
-        gradient.fill(0.0);
+impl Batches for NoData {
+    fn add(&mut self, _: &Turn, _: &[f32], _: &[usize], _: &mut ClippedSum) -> Result<(), Rejection> {
+        Ok(())
     }
 }

@@ -1,5 +1,6 @@
 //! The coordinator's half of evaluation: it reads the scores, and decides which model to keep and when to stop.
 
+use fedra_core::NoisyMetrics;
 use std::collections::HashSet;
 use std::sync::Arc;
 
@@ -80,7 +81,8 @@ impl Computation for Evaluation {
         }
         let shapes =
             if self.is_due { self.scoring.shapes(&run.checkpoint.model, &self.brief)? } else { None };
-        Ok(shapes.filter(|_| run.plan.shares_metrics()).map(|shapes| Question {
+        let is_asked = run.plan.shares_metrics() || (run.plan.has_noisy_metrics() && run.is_last_round());
+        Ok(shapes.filter(|_| is_asked).map(|shapes| Question {
             cohort: Cohort::Count(rules.clients),
             brief: self.brief.clone(),
             is_exact: self.is_decisive(run),
@@ -168,10 +170,11 @@ impl Evaluation {
             return Vec::new();
         }
         // A real site that sends no examples has withheld its scores, or has too few rows.
-        let scored = sum
-            .reports
-            .iter()
-            .filter(|it| plan.is_simulated || it.kept.lanes.as_ref().is_none_or(|own| own.examples > 0));
+        let scored = sum.reports.iter().filter(|it| {
+            plan.is_simulated
+                || plan.has_noisy_metrics()
+                || it.kept.lanes.as_ref().is_none_or(|own| own.examples > 0)
+        });
         let scored: HashSet<_> = scored.map(|report| report.client).collect();
         let others = roster.clients().filter(|client| !scored.contains(client)).take(MAX_UNSCORED);
         others.map(|client| roster.name(client).into_owned()).collect()
@@ -180,6 +183,9 @@ impl Evaluation {
     /// Reads the scores, and puts them in the round's line.
     fn assess(&mut self, mut sum: Collected, brief: &str, run: &mut RunState) -> Result<Assessment, Failure> {
         let unscored = self.unscored(&sum, run);
+        if let withheld @ 1.. = NoisyMetrics::withheld(&sum.totals) {
+            run.warn(format!("the scores lack the people of {withheld} of the sites, which withhold them or had sent them to an attempt that was lost"));
+        }
         let (model, round) = (&*run.checkpoint.model, run.checkpoint.progress.round);
         let shared = self.scoring.read(model, &sum.totals.take_shared(), brief).metrics;
         let mut scores = Scores { shared, ..self.scoring.read(model, &sum.totals, brief) };

@@ -1,5 +1,8 @@
 //! Bring your own model: the [`Trainer`] trait, and its place on the round path.
 
+use crate::clipped::ClippedSum;
+use crate::dpsgd::{Batches, DpSgd, Lend};
+use fedra_core::Values;
 use std::collections::BTreeMap;
 use std::ops::DerefMut;
 
@@ -32,7 +35,35 @@ pub trait Trainer {
     fn implements(&self, _algorithm: &str) -> bool {
         false
     }
+
+    /// For record-level privacy, the number of people that it trains on. By default it cannot take such a job.
+    fn people(&mut self) -> Result<usize, TrainerError> {
+        Err(NO_GRADIENTS.into())
+    }
+
+    /// For record-level privacy, in place of `fit`: adds to `sum` the gradient of the loss at `weights` for each of these
+    /// `people`, who are numbered from 0. Each must depend on no other person's data, and nothing may be kept of it.
+    fn gradients(
+        &mut self,
+        _weights: &Weights,
+        _people: &[usize],
+        _sum: &mut ClippedSum,
+        _context: &Context,
+    ) -> Result<(), TrainerError> {
+        Err(NO_GRADIENTS.into())
+    }
+
+    /// For record-level privacy, whether this tensor has no gradient, and so needs no noise. It is asked after `people`.
+    fn is_frozen(&self, _tensor: &str) -> bool {
+        false
+    }
 }
+
+const NO_GRADIENTS: &str = "record-level privacy needs each person's gradient; give the trainer `people` and `gradients`, or set `privacy.unit = \"client\"`";
+/// A trainer is asked for at most so many people's gradients at a time, and for fewer if they would have over so many values.
+const MAX_CHUNK: (usize, usize) = (256, 6 << 20);
+/// The lane with the batches in a site's epoch.
+pub(crate) const BATCHES: &str = "batches";
 
 impl<T: Trainer + ?Sized> Trainer for &mut T {
     fn fit(&mut self, weights: &mut Weights, context: &Context) -> Result<Report, TrainerError> {
@@ -45,6 +76,24 @@ impl<T: Trainer + ?Sized> Trainer for &mut T {
 
     fn implements(&self, algorithm: &str) -> bool {
         (**self).implements(algorithm)
+    }
+
+    fn people(&mut self) -> Result<usize, TrainerError> {
+        (**self).people()
+    }
+
+    fn gradients(
+        &mut self,
+        weights: &Weights,
+        people: &[usize],
+        sum: &mut ClippedSum,
+        context: &Context,
+    ) -> Result<(), TrainerError> {
+        (**self).gradients(weights, people, sum, context)
+    }
+
+    fn is_frozen(&self, tensor: &str) -> bool {
+        (**self).is_frozen(tensor)
     }
 }
 
@@ -101,6 +150,8 @@ pub struct Context<'a> {
     job: &'a dyn JobTables,
     turn: &'a Turn<'a>,
     is_tuning: bool,
+    /// The calls to the trainer that this turn has made before.
+    call: u32,
 }
 
 impl Context<'_> {
@@ -123,7 +174,9 @@ impl Context<'_> {
     /// A seed for randomness that must stay secret, such as a trainer's own privacy noise. At a site each call draws a
     /// new one from the operating system. In a simulation it follows the job's seed.
     pub fn secret_seed(&self) -> u64 {
-        self.turn.plan.secret_rng("trainer's secret", self.turn.name, self.turn.task.round).next_u64()
+        let mut rng = self.turn.plan.secret_rng("trainer's secret", self.turn.name, self.turn.task.round);
+        rng.set_stream(self.call.into());
+        rng.next_u64()
     }
 
     /// This round's learning rate, with the decay applied.
@@ -187,8 +240,10 @@ impl<T: DerefMut<Target: Trainer>> Trainee for External<'_, T> {
             return Err(Rejection::refused(format!("its trainer does not implement {name}'s {term}")));
         }
         let mut weights = turn.model.to_weights();
-        let report =
-            self.trainer.fit(&mut weights, &Context { job: self.job, turn, is_tuning }).map_err(failed)?;
+        let report = self
+            .trainer
+            .fit(&mut weights, &Context { job: self.job, turn, is_tuning, call: 0 })
+            .map_err(failed)?;
         // A trainer that saw the cancellation may have returned half its work.
         turn.proceed()?;
         let delta = turn.model.delta_to(&weights).map_err(|error| Rejection::invalid(error.to_string()))?;
@@ -196,9 +251,60 @@ impl<T: DerefMut<Target: Trainer>> Trainee for External<'_, T> {
     }
 
     fn evaluate(&mut self, turn: &Turn) -> Result<Update, Rejection> {
-        let context = Context { job: self.job, turn, is_tuning: false };
+        let context = Context { job: self.job, turn, is_tuning: false, call: 0 };
         let report = self.trainer.evaluate(&turn.model.to_weights(), &context).map_err(failed)?;
         turn.proceed().map(|()| report.into_update())
+    }
+
+    fn survey(&mut self, turn: &Turn) -> Result<Update, Rejection> {
+        let dp_sgd = DpSgd::new(turn.plan, &self.job.training().local)
+            .ok_or_else(|| Rejection::refused("its model has no survey"))?;
+        let batches = dp_sgd.batches(dp_sgd.people(turn.headcount(self.people()?)?));
+        Ok(Update::new(0).with(BATCHES, Values::Names([batches.to_string()].into())))
+    }
+
+    fn people(&mut self) -> Result<usize, Rejection> {
+        self.trainer.people().map_err(failed)
+    }
+
+    fn is_frozen(&self, tensor: &str) -> bool {
+        self.trainer.is_frozen(tensor)
+    }
+
+    fn with_gradients(&mut self, _: &Turn, train: Lend) -> Result<(), Rejection> {
+        train(&mut OwnGradients { job: self.job, trainer: &mut *self.trainer, calls: 0 })
+    }
+}
+
+struct OwnGradients<'a, T: ?Sized> {
+    job: &'a dyn JobTables,
+    trainer: &'a mut T,
+    calls: u32,
+}
+
+impl<T: Trainer + ?Sized> Batches for OwnGradients<'_, T> {
+    fn add(
+        &mut self,
+        turn: &Turn,
+        parameters: &[f32],
+        people: &[usize],
+        sum: &mut ClippedSum,
+    ) -> Result<(), Rejection> {
+        let model = turn.model.moved_by(sum.trained.delta(turn.model.values(), parameters));
+        let weights = model.map_err(|error| Rejection::new(Cause::Diverged, error.to_string()))?.to_weights();
+        for people in people.chunks((MAX_CHUNK.1 / parameters.len().max(1)).clamp(1, MAX_CHUNK.0)) {
+            let (context, before) =
+                (Context { job: self.job, turn, is_tuning: false, call: self.calls }, sum.people);
+            self.calls += 1;
+            self.trainer.gradients(&weights, people, sum, &context).map_err(failed)?;
+            turn.proceed()?;
+            if sum.people - before != people.len() {
+                return Err(failed(
+                    "it must give exactly one gradient for each person that it is asked about".into(),
+                ));
+            }
+        }
+        Ok(())
     }
 }
 
@@ -211,8 +317,19 @@ pub fn external_forms(training: &Training, plan: &Plan) -> Forms {
     let evaluation = Form::new(Purpose::Evaluate, "At each evaluation")
         .with(Role::Metric, &[EXAMPLES], "the number of held-out examples")
         .with(Role::Metric, metrics::LANES, "the metrics that its trainer reports");
+    let batches = DpSgd::new(plan, &training.local).filter(|it| it.needs_batches()).map(|_| {
+        Form::new(Purpose::Survey, "Once").with(
+            Role::Declaration,
+            &[BATCHES],
+            "how many batches its count of people fills, unmasked",
+        )
+    });
     Forms {
-        all: training.forms(plan).into_iter().chain(plan.shares_metrics().then_some(evaluation)).collect(),
+        all: batches
+            .into_iter()
+            .chain(training.forms(plan))
+            .chain(plan.shares_metrics().then_some(evaluation))
+            .collect(),
         unmasked: "The names of the trainer's metrics are not masked.".into(),
         small_sites: None,
         published: PUBLISHED_MODEL.into(),

@@ -3,6 +3,7 @@
 //! This crate is internal to Fedra and makes no promise of stability; depend on `fedra` instead.
 
 mod algorithm;
+mod clipped;
 mod descent;
 pub mod dpsgd;
 mod evaluation;
@@ -13,10 +14,12 @@ mod participant;
 mod personal;
 mod program;
 mod rule;
+mod shared_noise;
 mod training;
 mod validation;
 
 pub use algorithm::{FedAvg, FedNova, FedProx, Scaffold, Variant};
+pub use clipped::ClippedSum;
 pub use descent::GradientDescent;
 pub use evaluation::{IN_EVALUATION, MAX_REFINEMENTS, Scoring, TrainersMetrics};
 pub use external::{Context, External, JobTables, Report, Trainer, TrainerError, external_forms};
@@ -24,6 +27,6 @@ pub use local::{Effort, LocalTraining};
 pub use optimizer::Optimizer;
 pub use participant::{Lesson, Participant, Trainee};
 pub use personal::Personal;
-pub use program::{FirstModel, Hooks, training_program, with_folds};
+pub use program::{ExternalSetup, FirstModel, Hooks, training_program, with_folds};
 pub use rule::Rule;
 pub use training::{EarlyStopping, EvaluationRules, PUBLISHED_MODEL, Training};

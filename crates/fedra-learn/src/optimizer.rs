@@ -27,7 +27,7 @@ pub enum Optimizer {
 impl Optimizer {
     /// Replaces each parameter's delta by its step. Buffers keep their delta.
     pub(crate) fn rescale(self, layout: &Layout, delta: &mut Flat, rate: f64, moments: &mut Moments) {
-        let Moments { first, second } = moments;
+        let Moments { first, second, .. } = moments;
         self.rescale_store(layout.narrow(), &mut delta.narrow, rate, &mut first.narrow, &mut second.narrow);
         self.rescale_store(layout.wide(), &mut delta.wide, rate, &mut first.wide, &mut second.wide);
     }

@@ -1,5 +1,7 @@
 //! The site's half of training and of evaluation.
 
+use crate::clipped::Trained;
+use crate::shared_noise::SharedNoise;
 use crate::validation::FoldBrief;
 use fedra_core::{
     Account, Blueprint, Error, Flat, Learner, Model, Purpose, Rejection, SHARED, Scores, TensorRole, Totals,
@@ -42,8 +44,13 @@ pub trait Trainee {
         Err(no_gradients())
     }
 
+    /// For [`DpSgd`], whether this tensor is left as it is. That must not depend on the data.
+    fn is_frozen(&self, _tensor: &str) -> bool {
+        false
+    }
+
     /// For [`DpSgd`], lends `train` each person's gradient.
-    fn with_gradients(&mut self, _model: &Model, _train: Lend) -> Result<(), Rejection> {
+    fn with_gradients(&mut self, _turn: &Turn, _train: Lend) -> Result<(), Rejection> {
         Err(no_gradients())
     }
 
@@ -119,7 +126,11 @@ impl Learner for Participant<'_> {
 
     fn account(&mut self, turn: &Turn) -> Result<Option<Account>, Rejection> {
         let Some(dp_sgd) = DpSgd::new(turn.plan, &self.training.local) else { return Ok(None) };
-        dp_sgd.account(turn.headcount(self.trainee.people()?)?).map(Some).map_err(Rejection::refused)
+        let account = match turn.plan.shares_noise() {
+            true => dp_sgd.account_of_batches(1, 0.0),
+            false => dp_sgd.account(turn.headcount(self.trainee.people()?)?),
+        };
+        account.map(Some).map_err(Rejection::refused)
     }
 }
 
@@ -130,8 +141,10 @@ impl Participant<'_> {
         let Some(dp_sgd) = DpSgd::new(turn.plan, local) else {
             return personal.train(turn, |turn| trainee.train(&Lesson::new(self.training, turn)));
         };
-        let (people, term) = (trainee.people()?, variant.gradient_term(turn));
-        let delta = dp_sgd.train(turn, people, term, |train| trainee.with_gradients(turn.model, train))?;
+        let (people, pull) = (trainee.people()?, variant.gradient_term(turn).map_or(0.0, |term| term.decay));
+        let trained = Trained::new(turn.model.layout(), |tensor| trainee.is_frozen(tensor));
+        let delta =
+            dp_sgd.train(turn, people, &trained, pull, |train| trainee.with_gradients(turn, train))?;
         Ok((delta, Update::new(dp_sgd.people(turn.headcount(people)?))))
     }
 
@@ -148,6 +161,19 @@ impl Participant<'_> {
 
     fn contribute(&mut self, turn: &Turn) -> Result<Update, Rejection> {
         let (Training { local, variant, rule, .. }, plan) = (self.training, turn.plan);
+        if let Some(shared) = SharedNoise::new(DpSgd::new(plan, local)).map_err(Rejection::refused)? {
+            let people = self.trainee.people()?;
+            let mut parameters =
+                turn.model.layout().tensors().filter(|(spec, _)| spec.role == TensorRole::Parameter);
+            // A site that left a tensor out would leave out its share of the noise on it too.
+            if let Some((spec, _)) = parameters.find(|(spec, _)| self.trainee.is_frozen(&spec.name)) {
+                return Err(Rejection::refused(format!(
+                    "it does not train `{}`, and shared noise moves every parameter; leave that tensor out of the initial weights, or name it in `buffers`",
+                    spec.name
+                )));
+            }
+            return shared.answer(turn, people, |train| self.trainee.with_gradients(turn, train));
+        }
         let (mut delta, update) = self.train(turn)?;
         let mut update = variant.report(local, turn, &mut delta, update);
         // Drift compares this with the norm of the mean, which noise, compression or a bound would distort.

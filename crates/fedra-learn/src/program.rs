@@ -1,6 +1,8 @@
 //! A job that trains, as the coordinator runs it: a first model, then a step and an evaluation in each round.
 
+use crate::external::BATCHES;
 use crate::validation::{Restart, Validated};
+use fedra_core::{Purpose, Shape, Shapes};
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
@@ -76,5 +78,26 @@ impl Computation for FirstModel {
         run.checkpoint.progress.spending = spending.transpose().map_err(Error::new)?;
         run.checkpoint.model = std::mem::take(&mut self.model).into();
         Ok(Step::Done)
+    }
+}
+
+/// The setup of a job with the user's own model. Its sites are asked only for what [`DpSgd`] needs.
+pub struct ExternalSetup(pub FirstModel);
+
+impl Computation for ExternalSetup {
+    fn ask(&mut self, run: &RunState) -> Result<Option<Question>, Failure> {
+        let dp_sgd = DpSgd::new(&run.plan, &self.0.training.local).filter(|it| it.needs_batches());
+        Ok(dp_sgd.map(|_| Question::new(Purpose::Survey, Shapes::default().with(BATCHES, Shape::Names))))
+    }
+
+    fn step(&mut self, run: &mut RunState, sum: Collected) -> Result<Step, Failure> {
+        self.0.batches = sum
+            .totals
+            .names(BATCHES)
+            .iter()
+            .flat_map(|batches| batches.parse::<u32>())
+            .map(|it| it.max(1))
+            .collect();
+        self.0.step(run, sum)
     }
 }

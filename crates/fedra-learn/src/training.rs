@@ -90,6 +90,11 @@ impl Training {
 
     /// What a site sends in each round.
     pub fn forms(&self, plan: &Plan) -> Vec<Form> {
+        if plan.shares_noise() {
+            let phrase = "the sum of the clipped gradients of a secret sample of its people, and in the first rounds the size of that sample, both with its share of the noise";
+            let form = Form::new(Purpose::Train, format!("In each of up to {} rounds", plan.rounds));
+            return vec![form.with(Role::Delta, &[crate::shared_noise::GRADIENT], phrase)];
+        }
         let protection = match plan.mechanism() {
             None => "",
             Some(Mechanism::Central) => ", clipped",
@@ -184,9 +189,23 @@ impl Training {
 
     fn check_record_privacy(&self, plan: &Plan) -> Verdict {
         let Some(privacy) = plan.record_privacy() else { return Ok(()) };
-        let why =
-            "is record, which needs each person's gradient, and an external trainer does not give those";
-        refuse(self.is_external, "privacy.unit", why, "use `unit = \"client\"`, or a built-in model")?;
+        let others = [
+            (privacy.shares_metrics, "would be pointless beside `share_metrics`"),
+            (
+                self.personal.finetune_epochs.is_some(),
+                "cannot cover models that `finetune_epochs` trains without noise",
+            ),
+            (
+                self.evaluation.per_site,
+                "leaves too much noise on one site's scores for `evaluation.per_site`",
+            ),
+            (self.evaluation.every > 1, "scores only the last model, whatever `evaluation.every` says"),
+        ];
+        excludes(
+            "privacy.metrics",
+            "is noisy, which",
+            if privacy.has_noisy_metrics { &others } else { &[] },
+        )?;
         let noised = (!self.personal.tensors.is_empty(), "record-level privacy would noise for nothing");
         excludes("model.personal", "names tensors, which", &[noised])?;
         let exposed = (

@@ -81,6 +81,7 @@ pub fn builtin_forms(job: &Job, features: Option<&[String]>) -> Forms {
         .chain(surveyed)
         .chain(training)
         .chain(job.plan.shares_metrics().then(|| evaluation(data, job.settings.evaluation.folds.is_some())))
+        .chain(job.plan.has_noisy_metrics().then(|| noisy_evaluation(data)))
         .chain(
             job.settings
                 .evaluation
@@ -201,4 +202,14 @@ fn folds(folds: Folds, purpose: Purpose) -> Form {
     };
     let phrase = "as many rounds again, on all other rows whether held out or not, and then an evaluation of those left out";
     Form::new(purpose, format!("Then, leaving out {each} in turn")).with(Role::Delta, &[], phrase)
+}
+
+fn noisy_evaluation(data: &Data) -> Form {
+    let sums = match data.task.unwrap_or_default() {
+        Task::Binary => "a histogram of the model's scores for each class",
+        Task::Regression => "their number and their summed squared errors",
+        _ => "how many the model gets right and wrong",
+    };
+    let form = Form::new(Purpose::Evaluate, "Once, for its held-out people");
+    form.with(Role::Statistic, &[fedra_core::NoisyMetrics::LANE], format!("{sums}, with noise"))
 }

@@ -362,6 +362,19 @@ impl Share<'_> {
         people.into_values().collect()
     }
 
+    /// For each person who has test rows and no training row, their places among the test rows.
+    pub fn held_out_people(&self) -> Vec<Vec<usize>> {
+        let person = |&row: &u32| self.dataset.table().and_then(|table| table.subject(row)).ok_or(row);
+        let mut people = std::collections::BTreeMap::<_, Vec<usize>>::new();
+        self.holdout
+            .test
+            .iter()
+            .enumerate()
+            .for_each(|(place, row)| people.entry(person(row)).or_default().push(place));
+        self.holdout.train.iter().for_each(|row| _ = people.remove(&person(row)));
+        people.into_values().collect()
+    }
+
     /// Whether `rows` are those of at least so many people.
     pub fn has_people(&self, rows: &[u32], count: u32) -> bool {
         let (table, mut people) = (self.dataset.table(), std::collections::BTreeSet::new());

@@ -33,8 +33,10 @@ pub fn exposure(job: &Job, share: &Share, scrutiny: Scrutiny) -> Exposure {
         features: table.map(|table| table.feature_traces(hash)).unwrap_or_default(),
         min_count,
     };
-    let (trains, evaluates) =
-        (job.plan.rounds > 0 && !relies_on_noise, shares_metrics && job.plan.shares_metrics());
+    let (trains, evaluates) = (
+        job.plan.rounds > 0 && !relies_on_noise,
+        (shares_metrics && job.plan.shares_metrics()) || (job.plan.has_noisy_metrics() && !relies_on_noise),
+    );
     // A job that only scores a model of somebody else's making may still survey the training rows.
     let groups: [(bool, &str, &[u32], &[&str]); 3] = [
         (trains || job.plan.privacy.is_none(), "training rows", &holdout.train, &[]),

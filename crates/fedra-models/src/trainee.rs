@@ -39,6 +39,10 @@ impl BuiltinTrainee<'_> {
     /// Once the turn is called off, the result is incomplete.
     fn score(&self, turn: &Turn) -> Result<Update> {
         let (built, _) = self.factory.built(turn.model.blueprint())?;
+        if let Some(noisy) = crate::scores::NoisyScorer::new(&self.factory.job, built) {
+            let subset = self.share.test(built)?;
+            return Ok(noisy.sum(&built.compute(turn.model, subset)?, subset, &self.share.held_out_people()));
+        }
         let parts = [self.share.test(built)?, self.share.validation(built)?];
         let rows = parts.map(|part| part.usable_rows(built.objective));
         let parts = [0, 1].map(|part| Subset { rows: &rows[part], ..parts[part] });
@@ -156,7 +160,7 @@ impl Trainee for BuiltinTrainee<'_> {
         Ok(self.share.people().len())
     }
 
-    fn with_gradients(&mut self, model: &Model, train: Lend) -> Result<(), Rejection> {
+    fn with_gradients(&mut self, &Turn { model, .. }: &Turn, train: Lend) -> Result<(), Rejection> {
         let (built, class_weights, subset) = self.training_rows(model)?;
         let people = self
             .share

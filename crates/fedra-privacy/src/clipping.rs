@@ -14,6 +14,7 @@ const MAX_SIGMA: f64 = (1u64 << 40) as f64;
 const USUAL_NORM: f64 = (1u64 << 26) as f64;
 
 /// The L2 norm. It is not finite if any value is not.
+#[inline(always)]
 pub fn norm(values: &[f32]) -> f64 {
     // Eight running sums, which the compiler may keep in vectors.
     let (eights, rest) = values.as_chunks::<8>();
@@ -41,35 +42,75 @@ pub fn clip(values: &mut [f32], bound: f64) -> bool {
 pub struct FineGrid {
     /// The clipping norm, in steps.
     norm: f64,
-    noise: DiscreteGaussian,
+    sigma: f64,
 }
 
 impl FineGrid {
     /// For noise of `multiplier` times the clipping norm. The multiplier must be one that the accountant takes.
     pub fn new(multiplier: f64) -> FineGrid {
         let sigma = (multiplier * USUAL_NORM).clamp(FINE_SIGMA, MAX_SIGMA);
-        FineGrid { norm: sigma / multiplier, noise: DiscreteGaussian::new(sigma).expect("σ was clamped") }
+        FineGrid { norm: sigma / multiplier, sigma }
     }
 
     pub fn norm(&self) -> f64 {
         self.norm
     }
 
-    /// Adds `values`, clipped to `bound`, to `sum`. Whatever they are, it moves by at most [`Self::norm`].
-    pub fn add(&self, values: &[f32], bound: f64, sum: &mut [i64]) {
-        let factor = self.norm * SHRINK / norm(values).max(bound);
-        if !values.iter().fold(factor.is_finite(), |all, value| all & value.is_finite()) {
-            return;
-        }
-        // Truncating towards zero can only shorten the vector.
-        sum.iter_mut().zip(values).for_each(|(sum, &value)| *sum += (f64::from(value) * factor) as i64);
+    /// The same grid for a part of a vector, which takes this `share` of the squared norm.
+    pub fn for_part(self, share: f64) -> FineGrid {
+        FineGrid { norm: self.norm * share.sqrt(), ..self }
     }
 
-    /// Adds the noise to `sum`, and gives it in units in which the clipping norm is `bound`.
-    pub fn release(&self, sum: &mut [i64], bound: f64, rng: &mut SecretRng) -> Vec<f32> {
-        self.noise.add_to(sum, rng);
-        sum.iter().map(|&steps| (steps as f64 * bound / self.norm) as f32).collect()
+    /// The same grid for one of so many `parties`, whose noises add up to the whole.
+    pub fn shared_by(self, parties: u32) -> FineGrid {
+        FineGrid { sigma: self.sigma / f64::from(parties.max(1)).sqrt(), ..self }
     }
+
+    /// Adds `values`, clipped to `bound`, to `sum`. Whatever they are, it moves by at most [`Self::norm`].
+    pub fn add(&self, values: &[f32], bound: f64, sum: &mut [i64]) {
+        self.add_pieces(&[(0, values)], bound, sum);
+    }
+
+    /// The same for one vector in `pieces` that do not overlap, each with its place in `sum`.
+    pub fn add_pieces(&self, pieces: &[(usize, &[f32])], bound: f64, sum: &mut [i64]) {
+        pulp::Arch::new().dispatch(
+            #[inline(always)]
+            || {
+                let mut square = 0.0;
+                for (_, values) in pieces {
+                    square += norm(values).powi(2);
+                }
+                let factor = self.norm * SHRINK / square.sqrt().max(bound);
+                for &(start, values) in pieces.iter().filter(|_| square.is_finite() && factor.is_finite()) {
+                    for (sum, &value) in sum[start..].iter_mut().zip(values) {
+                        *sum += truncated(f64::from(value) * factor);
+                    }
+                }
+            },
+        )
+    }
+
+    pub fn add_noise(&self, sum: &mut [i64], rng: &mut SecretRng) {
+        DiscreteGaussian::new(self.sigma).expect("σ was clamped").add_to(sum, rng);
+    }
+
+    /// So many `steps`, in units in which the clipping norm is `bound`.
+    pub fn value(&self, steps: i64, bound: f64) -> f64 {
+        steps as f64 * bound / self.norm
+    }
+
+    /// Adds the noise to `sum`, and gives its [values](Self::value).
+    pub fn release(&self, sum: &mut [i64], bound: f64, rng: &mut SecretRng) -> Vec<f32> {
+        self.add_noise(sum, rng);
+        sum.iter().map(|&steps| self.value(steps, bound) as f32).collect()
+    }
+}
+
+/// Truncating towards zero can only shorten a vector. For a number below 2⁵¹ this is a cast, which would not vectorise.
+#[inline(always)]
+fn truncated(value: f64) -> i64 {
+    const SHIFT: f64 = (3u64 << 51) as f64;
+    (value.trunc() + SHIFT).to_bits().wrapping_sub(SHIFT.to_bits()).cast_signed()
 }
 
 /// Adds noise of `multiplier` times `sensitivity` to a sum on any grid, which it first refines if need be.

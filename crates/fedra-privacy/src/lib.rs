@@ -5,6 +5,7 @@
 pub mod accountant;
 pub mod canary;
 pub mod clipping;
+pub mod correlated;
 mod digest;
 mod identity;
 pub mod masking;

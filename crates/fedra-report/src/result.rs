@@ -135,6 +135,9 @@ fn score(run: &RunData) -> Option<String> {
     let Some((metric, value)) = run.headline() else {
         let reason = match run.job.plan.shares_metrics() {
             true => "No scores on held-out data reached the coordinator.",
+            false if run.job.plan.has_noisy_metrics() => {
+                "It has no scores: they did not come, or its held-out people are too few to stand out of the noise."
+            }
             false => "Its scores are private: each site has its own, and the coordinator has none.",
         };
         return run.summary.as_ref().map(|_| reason.into());
@@ -146,6 +149,9 @@ fn score(run: &RunData) -> Option<String> {
             format!("the {} that the trainers evaluate with", counted(examples, "example"))
         }
         0 => "held-out data".into(),
+        people if run.job.plan.has_noisy_metrics() => {
+            format!("roughly {} people that it had not seen", count(people))
+        }
         examples if run.job.settings.data.test_fraction == Some(1.0) => {
             format!("all {}", counted(examples, "example"))
         }
@@ -163,6 +169,9 @@ fn score(run: &RunData) -> Option<String> {
         interval(run, metric).map_or(String::new(), |interval| format!(" (95% interval {interval})"));
     let when = if run.summary.is_some() { "its" } else { "its latest" };
     let caveat = match run.job.settings.data.subject.is_some() && !interval.is_empty() {
+        _ if run.job.plan.has_noisy_metrics() => {
+            " These figures carry privacy noise, and the interval allows for it."
+        }
         true => " The interval counts each row as a person, so it is too narrow where people have several.",
         false => "",
     };
@@ -239,6 +248,9 @@ fn protection(run: &RunData) -> String {
             "There is no differential privacy, so the model itself may reveal something of its data."
         }
         (Some(_), false) => "Differential privacy limits what the model can reveal.",
+        (Some(_), true) if plan.has_noisy_metrics() => {
+            "Differential privacy limits what a deployed model and its scores could reveal. It does not cover this simulation, whose noise follows the seed."
+        }
         (Some(_), true) => {
             "Differential privacy limits what a deployed model could reveal. It covers neither this simulated model nor \
              the scores on this page, which are the true ones."

@@ -74,7 +74,10 @@ impl<'a> Admission<'a> {
             return Err(Stop::Held(hold));
         }
 
-        if let Some(budget) = budget.as_deref_mut().filter(|_| job.plan.record_privacy().is_some()) {
+        if job.plan.shares_noise() {
+            // The site tells no count of its own, so no refusal may depend on one.
+            work.holding.size.rows = 0;
+        } else if let Some(budget) = budget.as_deref_mut().filter(|_| job.plan.record_privacy().is_some()) {
             let count = self.count(budget, &work.holding)?;
             (limits.headcount, work.holding.size.rows) = (Some(count), count.people.into());
         }
@@ -160,6 +163,9 @@ impl<'a> Admission<'a> {
         let account = account.or(learners.map_err(|why| Objection::Policy(why.reason))?);
         let account = account.ok_or_else(|| Objection::Policy("its learner adds no noise".into()))?;
         let epsilon = budget.afford(&account, plan.rounds.min(account.max_releases))?;
+        fedra_core::NoisyMetrics::of(plan)
+            .iter()
+            .try_for_each(|metrics| budget.afford_metrics(&metrics.account))?;
         tracing::info!(
             epsilon = rounded_up(epsilon),
             noise_multiplier = account.noise_multiplier,

@@ -35,6 +35,12 @@ pub struct Charge {
     /// The count of people that the run goes by, which is charged before its first release.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     headcount: Option<Headcount>,
+    /// What its noisy metrics were charged as. They are of other people than its training, so the larger ε stands.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    metrics: Option<Account>,
+    /// Under a least separation, the first round in which the site may train again.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    rests_until: Option<u32>,
     /// False for a run that began by [counting exactly](fedra_core::Choices::counts_exactly).
     #[serde(default)]
     isolates_rows: bool,
@@ -43,17 +49,26 @@ pub struct Charge {
 }
 
 impl Charge {
+    /// The ε of so many `releases` and the metrics, once either has been charged.
+    fn cost(&self, releases: u32) -> Option<f64> {
+        let accounts = [(self.account, releases), (self.metrics, 1)].into_iter();
+        accounts
+            .filter_map(|(account, releases)| Some(account?.epsilon(releases, self.delta)))
+            .reduce(f64::max)
+    }
+
     /// With the ε of the releases that were made, and of no later ones.
     fn settled(self) -> Charge {
-        let exact = self.priced.and(self.account).map(|account| account.epsilon(self.releases, self.delta));
+        let exact = self.priced.and_then(|_| self.cost(self.releases));
         Charge { priced: None, epsilon: exact.unwrap_or(self.epsilon), ..self }
     }
 
     /// The ε where one person's rows are changed, and not added or removed.
     pub fn epsilon_of_change(&self) -> f64 {
-        self.account
-            .map_or(0.0, |account| account.epsilon_of_change(self.noise, self.releases, self.delta))
-            .max(self.epsilon)
+        let accounts = [(self.account, self.releases), (self.metrics, 1)].into_iter();
+        let costs = accounts
+            .filter_map(|(it, releases)| Some(it?.epsilon_of_change(self.noise, releases, self.delta)));
+        costs.fold(self.epsilon, f64::max)
     }
 }
 
@@ -64,13 +79,17 @@ pub struct Budget {
     /// By other runs. The guarantees of different runs add up.
     spent_before: (f64, f64),
     this_run: Charge,
+    min_separation: Option<u32>,
 }
 
 impl Budget {
     /// The ε and δ of these runs together.
     pub fn total<'a>(runs: impl IntoIterator<Item = &'a Charge>) -> (f64, f64) {
         runs.into_iter().fold((0.0, 0.0), |(epsilon, delta), run| {
-            (epsilon + run.epsilon, delta + if run.releases > 0 { run.delta } else { 0.0 })
+            (
+                epsilon + run.epsilon,
+                delta + if run.releases > 0 || run.metrics.is_some() { run.delta } else { 0.0 },
+            )
         })
     }
 
@@ -89,6 +108,8 @@ impl Budget {
             delta,
             account: None,
             headcount: None,
+            metrics: None,
+            rests_until: None,
             isolates_rows: true,
             time: 0,
         };
@@ -98,6 +119,7 @@ impl Budget {
             limits: policy.privacy_limits(),
             spent_before: Budget::total(runs.values()),
             this_run,
+            min_separation: privacy.min_separation,
         }))
     }
 
@@ -180,7 +202,28 @@ impl Budget {
         if self.this_run.releases >= account.max_releases {
             return Ok(Err(Objection::Policy("it has spent the job's privacy budget".into())));
         }
+        if self.this_run.rests_until > Some(task.round) {
+            return Ok(Err(Objection::Policy(
+                "it trained fewer than `privacy.min_separation` rounds ago".into(),
+            )));
+        }
+        self.this_run.rests_until = self.min_separation.map(|gap| task.round.saturating_add(gap));
         self.record(account, task.release, self.this_run.releases + 1)
+    }
+
+    /// Fails unless the site can afford noisy metrics on this `account`.
+    pub fn afford_metrics(&self, account: &Account) -> Result<(), Objection> {
+        self.check(account.epsilon(1, self.this_run.delta), "")
+    }
+
+    /// Charges the run's noisy metrics. Returns false if it has done so before.
+    pub fn charge_metrics(&mut self, account: &Account) -> Result<bool> {
+        if self.this_run.metrics.is_some() {
+            return Ok(false);
+        }
+        let epsilon = self.this_run.epsilon.max(account.epsilon(1, self.this_run.delta));
+        self.this_run = Charge { metrics: Some(*account), epsilon, time: clock::now(), ..self.this_run };
+        self.ledger.append(self.this_run).map(|()| true)
     }
 
     /// Charges a whole run at once. Under central noise a site does not see the releases, and each one counts.
@@ -203,6 +246,8 @@ impl Budget {
                 Err(reason) => return Ok(Err(reason)),
             }
         };
+        let epsilon =
+            self.this_run.metrics.map_or(epsilon, |it| epsilon.max(it.epsilon(1, self.this_run.delta)));
         self.this_run = Charge {
             release,
             releases,
@@ -223,9 +268,7 @@ fn read(home: &Path) -> Result<(Ledger, BTreeMap<[u8; 32], Charge>)> {
     let mut runs: BTreeMap<_, _> = charges.into_iter().map(|charge| (charge.run.0, charge)).collect();
     // This also finds a changed digit in a ledger from before seals. Processors may differ in the last digits.
     for charge in runs.values_mut() {
-        let due = charge
-            .account
-            .map_or(0.0, |account| account.epsilon(charge.priced.unwrap_or(charge.releases), charge.delta));
+        let due = charge.cost(charge.priced.unwrap_or(charge.releases)).unwrap_or(0.0);
         if (due - charge.epsilon).abs() > 1e-4 * due && charge.account.is_some() {
             return Err(Ledger::damaged(
                 &path,

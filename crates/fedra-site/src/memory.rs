@@ -116,6 +116,11 @@ impl Memory for SiteMemory {
         charged.map_err(|objection| Rejection::refused(objection.to_send()))
     }
 
+    fn charge_metrics(&mut self, account: &Account) -> Result<bool, Rejection> {
+        let budget = self.budget.as_mut().expect("a private run has a budget");
+        budget.charge_metrics(account).map_err(storage_fault(&self.fault))
+    }
+
     fn claim_sum(&mut self, task: &Task, sum: Digest) -> Result<bool, Rejection> {
         // Only one step of the survey has numbers, whatever the coordinator calls it.
         let (mut claims, round) =

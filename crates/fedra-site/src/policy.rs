@@ -128,7 +128,7 @@ impl Policy {
         let Some(privacy) = job.plan.privacy.as_ref().filter(|_| !job.plan.trains_in_the_clear()) else {
             return false;
         };
-        let is_vouched_for = privacy.mechanism != Mechanism::Distributed || self.peers.is_some();
+        let is_vouched_for = !job.plan.needs_others_noise() || self.peers.is_some();
         self.max_epsilon.is_some() || (is_vouched_for && privacy.epsilon.is_some_and(|it| it <= WEAK_EPSILON))
     }
 
@@ -226,7 +226,7 @@ impl Policy {
                 "has max_epsilon without trust_coordinator, and in this job the coordinator adds the noise"
                     .into()
             }
-            Some(Mechanism::Distributed) if self.max_epsilon.is_some() && !self.trust_coordinator && self.peers.is_none() => {
+            Some(_) if job.plan.needs_others_noise() && self.max_epsilon.is_some() && !self.trust_coordinator && self.peers.is_none() => {
                 "has max_epsilon without peers or trust_coordinator, and in this job other sites add most of the noise".into()
             }
             Some(Mechanism::Record) if let Some(subject) = self.subject.as_ref().filter(|it| !has_subject(it)) =>
@@ -327,6 +327,7 @@ impl Policy {
             min_rows: self.min_rows,
             min_count: self.min_count,
             withholds_metrics: !self.shares_metrics(),
+            withholds_noisy_metrics: self.share_metrics == Some(false),
             ..Limits::default()
         }
     }

@@ -25,11 +25,16 @@ impl<T: Trainer> Contribution for OwnTrainer<T> {
     ) -> Result<Work<'a>, Objection> {
         check_kind(job, true)?;
         policy.check_columns(&job.settings.data, None, str::to_owned).map_err(Objection::Policy)?;
-        Ok(training_work(
-            job,
-            external_forms(&job.training, &job.plan),
-            Box::new(External { job, trainer: &mut self.0 }),
-        ))
+        let mut holding = Holding { training_share: 1.0, ..Holding::default() };
+        if job.plan.record_privacy().is_some() {
+            holding.people = self.0.people().map_err(|cause| {
+                Objection::Data(error!("this site's trainer cannot take the job: {cause}"))
+            })?;
+            policy.check_rows(holding.people)?;
+        }
+        let (forms, trainee) =
+            (external_forms(&job.training, &job.plan), External { job, trainer: &mut self.0 });
+        Ok(Work { holding, ..training_work(job, forms, Box::new(trainee)) })
     }
 }
 

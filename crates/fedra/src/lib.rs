@@ -29,7 +29,7 @@ mod study;
 pub use fedra_core::metrics::Metrics;
 pub use fedra_core::{Condition, Dtype, Element, Error, ErrorKind, Rejected, Round, Tensor, Weights};
 pub use fedra_job::Guarantee;
-pub use fedra_learn::{Context, Report, Trainer, TrainerError};
+pub use fedra_learn::{ClippedSum, Context, Report, Trainer, TrainerError};
 pub use fedra_site::{DeviceState, Fetched, Participation, SiteRun};
 pub use job::Job;
 pub use site::{Fetch, Site};

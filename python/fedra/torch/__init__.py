@@ -23,8 +23,9 @@ from torch import Tensor, nn
 from torch.utils.data import DataLoader, Dataset
 
 from .. import Context, Error, Sum, Weights
-from ._batches import Passes, check_data, move, seeded, size_of_batch
+from ._batches import Passes, Secrecy, check_data, move, seeded, size_of_batch
 from ._descent import Descent, default_loss, default_metrics
+from ._private import People, fixed_norms, unchanged
 from ._state import HALVES, check_module, hold_unsent_statistics, own_tensors, some, to_array, to_tensor
 
 __all__ = ["Client", "buffers", "load", "weights"]
@@ -85,6 +86,7 @@ class Client:
             as further keywords unless they are zero.
         metrics: `metrics(output, target)`, a test batch's means by name, or its totals wrapped in `fedra.Sum`. By
             default a classifier's accuracy. The loss is always reported.
+        subject: For record-level privacy, whose each example of `train` is. By default each is a person of its own.
     """
 
     algorithms = ("fedprox",)
@@ -98,6 +100,7 @@ class Client:
         loss: Callable[[Any, Any], Tensor] | None = None,
         optimizer: Callable[..., torch.optim.Optimizer] = torch.optim.SGD,
         metrics: Callable[[Any, Any], Mapping[str, Any]] | None = None,
+        subject: Sequence[Any] | None = None,
     ) -> None:
         check_module(model)
         check_data("train", train)
@@ -110,7 +113,9 @@ class Client:
         for name, function in (("loss", loss), ("metrics", metrics)):
             if function is not None and (not callable(function) or isinstance(function, type)):
                 raise Error(f"`{name}` must be a function of (output, target), not {function!r}")
-        self._model, self._train, self._test = model, train, test
+        if subject is not None and (isinstance(train, DataLoader) or len(subject) != len(train)):  # type: ignore[arg-type]
+            raise Error("`subject` must have one entry for each example of `train`, which must be a Dataset")
+        self._model, self._train, self._test, self._people = model, train, test, People(train, subject)
         self._loss, self._optimizer, self._metrics = loss, optimizer, metrics or default_metrics
 
     def fit(self, weights: Mapping[str, NDArray[Any]], context: Context) -> tuple[Weights, int, dict[str, float]]:
@@ -146,12 +151,40 @@ class Client:
             metrics["epochs"] = seen / passes.examples
         return trained, passes.examples, metrics
 
+    def people(self) -> int:
+        """For record-level privacy, the number of people in `train`. It refuses what cannot be made private."""
+        if isinstance(self._train, DataLoader):
+            raise Error("record-level privacy draws its own secret batches, so `train` must be a Dataset, not a DataLoader")
+        if self._optimizer is not torch.optim.SGD:
+            raise Error(
+                "under record-level privacy Fedra takes the steps, so `optimizer` would go unused; leave it out, and "
+                "set `training.momentum` or `aggregation.optimizer`"
+            )
+        fixed_norms(self._model)
+        return len(self._people)
+
+    @property
+    def frozen(self) -> list[str]:
+        """The tensors that have no gradient."""
+        return [name for name, tensor in own_tensors(self._model).items() if not tensor.requires_grad]
+
+    def gradients(self, weights: Mapping[str, NDArray[Any]], people: Sequence[int], context: Context) -> Weights:
+        """For record-level privacy, each of these people's gradient, along a first axis."""
+        load(self._model, weights)
+        secrecy = Secrecy(context.secret_seed, self._model)
+        with seeded(context.secret_seed >> 32, self._model), secrecy.drawing(), _mode(self._model, True):
+            for layer in fixed_norms(self._model):
+                layer.eval()
+            with unchanged(self._model), torch.enable_grad():
+                each = self._people.gradients(self._model, lambda batch, run: self._forward(batch, run)[0], people)
+        return {name: gradient.numpy() for name, gradient in each.items()}
+
     def evaluate(self, weights: Mapping[str, NDArray[Any]], context: Context) -> tuple[int, dict[str, float | Sum]]:
         """The number of test examples, and the metrics over them."""
         if self._test is None:
             return 0, {}
         load(self._model, weights)
-        loader = self._loader(self._test, context.training["batch_size"], shuffle=False)
+        loader = self._loader(self._test, context.training.get("batch_size", 32), shuffle=False)
         examples = 0
         means: dict[str, tuple[float, int]] = {}
         sums: dict[str, Any] = {}
@@ -185,19 +218,19 @@ class Client:
         drop_last = leftover and any(isinstance(layer, _BATCH_NORMS) for layer in self._model.modules())
         return DataLoader(data, batch_size=size, shuffle=shuffle and rows > 0, drop_last=drop_last)
 
-    def _forward(self, batch: Any) -> tuple[Tensor, Any, Any]:
+    def _forward(self, batch: Any, run: Callable[..., Any] | None = None) -> tuple[Tensor, Any, Any]:
         """A batch's loss, output and target."""
-        like = next(self._model.parameters())
+        like, run = next(self._model.parameters()), run or self._model
         dtype = like.dtype if like.is_floating_point() else None
         if isinstance(batch, Mapping):
             # Labels keep their precision, which a half-precision module would otherwise round away.
             target: Any = {
                 key: move(value, like.device, None if key == "labels" else dtype) for key, value in batch.items()
             }
-            output = self._model(**target)
+            output = run(**target)
         else:
             parts = list(batch) if isinstance(batch, tuple | list) else [batch]
-            output = self._model(*move(parts[:-1] or parts, like.device, dtype))
+            output = run(*move(parts[:-1] or parts, like.device, dtype))
             if isinstance(output, Tensor) and output.dtype in HALVES:
                 output = output.float()
             target = move(parts[-1], like.device, output.dtype if isinstance(output, Tensor) else None)

@@ -57,9 +57,9 @@ class Passes:
 
 
 @contextmanager
-def seeded(seed: int, model: nn.Module, loader: DataLoader[Any]) -> Iterator[None]:
+def seeded(seed: int, model: nn.Module, loader: DataLoader[Any] | None = None) -> Iterator[None]:
     """Seeds all that shuffling, dropout and augmentation draw on, and puts it back afterwards."""
-    owners = (loader, loader.sampler, getattr(loader.batch_sampler, "sampler", None))
+    owners = () if loader is None else (loader, loader.sampler, getattr(loader.batch_sampler, "sampler", None))
     generators = [torch.default_generator, *(getattr(owner, "generator", None) for owner in owners)]
     with ExitStack() as undo:
         undo.callback(random.setstate, random.getstate())

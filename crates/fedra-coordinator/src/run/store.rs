@@ -117,7 +117,10 @@ impl Store {
             ("first", &state.moments.first),
             ("second", &state.moments.second),
         ];
-        model_file::write_tensors(&path, flats.into_iter().chain(best).flat_map(views), None)?;
+        let noise = Some(Flat { narrow: Vec::new(), wide: state.moments.noise.clone() })
+            .filter(|it| !it.wide.is_empty());
+        let optional = best.into_iter().chain(noise.iter().map(|noise| ("noise", noise)));
+        model_file::write_tensors(&path, flats.into_iter().chain(optional).flat_map(views), None)?;
 
         let checksum = Some(checksum(state));
         let transaction = self.database.unchecked_transaction().map_err(self.cannot("write"))?;
@@ -167,7 +170,11 @@ impl Store {
         latest.companion = flat("control")?.narrow;
         let checkpoint = Checkpoint {
             model: latest.into(),
-            moments: Arc::new(Moments { first: flat("first")?, second: flat("second")? }),
+            moments: Arc::new(Moments {
+                first: flat("first")?,
+                second: flat("second")?,
+                noise: flat("noise").unwrap_or_default().wide,
+            }),
             best: has_best.then(|| model("best")).transpose()?.map(Arc::new),
             progress,
         };
@@ -192,6 +199,7 @@ impl Store {
 fn checksum(Checkpoint { model, moments, best, .. }: &Checkpoint) -> u32 {
     let mut sum = crc32fast::Hasher::new();
     sum.update(bytemuck::cast_slice(&model.companion));
+    sum.update(bytemuck::cast_slice(&moments.noise));
     for flat in [model.values(), &moments.first, &moments.second]
         .into_iter()
         .chain(best.as_deref().map(Model::values))

@@ -70,7 +70,9 @@ impl Conductor<'_> {
             while let Some(action) = self.poll() {
                 match action {
                     Action::Ask => self.server.publish(self.board()),
-                    Action::Charge { release, round } => self.recorder.charge(release, round)?,
+                    Action::Charge { release, round, is_of_metrics } => {
+                        self.recorder.charge(release, round, is_of_metrics)?
+                    }
                     Action::Warn(warning) => {
                         tracing::warn!("{warning}");
                         self.recorder.folder.note_warning(&warning);

@@ -34,6 +34,9 @@ pub struct Recorder {
 struct Charge {
     release: u32,
     round: u32,
+    /// Whether it is for the noisy metrics that follow that release.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    metrics: bool,
 }
 
 impl Recorder {
@@ -70,9 +73,13 @@ impl Recorder {
         ))
     }
 
-    pub fn charge(&mut self, release: u32, round: u32) -> Result<()> {
+    pub fn charge(&mut self, release: u32, round: u32, metrics: bool) -> Result<()> {
         self.folder.note(|notes| notes.releases = release);
-        self.ledger.as_mut().expect("only a private run is charged").append(Charge { release, round })
+        self.ledger.as_mut().expect("only a private run is charged").append(Charge {
+            release,
+            round,
+            metrics,
+        })
     }
 
     /// Makes a commit durable, with `sites` as those to wait for after a restart. Returns its entry.

@@ -61,7 +61,7 @@ impl WorkerPool<'_> {
     ) -> Result<Vec<Played>> {
         let ticket = call.inbox.ticket();
         let instruction = Instruction { ticket, task: call.task.clone(), prompt: None }.to_bytes();
-        let model = call.model.as_ref().expect("an external model has no survey").to_bytes();
+        let model = call.model.clone().unwrap_or_default().to_bytes();
         let seat = |&client: &ClientId| {
             let state = ClientMemory(memories, client).state(&call.task).map_err(Error::new)?;
             Ok(Seat {

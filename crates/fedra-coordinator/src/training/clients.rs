@@ -44,8 +44,10 @@ pub fn remote_trainees<'a>(
 ) -> Result<Population<'a>> {
     let workers = executor.start(&job.for_sites()?).map_err(Error::new)?.max(1);
     let attack = Attack::of(job, clients).map(Arc::new);
-    let replay = move |played: Played, purpose| {
-        participant(training, &attack, played.client, purpose, |_| Box::new(played))
+    let is_noised = job.plan.record_privacy().is_some();
+    let replay = move |played: Played, purpose| match is_noised {
+        true => Box::new(super::worker::Noised(played)) as Box<dyn Learner>,
+        false => participant(training, &attack, played.client, purpose, |_| Box::new(played)),
     };
     let (forms, learner) =
         (external_forms(training, &job.plan), |_, _| unreachable!("the pool trains these clients"));

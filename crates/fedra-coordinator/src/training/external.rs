@@ -10,7 +10,11 @@ use wildmatch::WildMatch;
 pub fn external_program(job: &Job, initial: Option<Weights>, hooks: Hooks) -> Result<(Program, String)> {
     let model = first_model(job, initial)?;
     let inputs = format!("weights = \"sha256:{}\"\n", model.digest());
-    let setup = FirstModel { training: job.training.clone(), model, batches: Default::default() };
+    let setup = fedra_learn::ExternalSetup(FirstModel {
+        training: job.training.clone(),
+        model,
+        batches: Default::default(),
+    });
     Ok((training_program(&job.training, &job.plan, setup, TrainersMetrics, hooks), inputs))
 }
 

@@ -125,7 +125,7 @@ impl Sites {
     pub fn accounts(&self) -> Vec<fedra_core::Account> {
         let (job, mut accounts) = (&self.factory.job, Vec::new());
         let dp_sgd = DpSgd::new(&job.plan, &job.training.local)
-            .filter(|it| !it.needs_batches() && self.roster.members() <= 100);
+            .filter(|it| !it.needs_batches() && !job.plan.shares_noise() && self.roster.members() <= 100);
         for (dp_sgd, client) in
             dp_sgd.iter().flat_map(|it| self.roster.clients().map(move |client| (it, client)))
         {

@@ -57,7 +57,7 @@ impl Worker {
             } else {
                 let (task, state) = (&*instruction.task, RefCell::new(memory.state));
                 let turn = Turn::new(plan, &name, task, &model, &state, cancelled);
-                let update = match task.purpose.trains() {
+                let update = match task.purpose.trains() && plan.record_privacy().is_none() {
                     true => learner.train(&turn).map(|(delta, update)| update.with_delta(delta)),
                     false => learner.answer(&turn),
                 };
@@ -115,5 +115,19 @@ impl Trainee for Played {
             Answer::Update(update) => Ok(std::mem::take(update)),
             Answer::Declined(rejection) => Err(rejection.clone()),
         }
+    }
+}
+
+/// Under record-level privacy a worker's answer is whole, with its noise.
+pub struct Noised(pub Played);
+
+impl Learner for Noised {
+    fn answer(&mut self, turn: &Turn) -> Result<Update, Rejection> {
+        self.0.evaluate(turn)
+    }
+
+    /// The worker has checked its own, and a simulated client keeps no ledger.
+    fn account(&mut self, _: &Turn) -> Result<Option<Account>, Rejection> {
+        Ok(Some(Account { schedule: Default::default(), noise_multiplier: 0.0, max_releases: 0 }))
     }
 }

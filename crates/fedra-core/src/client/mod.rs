@@ -4,6 +4,7 @@ mod fixed;
 mod learner;
 mod secure;
 
+use crate::pipeline::NoisyMetrics;
 use std::cell::RefCell;
 use std::sync::atomic::AtomicBool;
 
@@ -34,6 +35,11 @@ pub trait Memory {
     fn claim_sum(&mut self, task: &Task, sum: Digest) -> Result<bool, Rejection>;
     /// Durably charges one release to `account`, before it leaves. Fails if the client cannot afford it.
     fn charge(&mut self, task: &Task, account: &Account) -> Result<(), Rejection>;
+
+    /// The same for the run's noisy metrics. Returns false if those have been charged before.
+    fn charge_metrics(&mut self, _account: &Account) -> Result<bool, Rejection> {
+        Ok(true)
+    }
 }
 
 /// What a driver lends a [`Client`] for one instruction.
@@ -114,8 +120,16 @@ impl<'a> Client<'a> {
             }
             None => answer().and_then(|update| guard.check_rows(purpose, &update).map(|()| update))?,
         };
-        let update = guard.screen(purpose, update, is_masked)?;
+        let mut update = guard.screen(purpose, update, is_masked)?;
         turn.proceed()?;
+        if purpose == Purpose::Evaluate && plan.has_noisy_metrics() {
+            let metrics = NoisyMetrics::of(plan)
+                .ok_or_else(|| Rejection::refused("its metrics cannot be accounted"))?;
+            let is_withheld =
+                guard.limits.withholds_noisy_metrics || guard.forms.withholds(NoisyMetrics::LANE);
+            let is_paid = !is_withheld && memory.charge_metrics(&metrics.account)?;
+            update = metrics.protect(update, is_paid, task.cohort_size, &mut turn.noise());
+        }
         // Even a refusal from here on may depend on the noisy delta, so the charge comes first.
         let account = if purpose == Purpose::Train { learner.account(&turn)? } else { None };
         let cleared = guard.clear(update, purpose, account, |account| memory.charge(task, account))?;

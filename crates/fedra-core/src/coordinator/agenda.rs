@@ -176,6 +176,9 @@ impl Agenda {
     }
 
     fn commit(&mut self, run: &mut RunState) -> Next {
+        if run.checkpoint.progress.ended.is_some() && !run.checkpoint.moments.noise.is_empty() {
+            Arc::make_mut(&mut run.checkpoint.moments).noise = Vec::new();
+        }
         let ((version, published), participants) =
             (self.edition(false, run), std::mem::take(&mut self.participants));
         let commit = Commit {

@@ -36,7 +36,9 @@ impl RunState {
         let copies = if privacy.mechanism == Mechanism::Local { 4.0 * cohort } else { 1.0 };
         let rounds =
             privacy.max_participations.map_or(plan.rounds.min(account.max_releases), |_| plan.rounds);
-        let noise = account.noise_multiplier * (copies * values / f64::from(rounds)).sqrt();
+        let total =
+            privacy.correlation.as_ref().map_or(f64::from(rounds).sqrt(), |it| it.total_deviation(rounds));
+        let noise = account.noise_multiplier * (copies * values).sqrt() * total / f64::from(rounds);
         if cohort < DROWNED_BELOW * noise {
             self.warn(format!(
                 "the noise will drown the signal: over the whole run it is {:.1} times the most that {cohort:.0} clients a \
@@ -68,21 +70,24 @@ impl RunState {
     }
 
     pub(super) fn is_budget_spent(&self) -> bool {
-        self.spending().is_some_and(|spending| spending.is_exhausted(&self.plan, self.roster.members()))
+        self.spending().is_some_and(|spending| {
+            spending.is_exhausted(&self.plan, self.checkpoint.progress.round + 1, self.roster.members())
+        })
     }
 
     /// Has the driver charge for `task`, before any client is asked for its update.
-    pub(super) fn charge(&mut self, task: &Task, cohort: &[ClientId]) {
-        if let Some(spending) =
-            self.checkpoint.progress.spending.as_mut().filter(|_| task.purpose == Purpose::Train)
-        {
-            spending.releases = task.release;
+    pub(super) fn charge(&mut self, &Task { purpose, round, release, .. }: &Task, cohort: &[ClientId]) {
+        let Some(spending) = &mut self.checkpoint.progress.spending else { return };
+        if purpose == Purpose::Train {
+            spending.releases = release;
+            spending.resting.retain(|_, next| *next > round);
             for &client in cohort.iter().filter(|_| self.plan.max_participations().is_some()) {
-                *Arc::make_mut(&mut spending.participations)
-                    .entry(self.roster.name(client).into())
-                    .or_default() += 1;
+                spending.note_turn(&self.roster.name(client), round, &self.plan);
             }
-            self.actions.push_back(Action::Charge { release: task.release, round: task.round });
+        }
+        let is_of_metrics = purpose == Purpose::Evaluate && self.plan.has_noisy_metrics();
+        if purpose == Purpose::Train || is_of_metrics {
+            self.actions.push_back(Action::Charge { release: spending.releases, round, is_of_metrics });
         }
     }
 
@@ -90,9 +95,16 @@ impl RunState {
     pub(super) fn release(&mut self, pipeline: &Pipeline, steps: Vec<i64>, task: &Task) -> Option<Flat> {
         let spending = self.checkpoint.progress.spending.as_mut()?;
         let rng = &mut self.plan.secret_rng(&format!("noise {}", spending.releases), "", task.round);
+        let cohort = spending.expected_cohort(&self.plan, self.roster.members());
+        let state = &mut Arc::make_mut(&mut self.checkpoint.moments).noise;
+        if self.plan.privacy.as_ref().is_some_and(|privacy| privacy.correlation.is_some()) {
+            // Clients count their separation in rounds, so a round that was skipped must take its place in the noise too.
+            for _ in spending.noised_rounds.replace(task.round).unwrap_or(0) + 1..task.round {
+                pipeline.release(Vec::new(), cohort, state, rng);
+            }
+        }
         let delta;
-        (delta, spending.clip) =
-            pipeline.release(steps, spending.expected_cohort(&self.plan, self.roster.members()), rng)?;
+        (delta, spending.clip) = pipeline.release(steps, cohort, state, rng)?;
         Some(delta)
     }
 }

@@ -158,7 +158,8 @@ impl Collector {
             run.roster.presence(client) == Presence::Present
                 && self.availability.as_ref().is_none_or(|is_available| is_available(client, now))
                 && !self.buffer.holds(client)
-                && !spending.is_some_and(|spending| spending.has_used_up(&run.roster.name(client), &run.plan))
+                && spending
+                    .is_none_or(|it| it.allows(&run.roster.name(client), request.task.round, &run.plan))
         }
     }
 

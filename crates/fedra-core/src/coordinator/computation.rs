@@ -79,6 +79,8 @@ pub enum Action {
     Charge {
         release: u32,
         round: u32,
+        /// Whether it is for the noisy metrics that follow that release.
+        is_of_metrics: bool,
     },
     Warn(String),
     Commit(Box<Commit>),

@@ -32,6 +32,8 @@ pub struct Checkpoint {
 pub struct Moments {
     pub first: Flat,
     pub second: Flat,
+    /// The secret state of correlated noise, which is deleted when the run ends.
+    pub noise: Vec<f64>,
 }
 
 impl Checkpoint {

@@ -26,6 +26,7 @@ pub struct Limits {
     /// The fewest held-out examples to report on.
     pub min_count: u32,
     pub withholds_metrics: bool,
+    pub withholds_noisy_metrics: bool,
     /// Whether the site's steward lets this job train on fewer than `min_count` examples without a mask.
     pub allows_few: bool,
     /// Under record-level privacy, the count that the site has been charged for.
@@ -174,7 +175,7 @@ impl Guard<'_> {
     pub(crate) fn check_rows(&self, purpose: Purpose, update: &Update) -> Result<(), Rejection> {
         // A site that a fold leaves out trains on nothing.
         let is_left_out = update.examples == 0 && self.plan.further_rounds > 0;
-        if !purpose.trains() || self.forms.role(purpose, PEOPLE).is_some() || is_left_out {
+        if !purpose.trains() || self.plan.record_privacy().is_some() || is_left_out {
             return Ok(());
         }
         let (rows, Limits { min_count, allows_few, .. }) = (update.examples.max(0) as usize, self.limits);

@@ -35,7 +35,8 @@ impl Dtype {
     }
 
     /// Whether an `f32` holds every value of this type. The others are held in an `f64`.
-    pub(crate) fn is_narrow(self) -> bool {
+    #[doc(hidden)]
+    pub fn is_narrow(self) -> bool {
         matches!(self, Dtype::F32 | Dtype::F16 | Dtype::Bf16)
     }
 

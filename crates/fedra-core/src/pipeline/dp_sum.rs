@@ -75,8 +75,14 @@ impl DpSum {
     }
 
     /// The noisy means over the public `cohort`, and the next clipping norm.
-    pub fn release(&self, sum: Vec<i64>, cohort: f64, rng: &mut SecretRng) -> (Totals, f64) {
-        let (mean, next_clip) = self.vector.release(sum, cohort, rng);
+    pub fn release(
+        &self,
+        sum: Vec<i64>,
+        cohort: f64,
+        state: &mut Vec<f64>,
+        rng: &mut SecretRng,
+    ) -> (Totals, f64) {
+        let (mean, next_clip) = self.vector.release(sum, cohort, state, rng);
         let (mut values, mut means) = (mean.into_iter(), Update::new(0));
         for (name, shape) in &self.lanes {
             let lane = values.by_ref().take(length(*shape)).map(|value| value / self.gain(name));

@@ -5,6 +5,7 @@
 
 use fedra_privacy::SecretRng;
 use fedra_privacy::clipping::{self, FineGrid};
+use fedra_privacy::correlated::Strategy;
 use fedra_privacy::noise::DiscreteGaussian;
 
 use crate::message::Task;
@@ -31,6 +32,8 @@ pub struct DpVector {
     /// The clipping norm, in steps.
     norm: f64,
     ring: Option<Ring>,
+    /// With the rounds of the run.
+    correlation: Option<(Strategy, u32)>,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -67,6 +70,7 @@ impl DpVector {
             count_share,
             norm: FineGrid::new(multiplier).norm(),
             ring: None,
+            correlation: privacy.correlation.clone().map(|strategy| (strategy, plan.rounds)),
         };
         let Some(secure) = plan.secure else { return Ok(vector) };
 
@@ -127,16 +131,23 @@ impl DpVector {
     }
 
     /// Noises `sum`, unless the clients have, and divides it by the public `cohort`. Also returns the
-    /// clipping norm of the next round.
-    pub fn release(&self, mut sum: Vec<i64>, cohort: f64, rng: &mut SecretRng) -> (Vec<f64>, f64) {
+    /// clipping norm of the next round. Only correlated noise has a `state`.
+    pub fn release(
+        &self,
+        mut sum: Vec<i64>,
+        cohort: f64,
+        state: &mut Vec<f64>,
+        rng: &mut SecretRng,
+    ) -> (Vec<f64>, f64) {
         // A round that nobody answered releases noise like any other.
         sum.resize(self.values(), 0);
-        let mut noisy = match self.ring {
-            Some(Ring { noise: Some(_), .. }) => sum.into_iter().map(|steps| steps as f64).collect(),
-            Some(_) => {
-                clipping::release(sum, clipping::rounded_norm(self.norm, self.values()), self.multiplier, rng)
+        let norm = self.ring.map_or(self.norm, |_| clipping::rounded_norm(self.norm, self.values()));
+        let mut noisy = match (self.ring, &self.correlation) {
+            (Some(Ring { noise: Some(_), .. }), _) => sum.into_iter().map(|steps| steps as f64).collect(),
+            (_, Some((strategy, rounds))) => {
+                strategy.release(sum, norm, self.multiplier, *rounds, state, rng)
             }
-            None => clipping::release(sum, self.norm, self.multiplier, rng),
+            (_, None) => clipping::release(sum, norm, self.multiplier, rng),
         };
         let excess =
             noisy.drain(self.len..).next().map_or(0.0, |count| count / self.norm / self.count_share / 2.0);

@@ -10,6 +10,7 @@ mod codec;
 mod decoding;
 mod dp_sum;
 mod dp_vector;
+mod noisy_metrics;
 mod quantise;
 pub mod range;
 pub mod ring;
@@ -24,6 +25,7 @@ pub use decoding::Signature;
 use dp_sum::DpSum;
 use fedra_privacy::SecretRng;
 use fedra_privacy::masking::Masks;
+pub use noisy_metrics::NoisyMetrics;
 
 use crate::guard::Cleared;
 use crate::message::{Rejection, Task};
@@ -83,6 +85,9 @@ impl Pipeline {
         answer: Shapes,
         population: usize,
     ) -> Result<Pipeline, String> {
+        if plan.shares_noise() {
+            return Ok(Pipeline::plain(answer, Summing::Together, plan.weighing));
+        }
         let blueprint = answer.blueprint.clone().ok_or("a question that trains has no delta")?;
         let codec = Codec::new(plan, &blueprint, task);
         let (keeps, signs) = (plan.holds_deltas(), plan.is_diverse && plan.secure.is_none());
@@ -213,9 +218,15 @@ impl Pipeline {
     }
 
     /// The noisy mean of a private sum over the public size of its `cohort`, and the next clipping norm.
-    pub(crate) fn release(&self, steps: Vec<i64>, cohort: f64, rng: &mut SecretRng) -> Option<(Flat, f64)> {
+    pub(crate) fn release(
+        &self,
+        steps: Vec<i64>,
+        cohort: f64,
+        state: &mut Vec<f64>,
+        rng: &mut SecretRng,
+    ) -> Option<(Flat, f64)> {
         let Summing::Private(sum) = &self.summing else { return None };
-        let (mut means, next_clip) = sum.release(steps, cohort, rng);
+        let (mut means, next_clip) = sum.release(steps, cohort, state, rng);
         Some((mean_delta(self.codec.as_ref(), &mut means), next_clip))
     }
 

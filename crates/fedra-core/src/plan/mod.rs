@@ -154,6 +154,24 @@ impl Plan {
         self.privacy.as_ref().filter(|privacy| privacy.mechanism == Mechanism::Record)
     }
 
+    /// Whether those learners each add only a share of the noise. They then send one gradient a round, and no delta.
+    pub fn shares_noise(&self) -> bool {
+        self.privacy.as_ref().is_some_and(|privacy| privacy.shared_rate.is_some())
+    }
+
+    /// Whether a site's protection rests on noise that other sites add.
+    pub fn needs_others_noise(&self) -> bool {
+        self.shares_noise() || self.mechanism() == Some(Mechanism::Distributed)
+    }
+
+    pub fn has_noisy_metrics(&self) -> bool {
+        self.privacy.as_ref().is_some_and(|privacy| privacy.has_noisy_metrics)
+    }
+
+    pub fn min_separation(&self) -> Option<u32> {
+        self.privacy.as_ref()?.min_separation
+    }
+
     /// Whether no row may have a say in how another is read, or on which side of the split that one falls.
     pub fn isolates_rows(&self) -> bool {
         self.privacy.is_some() && !self.counts_exactly
@@ -161,7 +179,7 @@ impl Plan {
 
     /// The noise on each site's count of people, if it gets any.
     pub fn count_noise(&self) -> Option<DiscreteLaplace> {
-        let privacy = self.record_privacy().filter(|_| !self.counts_exactly)?;
+        let privacy = self.record_privacy().filter(|_| !self.counts_exactly && !self.shares_noise())?;
         // Without a budget, faint noise in the steps asks for a count that is as good.
         Some(DiscreteLaplace::near(
             COUNT_SHARE * privacy.epsilon.unwrap_or(privacy.epsilon_of_faint_noise().max(1.0)),
@@ -218,12 +236,14 @@ impl Plan {
 
     /// Whether secure sums of deltas lie on a range that follows the deltas, and not on one that the clip sets.
     pub fn shares_a_range(&self) -> bool {
-        self.secure.is_some() && !self.noises_the_sum()
+        self.secure.is_some() && !self.noises_the_sum() && !self.shares_noise()
     }
 
-    /// Whether clients report on their held-out rows.
+    /// Whether clients report on their held-out rows without noise.
     pub fn shares_metrics(&self) -> bool {
-        self.is_simulated || self.privacy.as_ref().is_none_or(|privacy| privacy.shares_metrics)
+        self.privacy
+            .as_ref()
+            .is_none_or(|it| it.shares_metrics || (self.is_simulated && !it.has_noisy_metrics))
     }
 
     /// What each release costs under [client privacy](Plan::client_privacy), among a `population` of clients.
@@ -234,8 +254,13 @@ impl Plan {
             _ => 1.0,
         };
         let is_coarse = self.mechanism() == Some(Mechanism::Distributed);
-        let schedule =
-            Schedule { sampling_rate, steps: 1, is_coarse, displaces: self.displaces(), count_epsilon: 0.0 };
+        let schedule = Schedule {
+            sampling_rate,
+            steps: 1,
+            is_coarse,
+            displaces: self.displaces(),
+            ..Schedule::default()
+        };
         self.client_privacy().map(|privacy| privacy.account(schedule, self.rounds)).transpose()
     }
 }

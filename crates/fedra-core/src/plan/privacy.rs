@@ -1,5 +1,6 @@
 //! A job's differential privacy, and what its releases cost.
 
+use fedra_privacy::correlated::{self, Strategy};
 use std::collections::HashMap;
 use std::sync::Arc;
 
@@ -7,7 +8,7 @@ use fedra_privacy::accountant::{Accountant, AccountingError};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct Privacy {
     pub mechanism: Mechanism,
 
@@ -20,6 +21,14 @@ pub struct Privacy {
     pub clip: Option<f64>,
     /// The most rounds that any one client is asked to train in, which are then all that its ε counts.
     pub max_participations: Option<u32>,
+    /// The least difference between the numbers of two rounds that one client trains in.
+    pub min_separation: Option<u32>,
+    /// How central noise is correlated across rounds, if it is.
+    pub correlation: Option<Strategy>,
+    /// Where sites share one noise on their people's gradients, the probability that a person is in a round.
+    pub shared_rate: Option<f64>,
+    /// Whether sites send the last model's held-out metrics with noise, inside the guarantee.
+    pub has_noisy_metrics: bool,
     /// Whether clients send their held-out metrics, which the guarantee does not cover.
     pub shares_metrics: bool,
     /// Calibrating takes a while, and every client of one size asks the same.
@@ -30,16 +39,17 @@ pub struct Privacy {
 type Accounts = HashMap<[u64; 3], Result<Account, String>>;
 
 /// What is protected, and who adds the noise.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Mechanism {
     /// A client, by the coordinator's noise on the sum.
+    #[default]
     Central,
     /// A client, by its own noise.
     Local,
     /// A client, by the noise of all in a secure sum.
     Distributed,
-    /// A person, by the noise that each learner adds itself.
+    /// A person, by the noise that each learner adds: all of it, or a share.
     Record,
 }
 
@@ -64,6 +74,9 @@ pub struct Schedule {
     /// What the [`Headcount`] cost from which the rest follows. It is paid once, before the first release.
     #[serde(default)]
     pub count_epsilon: f64,
+    /// Under correlated noise, the sensitivity of the whole run. That is one Gaussian mechanism, which the first release pays for.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub run_sensitivity: Option<f64>,
 }
 
 impl Schedule {
@@ -72,8 +85,9 @@ impl Schedule {
     }
 
     fn accountant(self, releases: u32, delta: f64) -> Result<Accountant, AccountingError> {
-        let accountant =
-            Accountant::new(self.sampling_rate, self.steps.saturating_mul(releases.into()), delta)?;
+        let steps =
+            if self.run_sensitivity.is_some() { 1 } else { self.steps.saturating_mul(releases.into()) };
+        let accountant = Accountant::new(self.sampling_rate, steps, delta)?;
         Ok(if self.is_coarse { accountant.renyi_only() } else { accountant })
     }
 }
@@ -104,6 +118,7 @@ impl Account {
     }
 
     fn epsilon_at(&self, sensitivity: f64, releases: u32, delta: f64) -> f64 {
+        let sensitivity = sensitivity * self.schedule.run_sensitivity.unwrap_or(1.0);
         let of_sums = |accountant: Accountant| accountant.epsilon(self.noise_multiplier / sensitivity);
         let sums =
             if releases == 0 { Ok(0.0) } else { self.schedule.accountant(releases, delta).and_then(of_sums) };
@@ -122,7 +137,24 @@ impl Privacy {
     pub fn account(&self, schedule: Schedule, rounds: u32) -> Result<Account, String> {
         let mut accounts = self.accounts.lock();
         let key = [schedule.sampling_rate.to_bits(), schedule.steps, schedule.count_epsilon.to_bits()];
-        accounts.entry(key).or_insert_with(|| self.open_account(schedule, rounds)).clone()
+        let account = accounts.entry(key).or_insert_with(|| {
+            let turns = correlated::Turns {
+                rounds,
+                separation: self.min_separation.unwrap_or(1),
+                most: self.max_participations.unwrap_or(rounds),
+            };
+            let run_sensitivity = self.correlation.as_ref().map(|strategy| strategy.sensitivity(turns));
+            self.open_account(Schedule { run_sensitivity, ..schedule }, rounds)
+        });
+        match account {
+            Ok(it) if self.correlation.is_some() && it.noise_multiplier > correlated::MAX_MULTIPLIER => {
+                Err(format!(
+                    "correlated noise takes a multiplier of at most {}; raise `privacy.epsilon`",
+                    correlated::MAX_MULTIPLIER
+                ))
+            }
+            _ => account.clone(),
+        }
     }
 
     fn open_account(&self, schedule: Schedule, rounds: u32) -> Result<Account, String> {
@@ -132,7 +164,9 @@ impl Privacy {
         let accountant = schedule.accountant(rounds, self.delta).map_err(unsound)?;
         let Some(noise_multiplier) = self.noise_multiplier else {
             let for_sums = self.epsilon.unwrap_or(0.0) - schedule.count_epsilon;
-            let noise_multiplier = accountant.calibrate(for_sums).map_err(unsound)? * schedule.sensitivity();
+            let noise_multiplier = accountant.calibrate(for_sums).map_err(unsound)?
+                * schedule.sensitivity()
+                * schedule.run_sensitivity.unwrap_or(1.0);
             return Ok(Account { schedule, noise_multiplier, max_releases: rounds });
         };
         // Failed attempts are charged too, so without a budget the rounds are the limit that a site agreed to.

@@ -78,6 +78,7 @@ fn check_fixed_cohort(plan: &Plan) -> Verdict {
         ("federation.min_reports", min_reports.is_some()),
         ("federation.require", !plan.fleet.require.is_empty()),
         ("federation.buffer", plan.fleet.buffer.is_some()),
+        ("privacy.min_separation", plan.min_separation().is_some()),
         ("privacy.max_participations", plan.max_participations().is_some()),
         ("secure_aggregation.neighbours", rule.is_some_and(|rule| rule.neighbours.is_some())),
         ("secure_aggregation.threshold", rule.is_some_and(|rule| rule.threshold.is_some())),
@@ -90,6 +91,32 @@ fn check_fixed_cohort(plan: &Plan) -> Verdict {
 fn check_privacy(plan: &Plan, privacy: &Privacy) -> Verdict {
     let (mechanism, is_adaptive, give_a_norm) =
         (privacy.mechanism, privacy.clip.is_none(), "give a norm, such as 1.0");
+    if privacy.correlation.is_some() {
+        let others = [
+            (mechanism != Mechanism::Central, "only the coordinator's noise on whole clients can be"),
+            (is_adaptive, "needs the same clip in every round, and this job's is adaptive"),
+            (
+                privacy.shares_metrics,
+                "must be stored before any client sees the model, and `share_metrics` shows that earlier",
+            ),
+            (
+                plan.compression.rotate || plan.compression.keep.is_some(),
+                "cancels only if every round sends the same values, unlike `compression` with `rotate` or `keep`",
+            ),
+        ];
+        excludes("privacy.correlated", "makes the noise correlated, which", &others)?;
+    }
+    plan.buffer_excludes(&[(
+        privacy.min_separation.is_some(),
+        "has no rounds for `privacy.min_separation` to keep apart",
+    )])?;
+    if plan.shares_noise() {
+        let why = "is distributed, and one site's share of the noise protects nothing outside a secure sum over all sites";
+        let help = "set `secure_aggregation.enabled = true`, and leave its `cohort` fixed";
+        refuse(plan.secure.is_none() || !plan.has_fixed_cohort, "privacy.noise", why, help)?;
+        let why = "is distributed, so sites send whole numbers that cannot be compressed";
+        excludes("privacy.noise", "", &[(plan.compression.shrinks_uploads(), why)])?;
+    }
     if plan.client_privacy().is_none() {
         return refuse(
             is_adaptive,

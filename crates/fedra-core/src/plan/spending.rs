@@ -27,6 +27,12 @@ pub struct Spending {
     /// Under a cap, how often each client has been asked, by name since a restart renumbers them. A site also keeps
     /// to the cap itself, whatever a crash loses.
     pub participations: Arc<BTreeMap<String, u32>>,
+    /// Under a least separation, the first round in which each client that rests may train again.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub resting: BTreeMap<String, u32>,
+    /// The rounds whose correlated noise has been drawn.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub noised_rounds: Option<u32>,
 }
 
 impl Spending {
@@ -40,6 +46,8 @@ impl Spending {
             batches: BTreeSet::new(),
             accounts: Vec::from_iter(plan.client_account(population)?),
             participations: Arc::default(),
+            resting: BTreeMap::new(),
+            noised_rounds: None,
         })
     }
 
@@ -49,30 +57,38 @@ impl Spending {
         self.accounts.iter().map(|account| account.max_releases).min().unwrap_or(plan.rounds.min(cap))
     }
 
-    /// Whether `client` has been asked as often as its cap allows.
-    pub fn has_used_up(&self, client: &str, plan: &Plan) -> bool {
-        self.participations.get(client).is_some_and(|&count| count >= self.limit(plan))
+    /// Notes that `client` is asked to train in `round`.
+    pub(crate) fn note_turn(&mut self, client: &str, round: u32, plan: &Plan) {
+        *Arc::make_mut(&mut self.participations).entry(client.into()).or_default() += 1;
+        self.resting.extend(plan.min_separation().map(|gap| (client.into(), round.saturating_add(gap))));
     }
 
-    /// Whether the budget allows no further release among so many `members`.
-    pub fn is_exhausted(&self, plan: &Plan, members: usize) -> bool {
-        let (limit, needed) = (self.limit(plan), plan.training_quorum(members));
-        match plan.max_participations() {
-            Some(_) => {
-                self.participations.values().filter(|&&count| count >= limit).count() + needed
-                    > members.max(needed)
-            }
-            None => self.releases >= limit,
+    /// Whether the cap and the separation let `client` train in `round`.
+    pub fn allows(&self, client: &str, round: u32, plan: &Plan) -> bool {
+        self.participations.get(client).is_none_or(|&count| count < self.limit(plan))
+            && self.resting.get(client).is_none_or(|&next| round >= next)
+    }
+
+    /// Whether the budget allows no release in `round`, among so many `members`.
+    pub fn is_exhausted(&self, plan: &Plan, round: u32, members: usize) -> bool {
+        if plan.max_participations().is_none() {
+            return self.releases >= self.limit(plan);
         }
+        let (barred, needed) = (
+            self.participations.keys().filter(|it| !self.allows(it, round, plan)),
+            plan.training_quorum(members),
+        );
+        barred.count() + needed > members.max(needed)
     }
 
-    /// The ε spent. Where each site sets its own noise by the budget, only the budget is known here.
+    /// The ε spent. Noisy metrics take the whole budget. Where each site sets its own noise by the budget, only the budget is known here.
     pub fn epsilon(&self, privacy: &Privacy) -> f64 {
         let spent = self
             .accounts
             .iter()
             .map(|account| account.epsilon(self.releases.min(account.max_releases), privacy.delta));
-        spent.reduce(f64::max).or(privacy.epsilon).unwrap_or(f64::MAX)
+        let of_metrics = privacy.epsilon.filter(|_| privacy.has_noisy_metrics && self.releases > 0);
+        spent.chain(of_metrics).reduce(f64::max).or(privacy.epsilon).unwrap_or(f64::MAX)
     }
 
     /// What the noisy sum is divided by. It must not depend on who was drawn or who answered.

@@ -1,6 +1,8 @@
 //! `[federation]`, `[secure_aggregation]`, `[compression]` and `[privacy]`.
 
+use crate::settings::{Algorithm, Noise, Task};
 use fedra_core::rules::{Verdict, refuse, unused};
+use fedra_privacy::correlated;
 
 use super::{BELOW_ONE, KEEP_ONE, POSITIVE, UP_TO_ONE, at_least_one, is_site_name, only_keys, within};
 use crate::settings::{Compression, Format, Privacy, Sampling, Settings, Unit};
@@ -83,7 +85,7 @@ fn check_compression(compression: &Compression) -> Verdict {
     refuse(rotate == Some(true), "compression.rotate", why, "remove it")
 }
 
-fn check_privacy(privacy: &Privacy, Settings { data, training, .. }: &Settings) -> Verdict {
+fn check_privacy(privacy: &Privacy, settings @ Settings { data, training, .. }: &Settings) -> Verdict {
     let &Privacy { unit, noise, epsilon, noise_multiplier, delta, clip, max_participations, .. } = privacy;
     let help = "give the budget, such as `epsilon = 2`";
     refuse(epsilon.is_none() && noise_multiplier.is_none(), "privacy.epsilon", "is missing", help)?;
@@ -111,6 +113,72 @@ fn check_privacy(privacy: &Privacy, Settings { data, training, .. }: &Settings) 
     let why = "is \"balanced\", which needs counts of the classes that a private job does not collect";
     let is_balanced = training.class_weight == Some(ClassWeight::Balanced);
     refuse(is_balanced, "training.class_weight", why, "give the weights, such as { yes = 5 }")?;
-    let under = "`unit = \"record\"`, where each site adds all the noise";
-    unused(unit == Unit::Record && noise.is_some(), "privacy.noise", under)
+    let why = "is central, but the coordinator never has one person's gradient to protect";
+    refuse(
+        unit == Unit::Record && noise == Some(Noise::Central),
+        "privacy.noise",
+        why,
+        "use local or distributed",
+    )?;
+    check_shared_noise(privacy, settings)?;
+    check_noisy_metrics(privacy, settings)?;
+    at_least_one("privacy.min_separation", privacy.min_separation)?;
+    let (is_correlated, help) =
+        (privacy.correlated == Some(true), "give the fewest rounds from one turn of a device to its next");
+    refuse(is_correlated && privacy.min_separation.is_none(), "privacy.min_separation", "is missing", help)?;
+    within(
+        "training.rounds",
+        is_correlated.then_some(training.rounds),
+        (..=correlated::MAX_ROUNDS, "at most 100,000 with correlated noise"),
+    )
+}
+
+fn check_shared_noise(privacy: &Privacy, Settings { training, aggregation, .. }: &Settings) -> Verdict {
+    if !privacy.shares_noise() {
+        let under = "any privacy but `unit = \"record\"` with `noise = \"distributed\"`";
+        return unused(privacy.sampling_rate.is_some(), "privacy.sampling_rate", under);
+    }
+    within("privacy.sampling_rate", privacy.sampling_rate, UP_TO_ONE)?;
+    let keys = [
+        ("training.batch_size", training.batch_size.is_some()),
+        ("training.epochs", training.epochs.is_some()),
+        ("training.steps", training.steps.is_some_and(|steps| steps > 1)),
+        ("training.momentum", training.momentum != 0.0),
+        ("training.algorithm", training.algorithm != Algorithm::Fedavg),
+        ("aggregation.weighting", aggregation.weighting == Some(fedra_core::Weighting::Uniform)),
+        ("aggregation.max_examples", aggregation.max_examples.is_some()),
+    ];
+    let under =
+        "shared noise, whose rounds are one step each on all sites' people at `privacy.sampling_rate`";
+    keys.into_iter().try_for_each(|(key, is_set)| unused(is_set, key, under))
+}
+
+fn check_noisy_metrics(privacy: &Privacy, Settings { data, .. }: &Settings) -> Verdict {
+    let has_range = data
+        .ranges
+        .keys()
+        .any(|name| data.label.iter().any(|label| label.trim().eq_ignore_ascii_case(name.trim())));
+    let flaws = [
+        (
+            privacy.unit != Unit::Record,
+            "needs held-out people who are not trained on",
+            "set `privacy.unit = \"record\"`",
+        ),
+        (privacy.epsilon.is_none(), "takes its noise from the budget", "give `privacy.epsilon`"),
+        (
+            data.format != Some(Format::Table),
+            "needs a built-in model of a table",
+            "remove it; each site sees its own scores",
+        ),
+        (data.test_fraction == Some(0.0), "needs held-out rows", "raise `data.test_fraction`"),
+        (
+            data.task == Some(Task::Regression) && !has_range,
+            "needs bounds on the label",
+            "give them in `data.ranges`",
+        ),
+    ];
+    let flaw = flaws.into_iter().find(|(is_broken, ..)| *is_broken && privacy.metrics.is_some());
+    flaw.map_or(Ok(()), |(_, why, help)| {
+        refuse(true, "privacy.metrics", &format!("is noisy, which {why}"), help)
+    })
 }

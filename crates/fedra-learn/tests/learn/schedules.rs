@@ -311,9 +311,7 @@ fn private(mechanism: Mechanism, choices: Choices) -> Choices {
         noise_multiplier: Some(1.0),
         delta: 1e-5,
         clip: Some(1.0),
-        max_participations: None,
-        shares_metrics: false,
-        accounts: Arc::default(),
+        ..Privacy::default()
     };
     let weighing = Weighing { weighting: Weighting::Uniform, max_examples: None };
     let patience = Patience { round_timeout: Duration::from_secs(10), ..choices.patience };

@@ -3,11 +3,13 @@
 pub mod errors;
 mod histogram;
 mod interval;
+mod noisy;
 mod scoring;
 
 use crate::subset::Subset;
 use errors::Errors;
 pub use histogram::{Bins, Histogram};
+pub use noisy::NoisyScorer;
 pub use scoring::BuiltinScoring;
 
 use fedra_core::{Model, Outcomes, Scores, Shape, Shapes, Totals, Update, Values};

@@ -1,5 +1,6 @@
 //! The coordinator's half of scoring a built-in model.
 
+use super::NoisyScorer;
 use std::sync::Arc;
 
 use fedra_core::{Model, Result, SHARED, Scores, Shapes, Totals};
@@ -22,6 +23,10 @@ pub struct BuiltinScoring {
 }
 
 impl BuiltinScoring {
+    fn noisy(&self, model: &Model) -> Option<NoisyScorer> {
+        NoisyScorer::new(&self.factory.job, self.factory.built(model.blueprint()).ok()?.0)
+    }
+
     fn scorer(&self, model: &Model, brief: &str) -> Result<Scorer> {
         Ok(Scorer::briefed(self.factory.built(model.blueprint())?.0, brief))
     }
@@ -29,6 +34,9 @@ impl BuiltinScoring {
 
 impl Scoring for BuiltinScoring {
     fn shapes(&self, model: &Model, brief: &str) -> Result<Option<Shapes>> {
+        if let Some(noisy) = self.noisy(model) {
+            return Ok(Some(noisy.shapes()));
+        }
         let (scorer, parts) = (self.scorer(model, brief)?, held_out_parts(&self.factory.job).iter());
         let shapes = parts.fold(Shapes::default(), |shapes, part| scorer.extend(shapes, part));
         let shapes = if brief == errors::BRIEF { shapes.with_metrics() } else { shapes };
@@ -66,6 +74,9 @@ impl Scoring for BuiltinScoring {
     }
 
     fn read(&self, model: &Model, totals: &Totals, brief: &str) -> Scores {
+        if let Some(noisy) = self.noisy(model) {
+            return noisy.read(totals);
+        }
         let Ok(scorer) = self.scorer(model, brief) else { return Scores::default() };
         let mut scores =
             Scores { validation: scorer.read(totals, VALIDATION).metrics, ..scorer.read(totals, TEST) };

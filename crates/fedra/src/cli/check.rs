@@ -1,5 +1,6 @@
 //! `fedra check`.
 
+use super::privacy::NoiseChoices;
 use fedra_report::RowsLeft;
 use std::path::PathBuf;
 
@@ -42,6 +43,8 @@ struct Findings {
     features: Option<Vec<String>>,
     #[serde(skip)]
     spending: Option<Spending>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    noise: Option<NoiseChoices>,
 }
 
 #[derive(serde::Serialize)]
@@ -141,6 +144,7 @@ fn inspect(sites: &Sites, is_whole_federation: bool) -> Result<Findings> {
         clients: roster.members(),
         parameters: None,
         spending: None,
+        noise: None,
         sites: rows.collect(),
         warnings: Vec::new(),
         flow: RowsLeft::of(&sites.factory.job, &sites.flow()),
@@ -151,6 +155,9 @@ fn inspect(sites: &Sites, is_whole_federation: bool) -> Result<Findings> {
         (findings.parameters, findings.warnings) =
             (Some(first.model.layout().narrow_len()).filter(|_| !sites.factory.job.has_trees()), warnings);
         findings.spending = first.progress.spending;
+        findings.noise = NoiseChoices::of(&sites.factory.job, roster.members(), || {
+            roster.clients().map(|it| sites.share(it).people().len()).sum()
+        });
     } else {
         sites.program(Default::default())?;
         findings.warnings = sites.warnings();
@@ -180,6 +187,7 @@ impl Findings {
         let size =
             self.parameters.map(|count| format!(" The model has {count} parameters.")).unwrap_or_default();
         let flow = super::summary::flow(&self.flow).map_or(String::new(), |flow| format!("\n\n{flow}"));
-        format!("The job and its data are valid.{size}\n{}{flow}", output::table(&rows))
+        let noise = self.noise.as_ref().map_or(String::new(), |noise| format!("\n\n{noise}"));
+        format!("The job and its data are valid.{size}\n{}{flow}{noise}", output::table(&rows))
     }
 }

@@ -165,7 +165,11 @@ fn print_run(run: &SiteRun, json: bool) -> Result<()> {
     let mut rows = vec![vec![String::new(), "all sites".into(), printable(&run.site)]];
     rows.push(vec![
         "held-out examples".into(),
-        if run.metrics.is_empty() { "-".into() } else { run.test_examples.to_string() },
+        match run.test_examples {
+            _ if run.metrics.is_empty() => "-".into(),
+            people if job.plan.has_noisy_metrics() => format!("{people}, all with noise"),
+            examples => examples.to_string(),
+        },
         run.own_test_examples.to_string(),
     ]);
     for name in run.metrics.keys().chain(run.own_metrics.keys()).collect::<std::collections::BTreeSet<_>>() {

@@ -75,7 +75,7 @@ pub fn metric(metrics: &Metrics, name: &str) -> String {
 /// How sure the leading metric is and, for a binary model, how well its probabilities hold. Each line follows a break.
 pub fn certainty(intervals: &Intervals, calibration: Option<Calibration>) -> String {
     let intervals = intervals.iter().rev().map(|(name, &[low, high])| {
-        format!("\nThe {name} has a 95% interval of {} to {}.", figure(low), figure(high))
+        format!("\nThe {} has a 95% interval of {} to {}.", name.replace('_', " "), figure(low), figure(high))
     });
     let calibration = calibration.map(|Calibration { slope, intercept, .. }| {
         format!("\nThe calibration slope is {slope:.2} and its intercept {intercept:.2}; ideal are 1 and 0.")

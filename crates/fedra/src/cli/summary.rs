@@ -118,6 +118,9 @@ fn effort(summary: &Summary, job: &Job) -> String {
 }
 
 fn scores(summary: &Summary, job: &Job) -> Option<String> {
+    if summary.metrics.is_empty() && job.plan.has_noisy_metrics() {
+        return Some("There are no scores: they did not come, or the held-out people are too few to stand out of the noise.".into());
+    }
     if summary.metrics.is_empty() && !job.plan.shares_metrics() {
         return Some("A private job keeps metrics at the sites, each of which sees its own.".into());
     }
@@ -130,7 +133,12 @@ fn scores(summary: &Summary, job: &Job) -> Option<String> {
             why_nothing_is_held_out(job)
         ));
     }
-    let names = job.metrics_to_show(&summary.metrics);
+    let mut names = job.metrics_to_show(&summary.metrics);
+    names.retain(|name| !job.plan.has_noisy_metrics() || summary.metrics.contains_key(*name));
+    let examples = match job.plan.has_noisy_metrics() {
+        true => format!("With privacy noise, on roughly {} held-out people", summary.test_examples),
+        false => format!("On {} held-out examples", summary.test_examples),
+    };
     let row = |model: String, metrics: &Metrics| {
         std::iter::once(model)
             .chain(names.iter().map(|name| output::metric(metrics, name)))
@@ -172,8 +180,7 @@ fn scores(summary: &Summary, job: &Job) -> Option<String> {
     let positive =
         summary.metrics.get("prevalence").map(|share| format!(", {:.1}% of them positive", 100.0 * share));
     Some(format!(
-        "On {} held-out examples{}:\n{}{}{diverged}{noise}",
-        summary.test_examples,
+        "{examples}{}:\n{}{}{diverged}{noise}",
         positive.unwrap_or_default(),
         table(&rows),
         output::certainty(&summary.intervals, summary.calibration)

@@ -35,7 +35,7 @@ fn extracts(audit: &Audit, job: &Job) -> Option<bool> {
 }
 
 fn is_refuted(audit: &Audit) -> bool {
-    audit.canaries.measured().is_some_and(|canaries| canaries.check().is_err())
+    audit.claims().any(|canaries| canaries.check().is_err())
 }
 
 /// A sentence for each attack, on what this job exposes.

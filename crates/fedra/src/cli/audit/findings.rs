@@ -44,7 +44,10 @@ pub fn describe(audit: &Audit, job: &Job, exhibits: Option<&Path>, findings: &Pa
             "Membership: does the trained model remember its records?\n{}",
             told(&audit.membership, membership)
         ),
-        format!("Canaries: does the claimed ε hold?\n{}", told(&audit.canaries, canaries)),
+        audit
+            .metrics_canaries
+            .iter()
+            .fold(of_canaries(&audit.canaries), |text, more| text + "\n" + &told(more, canaries)),
         "An attack that succeeds shows a leak. One that fails proves nothing: a stronger one may succeed."
             .into(),
         files.join("\n"),
@@ -69,6 +72,10 @@ pub fn verdicts(audit: &Audit, job: &Job) -> Vec<Verdict> {
             audit.secret.as_ref().and_then(Outcome::measured).map(super::secret::describe),
         ),
         ("Testing the claimed ε", audit.canaries.measured().map(canaries)),
+        (
+            "Testing the ε of the scores",
+            audit.metrics_canaries.as_ref().and_then(Outcome::measured).map(canaries),
+        ),
     ];
     let others = others.into_iter().filter_map(|(attack, found)| Some((attack.into(), found?, false)));
     let on_one_line = |text: String| Vec::from_iter(text.split_whitespace()).join(" ");
@@ -113,6 +120,9 @@ fn inversion(attacks: &[Attack], job: &Job) -> String {
     notes.extend(job.plan.mechanism().map(|mechanism| {
         let seen = match mechanism {
             Mechanism::Central => "the noisy sum gives it to one who knows all other updates",
+            _ if job.plan.shares_noise() => {
+                "the noisy secure sum gives it to one who knows all other updates"
+            }
             Mechanism::Distributed => "the noisy secure sum gives it to one who knows all other updates",
             Mechanism::Local | Mechanism::Record => "it leaves the client, with the client's own noise",
         };
@@ -192,4 +202,8 @@ fn canaries(result: &Canaries) -> String {
          after round {rounds}.\n  {right} of {guesses} guesses were right, about which of {canaries} planted {unit}s \
          took part.\n  {meaning}"
     )
+}
+
+pub fn of_canaries(outcome: &Outcome<Canaries>) -> String {
+    format!("Canaries: does the claimed ε hold?\n{}", told(outcome, canaries))
 }

@@ -34,6 +34,20 @@ pub fn run(options: Options) -> Result<()> {
     let job = options.job.read()?;
     options.out.as_deref().map_or(Ok(()), check_vacant)?;
     let limit = Duration::from_secs(options.seconds.into());
+    if job.is_external() && job.plan.privacy.is_some() {
+        if options.out.is_some() {
+            bail!("--out has no effect on an external model, whose audit only prints a test of its ε");
+        }
+        let canaries = Audit::of_noise(&job, limit, &*interrupt_flag()?)?;
+        match options.json {
+            true => output::print_json(&serde_json::json!({ "canaries": canaries })),
+            false => output::print(
+                findings::of_canaries(&canaries)
+                    + "\n\nThis tests Fedra's clipping and noise. It does not run your trainer.",
+            ),
+        }?;
+        return canaries.measured().map_or(Ok(()), |canaries| canaries.check());
+    }
     let mut audit = Audit::of(&job, limit, &*interrupt_flag()?, |stage| output::tell(stage))?;
     audit.verdicts = findings::verdicts(&audit, &job);
     (audit.conclusion, audit.advice) = (conclusion::of(&audit, &job), conclusion::advice(&audit, &job));
@@ -64,7 +78,7 @@ pub fn run(options: Options) -> Result<()> {
             &page,
         ))?;
     }
-    audit.canaries.measured().map_or(Ok(()), |canaries| canaries.check())
+    audit.claims().try_for_each(|canaries| canaries.check())
 }
 
 fn check_vacant(folder: &Path) -> Result<()> {

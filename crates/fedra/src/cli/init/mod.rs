@@ -61,6 +61,13 @@ epsilon = 1.0
 delta = 1e-5
 "#;
 
+const SHARED_NOISE: &str = r#"# metrics = "noisy"  # a deployment then reports scores, inside the same guarantee
+# If at most one site would collude with the coordinator, the sites can share one noise, which gives a better model.
+# A round is then one step, so also set `rounds = 100` and `learning_rate = 0.5`, and remove `batch_size`.
+# noise = "distributed"
+# sampling_rate = 0.2
+"#;
+
 pub fn run(Options { files, label, study, private, trees }: Options) -> Result<()> {
     let text = match label {
         Some(label) if trees => boosting(&files, &label),
@@ -90,6 +97,14 @@ fn training(files: &[PathBuf], label: &str, private: bool) -> Result<String> {
     let mut privacy =
         table("data.ranges", ranges.into_iter().map(|(name, range)| (name, range.to_vec())).collect())
             + PRIVACY;
+    if private && files.len() >= 3 {
+        let times = ((files.len() - 1) as f64).sqrt();
+        output::tell(format!(
+            "Shared noise would give these {} sites {times:.1} times less of it; the draft says how.",
+            files.len()
+        ));
+        privacy += SHARED_NOISE;
+    }
     if !private {
         let lines = privacy.trim().lines().map(|line| format!("# {line}").trim_end().to_owned() + "\n");
         privacy = format!("\n# `fedra init --private` switches these on.\n{}", lines.collect::<String>());

@@ -1,4 +1,4 @@
-"""A logistic and a Cox model of a million rows, beside R. Needs a release build, R with survival, pandas and pyarrow."""
+"""A logistic and a Cox model of a million rows, beside R. Needs a release build, R's survival, pandas and pyarrow."""
 
 import subprocess
 import tempfile
@@ -48,7 +48,9 @@ def compare(folder: Path, kind: str) -> None:
     for run in range(RUNS):
         theirs, *estimates = map(float, subprocess.check_output(["Rscript", "-e", script], cwd=folder).split())
         began = time.perf_counter()
-        subprocess.run([FEDRA, "simulate", "job.toml", f"--out={kind}{run}"], cwd=folder, capture_output=True, check=True)
+        subprocess.run(
+            [FEDRA, "simulate", "job.toml", f"--out={kind}{run}"], cwd=folder, capture_output=True, check=True
+        )
         times.append((time.perf_counter() - began, theirs))
     ours, theirs = np.median(times, axis=0)
     gap = np.abs(pd.read_csv(folder / f"{kind}0/results/fit.csv").estimate.tail(30) - estimates).max()

@@ -99,7 +99,9 @@ def predict(folder: Path) -> None:
     write_flights(folder).sample(1_000_000, replace=True, random_state=1).to_csv(folder / "new.csv", index=False)
     measure(folder, [FEDRA, "simulate", "job.toml", "--out", "run"])
     measure(folder, peer("xgboost", "pyarrow.csv.read_csv('all.csv')", FITS["xgboost"]))
-    theirs = peer("xgboost", "pyarrow.csv.read_csv('new.csv')", "xgboost.Booster(model_file='theirs.ubj').inplace_predict(x)")
+    theirs = peer(
+        "xgboost", "pyarrow.csv.read_csv('new.csv')", "xgboost.Booster(model_file='theirs.ubj').inplace_predict(x)"
+    )
     compare(folder, {"xgboost": theirs, "fedra": [FEDRA, "predict", "run", "--data", "new.csv"]}, 5)
 
 
@@ -126,7 +128,9 @@ async def federate(folder: Path) -> float:
         began, parties = time.perf_counter(), []
         for command in [serve, *joins]:
             quiet = subprocess.DEVNULL
-            parties.append(await asyncio.create_subprocess_exec(FEDRA, *command, cwd=folder, stdout=quiet, stderr=quiet, env={}))
+            parties.append(
+                await asyncio.create_subprocess_exec(FEDRA, *command, cwd=folder, stdout=quiet, stderr=quiet, env={})
+            )
             await asyncio.sleep(0.2)
         assert not any([await party.wait() for party in parties])
         seconds = time.perf_counter() - began

@@ -21,10 +21,12 @@ class Model:
         self._saved = saved
 
     def predict(self, table: Any, *, threshold: float | None = None, explain: int = 0) -> Any:
-        """The columns of `fedra predict`, for a pandas or an Arrow table, or a dict of columns. It returns the same kind."""
+        """The columns of `fedra predict`, for a pandas or Arrow table or a dict of columns, as the same kind."""
         names = list(getattr(table, "column_names", None) or table.keys())
         read = self._saved.reads([str(name) for name in names])
-        given = [(str(name), _stored(table[name]) if is_read else []) for name, is_read in zip(names, read, strict=True)]
+        given = [
+            (str(name), _stored(table[name]) if is_read else []) for name, is_read in zip(names, read, strict=True)
+        ]
         returned, doubts = self._saved.predict(given, threshold, explain)
         for doubt in doubts:
             warnings.warn(doubt, stacklevel=2)

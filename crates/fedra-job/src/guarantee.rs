@@ -240,6 +240,7 @@ fn unprotected(job: &Job, privacy: &Privacy) -> Vec<String> {
             is_record && job.is_external(),
             "a person's several examples together, unless the trainer counts them as one",
         ),
+        (is_record && job.is_external(), "whether a site has as many people as its own policy's `min_rows`"),
         (
             is_record && !plan.shares_noise(),
             "a person's rows at several sites together, whose guarantees add up",

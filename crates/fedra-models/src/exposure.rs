@@ -33,15 +33,15 @@ pub fn exposure(job: &Job, share: &Share, scrutiny: Scrutiny) -> Exposure {
         features: table.map(|table| table.feature_traces(hash)).unwrap_or_default(),
         min_count,
     };
-    let (trains, evaluates) = (
-        job.plan.rounds > 0 && !relies_on_noise,
-        (shares_metrics && job.plan.shares_metrics()) || (job.plan.has_noisy_metrics() && !relies_on_noise),
-    );
+    let (trains, evaluates) =
+        (job.plan.rounds > 0 && !relies_on_noise, shares_metrics && job.plan.shares_metrics());
     // A job that only scores a model of somebody else's making may still survey the training rows.
-    let groups: [(bool, &str, &[u32], &[&str]); 3] = [
+    let groups: [(bool, &str, &[u32], &[&str]); 4] = [
         (trains || job.plan.privacy.is_none(), "training rows", &holdout.train, &[]),
         (evaluates, "validation rows", &holdout.validation, &["validation/*"]),
         (evaluates, "test rows", &holdout.test, &["test/*", errors::LANES, EXAMPLES]),
+        // To withhold a noisy sum for having few people would tell that without noise.
+        (job.plan.has_noisy_metrics() && !relies_on_noise, "test rows", &holdout.test, &[]),
     ];
     let sent = groups.into_iter().filter(|(is_sent, ..)| *is_sent);
     let mut exposure = Exposure {

@@ -128,7 +128,8 @@ impl Verified {
 /// A summary must not state less than the run's ledger has charged.
 fn check_ledger(folder: &Path, summary: &serde_json::Value) -> Result<()> {
     let path = folder.join(names::LEDGER);
-    let (_, charges) = Ledger::open::<serde_json::Value>(path.clone())?;
+    let (_, mut charges) = Ledger::open::<serde_json::Value>(path.clone())?;
+    charges.retain(|charge| charge["metrics"] != true);
     match summary["privacy"]["releases"].as_u64().filter(|&stated| stated < charges.len() as u64) {
         Some(stated) => Err(error!(
             "{} has {} charges, and the summary's ε counts only {stated}",

@@ -154,7 +154,9 @@ class Client:
     def people(self) -> int:
         """For record-level privacy, the number of people in `train`. It refuses what cannot be made private."""
         if isinstance(self._train, DataLoader):
-            raise Error("record-level privacy draws its own secret batches, so `train` must be a Dataset, not a DataLoader")
+            raise Error(
+                "record-level privacy draws its own secret batches, so `train` must be a Dataset, not a DataLoader"
+            )
         if self._optimizer is not torch.optim.SGD:
             raise Error(
                 "under record-level privacy Fedra takes the steps, so `optimizer` would go unused; leave it out, and "
@@ -172,7 +174,7 @@ class Client:
         """For record-level privacy, each of these people's gradient, along a first axis."""
         load(self._model, weights)
         secrecy = Secrecy(context.secret_seed, self._model)
-        with seeded(context.secret_seed >> 32, self._model), secrecy.drawing(), _mode(self._model, True):
+        with seeded(context.secret_seed, self._model), secrecy.drawing(), _mode(self._model, True):
             for layer in fixed_norms(self._model):
                 layer.eval()
             with unchanged(self._model), torch.enable_grad():

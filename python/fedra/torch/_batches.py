@@ -65,7 +65,7 @@ def seeded(seed: int, model: nn.Module, loader: DataLoader[Any] | None = None) -
         undo.callback(random.setstate, random.getstate())
         undo.callback(np.random.set_state, np.random.get_state())
         random.seed(seed)
-        np.random.seed(seed)
+        np.random.seed(divmod(seed, 2**32) if seed >> 32 else seed)
         for offset, generator in enumerate(generators):
             if isinstance(generator, torch.Generator):
                 undo.callback(generator.set_state, generator.get_state())

@@ -99,8 +99,8 @@ def fixed_norms(model: nn.Module) -> list[nn.Module]:
     ]
     if learning:
         raise Error(
-            f"record-level privacy rules out BatchNorm and running statistics, as in {some(learning)}: they mix people's "
-            "examples. Use GroupNorm or LayerNorm, or freeze a pretrained layer with requires_grad_(False)"
+            f"record-level privacy rules out BatchNorm and running statistics, as in {some(learning)}: they mix "
+            "people's examples. Use GroupNorm or LayerNorm, or freeze a pretrained layer with requires_grad_(False)"
         )
     return list(norms.values())
 

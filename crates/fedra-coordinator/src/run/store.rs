@@ -48,7 +48,10 @@ pub struct Store {
 impl Store {
     /// Opens or creates the store in `folder`. `None` if another process has it.
     pub fn open(folder: &Path) -> Result<Option<Store>> {
-        fs::create_dir_all(folder).map_err(Error::cannot("create", folder))?;
+        let run = folder.parent().unwrap_or(folder);
+        fs::create_dir_all(run).map_err(Error::cannot("create", run))?;
+        // It may hold the state of correlated noise, and simulated clients' own tensors.
+        fedra_store::keys::create_private_folder(folder)?;
         let Some(lock) = files::lock(&folder.join("lock"))? else { return Ok(None) };
         let database = database::open(&folder.join(DATABASE), FORMAT, SCHEMA)?;
         Ok(Some(Store { folder: folder.to_owned(), database, _lock: lock }))
@@ -135,7 +138,11 @@ impl Store {
         also(self)?;
         transaction.commit().map_err(self.cannot("write"))?;
 
-        // Whatever else is here was left by an earlier commit or a crash, and only takes space.
+        self.remove_all_but(&path)
+    }
+
+    /// Whatever else is here was left by an earlier commit or a crash, and may hold noise that must be forgotten.
+    fn remove_all_but(&self, path: &Path) -> Result<()> {
         let is_state = |file: &Path| {
             file.file_name()
                 .is_some_and(|name| name == "lock" || name.to_string_lossy().starts_with(DATABASE))
@@ -181,7 +188,7 @@ impl Store {
         if stated.is_some_and(|stated| stated != checksum(&checkpoint)) {
             return Err(files::damaged(&path));
         }
-        Ok(Some(checkpoint))
+        self.remove_all_but(&path).map(|()| Some(checkpoint))
     }
 
     fn tensors_path(&self, serial: u64) -> PathBuf {

@@ -4,6 +4,7 @@ mod fixed;
 mod learner;
 mod secure;
 
+use crate::message::Cause;
 use crate::pipeline::NoisyMetrics;
 use std::cell::RefCell;
 use std::sync::atomic::AtomicBool;
@@ -118,16 +119,25 @@ impl<'a> Client<'a> {
                     |update| if guard.check_rows(purpose, &update).is_ok() { update } else { Update::new(0) };
                 clip.protect(model.layout(), || answer().map(or_nothing), &mut turn.noise())?
             }
-            None => answer().and_then(|update| guard.check_rows(purpose, &update).map(|()| update))?,
+            None => match answer() {
+                // Whether a later step fails can depend on the noisy sums before it, so that is a release too.
+                Err(why)
+                    if purpose == Purpose::Train
+                        && plan.record_privacy().is_some()
+                        && matches!(why.cause, Cause::Diverged | Cause::Failed) =>
+                {
+                    learner.account(&turn)?.iter().try_for_each(|account| memory.charge(task, account))?;
+                    return Err(why);
+                }
+                answer => answer.and_then(|update| guard.check_rows(purpose, &update).map(|()| update))?,
+            },
         };
         let mut update = guard.screen(purpose, update, is_masked)?;
         turn.proceed()?;
         if purpose == Purpose::Evaluate && plan.has_noisy_metrics() {
             let metrics = NoisyMetrics::of(plan)
                 .ok_or_else(|| Rejection::refused("its metrics cannot be accounted"))?;
-            let is_withheld =
-                guard.limits.withholds_noisy_metrics || guard.forms.withholds(NoisyMetrics::LANE);
-            let is_paid = !is_withheld && memory.charge_metrics(&metrics.account)?;
+            let is_paid = !guard.limits.withholds_noisy_metrics && memory.charge_metrics(&metrics.account)?;
             update = metrics.protect(update, is_paid, task.cohort_size, &mut turn.noise());
         }
         // Even a refusal from here on may depend on the noisy delta, so the charge comes first.

@@ -83,13 +83,17 @@ impl Agenda {
     }
 
     pub fn take(&mut self, outcome: Outcome, run: &mut RunState) -> Result<(), Failure> {
-        let Outcome::Sum(task, sum, line) = outcome else {
-            self.after_calibration = None;
-            if run.checkpoint.progress.round == 0 {
-                bail!("the privacy budget went to failed attempts, and no round is done");
+        let (task, sum, line) = match outcome {
+            Outcome::Sum(task, sum, line) => (task, sum, line),
+            Outcome::OutOfBudget(reason) if run.checkpoint.progress.round == 0 => {
+                let colon = if reason.is_empty() { "" } else { ": " };
+                bail!("the privacy budget went to failed attempts, and no round is done{colon}{reason}")
             }
-            self.end_between_rounds(Ending::Budget, run);
-            return Ok(());
+            Outcome::OutOfBudget(_) => {
+                self.after_calibration = None;
+                self.end_between_rounds(Ending::Budget, run);
+                return Ok(());
+            }
         };
         match task.purpose {
             Purpose::Calibrate if !sum.is_skipped => {

@@ -108,8 +108,8 @@ impl Attempt {
 pub(super) enum Outcome {
     /// The task, its sum, and what the path has to say about it in the round's line.
     Sum(Task, Box<Collected>, Box<Round>),
-    /// The last release went to an attempt that was lost.
-    OutOfBudget,
+    /// The last release went to an attempt that was lost, for this reason if it is known.
+    OutOfBudget(String),
 }
 
 impl Outcome {

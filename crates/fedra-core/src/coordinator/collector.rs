@@ -128,7 +128,7 @@ impl Collector {
     /// Puts a task to a cohort, as soon as there is one to draw.
     pub fn ask(&mut self, request: Request, run: &mut RunState, now: Duration) -> Pending {
         if request.task.purpose.trains() && run.is_budget_spent() {
-            return Ok(Some(Outcome::OutOfBudget));
+            return Ok(Some(Outcome::OutOfBudget(self.attempts.reason.clone())));
         }
         if request.task.purpose == Purpose::Train && run.plan.takes_stale_updates() {
             let cohort = self.buffer.draw(&request, &self.attempts, run, self.is_free(&request, run, now));

@@ -82,6 +82,8 @@ pub(super) fn may_pass(sum: &Collected, has_worked: bool, plan: &Plan) -> bool {
 #[derive(Default)]
 pub(super) struct Attempts {
     pub failed: u32,
+    /// Why the last of them failed.
+    pub reason: String,
     /// When the first of these failures came.
     since: Duration,
 }
@@ -98,6 +100,7 @@ impl Attempts {
         now: Duration,
     ) -> Result<Duration, Failure> {
         self.failed += 1;
+        self.reason = reason.into();
         if self.failed == 1 {
             self.since = now;
         }

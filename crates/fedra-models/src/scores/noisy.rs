@@ -19,6 +19,8 @@ const EDGES: [f64; 15] =
 const BINS: usize = EDGES.len() + 1;
 /// The outermost bins are taken to end here.
 const FURTHEST: f64 = 6.0;
+/// Scores that are spread as a fitted model's are leave a smaller share of pairs in one bin.
+const CROWDED: f64 = 0.15;
 
 pub struct NoisyScorer {
     noise: NoisyMetrics,
@@ -105,10 +107,11 @@ impl NoisyScorer {
                 note("prevalence", share(estimate(&|it| total(&it[BINS..]) / total(it))));
                 if counts.chunks(BINS).all(stands_out) {
                     let [slope, intercept] = [0, 1].map(|at| estimate(&|it| calibration(it)[at]));
-                    note(
-                        "auc",
-                        share(estimate(&|it| auc(it, if slope[0] > 0.0 { slope[0].min(2.0) } else { 0.0 }))),
-                    );
+                    let [value, low, high] =
+                        estimate(&|it| auc(it, if slope[0] > 0.0 { slope[0].min(2.0) } else { 0.0 }));
+                    // Scores that crowd into a few bins may be in order within them.
+                    let ties = Some(ties(&counts)).filter(|&ties| ties > CROWDED).unwrap_or(0.0);
+                    note("auc", share([value, low, high + ties / 2.0]));
                     if slope.iter().chain(&intercept).all(|figure| figure.is_finite()) {
                         scores.calibration = Some(Calibration::new(slope[0], intercept[0]));
                         let lines = [("calibration_slope", slope), ("calibration_intercept", intercept)];
@@ -151,6 +154,13 @@ fn auc(counts: &[f64], slope: f64) -> f64 {
         positives[bin] * (total(&negatives[..bin]) + negatives[bin] * (0.5 + slope * (high - low) / 12.0))
     });
     pairs.sum::<f64>() / (total(negatives) * total(positives))
+}
+
+/// The share of the pairs of a negative and a positive that are in one bin.
+fn ties(counts: &[f64]) -> f64 {
+    let (negatives, positives) = counts.split_at(BINS);
+    negatives.iter().zip(positives).map(|(one, other)| one * other).sum::<f64>()
+        / (total(negatives) * total(positives))
 }
 
 /// The slope, and the intercept at a slope of 1. They are NaN where Newton's method finds no maximum.

@@ -1,5 +1,7 @@
 //! The accountant against other libraries' values, closed forms and its own laws.
 
+mod correlated;
+
 use fedra_privacy::accountant::{Accountant, AccountingError};
 use serde::Deserialize;
 

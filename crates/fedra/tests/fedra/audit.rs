@@ -166,6 +166,31 @@ fn an_earlier_audit_is_never_overwritten() {
 }
 
 #[test]
+fn canaries_test_shared_and_correlated_noise_noisy_metrics_and_the_noise_of_an_external_model() {
+    let (desk, external) = (Desk::with_hospitals(), Desk::new());
+    desk.write("job.toml", desk.read("private.toml"));
+    external.write("job.toml", "model.kind = 'external'\ntraining.rounds = 8");
+    let shared = "--set privacy.noise=distributed --set training={rounds=8}";
+    let scored = audit(&desk, &format!("{shared} --set privacy.metrics=noisy"));
+    assert!(number(&scored["metrics_canaries"]["lower_bound"]) < 1.0, "{scored}");
+    let jobs = [
+        (&desk, shared),
+        (&external, "--set privacy.unit=record"),
+        (&external, "--set privacy={correlated=true,min_separation=4} --set training.clients_per_round=100"),
+    ];
+    for (desk, job) in jobs {
+        let strong = &audit(desk, &format!("{job} --set privacy.epsilon=1"))["canaries"];
+        assert_near(number(&strong["claimed_epsilon"]), 1.0, 0.01);
+        assert!(number(&strong["lower_bound"]) < 1.0, "{job}: {strong}");
+        let weak = &audit(
+            desk,
+            &format!("{job} --set privacy.epsilon=1e6 --set privacy.noise_multiplier=0.02"),
+        )["canaries"];
+        assert!(number(&weak["lower_bound"]) > 0.8, "{job}: {weak}");
+    }
+}
+
+#[test]
 fn an_external_model_is_refused() {
     let desk = Desk::new();
     desk.write("job.toml", "model = { kind = \"external\" }\ntraining = { rounds = 1 }");

@@ -1,6 +1,7 @@
 //! Fedra as its users meet it: the command and the Rust API.
 
 mod audit;
+mod cheaper_noise;
 mod commands;
 mod compression;
 mod deployed;

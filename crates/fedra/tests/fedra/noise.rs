@@ -8,7 +8,7 @@ use crate::trainers::{Returns, federate, simulation, weights};
 const SECURE_SUM: &str = "secure_aggregation.enabled = true\nsimulation.cryptography = false\n";
 const FAINT: &str = "privacy.noise_multiplier = 0.001\n";
 
-fn values(run: &Run) -> Vec<f64> {
+pub fn values(run: &Run) -> Vec<f64> {
     run.weights()
         .values()
         .flat_map(|tensor| tensor.values::<f32>().unwrap().to_vec())
@@ -16,11 +16,11 @@ fn values(run: &Run) -> Vec<f64> {
         .collect()
 }
 
-fn deviation(values: &[f64]) -> f64 {
+pub fn deviation(values: &[f64]) -> f64 {
     (values.iter().map(|value| value * value).sum::<f64>() / values.len() as f64).sqrt()
 }
 
-fn of_zeros(settings: &str, len: usize, clients: usize) -> Run {
+pub fn of_zeros(settings: &str, len: usize, clients: usize) -> Run {
     let (desk, zeros) = (Desk::new(), weights(&vec![0.0; len]));
     simulation(&desk, settings, zeros.clone()).trainers(clients, |_| Returns(7, zeros.clone())).run().unwrap()
 }
@@ -324,7 +324,7 @@ fn a_job_that_cannot_have_its_guarantee_is_refused() {
         ("privacy.delta=0.5".into(), "out of range"),
         ("privacy.delta=0.005".into(), "exposed outright"),
         ("privacy.clip=adaptive".into(), "only client-level"),
-        ("privacy.noise=central".into(), "no effect"),
+        ("privacy.noise=central".into(), "never has one person's gradient"),
         ("privacy.noise_multiplier=0.1".into(), "over the budget"),
         ("data.ranges.age=".into(), "neither `ranges` nor `levels`: `age`"),
         ("training.class_weight=balanced".into(), "counts of the classes"),

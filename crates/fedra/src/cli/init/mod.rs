@@ -63,7 +63,7 @@ delta = 1e-5
 
 const SHARED_NOISE: &str = r#"# metrics = "noisy"  # a deployment then reports scores, inside the same guarantee
 # If at most one site would collude with the coordinator, the sites can share one noise, which gives a better model.
-# A round is then one step, so also set `rounds = 100` and `learning_rate = 0.5`, and remove `batch_size`.
+# A round is then one step, so also set `rounds = 100` and `learning_rate = 0.1`, and remove `batch_size`.
 # noise = "distributed"
 # sampling_rate = 0.2
 "#;

@@ -2,6 +2,7 @@ use fedra::{Context, Report, TrainerError};
 use serde_json::Value;
 
 use super::*;
+use crate::cheaper_noise::{Gradients, SHARED};
 use crate::trainers::weights;
 
 const DISTRIBUTED: &str = "--set privacy={noise='distributed',noise_multiplier=3} --set model.kind=mlp \
@@ -29,15 +30,19 @@ fn uploads(desk: &Desk, site: &str) -> usize {
 
 /// Every upload has its line in the site's ledger, and each of those its line in the coordinator's.
 fn assert_ledgers_cover_releases(desk: &Desk, run: &str) -> usize {
-    let charged: Vec<Value> =
-        desk.lines(&format!("{run}/ledger.jsonl")).iter().map(|it| it["release"].clone()).collect();
+    let charged: Vec<Value> = desk
+        .lines(&format!("{run}/ledger.jsonl"))
+        .iter()
+        .filter(|it| it["metrics"].is_null())
+        .map(|it| it["release"].clone())
+        .collect();
     assert_eq!(charged, (1..=charged.len()).map(Value::from).collect::<Vec<_>>());
     let summary = desk.json(&format!("{run}/summary.json"));
     assert!(summary["privacy"]["releases"] == charged.len() && charged.len() >= desk.rounds(run).len());
     for site in HOSPITALS {
         let mut own = desk.lines(&format!("{site}/ledger.jsonl"));
         // The count of people is charged before any release.
-        own.retain(|line| line["releases"] != 0);
+        own.retain(|line| line["releases"] != 0 && line["metrics"].is_null());
         assert!(
             own.len() >= uploads(desk, site) && own.iter().all(|line| charged.contains(&line["release"]))
         );
@@ -91,17 +96,15 @@ fn noise_masks_and_compression_outlast_a_lost_site_and_a_killed_coordinator() {
     assert!(number(&summary["privacy"]["epsilon"]) >= number(&unbroken["privacy"]["epsilon"]));
 }
 
-#[test]
-fn kills_at_any_moment_never_rewind_a_ledger_or_pass_the_budget() {
+/// Finishes a run whose coordinator and last site are killed again and again, `until` it has so many charges.
+fn kill_at_random(consortium: &Consortium, job: &str, until: usize) {
     use rand::RngExt;
-    let (consortium, mut random) = (private_hospitals(), random(3));
-    let job = "--set privacy={noise='local',epsilon=3} --set secure_aggregation= --set training.rounds=150";
-    let (desk, charges) = (&consortium.desk, || consortium.desk.lines("run/ledger.jsonl").len());
+    let (mut random, charges) = (random(3), || consortium.desk.lines("run/ledger.jsonl").len());
     let (mut serve, mut sites) = (consortium.serve("run", job), consortium.join_all("run"));
     for kill in 0..12 {
         let before = charges();
-        eventually(|| charges() > before + 1 || charges() > 120);
-        if charges() > 120 {
+        eventually(|| charges() > before + 1 || charges() > until);
+        if charges() > until {
             break;
         }
         std::thread::sleep(std::time::Duration::from_micros(random.random_range(0..8000)));
@@ -114,9 +117,86 @@ fn kills_at_any_moment_never_rewind_a_ledger_or_pass_the_budget() {
         }
     }
     sites.into_iter().chain([serve]).for_each(|process| _ = process.succeeds());
+}
+
+#[test]
+fn kills_at_any_moment_never_rewind_a_ledger_or_pass_the_budget() {
+    let consortium = private_hospitals();
+    let job = "--set privacy={noise='local',epsilon=3} --set secure_aggregation= --set training.rounds=150";
+    let desk = &consortium.desk;
+    kill_at_random(&consortium, job, 120);
     assert_eq!(assert_ledgers_cover_releases(desk, "run"), 150);
     let summary = desk.json("run/summary.json");
     assert!(summary["ended"] == "budget" && number(&summary["privacy"]["epsilon"]) <= 3.0, "{summary}");
+}
+
+#[test]
+fn shared_noise_and_noisy_metrics_are_charged_before_they_leave_whoever_is_killed() {
+    let (consortium, job) =
+        (private_hospitals(), format!("{SHARED} --set privacy.metrics=noisy --set privacy.epsilon=4"));
+    let desk = &consortium.desk;
+    kill_at_random(&consortium, &job, 80);
+    assert_eq!(assert_ledgers_cover_releases(desk, "run"), 100);
+    let summary = desk.json("run/summary.json");
+    assert!(number(&summary["privacy"]["epsilon"]) <= 4.0 && summary["privacy"]["noise"] == "distributed");
+    assert!(number(&summary["intervals"]["auc"][1]) > 0.8, "{summary}");
+    assert_eq!(desk.lines("run/ledger.jsonl").iter().filter(|line| line["metrics"] == true).count(), 1);
+    assert!(desk.lines("hungary/ledger.jsonl").pop().unwrap()["metrics"].is_object());
+    assert_has(&desk.ok("status --home hungary").stdout, &["ε = 4"]);
+    desk.ok("verify run --home hungary");
+
+    desk.write("hungary/policy.toml", "max_epsilon = 20");
+    let _serve = consortium.serve("unpinned", &job);
+    assert_has(&consortium.join("hungary", "").exits(1), &["declined the job", "other sites add most"]);
+}
+
+#[test]
+fn correlated_noise_outlasts_kills_and_its_state_is_gone_at_the_end() {
+    let job = "--set privacy={epsilon=3,correlated=true,min_separation=2} --set secure_aggregation= \
+               --set training.rounds=150 --set training.clients_per_round=1";
+    let consortium = private_hospitals();
+    let desk = &consortium.desk;
+    kill_at_random(&consortium, job, 120);
+    let summary = desk.json("run/summary.json");
+    assert!(
+        number(&summary["privacy"]["epsilon"]) <= 3.0 && summary["privacy"]["correlation"][0].is_array(),
+        "{summary}"
+    );
+    for site in HOSPITALS {
+        let own = desk.lines(&format!("{site}/ledger.jsonl"));
+        let rests = Vec::from_iter(own.iter().map(|line| number(&line["rests_until"])));
+        assert!(
+            own.len() >= uploads(desk, site) && rests.windows(2).all(|pair| pair[1] - pair[0] >= 2.0),
+            "{rests:?}"
+        );
+    }
+    assert!(!String::from_utf8_lossy(&all_bytes(&desk.path("run"))).contains("noise.wide"));
+}
+
+#[test]
+fn a_deployed_trainer_gives_its_peoples_gradients() {
+    let names = ["alder", "birch", "cedar"];
+    let job = "privacy = { unit = 'record', epsilon = 8 }\ntraining = { rounds = 3, batch_size = 100, learning_rate = 0.1 }";
+    let consortium = Consortium::external(&names, weights(&[0.0; 2]), job);
+    let (serve, site) = (consortium.serve("run", ""), Gradients(vec![vec![5.0]; 400]));
+    std::thread::scope(|scope| {
+        names.iter().for_each(|name| _ = scope.spawn(|| consortium.join_with(name, site.clone()).unwrap()))
+    });
+    serve.succeeds();
+    // Three rounds of four or five steps, each of the clip times the learning rate.
+    assert_near(consortium.desk.tensor("run", "w")[0], -1.35, 0.3);
+    assert_has(&consortium.desk.ok("status --home alder").stdout, &["ε = 8"]);
+}
+
+#[test]
+fn a_record_level_turn_that_fails_is_charged() {
+    let job = "privacy = { unit = 'record', epsilon = 1, clip = 1e6 }\ntraining = { rounds = 9, steps = 3, learning_rate = 1e29 }";
+    let consortium = Consortium::external(&["alder"], weights(&[f32::MAX; 64]), job);
+    let serve = consortium.serve("run", "--set federation.round_timeout=1s");
+    assert!(consortium.join_with("alder", Gradients(vec![Vec::new(); 400])).is_err());
+    serve.exits(1);
+    let [own, all] = ["alder", "run"].map(|home| consortium.desk.lines(&format!("{home}/ledger.jsonl")));
+    assert!(all.len() >= 3 && own.last().unwrap()["releases"] == all.len(), "{own:?}");
 }
 
 #[test]

@@ -61,7 +61,7 @@ pub trait Trainer {
 
 const NO_GRADIENTS: &str = "record-level privacy needs each person's gradient; give the trainer `people` and `gradients`, or set `privacy.unit = \"client\"`";
 /// A trainer is asked for at most so many people's gradients at a time, and for fewer if they would have over so many values.
-const MAX_CHUNK: (usize, usize) = (256, 6 << 20);
+const MAX_CHUNK: (usize, usize) = (512, 7 << 20);
 /// The lane with the batches in a site's epoch.
 pub(crate) const BATCHES: &str = "batches";
 

@@ -73,21 +73,7 @@ impl FineGrid {
 
     /// The same for one vector in `pieces` that do not overlap, each with its place in `sum`.
     pub fn add_pieces(&self, pieces: &[(usize, &[f32])], bound: f64, sum: &mut [i64]) {
-        pulp::Arch::new().dispatch(
-            #[inline(always)]
-            || {
-                let mut square = 0.0;
-                for (_, values) in pieces {
-                    square += norm(values).powi(2);
-                }
-                let factor = self.norm * SHRINK / square.sqrt().max(bound);
-                for &(start, values) in pieces.iter().filter(|_| square.is_finite() && factor.is_finite()) {
-                    for (sum, &value) in sum[start..].iter_mut().zip(values) {
-                        *sum += truncated(f64::from(value) * factor);
-                    }
-                }
-            },
-        )
+        pulp::Arch::new().dispatch(Clipping { steps: self.norm, pieces, bound, sum });
     }
 
     pub fn add_noise(&self, sum: &mut [i64], rng: &mut SecretRng) {
@@ -103,6 +89,35 @@ impl FineGrid {
     pub fn release(&self, sum: &mut [i64], bound: f64, rng: &mut SecretRng) -> Vec<f32> {
         self.add_noise(sum, rng);
         sum.iter().map(|&steps| self.value(steps, bound) as f32).collect()
+    }
+}
+
+/// A closure in its place is not inlined, and so gets no wide instructions.
+struct Clipping<'a> {
+    steps: f64,
+    pieces: &'a [(usize, &'a [f32])],
+    bound: f64,
+    sum: &'a mut [i64],
+}
+
+impl pulp::WithSimd for Clipping<'_> {
+    type Output = ();
+
+    #[inline(always)]
+    fn with_simd<S: pulp::Simd>(self, _: S) {
+        let mut square = 0.0;
+        for (_, values) in self.pieces {
+            square += norm(values).powi(2);
+        }
+        let factor = self.steps * SHRINK / square.sqrt().max(self.bound);
+        if !(square.is_finite() && factor.is_finite()) {
+            return;
+        }
+        for &(start, values) in self.pieces {
+            for (sum, &value) in self.sum[start..].iter_mut().zip(values) {
+                *sum += truncated(f64::from(value) * factor);
+            }
+        }
     }
 }
 

@@ -10,6 +10,7 @@ os.environ.update(FLWR_TELEMETRY_ENABLED="0", FLWR_DISABLE_UPDATE_CHECK="1", RAY
 
 from flwr.app import Array, ArrayRecord, ConfigRecord, Context, Error, Message, Metadata, MetricRecord, RecordDict
 from flwr.client import NumPyClient
+from flwr.client.mod import fixedclipping_mod, secaggplus_mod
 from flwr.clientapp import ClientApp
 from flwr.common import EvaluateIns, FitIns, ndarrays_to_parameters, parameters_to_ndarrays
 from flwr.server.strategy import FedAvg as LegacyFedAvg
@@ -254,3 +255,24 @@ def test_arrays_return_to_their_types_and_metrics_become_numbers():
 def test_mistakes_are_named(app, options, message):
     with pytest.raises(fedra.Error, match=message):
         Client(app, **options).fit(weights(START), context())
+
+
+@pytest.mark.parametrize(("mod", "remedy"), [(secaggplus_mod, "secure_aggregation"), (fixedclipping_mod, "privacy")])
+def test_a_mod_that_needs_flowers_server_is_named(mod, remedy):
+    app = ClientApp(client_fn=lambda context: Regression(0).to_client(), mods=[mod])
+    with pytest.raises(fedra.Error, match=f"{mod.__name__} needs Flower's server.*{remedy}"):
+        Client(app).fit(weights(START), context())
+
+
+def test_each_run_has_its_own_id():
+    ids = []
+
+    def note(message, context, call_next):
+        ids.append((context.run_id, message.metadata.run_id))
+        return call_next(message, context)
+
+    app = ClientApp(client_fn=lambda context: Regression(0).to_client(), mods=[note])
+    for _ in range(2):
+        job = {"training": {"rounds": 2}, "config": {"rate": 0.1, "lr": 0.1}}
+        fedra.simulate(job, lambda _: Client(app), clients=1, initial=weights(START))
+    assert len(set(ids)) == 2 and all(one == other for one, other in ids)

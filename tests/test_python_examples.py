@@ -41,4 +41,5 @@ def test_adapters_alone_teach_a_language_model(tmp_path):
     # Six layers, each with a rank of 4 between 768 inputs and 2,304 outputs.
     assert figures("travel:", output) == [6 * 4 * (768 + 2304)]
     perplexities = figures("perplexity", output)
-    assert perplexities[-1] < perplexities[0] / 3
+    assert len(perplexities) == 9 and perplexities[-1] < perplexities[0] / 3
+    assert "round-6.safetensors round-8.safetensors" in output and list(tmp_path.glob("runs/board/events.*"))

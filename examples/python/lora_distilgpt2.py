@@ -5,17 +5,15 @@ from typing import Any
 
 import torch
 from peft import LoraConfig, get_peft_model
+from torch.utils.tensorboard import SummaryWriter
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 import fedra
 import fedra.torch
 
 MODEL = "distilbert/distilgpt2"
-JOB = {
-    "seed": 1,
-    "training": {"rounds": 4, "epochs": 2, "batch_size": 2, "learning_rate": 0.004},
-    "secure_aggregation": {"enabled": True},
-}
+TRAINING = {"epochs": 2, "batch_size": 2, "learning_rate": 0.004, "schedule": "cosine"}
+JOB = {"seed": 1, "secure_aggregation": {"enabled": True}, "checkpoints": {"every": 2, "keep": 2}}
 
 # Invented entries. Each harbour keeps its last one for testing.
 LOGBOOKS = [
@@ -71,11 +69,25 @@ def main() -> None:
 
     def harbour(index: int) -> fedra.torch.Client:
         data = examples(tokenizer, LOGBOOKS[index])
-        return fedra.torch.Client(model, data[:-1], data[-1:], optimizer=torch.optim.AdamW)
+        return fedra.torch.Client(
+            model, data[:-1], data[-1:], optimizer=torch.optim.AdamW, max_grad_norm=1, keep_optimizer=True
+        )
 
-    run = fedra.simulate(JOB, harbour, clients=len(LOGBOOKS), initial=adapters)
-    for record in run.rounds:
-        print(f"round {record['round']}: perplexity {math.exp(record['metrics']['loss']):.1f}")
+    with SummaryWriter("runs/board") as board:
+
+        def log(record: dict[str, Any]) -> None:
+            perplexity = math.exp(record["metrics"]["loss"])
+            board.add_scalar("perplexity", perplexity, record["round"])
+            print(f"round {record['round']}: perplexity {perplexity:.1f}")
+
+        def train(rounds: int, **start: Any) -> fedra.Run:
+            job = {**JOB, "training": {**TRAINING, "rounds": rounds}}
+            return fedra.simulate(job, harbour, clients=len(LOGBOOKS), on_round=log, **start)
+
+        run = train(4, initial=adapters)
+        # Five more rounds, from that run's weights and each harbour's optimiser.
+        run = train(9, extend=run)
+    print("checkpoints:", *sorted(path.name for path in (run.folder / "checkpoints").iterdir()))
 
     fedra.torch.load(model, run.weights)
     print("after:", repr(complete(model, tokenizer, "Harbour log: wind")))

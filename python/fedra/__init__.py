@@ -2,10 +2,11 @@
 
 from . import _native
 from ._arrays import Weights
-from ._client import Client, Context, Metrics, Sum
+from ._client import Client, Context, Max, Metrics, Min, Sum
 from ._coordinator import serve, simulate
 from ._model import Model, load
 from ._native import Error
+from ._partition import partition
 from ._results import Run
 from ._site import Task, connect, join
 
@@ -14,7 +15,9 @@ __all__ = [
     "Client",
     "Context",
     "Error",
+    "Max",
     "Metrics",
+    "Min",
     "Model",
     "Run",
     "Sum",
@@ -23,6 +26,7 @@ __all__ = [
     "connect",
     "join",
     "load",
+    "partition",
     "serve",
     "simulate",
 ]

@@ -14,14 +14,22 @@ from numpy.typing import ArrayLike
 from ._arrays import Packed, Weights, pack, unpack
 from ._native import Error
 
-RawContext: TypeAlias = tuple[int, str, int, float, str, Packed, int]
-Answer: TypeAlias = tuple[Packed, int, list[tuple[str, float]], list[tuple[str, Any, list[float]]], Packed]
+RawContext: TypeAlias = tuple[int, str, int, float, str, Packed, int, int, Packed]
+Singles: TypeAlias = list[tuple[str, str, float]]
+Sums: TypeAlias = list[tuple[str, Any, list[float]]]
+Answer: TypeAlias = tuple[Packed, int, Singles, Sums, Packed]
 
 NO_EVALUATION: Answer = ([], 0, [], [], [])
 NO_GRADIENTS = (
     "record-level privacy needs each person's gradient; use `fedra.torch.Client` or a client with `people` and "
     '`gradients`, or set `privacy.unit = "client"`'
 )
+# What each algorithm needs of a client.
+PARTS = {
+    "fedprox": "add the proximal term",
+    "fednova": "take steps of plain SGD and report `steps`",
+    "scaffold": "add `context.correction` to the gradients of plain SGD and report `steps`",
+}
 _MAX_EXAMPLES = 10**10
 _RETURNS = {"fit": ("weights", "examples", "metrics"), "evaluate": ("examples", "metrics")}
 
@@ -33,7 +41,21 @@ class Sum:
     value: ArrayLike
 
 
-Metrics: TypeAlias = Mapping[str, SupportsFloat | Sum]
+@dataclass(frozen=True)
+class Max:
+    """Marks a metric of which the largest client's value is reported. Secure aggregation rules that out."""
+
+    value: SupportsFloat
+
+
+@dataclass(frozen=True)
+class Min:
+    """Marks a metric of which the smallest client's value is reported. Secure aggregation rules that out."""
+
+    value: SupportsFloat
+
+
+Metrics: TypeAlias = Mapping[str, SupportsFloat | Sum | Max | Min]
 
 
 @dataclass
@@ -46,15 +68,19 @@ class Context:
     seed: int
     """This client's own in this round, and the same if the round is repeated. Whoever has the job can work it out."""
     learning_rate: float
-    """This round's, with the decay applied."""
+    """This round's, by the job's schedule and decay. A `learning_rate` in `config` takes its place."""
     training: dict[str, Any]
     """The job's `[training]` table, with its defaults."""
     config: dict[str, Any]
-    """The job's `[config]` table, with what the `configure` hook adds."""
+    """The job's `[config]` table, with what the `configure` hook adds and then this site's own values."""
     state: Weights
     """Arrays that `fit` may change, kept for this client across rounds and restarts. They are never sent."""
     secret_seed: int = field(default_factory=lambda: secrets.randbits(63), repr=False)
     """For randomness that must stay secret, such as noise. Only in a simulation does it follow the job's seed."""
+    run_id: int = 0
+    """Tells this run from others, and stays the same when it resumes."""
+    correction: Weights = field(default_factory=dict, repr=False)
+    """Under SCAFFOLD, what `fit` must add to each parameter's gradient."""
 
 
 class Client(Protocol):
@@ -72,9 +98,11 @@ class Raised(Error):
 
 
 def read_context(raw: RawContext) -> Context:
-    number, name, seed, learning_rate, tables, state, secret_seed = raw
+    number, name, seed, learning_rate, tables, state, secret_seed, run_id, correction = raw
     training, config = json.loads(tables)
-    return Context(number, name, seed, learning_rate, training, config, unpack(state), secret_seed)
+    return Context(
+        number, name, seed, learning_rate, training, config, unpack(state), secret_seed, run_id, unpack(correction)
+    )
 
 
 def take_turn(make: Callable[[], Any], kind: str, weights: Packed, raw: RawContext | None, people: list[int]) -> Any:
@@ -105,9 +133,9 @@ def take_turn(make: Callable[[], Any], kind: str, weights: Packed, raw: RawConte
 def _lack(client: object, kind: str, context: Context | None) -> str | None:
     if context is None and not (hasattr(client, "people") and hasattr(client, "gradients")):
         return NO_GRADIENTS
-    is_proximal = context and kind == "fit" and context.training["algorithm"] == "fedprox"
-    if is_proximal and "fedprox" not in getattr(client, "algorithms", ()):
-        return 'it does not add the proximal term; a client that does says `algorithms = ("fedprox",)`'
+    algorithm = context.training["algorithm"] if context and kind == "fit" else None
+    if algorithm in PARTS and algorithm not in getattr(client, "algorithms", ()):
+        return f'it does not {PARTS[algorithm]}; a client that does says `algorithms = ("{algorithm}",)`'
     return None
 
 
@@ -131,16 +159,16 @@ def read_answer(kind: str, returned: object, context: Context) -> Answer:
         raise Error(f"its examples must be a whole number, not {type(examples).__name__}")
     if not 0 <= int(examples) <= _MAX_EXAMPLES:
         raise Error(f"it claims {examples} examples")
-    means, sums = read_metrics(metrics)
+    singles, sums = read_metrics(metrics)
     if kind == "evaluate":
-        return [], int(examples), means, sums, []
-    return pack(weights[0], "its weights"), int(examples), means, sums, pack(context.state, "its state")
+        return [], int(examples), singles, sums, []
+    return pack(weights[0], "its weights"), int(examples), singles, sums, pack(context.state, "its state")
 
 
-def read_metrics(metrics: object) -> tuple[list[tuple[str, float]], list[tuple[str, Any, list[float]]]]:
+def read_metrics(metrics: object) -> tuple[Singles, Sums]:
     if not isinstance(metrics, Mapping):
         raise Error(f"its metrics must be a dict, not {type(metrics).__name__}")
-    means, sums = [], []
+    singles, sums = [], []
     for name, value in metrics.items():
         if not (isinstance(name, str) and 0 < len(name.encode()) <= 64 and name.isprintable()):
             raise Error(f"a metric is named {name!r}, and names must be text of 1 to 64 bytes")
@@ -148,8 +176,10 @@ def read_metrics(metrics: object) -> tuple[list[tuple[str, float]], list[tuple[s
             if isinstance(value, Sum):
                 array = np.asarray(value.value, dtype=float)
                 sums.append((name, array.shape, array.ravel().tolist()))
+            elif isinstance(value, Max | Min):
+                singles.append((name, "max" if isinstance(value, Max) else "min", value.value.__float__()))
             else:
-                means.append((name, value.__float__()))
+                singles.append((name, "mean", value.__float__()))
         except (AttributeError, TypeError, ValueError, RuntimeError):
             raise Error(f"metric `{name}` must be a number, or an array of numbers in `fedra.Sum`") from None
-    return means, sums
+    return singles, sums

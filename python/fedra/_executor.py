@@ -16,12 +16,22 @@ _MAX_TRACEBACKS = 5
 log = logging.getLogger("fedra")
 
 
+class GaveUp(_native.Error):
+    """A client raised, under `on_error="raise"`."""
+
+
+def gives_up(on_error: object) -> bool:
+    if on_error not in ("reject", "raise"):
+        raise _native.Error(f'`on_error` must be "reject" or "raise", not {on_error!r}')
+    return on_error == "raise"
+
+
 class Worker:
     """Makes each client of an order when its turn comes, and lets it go afterwards."""
 
-    def __init__(self, job: str, factory: Factory) -> None:
+    def __init__(self, job: str, factory: Factory, gives_up: bool) -> None:
         self._native = _native.Worker(job)
-        self._factory = factory
+        self._factory, self._gives_up = factory, gives_up
         self.latest_exception: BaseException | None = None
 
     def work(self, model: bytes, order: bytes) -> Outcome:
@@ -32,6 +42,8 @@ class Worker:
         make = functools.lru_cache(maxsize=1)(self._factory)
 
         def turn(index: int, *task: Any) -> Any:
+            if self._gives_up and reports:
+                raise _native.Error("an earlier client raised")
             try:
                 return take_turn(functools.partial(make, index), *task)
             except Raised as raised:
@@ -44,17 +56,19 @@ class Worker:
 
 
 class Executor:
-    def __init__(self, factory: Factory) -> None:
+    """If it `gives_up`, the first exception of a client's ends the run."""
+
+    def __init__(self, factory: Factory, gives_up: bool) -> None:
         # Once a block this large has been freed, glibc reuses the tensors' memory instead of mapping it for each turn.
         bytes(30 << 20)
-        self.factory = factory
+        self.factory, self.gives_up = factory, gives_up
         self.latest_report: str | None = None
         self._logged: set[str] = set()
         self._worker: Worker | None = None
 
     def start(self, job: str) -> int:
         """Readies the workers for this job, and says how many there are."""
-        self._worker = Worker(job, self.factory)
+        self._worker = Worker(job, self.factory, self.gives_up)
         return 1
 
     def work(self, model: bytes, orders: list[bytes]) -> list[Outcome | None]:
@@ -69,6 +83,8 @@ class Executor:
         outcomes = self.work(model, orders)
         for report in (report for outcome in outcomes if outcome for report in outcome[1]):
             self.latest_report = report
+            if self.gives_up:
+                raise GaveUp(report) from self.latest_exception
             # A bug that every client shares is shown once.
             trace = report.partition("\n")[2]
             if trace not in self._logged and len(self._logged) < _MAX_TRACEBACKS:

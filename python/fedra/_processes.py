@@ -18,10 +18,10 @@ _LIVENESS_SECONDS = 0.5
 
 
 class _Process:
-    def __init__(self, context: Any, factory: Factory) -> None:
+    def __init__(self, context: Any, factory: Factory, gives_up: bool) -> None:
         self.pipe, theirs = context.Pipe()
         # Not a daemon, since those may not start the processes of a data loader.
-        self.process = context.Process(target=_serve, args=(theirs, self.pipe, factory), name="fedra-worker")
+        self.process = context.Process(target=_serve, args=(theirs, self.pipe, factory, gives_up), name="fedra-worker")
         self.process.start()
         theirs.close()
 
@@ -45,15 +45,15 @@ class _Process:
 
 
 class Processes(Executor):
-    def __init__(self, factory: Factory, workers: int) -> None:
-        super().__init__(factory)
+    def __init__(self, factory: Factory, gives_up: bool, workers: int) -> None:
+        super().__init__(factory, gives_up)
         # A fork takes lambdas, a notebook's classes and loaded data with it, but CUDA does not survive one.
         torch = sys.modules.get("torch")
         can_fork = sys.platform == "linux" and not (torch and torch.cuda.is_initialized())
         self._context = multiprocessing.get_context("fork" if can_fork else "spawn")
         self._job = b""
         try:
-            self._workers = [_Process(self._context, factory) for _ in range(workers)]
+            self._workers = [_Process(self._context, factory, gives_up) for _ in range(workers)]
         except (pickle.PicklingError, AttributeError, TypeError) as cause:
             raise Error(f"worker processes here need a client factory that a module defines: {cause}") from cause
 
@@ -85,11 +85,11 @@ class Processes(Executor):
 
     def _replace(self, slot: int) -> None:
         self._workers[slot].close()
-        self._workers[slot] = _Process(self._context, self.factory)
+        self._workers[slot] = _Process(self._context, self.factory, self.gives_up)
         self._workers[slot].send(self._job)
 
 
-def _serve(pipe: Connection, parents_end: Connection, factory: Factory) -> None:
+def _serve(pipe: Connection, parents_end: Connection, factory: Factory, gives_up: bool) -> None:
     # With this copy closed, the worker sees the end of the pipe if the parent dies.
     parents_end.close()
     signal.signal(signal.SIGINT, signal.SIG_IGN)
@@ -102,6 +102,6 @@ def _serve(pipe: Connection, parents_end: Connection, factory: Factory) -> None:
     # Collecting the parent's objects would only copy the pages that hold them.
     gc.freeze()
     with contextlib.suppress(EOFError, BrokenPipeError):
-        worker = Worker(pipe.recv_bytes().decode(), factory)
+        worker = Worker(pipe.recv_bytes().decode(), factory, gives_up)
         while True:
             pipe.send(worker.work(pipe.recv_bytes(), pipe.recv_bytes()))

@@ -8,13 +8,13 @@ from ._executor import Executor, Factory, Outcome, Worker
 from ._native import Error
 
 
-def _work(job: str, factory: Factory, model: bytes, order: bytes) -> Outcome:
-    return Worker(job, factory).work(model, order)
+def _work(job: str, factory: Factory, gives_up: bool, model: bytes, order: bytes) -> Outcome:
+    return Worker(job, factory, gives_up).work(model, order)
 
 
 class Ray(Executor):
-    def __init__(self, factory: Factory, workers: int | None) -> None:
-        super().__init__(factory)
+    def __init__(self, factory: Factory, gives_up: bool, workers: int | None) -> None:
+        super().__init__(factory, gives_up)
         try:
             self._ray: Any = importlib.import_module("ray")
         except ImportError as cause:
@@ -29,7 +29,7 @@ class Ray(Executor):
         self._running: list[Any] = []
 
     def start(self, job: str) -> int:
-        self._shared = self._ray.put(job), self._ray.put(self.factory)
+        self._shared = self._ray.put(job), self._ray.put(self.factory), self.gives_up
         return self._workers
 
     def work(self, model: bytes, orders: list[bytes]) -> list[Outcome | None]:

@@ -14,6 +14,7 @@ import hashlib
 import math
 import os
 import time
+import traceback
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
@@ -40,6 +41,12 @@ __all__ = ["Client", "arrays", "weights"]
 _STATE = "flower"
 # An update has room for few metrics, and a long list is more often a history than a figure for each class.
 _LONGEST_METRIC = 16
+# Each with what takes its place.
+_SERVER_MODS = {
+    "secaggplus_mod": "`secure_aggregation.enabled = true`",
+    "fixedclipping_mod": "`[privacy]` with a `clip`",
+    "adaptiveclipping_mod": '`[privacy]` with `clip = "adaptive"`',
+}
 
 
 def weights(arrays: Sequence[NDArray[Any]] | ArrayRecord | Parameters) -> Weights:
@@ -128,12 +135,16 @@ class Client:
             state = serde.recorddict_from_proto(StoredRecords.FromString(context.state[_STATE].tobytes()))
         node_id = int.from_bytes(hashlib.sha256(context.name.encode()).digest()[:7], "big")
         app_context = flwr.app.Context(
-            run_id=1, node_id=node_id, node_config=dict(self._node_config), state=state, run_config=run_config
+            run_id=context.run_id,
+            node_id=node_id,
+            node_config=dict(self._node_config),
+            state=state,
+            run_config=run_config,
         )
         # Without metadata of its own, a Message looks for a running Flower task.
         metadata = Metadata(
-            run_id=1,
-            message_id=f"{kind}-{context.round}",
+            run_id=context.run_id,
+            message_id=f"{context.run_id}-{node_id}-{kind}-{context.round}",
             src_node_id=1,
             dst_node_id=node_id,
             reply_to_message_id="",
@@ -143,7 +154,11 @@ class Client:
             message_type=kind,
         )
         content = self._content(kind, weights, run_config, context.round)
-        reply = self._app(make_message(metadata, content), app_context)
+        try:
+            reply = self._app(make_message(metadata, content), app_context)
+        except KeyError as error:
+            _explain_leftover_mod(error)
+            raise
         if not isinstance(reply, Message):
             raise Error(f"the app's {kind} function must return a Message, not {type(reply).__name__}")
         if reply.has_error():
@@ -215,6 +230,17 @@ class _UnorderedArrays(ArrayRecord):
         raise _no_order()
 
 
+def _explain_leftover_mod(error: KeyError) -> None:
+    """Some of Flower's mods look for settings that only their half of Flower's server sends."""
+    frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
+    mods = [place for place, frame in enumerate(frames) if frame.f_code.co_name in _SERVER_MODS]
+    if mods and all(frame.f_globals["__name__"].startswith("flwr.") for frame in frames[mods[-1] :]):
+        mod = frames[mods[-1]].f_code.co_name
+        raise Error(
+            f"the app's {mod} needs Flower's server; take it out of `mods`, and put {_SERVER_MODS[mod]} in the job"
+        ) from error
+
+
 def _no_order() -> Error:
     return Error(
         "the app takes the weights as a list, but they have names and no order; "
@@ -242,7 +268,6 @@ def _numbers(metrics: Mapping[str, Any]) -> dict[str, float]:
         if len(items) > _LONGEST_METRIC:
             warnings.warn(f"the metric {name} is left out, since it has over {_LONGEST_METRIC} items", stacklevel=2)
         elif not all(isinstance(item, int | float) and math.isfinite(item) for item in items.values()):
-            # Flower lets a NaN pass, such as the AUC of one class. Here it would cost the client its whole update.
             warnings.warn(f"the metric {name} is left out, since it is not a finite number", stacklevel=2)
         else:
             numbers.update({key: float(item) for key, item in items.items()})

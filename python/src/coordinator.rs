@@ -1,7 +1,10 @@
 //! `simulate` and `serve`, with Python's functions as their hooks and their executor.
 
+use fedra_coordinator::{DashboardPort, OnRound, Response};
+use fedra_core::Model;
 use fedra_stats::Findings;
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use fedra::{Metrics, Run, Weights};
 use fedra_coordinator::{Executor, Service, Simulation, Trainers, serve_job};
@@ -26,6 +29,10 @@ pub struct Settings {
     buffers: Vec<String>,
     initial: Option<Incoming>,
     out: Option<PathBuf>,
+    extend: Option<PathBuf>,
+    dashboard: Option<String>,
+    /// The hooks that take the model beside their usual arguments.
+    want_weights: Vec<String>,
     configure: Option<Py<PyAny>>,
     evaluate: Option<Py<PyAny>>,
     aggregate: Option<Py<PyAny>>,
@@ -37,8 +44,9 @@ struct Options {
     initial: Option<Weights>,
     out: Option<PathBuf>,
     hooks: Hooks,
-    /// Returns whether the run goes on.
-    on_round: Box<dyn FnMut(&fedra::Round) -> bool + Send>,
+    on_round: OnRound<'static>,
+    extend: Option<PathBuf>,
+    dashboard: Option<DashboardPort>,
 }
 
 #[pyfunction]
@@ -49,11 +57,12 @@ pub fn simulate(
     resume: bool,
     interrupt: &Interrupt,
 ) -> PyResult<Finished> {
-    let Options { job, initial, out, hooks, on_round } = settings.into_options()?;
+    let Options { job, initial, out, hooks, on_round, extend, dashboard } = settings.into_options()?;
     let clients =
         clients.map(|(count, start, run)| (count, Trainers::Elsewhere(Box::new(PyExecutor { start, run }))));
-    let mut simulation = Simulation { initial, hooks, clients, ..Simulation::new(&job) };
+    let mut simulation = Simulation { initial, hooks, extend, clients, ..Simulation::new(&job) };
     let simulator = &mut simulation.simulator;
+    simulator.dashboard = dashboard;
     (simulator.out, simulator.resume, simulator.interrupt) = (out, resume, interrupt.0.clone());
     (simulator.on_round, simulator.on_warning) =
         (on_round, Box::new(|warning: &str| tracing::warn!("{warning}")));
@@ -69,9 +78,16 @@ pub fn serve(
     listen: String,
     interrupt: &Interrupt,
 ) -> PyResult<Finished> {
-    let Options { job, initial, out, hooks, on_round } = settings.into_options()?;
-    let service =
-        Service { out, listen, on_round, interrupt: interrupt.0.clone(), ..Service::new(job, home) };
+    let Options { job, initial, out, hooks, on_round, extend, dashboard } = settings.into_options()?;
+    let service = Service {
+        out,
+        extend,
+        dashboard,
+        listen,
+        on_round,
+        interrupt: interrupt.0.clone(),
+        ..Service::new(job, home)
+    };
     let run = py.detach(|| serve_job(service, initial, hooks));
     run.and_then(|run| finished(py, run)).map_err(error)
 }
@@ -93,41 +109,81 @@ fn attached<T>(call: impl FnOnce(Python) -> PyResult<T>) -> Result<T, String> {
 impl Settings {
     fn into_options(self) -> PyResult<Options> {
         crate::log::start();
-        let Settings { path, json, buffers, initial, out, configure, evaluate, aggregate, on_round } = self;
+        let Settings {
+            path,
+            json,
+            buffers,
+            initial,
+            out,
+            extend,
+            dashboard,
+            want_weights,
+            configure,
+            evaluate,
+            aggregate,
+            on_round,
+        } = self;
+        let weights_for = |hook: &str| {
+            let is_wanted = want_weights.iter().any(|name| name == hook);
+            move |py: Python, model: &Model| is_wanted.then(|| to_python(py, &model.to_weights()))
+        };
         let job = toml_of(&json).and_then(|toml| read_job(path.as_deref(), &toml, buffers));
         let initial = initial.map(|arrays| from_python(arrays, &Weights::new())).transpose();
+        if configure.is_some() && job.as_ref().is_ok_and(|job| !job.is_external()) {
+            tracing::warn!(
+                "a built-in model does not read what `configure` returns; for its learning rate, use `training.schedule`"
+            );
+        }
         let configure = configure.map(|hook| {
-            Box::new(move |round| {
-                let json: String = attached(|py| hook.call1(py, (round,))?.extract(py))?;
+            let weights = weights_for("configure");
+            Box::new(move |(round, model): (u32, Arc<Model>)| {
+                let json: String = attached(|py| hook.call1(py, (round, weights(py, &model)))?.extract(py))?;
                 toml_of(&json).map_err(|problem| format!("in the `configure` hook, {problem}"))
             }) as _
         });
         let evaluate = evaluate.map(|hook| {
-            Box::new(move |weights| {
-                attached(|py| hook.call1(py, (to_python(py, &weights),))?.extract::<Metrics>(py))
+            Box::new(move |(round, weights): (u32, Weights)| {
+                attached(|py| hook.call1(py, (round, to_python(py, &weights)))?.extract::<Metrics>(py))
             }) as _
         });
         let aggregate = aggregate.map(|hook| {
-            Box::new(move |trained: Vec<(Weights, u64)>| {
+            let weights = weights_for("aggregate");
+            Box::new(move |(round, model, trained): (u32, Arc<Model>, Vec<(Weights, u64)>)| {
                 let (like, (updates, counts)): (_, (Vec<_>, Vec<_>)) =
                     (trained[0].0.clone(), trained.into_iter().unzip());
                 let arrays = attached(|py| {
                     let updates: Vec<_> =
                         updates.into_iter().map(|weights| to_python(py, &weights)).collect();
-                    hook.call1(py, (updates, counts))?.extract(py)
+                    hook.call1(py, (round, weights(py, &model), updates, counts))?.extract(py)
                 });
                 from_python(arrays?, &like)
             }) as _
         });
-        // When the hook fails, Python has interrupted the run, which leaves it ready to resume.
-        let on_round = Box::new(move |round: &fedra::Round| {
-            let stops = |hook: &Py<PyAny>| attached(|py| hook.call1(py, (round.log_line(),))?.extract(py));
-            on_round.as_ref().map(stops) != Some(Ok(true))
+        let weights = weights_for("on_round");
+        let on_round = Box::new(move |round: &fedra::Round, model: &Model| {
+            let stops = |hook: &Py<PyAny>| {
+                attached(|py| {
+                    hook.call1(py, (round.round, weights(py, model), round.log_line()))?.extract(py)
+                })
+            };
+            match on_round.as_ref().map(stops) {
+                None | Some(Ok(false)) => Response::GoOn,
+                Some(Ok(true)) => Response::Stop,
+                Some(Err(_)) => Response::Failed,
+            }
+        });
+        let dashboard = dashboard.map(|address| {
+            let address = address.parse().map_err(|_| {
+                fedra::Error::new("`dashboard` must be True, or an address such as \"127.0.0.1:7444\"")
+            })?;
+            DashboardPort::bind(address, Vec::new(), |url| tracing::warn!("the dashboard is at {url}"))
         });
         Ok(Options {
             job: job.map_err(error)?,
             initial: initial.map_err(|problem| error(fedra::Error::new(format!("the initial {problem}"))))?,
             out,
+            extend,
+            dashboard: dashboard.transpose().map_err(error)?,
             hooks: Hooks { configure, evaluate, aggregate },
             on_round,
         })

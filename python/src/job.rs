@@ -7,7 +7,7 @@ use fedra_job::{Job, Source};
 
 /// Reads a job from its file, or else from its `toml`. One with no `[data]`, analysis or kind of model is external.
 pub fn read_job(path: Option<&Path>, toml: &str, buffers: Vec<String>) -> Result<Job> {
-    let given = || Ok(Source { name: "job".into(), text: toml.into(), overrides: Vec::new() });
+    let given = || Ok(Source { name: Source::GENERATED.into(), text: toml.into(), overrides: Vec::new() });
     let mut source = path.map_or_else(given, |path| Source::read(path, Vec::new()))?;
     let tables: toml::Table = source.parse()?;
     let model = |key: &str| tables.get("model").and_then(|model| model.get(key));
@@ -29,4 +29,15 @@ pub fn toml_of(json: &str) -> Result<String> {
     table.map(|table| table.to_string()).map_err(|cause| {
         Error::of(ErrorKind::InvalidSettings, format!("a job can hold only what TOML can: {cause}"))
     })
+}
+
+/// The rows of each client, as the simulator would deal out rows with these `strata` and `people` for the job in `json`.
+#[pyo3::pyfunction]
+pub fn partition(json: &str, strata: Vec<u32>, people: Option<Vec<u32>>) -> pyo3::PyResult<Vec<Vec<u32>>> {
+    let dealt = toml_of(json).and_then(|toml| read_job(None, &toml, Vec::new())).and_then(|job| {
+        let how = job.settings.simulation.partition.as_ref().expect("the caller gives one");
+        fedra_coordinator::deal(&job, how, &strata, people.as_deref(), |_| Vec::new())
+    });
+    let dealt = dealt.map_err(crate::error)?;
+    Ok((0..dealt.clients()).map(|client| dealt.rows(client).into_owned()).collect())
 }

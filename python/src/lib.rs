@@ -62,6 +62,7 @@ fn _native(module: &Bound<PyModule>) -> PyResult<()> {
     module.add_class::<Interrupt>()?;
     module.add_class::<model::Saved>()?;
     module.add_class::<trainer::Worker>()?;
+    module.add_function(wrap_pyfunction!(job::partition, module)?)?;
     module.add_function(wrap_pyfunction!(command, module)?)?;
     module.add_function(wrap_pyfunction!(coordinator::simulate, module)?)?;
     module.add_function(wrap_pyfunction!(coordinator::serve, module)?)?;

@@ -1,23 +1,25 @@
 //! A Python client as a trainer: at a simulation's worker, or at a site.
 
 use fedra::ClippedSum;
+use fedra_site::{OwnTrainer, Site};
 use pyo3::pybacked::PyBackedBytes;
 use std::cell::OnceCell;
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
 
-use fedra::{Context, Report, Site, Trainer, TrainerError, Weights};
+use fedra::{Context, Report, Trainer, TrainerError, Weights};
 use fedra_store::model_file;
 use pyo3::exceptions::PyException;
 use pyo3::prelude::*;
 use pyo3::types::PyBytes;
 use serde_json::Value;
 
-use crate::arrays::{Incoming, Outgoing, from_python, to_python};
+use crate::arrays::{Incoming, from_python, to_python};
 use crate::{Interrupt, error, message};
 
-/// A client's weights, examples, mean metrics, summed metrics and state.
-type Answer = (Incoming, usize, Vec<(String, f64)>, Vec<(String, Vec<usize>, Vec<f64>)>, Incoming);
+/// A client's weights, examples, single metrics with how they combine, summed metrics and state.
+type Answer = (Incoming, usize, Vec<(String, String, f64)>, Vec<(String, Vec<usize>, Vec<f64>)>, Incoming);
 
 /// What the turns of one order share.
 #[derive(Default)]
@@ -50,14 +52,30 @@ impl PyTrainer<'_> {
         if shared.escaped.get().is_some() {
             return Err("interrupted".into());
         }
-        let tables = &shared.tables[usize::from(kind == "fit")];
+        let own = OnceCell::new();
+        let tables = if work.is_some_and(|(_, it)| it.has_own_config()) {
+            &own
+        } else {
+            &shared.tables[usize::from(kind == "fit")]
+        };
         if let Some((_, context)) = work.filter(|_| tables.get().is_none()) {
             let _ = tables.set(Value::from([context.training::<Value>()?, context.config()?]).to_string());
         }
         Python::attach(|py| {
             let context = work.map(|(_, it)| {
                 let (seed, state) = (it.seed() >> 33, to_python(py, &it.state()));
-                (it.round(), it.name(), seed, it.learning_rate(), tables.get(), state, it.secret_seed() >> 1)
+                let correction = if kind == "fit" { to_python(py, &it.correction()) } else { Vec::new() };
+                (
+                    it.round(),
+                    it.name(),
+                    seed,
+                    it.learning_rate(),
+                    tables.get(),
+                    state,
+                    it.secret_seed() >> 1,
+                    it.run_id() >> 1,
+                    correction,
+                )
             });
             let weights = work.map_or(Vec::new(), |(weights, _)| to_python(py, weights));
             let answer = self.turn.call1(py, (self.index, kind, weights, context, people));
@@ -77,13 +95,17 @@ impl PyTrainer<'_> {
         weights: &Weights,
         context: &Context,
     ) -> Result<(Weights, Report), TrainerError> {
-        let (trained, examples, means, sums, state): Answer =
+        let (trained, examples, singles, sums, state): Answer =
             self.call(kind, Some((weights, context)), &[])?;
         context.keep_state(
             from_python(state, &Weights::new()).map_err(|problem| format!("in its state, {problem}"))?,
         );
         let report =
-            means.into_iter().fold(Report::new(examples), |report, (name, value)| report.metric(name, value));
+            singles.into_iter().fold(Report::new(examples), |report, (name, kind, value)| match &*kind {
+                "max" => report.max(name, value),
+                "min" => report.min(name, value),
+                _ => report.metric(name, value),
+            });
         let report =
             sums.into_iter().fold(report, |report, (name, shape, values)| report.sum(name, &shape, &values));
         Ok((from_python(trained, weights)?, report))
@@ -159,26 +181,51 @@ impl Worker {
     }
 }
 
-/// Takes part in a run. Returns the site's folder, its summary as JSON, and the final weights.
-#[pyfunction]
-pub fn join(
-    py: Python,
+/// The attributes of `_site._Place`.
+#[derive(FromPyObject)]
+pub struct Place {
     invitation: Option<String>,
     home: PathBuf,
     out: Option<PathBuf>,
-    turn: Py<PyAny>,
-    interrupt: &Interrupt,
-) -> PyResult<(PathBuf, String, Outgoing)> {
-    crate::log::start();
+    job: Option<String>,
+    stay: bool,
+    /// In seconds.
+    patience: Option<f64>,
+}
 
+/// Takes part in a run, or in one after another. `on_run` gets the site's folder, its summary as JSON, and the final weights.
+#[pyfunction]
+pub fn join(
+    py: Python,
+    place: Place,
+    turn: Py<PyAny>,
+    on_run: Py<PyAny>,
+    interrupt: &Interrupt,
+) -> PyResult<()> {
+    crate::log::start();
     let joined = py.detach(|| {
-        let site =
-            Site::with_trainer(home, PyTrainer { turn: &turn, index: 0, shared: None, frozen: Vec::new() });
-        let site = out.into_iter().fold(invitation.into_iter().fold(site, Site::invitation), Site::out);
-        let run = site.interrupt(interrupt.0.clone()).join()?;
-        model_file::read(&model_file::to_use(&run.folder)).map(|file| (run, file.weights))
+        let mut site = Site::new(
+            place.home,
+            OwnTrainer(PyTrainer { turn: &turn, index: 0, shared: None, frozen: Vec::new() }),
+        );
+        (site.invitation, site.out, site.only_job, site.interrupt) =
+            (place.invitation, place.out, place.job, interrupt.0.clone());
+        let patience =
+            place.patience.map(|seconds| Duration::try_from_secs_f64(seconds).unwrap_or(Duration::MAX));
+        site.patience = patience.unwrap_or(if place.stay { Duration::MAX } else { site.patience });
+        let hand_over = |run: fedra::SiteRun| {
+            let (weights, summary) = (
+                model_file::read(&model_file::to_use(&run.folder))?.weights,
+                serde_json::to_string(&run).expect("plain data"),
+            );
+            Python::attach(|py| {
+                on_run
+                    .call1(py, (run.folder, summary, to_python(py, &weights)))
+                    .map(drop)
+                    .map_err(|it| fedra::Error::new(message(py, it)))
+            })
+        };
+        if place.stay { site.stay(hand_over) } else { site.join().and_then(hand_over) }
     });
-    let (run, weights) = joined.map_err(error)?;
-    let summary = serde_json::to_string(&run).expect("plain data");
-    Ok((run.folder, summary, to_python(py, &weights)))
+    joined.map_err(error)
 }

@@ -225,6 +225,7 @@ pub fn fewest_people(lab: &Lab) -> usize {
 
 fn blank(len: usize) -> Result<Model> {
     let spec = TensorSpec {
+        infinities: Vec::new(),
         name: "canaries".into(),
         dtype: Dtype::F32,
         shape: vec![1, len],

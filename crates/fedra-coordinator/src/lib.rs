@@ -11,8 +11,9 @@ mod study;
 mod training;
 
 pub use federation::Federation;
-pub use run::{Run, explain};
+pub use fedra_net::server::DashboardPort;
+pub use run::{OnRound, Response, Run, explain};
 pub use serve::{DEFAULT_ADDRESS, Service};
 pub use simulate::{Driver, Executor, Memories, Population, Simulator};
 pub use study::StudySites;
-pub use training::{Attack, Simulation, Sites, Trainers, Worker, serve_job, trainees};
+pub use training::{Attack, Simulation, Sites, Trainers, Worker, deal, serve_job, trainees};

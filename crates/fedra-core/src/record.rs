@@ -14,7 +14,16 @@ const LABEL: &str = "record";
 #[serde(rename_all = "snake_case")]
 pub enum Event {
     /// The run has its first model.
-    Start { format: u32, authority: PublicKey, run: Digest, job: Digest, model: Digest },
+    Start {
+        format: u32,
+        authority: PublicKey,
+        run: Digest,
+        job: Digest,
+        model: Digest,
+        /// The rounds of the run that this one extends. The job names that run's record.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        after: Option<u32>,
+    },
     /// A round was committed. `log` is the digest of its line in `rounds.jsonl`.
     Round {
         round: u32,
@@ -33,8 +42,8 @@ pub enum Event {
 }
 
 impl Event {
-    pub fn start(authority: PublicKey, run: Digest, job: Digest, model: Digest) -> Event {
-        Event::Start { format: FORMAT, authority, run, job, model }
+    pub fn start(authority: PublicKey, run: Digest, job: Digest, model: Digest, after: Option<u32>) -> Event {
+        Event::Start { format: FORMAT, authority, run, job, model, after }
     }
 }
 
@@ -98,7 +107,11 @@ impl Chain {
         if !authority.has_signed(LABEL, &[entry.get().as_bytes()], &signature) {
             return Err(Flaw::Signature);
         }
-        let rounds = self.rounds + u32::from(matches!(event, Event::Round { .. }));
+        let rounds = match event {
+            Event::Start { after, .. } => after.unwrap_or(0),
+            Event::Round { .. } => self.rounds.saturating_add(1),
+            Event::End { .. } => self.rounds,
+        };
         if previous != self.head
             || self.ended
             || matches!(event, Event::Round { round, .. } if round != rounds)
@@ -131,7 +144,7 @@ impl Chain {
 /// The digests of the models that a run has committed, as clients download them.
 #[derive(Default)]
 pub struct Published {
-    /// The rounds before the first of `models`. Only a resumed simulation has any.
+    /// The rounds before the first of `models`. A resumed simulation has some, and so does a run that extends another.
     pub earlier_rounds: u32,
     pub models: Vec<Digest>,
     pub has_ended: bool,

@@ -34,7 +34,7 @@ impl Update {
         self
     }
 
-    pub(crate) fn take(&mut self, name: &str) -> Option<Values> {
+    pub fn take(&mut self, name: &str) -> Option<Values> {
         self.lanes.iter().position(|lane| lane.name == name).map(|index| self.lanes.remove(index).values)
     }
 

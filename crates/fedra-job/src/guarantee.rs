@@ -44,13 +44,13 @@ impl Job {
     pub fn planned_guarantee(&self, spending: Option<&Spending>) -> Option<Guarantee> {
         let privacy = self.plan.privacy.as_ref()?;
         let accounts = spending.iter().flat_map(|spending| &spending.accounts);
-        let costs = accounts.map(|it| it.epsilon(self.plan.rounds.min(it.max_releases), privacy.delta));
+        let costs = accounts.map(|it| it.epsilon(self.plan.own_rounds().min(it.max_releases), privacy.delta));
         Some(Guarantee::new(
             self,
             privacy,
             spending,
             privacy.epsilon.or(costs.reduce(f64::max)),
-            self.plan.rounds,
+            self.plan.own_rounds(),
         ))
     }
 
@@ -160,6 +160,9 @@ fn statement(job: &Job, privacy: &Privacy, epsilon: Option<f64>, epsilon_of_chan
         true => " The same holds for whether the scores use one held-out person's rows.",
         false => "",
     };
+    let earlier = job.settings.extends.as_ref().and_then(|it| it.epsilon.zip(it.delta)).map_or(String::new(), |(spent, chance)| {
+format!(" That is for this run's own rounds. With those that it extends, the model has ε = {} and δ = {:e}.", rounded_up(epsilon + spent), (delta + chance) as f32)
+});
     let simulated = match job.plan.is_simulated {
         true => {
             " This was a simulation, whose noise follows the seed: the figure describes the job, not this model."
@@ -167,7 +170,7 @@ fn statement(job: &Job, privacy: &Privacy, epsilon: Option<f64>, epsilon_of_chan
         false => "",
     };
     format!(
-        "Differential privacy protects {unit}, with ε = {} and δ = {delta:e}. {meaning}.{metrics}{changed}{simulated}",
+        "Differential privacy protects {unit}, with ε = {} and δ = {delta:e}. {meaning}.{metrics}{changed}{earlier}{simulated}",
         rounded_up(epsilon)
     )
 }

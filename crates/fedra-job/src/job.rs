@@ -24,6 +24,8 @@ pub struct Job {
     pub settings: Settings,
     pub plan: Arc<Plan>,
     pub training: Arc<Training>,
+    /// The run that it is part of, where a trainer may ask.
+    pub run: Digest,
 }
 
 impl Job {
@@ -35,12 +37,19 @@ impl Job {
     /// Reads a job that a peer sent. Its text may be shown, so no name or value in it can steer a terminal.
     pub fn from_peer(text: &str) -> Result<Job> {
         let mut job: Job = text.parse()?;
-        let mut tables =
-            toml::Table::try_from(Settings { config: Default::default(), ..job.settings.clone() })
-                .expect("settings came from TOML")
-                .into();
+        let mut tables = toml::Table::try_from(Settings {
+            config: Default::default(),
+            sites: Default::default(),
+            ..job.settings.clone()
+        })
+        .expect("settings came from TOML")
+        .into();
         without_control_characters(&mut tables);
-        job.settings = Settings { config: job.settings.config, ..tables.try_into().map_err(Error::new)? };
+        job.settings = Settings {
+            config: job.settings.config,
+            sites: job.settings.sites,
+            ..tables.try_into().map_err(Error::new)?
+        };
         #[cfg(feature = "data")]
         crate::reading::check(&job.settings, &job.source)?;
         job.with_settings(job.settings.clone())
@@ -68,12 +77,23 @@ impl Job {
 
     fn planned(source: Source, training: Training, settings: Settings) -> Result<Job> {
         let plan = training.plan(plan::choices(&settings)).map_err(|conflict| source.locate(conflict))?;
-        Ok(Job { source, settings, plan: plan.into(), training: training.into() })
+        Ok(Job { source, settings, plan: plan.into(), training: training.into(), run: Digest::default() })
     }
 
     /// This job with other settings, which must still make a plan.
     pub fn with_settings(&self, settings: Settings) -> Result<Job> {
         Ok(Job::planned(self.source.clone(), plan::training(&settings), settings)?.run_like(self))
+    }
+
+    /// This job as the extension of a finished run.
+    pub fn extending(&self, earlier: crate::settings::Extends) -> Result<Job> {
+        if self.is_study() || self.has_trees() {
+            return Err(Error::new("only a run that trains by gradient descent can be extended")
+                .help("run the longer job from the start"));
+        }
+        let settings = Settings { extends: Some(earlier), ..self.settings.clone() };
+        rules::check(&settings).map_err(|conflict| self.source.locate(conflict))?;
+        self.with_settings(settings)
     }
 
     /// This job as it runs with the user's `hooks`, if they go with it.
@@ -98,7 +118,8 @@ impl Job {
     }
 
     fn run_like(self, other: &Job) -> Job {
-        if other.plan.counts_exactly { self.counting_exactly() } else { self }.run_as(other.plan.is_simulated)
+        let job = if other.plan.counts_exactly { self.counting_exactly() } else { self };
+        Job { run: other.run, ..job.run_as(other.plan.is_simulated) }
     }
 
     fn run_as(&self, is_simulated: bool) -> Job {
@@ -139,12 +160,20 @@ impl Job {
         self.settings.federation.sites.as_ref().is_none_or(|sites| sites.0.iter().any(|name| name == site))
     }
 
-    /// Fails if it asks a site that is not among the `known` ones.
+    /// Fails if it asks or configures a site that is not among the `known` ones.
     pub fn check_sites<'a>(&self, known: impl Iterator<Item = &'a str> + Clone) -> Result<()> {
-        let mut asked = self.settings.federation.sites.iter().flat_map(|sites| &sites.0);
-        let Some(stranger) = asked.find(|name| !known.clone().any(|it| it == *name)) else { return Ok(()) };
-        let error =
-            self.error("federation.sites", format!("names `{stranger}`, which is not one of the sites"));
+        let asked = self
+            .settings
+            .federation
+            .sites
+            .iter()
+            .flat_map(|sites| &sites.0)
+            .map(|name| ("federation.sites", name));
+        let mut named = asked.chain(self.settings.sites.keys().map(|name| ("sites", name)));
+        let Some((key, stranger)) = named.find(|(_, name)| !known.clone().any(|it| it == *name)) else {
+            return Ok(());
+        };
+        let error = self.error(key, format!("names `{stranger}`, which is not one of the sites"));
         Err(closest(stranger, known)
             .into_iter()
             .fold(error, |error, meant| error.help(format!("did you mean `{meant}`?"))))
@@ -250,8 +279,12 @@ impl JobTables for Job {
         toml::Table::try_from(training).expect("settings came from TOML")
     }
 
-    fn config_table(&self) -> toml::Table {
-        self.settings.config.clone()
+    fn config_tables(&self, client: &str) -> (&toml::Table, Option<&toml::Table>) {
+        (&self.settings.config, self.settings.sites.get(client).map(|site| &site.config))
+    }
+
+    fn run(&self) -> Digest {
+        self.run
     }
 
     fn error_at(&self, key: &str, problem: &str) -> Error {
@@ -280,7 +313,9 @@ fn without_control_characters(value: &mut toml::Value) {
     }
 }
 
+/// Checkpoints change no result, and concern only the coordinator.
 fn with_digests(mut settings: Settings) -> Result<String> {
+    settings.checkpoints = None;
     for path in settings.paths_mut() {
         *path = format!("sha256:{}", files::digest(path)?).into();
     }

@@ -56,6 +56,7 @@ const TREES: Kind = Kind {
     keys: &[
         ("seed", &[]),
         ("data", &[]),
+        ("checkpoints", &[]),
         (
             "model",
             &[

@@ -48,6 +48,7 @@ pub fn choices(settings: &Settings) -> Choices {
             || settings.has_trees()
             || cohort == Some(settings::SecureCohort::Fixed),
         rounds: if settings.is_study() { STUDY_ROUNDS } else { training.rounds },
+        earlier_rounds: settings.earlier_rounds(),
         further_questions: settings.model.depth.map_or(0, |depth| 2 * depth + QUESTIONS_BESIDE_LEVELS),
         further_rounds: match settings.evaluation.folds.filter(|_| !settings.is_study()) {
             Some(Folds::Count(count)) => count * training.rounds,
@@ -77,10 +78,11 @@ pub fn choices(settings: &Settings) -> Choices {
     }
 }
 
-fn privacy(keys: &settings::Privacy, Settings { training, federation, .. }: &Settings) -> Privacy {
+fn privacy(keys: &settings::Privacy, settings @ Settings { federation, .. }: &Settings) -> Privacy {
+    let rounds = settings.training.rounds.saturating_sub(settings.earlier_rounds());
     let turns = keys.min_separation.map(|separation| {
-        let most = training.rounds.div_ceil(separation).min(keys.max_participations.unwrap_or(u32::MAX));
-        Turns { rounds: training.rounds, separation, most }
+        let most = rounds.div_ceil(separation).min(keys.max_participations.unwrap_or(u32::MAX));
+        Turns { rounds, separation, most }
     });
     Privacy {
         mechanism: match (keys.unit, keys.noise.unwrap_or_default()) {
@@ -97,7 +99,7 @@ fn privacy(keys: &settings::Privacy, Settings { training, federation, .. }: &Set
         max_participations: turns
             .map(|it| it.most)
             .or(keys.max_participations)
-            .or(federation.buffer.map(|_| training.rounds)),
+            .or(federation.buffer.map(|_| rounds)),
         min_separation: keys.min_separation,
         correlation: turns.filter(|_| keys.correlated == Some(true)).map(Strategy::tuned),
         shared_rate: keys.sampling_rate,
@@ -130,6 +132,11 @@ pub fn training(settings: &Settings) -> Training {
             },
             learning_rate: training.learning_rate.unwrap_or_default(),
             learning_rate_decay: training.learning_rate_decay,
+            schedule: fedra_learn::RateSchedule {
+                curve: training.schedule.clone(),
+                warmup: training.warmup.unwrap_or(0),
+                rounds: training.rounds,
+            },
             momentum: training.momentum,
             weight_decay: training.weight_decay,
         },
@@ -149,6 +156,7 @@ pub fn training(settings: &Settings) -> Training {
             per_site: evaluation.per_site == Some(true),
             stop_at: evaluation.stop_at.clone(),
             early_stopping: evaluation.early_stopping.clone(),
+            direction: evaluation.direction.clone(),
         },
         is_external: settings.model.kind == settings::ModelKind::External,
     }

@@ -48,7 +48,11 @@ macro_rules! spelled {
     )*};
 }
 
+/// Stands for a type of another crate.
+pub struct Curve;
+
 spelled! {
+    Curve => { "anyOf": [{ "enum": ["cosine", "linear"] }, { "type": "array", "items": { "type": "number" } }] },
     Texts => { "type": ["array", "string", "number", "boolean"], "items": { "type": ["string", "number", "boolean"] } },
     BatchSize => { "anyOf": [{ "type": "integer", "minimum": 1 }, { "const": "full" }] },
     ClassWeight => { "anyOf": [{ "const": "balanced" }, { "type": "object", "additionalProperties": { "type": "number" } }] },

@@ -1,6 +1,9 @@
 //! The job file's tables and keys, as they are written.
 
 use crate::kinds::Kind;
+use fedra_core::metrics::Direction;
+use fedra_learn::Curve;
+use fedra_privacy::Digest;
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
@@ -67,6 +70,9 @@ table!(Settings {
     seed: u64,
     #[cfg_attr(feature = "schemars", schemars(with = "BTreeMap<String, serde_json::Value>"))]
     config: toml::Table,
+    sites: BTreeMap<String, Site>,
+    extends: Option<Extends>,
+    checkpoints: Option<Checkpoints>,
     data: Data,
     analysis: Vec<Analysis>,
     model: Model,
@@ -79,6 +85,26 @@ table!(Settings {
     privacy: Option<Privacy>,
     simulation: Simulation,
 });
+
+table!(Site {
+    #[cfg_attr(feature = "schemars", schemars(with = "BTreeMap<String, serde_json::Value>"))]
+    config: toml::Table,
+});
+
+table!(
+    /// The finished run that this one goes on from. Fedra writes it.
+    Extends {
+        #[cfg_attr(feature = "schemars", schemars(with = "String"))]
+        run: Digest,
+        rounds: u32,
+        #[cfg_attr(feature = "schemars", schemars(with = "Option<String>"))]
+        record: Option<Digest>,
+        epsilon: Option<f64>,
+        delta: Option<f64>,
+    }
+);
+
+table!(Checkpoints { every: u32 = 1, keep: Option<u32> });
 
 table!(Data {
     format: Option<Format>,
@@ -151,6 +177,9 @@ table!(Training {
     batch_size: Option<BatchSize>,
     learning_rate: Option<f64>,
     learning_rate_decay: f64 = 1.0,
+    #[cfg_attr(feature = "schemars", schemars(with = "Option<crate::schema::Curve>"))]
+    schedule: Option<Curve>,
+    warmup: Option<u32>,
     momentum: f64,
     weight_decay: f64,
     class_weight: Option<ClassWeight>,
@@ -164,6 +193,7 @@ table!(Evaluation {
     per_site: Option<bool>,
     stop_at: BTreeMap<String, f64>,
     early_stopping: Option<EarlyStopping>,
+    direction: BTreeMap<String, Direction>,
     folds: Option<Folds>,
 });
 
@@ -303,6 +333,29 @@ impl Settings {
         self.model.kind == ModelKind::Trees
     }
 
+    /// The rounds of the run that this one extends.
+    pub fn earlier_rounds(&self) -> u32 {
+        self.extends.as_ref().map_or(0, |earlier| earlier.rounds)
+    }
+
+    /// These settings, with the `earlier` ones' values of all that may change when a run is extended.
+    pub fn rewound_to(&self, earlier: &Settings) -> Settings {
+        let Settings { config, sites, extends, checkpoints, training: then, evaluation, .. } =
+            earlier.clone();
+        let mut settings = Settings { config, sites, extends, checkpoints, ..self.clone() };
+        let Training { rounds, learning_rate, learning_rate_decay, schedule, warmup, .. } = then;
+        settings.training =
+            Training { rounds, learning_rate, learning_rate_decay, schedule, warmup, ..settings.training };
+        (settings.evaluation.stop_at, settings.evaluation.every) = (evaluation.stop_at, evaluation.every);
+        settings
+            .evaluation
+            .early_stopping
+            .iter_mut()
+            .zip(evaluation.early_stopping)
+            .for_each(|(now, then)| now.patience = then.patience);
+        settings
+    }
+
     /// Every path that the job names.
     pub fn paths_mut(&mut self) -> impl Iterator<Item = &mut PathBuf> {
         let Simulation { data, sites, .. } = &mut self.simulation;
@@ -352,6 +405,9 @@ impl Settings {
             Rule::TrimmedMean => _ = aggregation.trim.get_or_insert(0.2),
             Rule::Krum | Rule::MultiKrum => _ = aggregation.byzantine.get_or_insert(1),
             Rule::Mean | Rule::Median => {}
+        }
+        if let Some(Curve::Rates(rates)) = &training.schedule {
+            training.learning_rate = training.learning_rate.or(rates.first().copied());
         }
         // A full batch is steady, and takes too few steps to learn at the gentler rate.
         let is_touchy =

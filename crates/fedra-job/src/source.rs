@@ -28,6 +28,9 @@ pub struct Source {
 }
 
 impl Source {
+    /// The name of a text that a program made. Its reader has seen only keys, so errors quote no line.
+    pub const GENERATED: &str = "the job";
+
     pub fn read(path: &Path, overrides: Vec<String>) -> Result<Source> {
         let mut text = String::new();
         std::fs::File::open(path)
@@ -70,8 +73,10 @@ impl Source {
             within(set, key) || within(key, set)
         });
         match set {
-            Some(assignment) => mistake(format!("--set {assignment}: {message}")),
-            None => self.error_at(self.offset_of(key), message),
+            Some(assignment) if self.name != Self::GENERATED => {
+                mistake(format!("--set {assignment}: {message}"))
+            }
+            _ => self.error_at(self.offset_of(key), message),
         }
     }
 
@@ -102,7 +107,10 @@ impl Source {
 
     fn error_at(&self, offset: Option<usize>, message: impl Display) -> Error {
         let message = one_line(&message.to_string());
-        let Some(before) = offset.and_then(|offset| self.text.as_bytes().get(..offset)) else {
+        let Some(before) = offset
+            .filter(|_| self.name != Self::GENERATED)
+            .and_then(|offset| self.text.as_bytes().get(..offset))
+        else {
             return mistake(format!("{}: {message}", self.name));
         };
         let index = before.iter().filter(|&&byte| byte == b'\n').count();

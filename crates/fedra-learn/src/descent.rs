@@ -1,6 +1,7 @@
 //! The coordinator's half of training: from a round's sum to the next model.
 
 use crate::dpsgd::DpSgd;
+use crate::report::Gaps;
 use crate::shared_noise::SharedNoise;
 use fedra_core::{Totals, Update};
 use std::collections::HashSet;
@@ -20,13 +21,14 @@ use crate::training::{SQUARED_NORM, Training};
 const SUSPECT_EXAMPLES: u64 = 100_000;
 const SUSPECT_RATIO: u64 = 1_000;
 
-/// From each client's trained weights and examples, to the weights that take the place of their mean.
-pub type Aggregate = Hook<Vec<(Weights, u64)>, Weights>;
+/// From a round, its model, and each client's trained weights and examples, to the weights that take the place of their mean.
+pub type Aggregate = Hook<(u32, Arc<Model>, Vec<(Weights, u64)>), Weights>;
 
 pub struct GradientDescent {
     training: Arc<Training>,
     aggregate: Option<Aggregate>,
     warned_of_weight: HashSet<ClientId>,
+    gaps: Gaps,
 }
 
 impl Computation for GradientDescent {
@@ -56,6 +58,9 @@ impl Computation for GradientDescent {
         let (round, mut drift) = (run.checkpoint.progress.round, None);
         self.warn_of_outsized_claims(&sum, run);
         let (plan, training) = (run.plan.clone(), self.training.clone());
+        if training.is_external && plan.privacy.is_none() {
+            self.gaps.warn(&sum.totals, "training", run);
+        }
         let shared = SharedNoise::new(DpSgd::new(&plan, &training.local)).map_err(Error::new)?;
         if let Some(shared) = shared.as_ref().filter(|_| !sum.is_skipped) {
             sum.totals =
@@ -101,13 +106,14 @@ impl Computation for GradientDescent {
 
 impl GradientDescent {
     pub fn new(training: Arc<Training>, aggregate: Option<Aggregate>) -> GradientDescent {
-        GradientDescent { training, aggregate, warned_of_weight: HashSet::new() }
+        GradientDescent { training, aggregate, warned_of_weight: HashSet::new(), gaps: Gaps::default() }
     }
 
     /// Returns the round's drift, if that can be told.
     fn move_model(&mut self, sum: &mut Collected, run: &mut RunState) -> Result<Option<f64>, Failure> {
         let Checkpoint { model, moments, progress, .. } = &mut run.checkpoint;
-        let (mut delta, mut drift) = self.combine(model, sum)?;
+        let (mut delta, mut drift) = self.combine(progress.round, model, sum)?;
+        crate::frozen::hold(model.layout(), &sum.totals, &mut delta);
         let Training { variant, personal, optimizer, server_learning_rate, .. } = &*self.training;
         if let Some(factor) = variant.scale(&sum.totals) {
             delta.scale(factor);
@@ -127,7 +133,12 @@ impl GradientDescent {
     }
 
     /// The one delta that the round's deltas make, and how far they lie from it.
-    fn combine(&mut self, model: &Model, sum: &mut Collected) -> Result<(Flat, Option<f64>), Error> {
+    fn combine(
+        &mut self,
+        round: u32,
+        model: &Arc<Model>,
+        sum: &mut Collected,
+    ) -> Result<(Flat, Option<f64>), Error> {
         let layout = model.layout();
         if let Some(aggregate) = &mut self.aggregate {
             let unusable = |error| error!("in the `aggregate` hook, {error}");
@@ -135,7 +146,8 @@ impl GradientDescent {
                 .take_deltas()
                 .map(|(delta, examples)| Ok((model.moved_by(delta)?.to_weights(), examples)));
             let weights =
-                aggregate(trained.collect::<Result<_, _>>().map_err(unusable)?).map_err(Error::new)?;
+                aggregate((round, model.clone(), trained.collect::<Result<_, _>>().map_err(unusable)?))
+                    .map_err(Error::new)?;
             return Ok((model.delta_to(&weights).map_err(unusable)?, None));
         }
         if self.training.rule == Rule::Mean {

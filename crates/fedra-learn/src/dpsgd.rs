@@ -92,9 +92,10 @@ impl<'a> DpSgd<'a> {
     /// Sites that share their noise all have the same.
     pub fn account_of_batches(self, batches: u32, count_epsilon: f64) -> Result<Account, String> {
         if let Some(sampling_rate) = self.privacy.shared_rate {
-            return self
-                .privacy
-                .account(Schedule { sampling_rate, steps: 1, ..Schedule::default() }, self.plan.rounds);
+            return self.privacy.account(
+                Schedule { sampling_rate, steps: 1, ..Schedule::default() },
+                self.plan.own_rounds(),
+            );
         }
         let steps = match self.local.effort {
             Effort::Epochs(epochs) => u64::from(epochs) * u64::from(batches),
@@ -106,7 +107,7 @@ impl<'a> DpSgd<'a> {
             count_epsilon,
             ..Schedule::default()
         };
-        self.privacy.account(schedule, self.plan.rounds)
+        self.privacy.account(schedule, self.plan.own_rounds())
     }
 
     /// The account of a site whose count of so many `people` happens to be exact.
@@ -135,7 +136,7 @@ impl<'a> DpSgd<'a> {
     pub fn drowning(self, values: usize, people: usize, sites: usize) -> Option<String> {
         let Account { schedule, noise_multiplier, max_releases } = self.usual_account(people).ok()?;
         let sums = schedule.steps as f64
-            * f64::from(self.plan.rounds.min(max_releases))
+            * f64::from(self.plan.own_rounds().min(max_releases))
             * (sites * if self.plan.shares_noise() { sites - 1 } else { 1 }) as f64;
         let ratio = noise_multiplier * (values as f64 / sums).sqrt()
             / (people.max(1) as f64 * schedule.sampling_rate);

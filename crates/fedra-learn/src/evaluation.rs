@@ -1,10 +1,11 @@
 //! The coordinator's half of evaluation: it reads the scores, and decides which model to keep and when to stop.
 
+use crate::report::Gaps;
 use fedra_core::NoisyMetrics;
 use std::collections::HashSet;
 use std::sync::Arc;
 
-use fedra_core::metrics::{Metrics, lower_is_better};
+use fedra_core::metrics::Metrics;
 use fedra_core::{
     Assessment, Checkpoint, Cohort, Collected, Computation, Ending, Error, ErrorKind, Failure, Hook, Model,
     Purpose, Question, RunState, Scores, Shapes, Step, Totals, Weights, metrics,
@@ -43,7 +44,12 @@ pub trait Scoring: Send {
 
     /// Reads the totals of an evaluation, of all clients or of one.
     fn read(&self, _model: &Model, totals: &Totals, _brief: &str) -> Scores {
-        Scores { metrics: metrics::read(totals), examples: totals.examples, ..Scores::default() }
+        Scores {
+            metrics: metrics::read(totals),
+            partial: metrics::partial(totals),
+            examples: totals.examples,
+            ..Scores::default()
+        }
     }
 
     /// Scores the model on a test set that the coordinator holds itself, as a simulation may.
@@ -60,7 +66,7 @@ impl Scoring for TrainersMetrics {}
 pub struct Evaluation {
     training: Arc<Training>,
     scoring: Box<dyn Scoring>,
-    hook: Option<Hook<Weights, Metrics>>,
+    hook: Option<Hook<(u32, Weights), Metrics>>,
     /// Whether every model that it scores is a final one.
     is_of_folds: bool,
     /// Whether this round is one to evaluate.
@@ -69,6 +75,8 @@ pub struct Evaluation {
     passes: Vec<(String, Collected)>,
     /// The brief of the question under way.
     brief: String,
+    gaps: Gaps,
+    has_begun: bool,
 }
 
 impl Computation for Evaluation {
@@ -96,6 +104,9 @@ impl Computation for Evaluation {
     }
 
     fn step(&mut self, run: &mut RunState, sum: Collected) -> Result<Step, Failure> {
+        if !std::mem::replace(&mut self.has_begun, true) && self.training.is_external {
+            self.training.evaluation.guesses().for_each(|guess| run.warn(guess));
+        }
         if self.is_due && !sum.is_skipped && (self.passes.is_empty() || self.scoring.is_refined(&sum.totals))
         {
             let finer =
@@ -129,7 +140,7 @@ impl Evaluation {
     pub fn new(
         training: Arc<Training>,
         scoring: Box<dyn Scoring>,
-        hook: Option<Hook<Weights, Metrics>>,
+        hook: Option<Hook<(u32, Weights), Metrics>>,
     ) -> Evaluation {
         Evaluation {
             training,
@@ -139,14 +150,16 @@ impl Evaluation {
             is_due: false,
             passes: Vec::new(),
             brief: String::new(),
+            gaps: Gaps::default(),
+            has_begun: false,
         }
     }
 
     /// The evaluation of a fold's last model, on which nothing else depends.
     pub fn of_folds(training: &Training, scoring: Box<dyn Scoring>) -> Evaluation {
-        let (stop_at, early_stopping) = Default::default();
+        let (stop_at, early_stopping, direction) = Default::default();
         let evaluation =
-            EvaluationRules { every: 1, clients: 1000, per_site: false, stop_at, early_stopping };
+            EvaluationRules { every: 1, clients: 1000, per_site: false, stop_at, early_stopping, direction };
         Evaluation {
             is_of_folds: true,
             ..Evaluation::new(Arc::new(Training { evaluation, ..training.clone() }), scoring, None)
@@ -186,8 +199,10 @@ impl Evaluation {
         if let withheld @ 1.. = NoisyMetrics::withheld(&sum.totals) {
             run.warn(format!("the scores lack the people of {withheld} of the sites, which withhold them or had sent them to an attempt that was lost"));
         }
+        let of_shared = sum.totals.take_shared();
+        self.gaps.warn(&sum.totals, "held-out", run);
         let (model, round) = (&*run.checkpoint.model, run.checkpoint.progress.round);
-        let shared = self.scoring.read(model, &sum.totals.take_shared(), brief).metrics;
+        let shared = self.scoring.read(model, &of_shared, brief).metrics;
         let mut scores = Scores { shared, ..self.scoring.read(model, &sum.totals, brief) };
         if let Some(central) = self.scoring.score_centrally(model) {
             scores = Scores { validation: scores.validation, shared: scores.shared, ..central };
@@ -199,7 +214,7 @@ impl Evaluation {
             });
         }
         if let Some(hook) = &mut self.hook {
-            scores.central = hook(model.to_weights()).map_err(Error::new)?;
+            scores.central = hook((round, model.to_weights())).map_err(Error::new)?;
         }
         let scores = scores.finite();
         if let Some(line) = &mut run.round {
@@ -227,13 +242,13 @@ fn weigh(rules: &EvaluationRules, assessment: Assessment, state: &mut Checkpoint
     let progress = &mut state.progress;
     let mut on_target = !rules.stop_at.is_empty();
     for (metric, &target) in &rules.stop_at {
-        on_target &= !beats(metric, target, watched(&assessment.scores, metric)?);
+        on_target &= !beats(rules, metric, target, watched(&assessment.scores, metric)?);
     }
     if let Some(early) = &rules.early_stopping {
         let value = watched(&assessment.scores, &early.metric)?;
         let best = progress.kept.as_ref().map(|kept| watched(&kept.scores, &early.metric)).transpose()?;
         // A model that meets the target is kept whatever came before: it is the one asked for.
-        if !on_target && best.is_some_and(|best| !beats(&early.metric, value, best)) {
+        if !on_target && best.is_some_and(|best| !beats(rules, &early.metric, value, best)) {
             progress.stale_evaluations += 1;
             if progress.stale_evaluations >= early.patience {
                 progress.ended = Some(Ending::EarlyStopping);
@@ -263,6 +278,6 @@ fn watched(scores: &Scores, metric: &str) -> Result<f64, Error> {
     })
 }
 
-fn beats(metric: &str, value: f64, other: f64) -> bool {
-    if lower_is_better(metric) { value < other } else { value > other }
+fn beats(rules: &EvaluationRules, metric: &str, value: f64, other: f64) -> bool {
+    if rules.lower_is_better(metric) { value < other } else { value > other }
 }

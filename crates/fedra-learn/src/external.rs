@@ -1,14 +1,15 @@
 //! Bring your own model: the [`Trainer`] trait, and its place on the round path.
 
 use crate::clipped::ClippedSum;
+use crate::context::{Context, JobTables};
 use crate::dpsgd::{Batches, DpSgd, Lend};
+use crate::local::{Effort, LocalTraining};
+use crate::report::Report;
 use fedra_core::Values;
-use std::collections::BTreeMap;
 use std::ops::DerefMut;
 
-use fedra_core::metrics::Metrics;
 use fedra_core::{
-    Cause, EXAMPLES, Error, Flat, Form, Forms, Plan, Purpose, Rejection, Result, Role, Turn, Update, Weights,
+    Cause, EXAMPLES, Flat, Form, Forms, Plan, Purpose, Rejection, Result, Role, Turn, Update, Weights,
     metrics,
 };
 use rand::Rng;
@@ -30,8 +31,10 @@ pub trait Trainer {
         Ok(Report::new(0))
     }
 
-    /// Whether `fit` does its part of an algorithm that needs its help. So far that is `"fedprox"`, for which it
-    /// adds the proximal term of the job's `proximal_mu`. Without that, such a job is refused.
+    /// Whether `fit` does its part of an algorithm that needs its help. Without that, such a job is refused.
+    ///
+    /// For `"fedprox"` it adds the proximal term of the job's `proximal_mu`. For `"fednova"` it takes steps of SGD, and reports their
+    /// number as the metric `steps`. For `"scaffold"` it does the same, and adds [`Context::correction`] to each gradient.
     fn implements(&self, _algorithm: &str) -> bool {
         false
     }
@@ -64,6 +67,8 @@ const NO_GRADIENTS: &str = "record-level privacy needs each person's gradient; g
 const MAX_CHUNK: (usize, usize) = (512, 7 << 20);
 /// The lane with the batches in a site's epoch.
 pub(crate) const BATCHES: &str = "batches";
+/// The lane with the steps that a trainer took, and their rate. It stays at the client.
+const STEPS: &str = "steps";
 
 impl<T: Trainer + ?Sized> Trainer for &mut T {
     fn fit(&mut self, weights: &mut Weights, context: &Context) -> Result<Report, TrainerError> {
@@ -97,133 +102,6 @@ impl<T: Trainer + ?Sized> Trainer for &mut T {
     }
 }
 
-/// What a [`Trainer`] says about its work.
-#[derive(Clone, Debug)]
-pub struct Report {
-    examples: usize,
-    metrics: Metrics,
-    sums: BTreeMap<String, (Vec<usize>, Vec<f64>)>,
-}
-
-impl Report {
-    /// Work on this many examples, which is its weight in the average.
-    pub fn new(examples: usize) -> Report {
-        Report { examples, metrics: Metrics::new(), sums: BTreeMap::new() }
-    }
-
-    /// Adds a metric, to be averaged over the clients by their examples.
-    pub fn metric(mut self, name: impl Into<String>, value: f64) -> Report {
-        self.metrics.insert(name.into(), value);
-        self
-    }
-
-    /// Adds an array of this shape, to be added up over the clients. Its values are reported as `name[0,1]`.
-    pub fn sum(mut self, name: impl Into<String>, shape: &[usize], values: &[f64]) -> Report {
-        self.sums.insert(name.into(), (shape.to_vec(), values.to_vec()));
-        self
-    }
-
-    fn into_update(self) -> Update {
-        let means = self.metrics.iter().map(|(name, &value)| (&**name, value));
-        let update = metrics::attach(Update::new(self.examples), means);
-        self.sums.into_iter().fold(update, |update, (name, (shape, values))| {
-            metrics::attach_sum(update, &name, &shape, values)
-        })
-    }
-}
-
-/// Sets a trainer's tensors apart from the rest of a client's state.
-const OWN_STATE: &str = "trainer/";
-
-/// The parts of a job file that a trainer may read.
-pub trait JobTables {
-    fn training(&self) -> &Training;
-    /// `[training]`, or what stands for it in a turn that only tunes the model for this client.
-    fn training_table(&self, is_tuning: bool) -> toml::Table;
-    fn config_table(&self) -> toml::Table;
-    /// An error about the dotted `key`, which points at its line.
-    fn error_at(&self, key: &str, problem: &str) -> Error;
-}
-
-/// What a [`Trainer`] is told about its turn.
-pub struct Context<'a> {
-    job: &'a dyn JobTables,
-    turn: &'a Turn<'a>,
-    is_tuning: bool,
-    /// The calls to the trainer that this turn has made before.
-    call: u32,
-}
-
-impl Context<'_> {
-    /// The round, from 1.
-    pub fn round(&self) -> u32 {
-        self.turn.task.round
-    }
-
-    /// This client's name.
-    pub fn name(&self) -> &str {
-        self.turn.name
-    }
-
-    /// A seed that is this client's own in this round, and the same if the round is repeated. Anyone who has the job can
-    /// work it out, so it is for shuffling and dropout.
-    pub fn seed(&self) -> u64 {
-        self.turn.stream("trainer").next_u64()
-    }
-
-    /// A seed for randomness that must stay secret, such as a trainer's own privacy noise. At a site each call draws a
-    /// new one from the operating system. In a simulation it follows the job's seed.
-    pub fn secret_seed(&self) -> u64 {
-        let mut rng = self.turn.plan.secret_rng("trainer's secret", self.turn.name, self.turn.task.round);
-        rng.set_stream(self.call.into());
-        rng.next_u64()
-    }
-
-    /// This round's learning rate, with the decay applied.
-    pub fn learning_rate(&self) -> f64 {
-        self.job.training().local.learning_rate_in(self.turn.task.round)
-    }
-
-    /// The job's `[training]` table, defaults filled in, as any type that serde can read from it.
-    pub fn training<T: DeserializeOwned>(&self) -> Result<T> {
-        self.read("training", self.job.training_table(self.is_tuning))
-    }
-
-    /// The job's `[config]` table with what the coordinator adds in this round, as any type that serde can read from it.
-    pub fn config<T: DeserializeOwned>(&self) -> Result<T> {
-        let mut config = self.job.config_table();
-        config.extend(self.turn.task.config.parse::<toml::Table>().map_err(Error::new)?);
-        self.read("config", config)
-    }
-
-    /// What this client [kept](Self::keep_state) in the last committed round that used its update.
-    pub fn state(&self) -> Weights {
-        let state = self.turn.state.borrow();
-        state
-            .iter()
-            .filter_map(|(name, tensor)| Some((name.strip_prefix(OWN_STATE)?.to_owned(), tensor.clone())))
-            .collect()
-    }
-
-    /// From `fit`, keeps these tensors for this client across rounds and restarts. They are never sent.
-    pub fn keep_state(&self, tensors: Weights) {
-        let mut state = self.turn.state.borrow_mut();
-        state.retain(|name, _| !name.starts_with(OWN_STATE));
-        state.extend(tensors.into_iter().map(|(name, tensor)| (format!("{OWN_STATE}{name}"), tensor)));
-    }
-
-    /// Whether the work has been called off, so that a long turn can end early.
-    pub fn is_cancelled(&self) -> bool {
-        self.turn.proceed().is_err()
-    }
-
-    fn read<T: DeserializeOwned>(&self, name: &str, table: toml::Table) -> Result<T> {
-        table
-            .try_into()
-            .map_err(|error| self.job.error_at(name, &format!("does not suit the trainer: {error}")))
-    }
-}
-
 /// Runs a [`Trainer`] on the round path.
 pub struct External<'a, T> {
     pub job: &'a dyn JobTables,
@@ -239,21 +117,39 @@ impl<T: DerefMut<Target: Trainer>> Trainee for External<'_, T> {
         {
             return Err(Rejection::refused(format!("its trainer does not implement {name}'s {term}")));
         }
-        let mut weights = turn.model.to_weights();
-        let report = self
-            .trainer
-            .fit(&mut weights, &Context { job: self.job, turn, is_tuning, call: 0 })
-            .map_err(failed)?;
+        if let Some((spec, _)) =
+            turn.model.layout().wide().find(|(spec, _)| {
+                variant.keeps_client_state() && spec.role == fedra_core::TensorRole::Parameter
+            })
+        {
+            return Err(Rejection::refused(format!(
+                "scaffold corrects parameters of at most 32 bits, and `{}` is f64",
+                spec.name
+            )));
+        }
+        let (mut weights, context) =
+            (turn.model.to_weights(), Context { job: self.job, turn, is_tuning, call: 0 });
+        let mut report = self.trainer.fit(&mut weights, &context).map_err(failed)?;
         // A trainer that saw the cancellation may have returned half its work.
         turn.proceed()?;
         let delta = turn.model.delta_to(&weights).map_err(|error| Rejection::invalid(error.to_string()))?;
-        Ok((delta, report.into_update()))
+        if !variant.counts_steps() {
+            return Ok((delta, report.into_update(turn.plan)?));
+        }
+        let steps = report.metrics.remove("steps").filter(|steps| *steps >= 0.0);
+        let steps = steps.ok_or_else(|| {
+            Rejection::refused("the algorithm needs its trainer's number of steps, as the metric `steps`")
+        })?;
+        Ok((
+            delta,
+            report.into_update(turn.plan)?.with(STEPS, Values::Reals(vec![steps, context.learning_rate()])),
+        ))
     }
 
     fn evaluate(&mut self, turn: &Turn) -> Result<Update, Rejection> {
         let context = Context { job: self.job, turn, is_tuning: false, call: 0 };
         let report = self.trainer.evaluate(&turn.model.to_weights(), &context).map_err(failed)?;
-        turn.proceed().map(|()| report.into_update())
+        turn.proceed().and_then(|()| report.into_update(turn.plan))
     }
 
     fn survey(&mut self, turn: &Turn) -> Result<Update, Rejection> {
@@ -295,6 +191,11 @@ impl<T: Trainer + ?Sized> Batches for OwnGradients<'_, T> {
         for people in people.chunks((MAX_CHUNK.1 / parameters.len().max(1)).clamp(1, MAX_CHUNK.0)) {
             let (context, before) =
                 (Context { job: self.job, turn, is_tuning: false, call: self.calls }, sum.people);
+            if self.calls == 0 && context.configured_rate().is_some() {
+                return Err(Rejection::refused(
+                    "under record-level privacy Fedra takes the steps, so a `learning_rate` in `config` would go unused; use `training.schedule`",
+                ));
+            }
             self.calls += 1;
             self.trainer.gradients(&weights, people, sum, &context).map_err(failed)?;
             turn.proceed()?;
@@ -306,6 +207,19 @@ impl<T: Trainer + ?Sized> Batches for OwnGradients<'_, T> {
         }
         Ok(())
     }
+}
+
+/// The training that a trainer says it did in place of the `planned` one, if it has said so in `update`.
+pub(crate) fn steps_taken(planned: &LocalTraining, update: &mut Update) -> Option<LocalTraining> {
+    let Values::Reals(figures) = update.take(STEPS)? else { return None };
+    let (effort, learning_rate) = (Effort::Steps(*figures.first()? as u32), *figures.last()?);
+    Some(LocalTraining {
+        effort,
+        learning_rate,
+        learning_rate_decay: 1.0,
+        schedule: Default::default(),
+        ..planned.clone()
+    })
 }
 
 fn failed(error: TrainerError) -> Rejection {

@@ -1,6 +1,7 @@
 //! A client's stochastic gradient descent, as in McMahan et al., "Communication-Efficient Learning of Deep Networks
 //! from Decentralized Data", 2017.
 
+use crate::schedule::RateSchedule;
 use fedra_core::Stream;
 use rand::seq::SliceRandom;
 
@@ -9,10 +10,11 @@ pub struct LocalTraining {
     pub effort: Effort,
     /// Rows per step; `None` is all of them.
     pub batch_size: Option<usize>,
-    /// The rate in round 1.
+    /// The rate before any schedule or decay.
     pub learning_rate: f64,
     /// Multiplies the rate after each round.
     pub learning_rate_decay: f64,
+    pub schedule: RateSchedule,
     /// Momentum, which starts from rest in each round.
     pub momentum: f64,
     /// The L2 penalty's coefficient.
@@ -50,7 +52,8 @@ impl LocalTraining {
 
     /// The learning rate in `round`, counted from 1.
     pub fn learning_rate_in(&self, round: u32) -> f64 {
-        self.learning_rate * self.learning_rate_decay.powf(round.saturating_sub(1).into())
+        self.schedule.rate_in(round, self.learning_rate)
+            * self.learning_rate_decay.powf(round.saturating_sub(1).into())
     }
 }
 

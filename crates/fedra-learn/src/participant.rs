@@ -174,8 +174,10 @@ impl Participant<'_> {
             }
             return shared.answer(turn, people, |train| self.trainee.with_gradients(turn, train));
         }
-        let (mut delta, update) = self.train(turn)?;
-        let mut update = variant.report(local, turn, &mut delta, update);
+        let (mut delta, mut update) = self.train(turn)?;
+        let taken = crate::external::steps_taken(local, &mut update);
+        let mut update = variant.report(taken.as_ref().unwrap_or(local), turn, &mut delta, update);
+        update = crate::frozen::report(self.training, turn, &delta, update);
         // Drift compares this with the norm of the mean, which noise, compression or a bound would distort.
         let is_plain_mean = *rule == Rule::Mean && plan.max_norm.is_none() && !plan.takes_stale_updates();
         if is_plain_mean && plan.privacy.is_none() && !plan.compression.shrinks_uploads() {

@@ -73,7 +73,7 @@ impl Personal {
         Ok((delta, update))
     }
 
-    fn has(&self, tensor: &str) -> bool {
+    pub(crate) fn has(&self, tensor: &str) -> bool {
         self.tensors.iter().any(|pattern| WildMatch::new(pattern).matches(tensor))
     }
 }

@@ -19,10 +19,10 @@ use crate::training::Training;
 /// A user's own code on the coordinator.
 #[derive(Default)]
 pub struct Hooks {
-    /// From a round, to TOML that its clients get on top of the job's `[config]`.
-    pub configure: Option<Hook<u32, String>>,
-    /// From a model, to its metrics on data that the coordinator holds.
-    pub evaluate: Option<Hook<Weights, Metrics>>,
+    /// From a round and its model, to TOML that its clients get on top of the job's `[config]`.
+    pub configure: Option<Hook<(u32, Arc<Model>), String>>,
+    /// From a round and its model, to the metrics on data that the coordinator holds.
+    pub evaluate: Option<Hook<(u32, Weights), Metrics>>,
     pub aggregate: Option<Aggregate>,
 }
 
@@ -99,5 +99,22 @@ impl Computation for ExternalSetup {
             .map(|it| it.max(1))
             .collect();
         self.0.step(run, sum)
+    }
+}
+
+/// The last step in the setup of a run that extends another, whose last checkpoint this is.
+pub struct Continuation(pub fedra_core::Checkpoint);
+
+impl Computation for Continuation {
+    fn ask(&mut self, _: &RunState) -> Result<Option<Question>, Failure> {
+        Ok(None)
+    }
+
+    fn step(&mut self, run: &mut RunState, _: Collected) -> Result<Step, Failure> {
+        let own = std::mem::replace(&mut run.checkpoint, std::mem::take(&mut self.0)).progress;
+        let progress = &mut run.checkpoint.progress;
+        (progress.spending, progress.cohort, progress.ended, progress.stale_evaluations) =
+            (own.spending, own.cohort, None, 0);
+        Ok(Step::Done)
     }
 }

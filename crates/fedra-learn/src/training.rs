@@ -52,6 +52,25 @@ pub struct EvaluationRules {
     /// Metrics and the values at which, all met, the run stops.
     pub stop_at: BTreeMap<String, f64>,
     pub early_stopping: Option<EarlyStopping>,
+    /// The better end of each metric whose name may not tell.
+    pub direction: BTreeMap<String, metrics::Direction>,
+}
+
+impl EvaluationRules {
+    pub fn lower_is_better(&self, metric: &str) -> bool {
+        self.direction
+            .get(metric)
+            .map_or(metrics::lower_is_better(metric), |&it| it == metrics::Direction::Min)
+    }
+
+    /// A warning for each metric that a stopping rule watches in a direction that is only a guess.
+    pub(crate) fn guesses(&self) -> impl Iterator<Item = String> {
+        let watched = self.stop_at.keys().chain(self.early_stopping.iter().map(|early| &early.metric));
+        watched.filter(|it| !self.direction.contains_key(*it) && !metrics::has_known_direction(it)).map(|metric| {
+let guess = if self.lower_is_better(metric) { "lower" } else { "higher" };
+format!("the stopping rule guesses that a {guess} `{metric}` is better; set `evaluation.direction.{metric}` to \"min\" or \"max\"")
+})
+    }
 }
 
 /// Stops a run that no longer improves, and keeps its best model.
@@ -155,7 +174,6 @@ impl Training {
         let (is_custom, is_mean) = (self.has_custom_rule, self.rule == Rule::Mean);
         excludes("aggregation.rule", "", &[(is_custom && !is_mean, "would be replaced by `aggregate`")])?;
         let averaging = Averaging {
-            is_external: self.is_external,
             is_robust: !is_mean || plan.max_norm.is_some(),
             is_custom,
             has_momentum: self.local.momentum != 0.0,

@@ -155,6 +155,7 @@ impl Built {
         }
         let network = Network::new(architecture, objective).map_err(|cause| unbuildable(&cause))?;
         let tensors = network.tensors().iter().map(|tensor| TensorSpec {
+            infinities: Vec::new(),
             name: tensor.name.clone(),
             dtype: Dtype::F32,
             shape: tensor.shape.clone(),

@@ -4,7 +4,6 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
 use fedra_core::Result;
-use fedra_core::metrics::lower_is_better;
 use fedra_job::rounded_up;
 use maud::html;
 use serde::Serialize;
@@ -78,7 +77,14 @@ impl<'a> Comparison<'a> {
 
     /// The groups from the best down, and then those without a result.
     fn ranked(&self) -> Vec<&Group<'a>> {
-        let sign = if self.metric.is_some_and(lower_is_better) { 1.0 } else { -1.0 };
+        let sign = if self
+            .metric
+            .is_some_and(|metric| self.groups[0].runs[0].job.training.evaluation.lower_is_better(metric))
+        {
+            1.0
+        } else {
+            -1.0
+        };
         let badness = |group: &Group| group.mean().map_or(f64::INFINITY, |mean| sign * mean);
         let mut groups = Vec::from_iter(&self.groups);
         groups.sort_by(|one, other| badness(one).total_cmp(&badness(other)));

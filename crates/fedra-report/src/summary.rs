@@ -72,6 +72,9 @@ pub struct Summary {
     /// Up to 100 sites whose test rows are known not to be behind `metrics`.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub unscored: Vec<String>,
+    /// The `metrics` that some clients lacked or had no finite value for, each with the test examples that it covers.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub partial_metrics: BTreeMap<String, u64>,
     /// What differential privacy guarantees for the run, if it had any.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub privacy: Option<Guarantee>,
@@ -243,6 +246,7 @@ impl Summary {
             intervals: kept.scores.intervals,
             calibration: kept.scores.calibration,
             unscored: kept.unscored,
+            partial_metrics: kept.scores.partial,
             absences: BTreeMap::new(),
             resumed_after: Vec::new(),
             spread,

@@ -162,7 +162,7 @@ impl<'a> Admission<'a> {
             work.learner.account(&Turn { limits, ..Turn::new(plan, name, &task, &model, &state, &never) });
         let account = account.or(learners.map_err(|why| Objection::Policy(why.reason))?);
         let account = account.ok_or_else(|| Objection::Policy("its learner adds no noise".into()))?;
-        let epsilon = budget.afford(&account, plan.rounds.min(account.max_releases))?;
+        let epsilon = budget.afford(&account, plan.own_rounds().min(account.max_releases))?;
         fedra_core::NoisyMetrics::of(plan)
             .iter()
             .try_for_each(|metrics| budget.afford_metrics(&metrics.account))?;

@@ -27,8 +27,8 @@ pub struct Journal {
     pub published: Published,
     pub memory: SiteMemory,
     site: String,
-    /// The authority, the run and the job that the record's first entry must name.
-    subject: (PublicKey, Digest, Digest),
+    /// The authority, the run and the job that the record's first entry must name, and the rounds before it.
+    subject: (PublicKey, Digest, Digest, u32),
     record: Log,
     sent: Log,
     /// Whether the times of replies would be those of a secret sample's rounds.
@@ -56,15 +56,34 @@ impl Journal {
             chain: Chain::default(),
             last: None,
             rounds_counted: Some(0),
-            published: Published::default(),
-            subject: (authority, offered.run, offered.hash),
+            published: Published { earlier_rounds: offered.job.plan.earlier_rounds, ..Published::default() },
+            subject: (authority, offered.run, offered.hash, offered.job.plan.earlier_rounds),
             record,
             sent,
             hides_times: offered.job.plan.hides_participants(),
         };
+        if lines.is_empty() {
+            journal.inherit(&offered.job)?;
+        }
         lines.lines().try_for_each(|line| journal.check(line))?;
         files::write(&journal.folder.join(names::JOB), &offered.text)?;
         Ok(journal)
+    }
+
+    /// Takes over the site's state from the run that `job` extends, if it was in that. Another job's state might hold what
+    /// this one may not send.
+    fn inherit(&self, job: &fedra_job::Job) -> Result<()> {
+        let Some(earlier) = &job.settings.extends else { return Ok(()) };
+        let folder = self.folder.with_file_name(format!("{:.32}", earlier.run));
+        let Ok(text) = fs::read_to_string(folder.join(names::JOB)) else { return Ok(()) };
+        let then = fedra_job::Job::from_peer(&text)?.settings;
+        if job.settings.rewound_to(&then) != then {
+            return Err(error!(
+                "the coordinator's job is not an extension of the run that it names, whose job is in {}",
+                folder.display()
+            ));
+        }
+        self.memory.inherit(&folder, earlier.rounds)
     }
 
     /// Notes the `digest` of the site's data, and returns how often that has changed during the run.
@@ -122,9 +141,12 @@ impl Journal {
                 .help(format!("keep {} as evidence, and ask the federation's operator", path.display()))
         };
         let event = self.chain.extend(line).map_err(|flaw| distrust(&flaw))?;
-        if matches!(event, Event::Start { authority, run, job, .. } if (authority, run, job) != self.subject)
+        if matches!(event, Event::Start { authority, run, job, after, .. } if (authority, run, job, after.unwrap_or(0)) != self.subject)
         {
             return Err(distrust(&"is about another run or job than the one offered"));
+        }
+        if let Event::Start { after: Some(rounds), .. } = event {
+            self.memory.settle(rounds, Some(true));
         }
         if let Event::Start { model, .. } | Event::Round { model, .. } = &event {
             self.published.models.push(*model);

@@ -13,6 +13,7 @@ use serde::{Deserialize, Serialize};
 use crate::budget::Budget;
 
 const FORMAT: u32 = 1;
+const STATES: &str = "states";
 pub const CLAIMS: &str = "unmasked.json";
 
 pub struct SiteMemory {
@@ -42,7 +43,7 @@ impl SiteMemory {
         let claims_path = folder.join(CLAIMS);
         let claims =
             files::read_json(&claims_path)?.unwrap_or(Claims { format: FORMAT, latest: BTreeMap::new() });
-        let states = States { folder: folder.join("states") };
+        let states = States { folder: folder.join(STATES) };
         Ok(SiteMemory {
             claims_path,
             claims,
@@ -53,6 +54,18 @@ impl SiteMemory {
             budget: None,
             fault: OnceLock::new(),
         })
+    }
+
+    /// Copies the last state from the `journal` of an earlier run, as that of its last round.
+    pub fn inherit(&self, journal: &Path, rounds: u32) -> Result<()> {
+        let earlier = States { folder: journal.join(STATES) };
+        let Some(round) =
+            (1..=rounds).rfind(|&round| earlier.folder.exists() && earlier.path(0, round).exists())
+        else {
+            return Ok(());
+        };
+        let (path, bytes) = self.states.prepare(0, rounds, &earlier.read(0, Some(round))?)?;
+        files::write(&path, bytes)
     }
 
     pub fn last_state(&self) -> Result<State> {

@@ -24,9 +24,10 @@ impl Offered {
             .map_err(|error| link.explain(error))?;
         let run =
             Digest(offer.run.try_into().map_err(|_| Error::new("the coordinator's offer is malformed"))?);
-        let job = Job::from_peer(&offer.job).map_err(|error: Error| {
+        let mut job = Job::from_peer(&offer.job).map_err(|error: Error| {
             error!("the coordinator's {error}").help("check that both sides run the same Fedra")
         })?;
+        job.run = run;
         let hash = Digest::of([offer.job.as_bytes()]);
         Ok(Offered { job, text: offer.job, hash, run, sites: offer.sites as usize })
     }

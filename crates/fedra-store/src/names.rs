@@ -18,6 +18,9 @@ pub const ENROLMENT: &str = "site.json";
 pub const POLICY: &str = "policy.toml";
 
 pub const ROUNDS: &str = "rounds.jsonl";
+/// The records of the runs that this one extends, one after another.
+pub const EARLIER_RECORD: &str = "earlier-record.jsonl";
+pub const CHECKPOINTS: &str = "checkpoints";
 pub const NOTES: &str = "run.json";
 pub const CLIENTS: &str = "clients.jsonl";
 pub const OUTCOMES: &str = "outcomes.json";

@@ -89,13 +89,39 @@ impl Verified {
             _ => {}
         }
         let log = folder.join(names::ROUNDS);
-        if is_site && !log.exists() { Ok(()) } else { self.check_log(&log) }
+        if is_site && !log.exists() { Ok(()) } else { self.check_log(&log, &self.earlier_events(folder)?) }
     }
 
-    fn check_log(&self, path: &Path) -> Result<()> {
+    /// The entries of the runs that this one extends. Its job names their last.
+    fn earlier_events(&self, folder: &Path) -> Result<Vec<Event>> {
+        if !matches!(self.events[0], Event::Start { after: Some(_), .. }) {
+            return Ok(Vec::new());
+        }
+        let read =
+            |name| fs::read_to_string(folder.join(name)).map_err(Error::cannot("read", &folder.join(name)));
+        let edited = || {
+            error!(
+                "{} was edited: it is not the record that the job names",
+                folder.join(names::EARLIER_RECORD).display()
+            )
+        };
+        let (mut chain, mut events) = (Chain::default(), Vec::new());
+        for line in read(names::EARLIER_RECORD)?.lines() {
+            if chain.has_ended() {
+                chain = Chain::default();
+            }
+            events.push(chain.extend(line).map_err(|_| edited())?);
+        }
+        let is_foreign =
+            |event: &Event| matches!(event, Event::Start { authority, .. } if *authority != self.authority);
+        let is_named = read(names::JOB)?.contains(&format!("record = \"{}\"", chain.head()));
+        if is_named && !events.iter().any(is_foreign) { Ok(events) } else { Err(edited()) }
+    }
+
+    fn check_log(&self, path: &Path, earlier: &[Event]) -> Result<()> {
         let text = fs::read_to_string(path).map_err(Error::cannot("read", path))?;
         let mut lines = text.lines();
-        for event in &self.events {
+        for event in earlier.iter().chain(&self.events) {
             if let Event::Round { round, log, .. } = event
                 && lines.next().map(|line| Digest::of([line.as_bytes()])) != Some(*log)
             {

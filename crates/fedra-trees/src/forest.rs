@@ -165,6 +165,7 @@ fn layout(lens: [usize; 4]) -> Result<Layout> {
         return Err(damaged());
     }
     let specs = NAMES.into_iter().zip(lens).map(|(name, len)| TensorSpec {
+        infinities: Vec::new(),
         name: name.into(),
         dtype: Dtype::F32,
         shape: if name == "nodes" { vec![len, FIELDS] } else { vec![len] },

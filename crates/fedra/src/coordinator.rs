@@ -50,6 +50,12 @@ impl<'a> Simulation<'a> {
         self
     }
 
+    /// Goes on from the finished run in this folder, up to the job's `rounds`. That run stays as it is.
+    pub fn extend(mut self, run: impl Into<PathBuf>) -> Self {
+        self.0.extend = Some(run.into());
+        self
+    }
+
     /// The clients of an external model. `make` gets a client's index each time that its turn comes.
     ///
     /// ```
@@ -95,9 +101,9 @@ impl<'a> Simulation<'a> {
 
     /// Called after each round.
     pub fn on_round(mut self, mut callback: impl FnMut(&Round) + Send + 'a) -> Self {
-        self.0.simulator.on_round = Box::new(move |round| {
+        self.0.simulator.on_round = Box::new(move |round, _| {
             callback(round);
-            true
+            fedra_coordinator::Response::GoOn
         });
         self
     }
@@ -127,6 +133,12 @@ impl<'a> Server<'a> {
         Server { service: Service::new(job.0, home.into()), initial: None }
     }
 
+    /// Goes on from the finished run in this folder, up to the job's `rounds`. That run stays as it is.
+    pub fn extend(mut self, run: impl Into<PathBuf>) -> Self {
+        self.service.extend = Some(run.into());
+        self
+    }
+
     /// The address and port at which sites connect; by default `0.0.0.0:7443`.
     pub fn listen(mut self, address: impl Into<String>) -> Self {
         self.service.listen = address.into();
@@ -153,9 +165,9 @@ impl<'a> Server<'a> {
 
     /// Called after each round.
     pub fn on_round(mut self, mut callback: impl FnMut(&Round) + Send + 'a) -> Self {
-        self.service.on_round = Box::new(move |round| {
+        self.service.on_round = Box::new(move |round, _| {
             callback(round);
-            true
+            fedra_coordinator::Response::GoOn
         });
         self
     }

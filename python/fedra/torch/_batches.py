@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 import random
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from itertools import chain, count, islice
 from typing import Any
@@ -18,12 +19,15 @@ from .. import Error
 # Where the Mersenne twister lies in the state of PyTorch's CPU generator, as 64-bit words.
 _TWISTER_OFFSET, _TWISTER_WORDS = 24, 624
 
+# One pass over a loader.
+Batches = Callable[[DataLoader[Any]], Iterator[Any]]
+
 
 class Passes:
     """A round's steps, each as the batches whose mean gradient it follows."""
 
-    def __init__(self, loader: DataLoader[Any], training: Mapping[str, Any]) -> None:
-        self._loader, self._training = loader, training
+    def __init__(self, loader: DataLoader[Any], training: Mapping[str, Any], batches: Batches) -> None:
+        self._training, self._batches = training, functools.partial(batches, loader)
         # Where the loader cannot tell its size, the first pass measures it.
         sampler: Any = loader.sampler
         self._is_sized = loader.batch_size is not None and hasattr(sampler, "__len__")
@@ -36,7 +40,7 @@ class Passes:
 
     def _steps(self, epochs: Iterable[int]) -> Iterator[Iterable[Any]]:
         for epoch in epochs:
-            batches = iter(self._loader) if epoch or self._is_sized else self._measured()
+            batches = self._batches() if epoch or self._is_sized else self._measured()
             first = next(batches, None)
             if first is None:
                 if self.examples:
@@ -51,7 +55,7 @@ class Passes:
                 yield from ([batch] for batch in chain([first], batches))
 
     def _measured(self) -> Iterator[Any]:
-        for batch in self._loader:
+        for batch in self._batches():
             self.examples += size_of_batch(batch)
             yield batch
 
@@ -138,8 +142,8 @@ def size_of_batch(batch: Any) -> int:
             # The target first: inputs may be packed, or have time as their first axis.
             yield from chain.from_iterable(map(sizes, reversed(value)))
 
-    size = next(sizes(batch), 0)
-    if size == 0:
+    size = next(sizes(batch), None)
+    if size is None:
         raise Error("a batch must hold a tensor with a row for each example, alone or in a tuple or dict")
     return size
 

@@ -1,7 +1,9 @@
 //! The run folder, kept up to date while a coordinator works.
 
+use super::identity::{self, Likeness, difference};
 use fedra_core::Failure;
 use fedra_core::metrics::Metrics;
+use fedra_privacy::Digest;
 use fedra_report::RowsLeft;
 use fedra_report::{Notes, Setback};
 use fedra_stats::Findings;
@@ -19,6 +21,8 @@ use super::store::{
 };
 
 const MAX_WARNINGS: usize = 100;
+/// The folder of simulated clients' states, and the fact that says which are current.
+pub const CLIENT_STATES: &str = "clients";
 /// The fact with the inputs that training never saw. A run that an earlier Fedra ended has none.
 const UNTRAINED: &str = "untrained";
 
@@ -48,7 +52,7 @@ impl RunFolder {
         {
             // A run that another process has open is not one to take over.
             let Some(store) = Store::open(&path.join(names::STATE))? else { continue };
-            if store.get::<String>("job")?.as_deref() == Some(identity) && !is_finished(&path, &store)? {
+            if identity::compare(&store, identity)? != Likeness::Other && !is_finished(&path, &store)? {
                 return Ok(Some(path));
             }
         }
@@ -61,7 +65,7 @@ impl RunFolder {
         job_text: &str,
         identity: &str,
         resume: bool,
-        is_study: bool,
+        job: &Job,
     ) -> Result<(RunFolder, Start)> {
         let elsewhere = "choose another --out, or delete that folder";
         if !has_store(&path) && path.join(names::ROUNDS).exists() && path.join(names::STATE).is_dir() {
@@ -80,9 +84,11 @@ impl RunFolder {
                 names::CLIENTS,
                 names::STATE,
                 names::LEDGER,
+                names::CHECKPOINTS,
             ]
             .iter()
-            .filter(|&&name| name != names::RESULTS || is_study)
+            .filter(|&&name| name != names::RESULTS || job.is_study())
+            .filter(|&&name| name != names::CHECKPOINTS || job.settings.checkpoints.is_some())
             .filter(|&&name| name != names::REPORT || !path.join(names::AUDIT).exists())
             .find(|name| is_in_use(&path.join(name)))
         {
@@ -92,7 +98,8 @@ impl RunFolder {
         let store = open_store(&path)?;
         check_not_behind(&path, &store)?;
         let stored_identity: Option<String> = store.get("job")?;
-        let same_job = stored_identity.as_deref() == Some(identity);
+        let likeness = identity::compare(&store, identity)?;
+        let same_job = likeness != Likeness::Other;
         match store.progress()?.filter(|progress| progress.round > 0 || progress.ended.is_some()) {
             _ if resume && same_job => {}
             _ if resume && stored_identity.is_some() => {
@@ -117,7 +124,17 @@ impl RunFolder {
         }
         let restarts = store.get::<u32>("restarts")?.map_or(0, |restarts| restarts + 1);
         store.put("restarts", &restarts)?;
-        store.put("job", &identity)?;
+        match store.progress()?.filter(|_| likeness == Likeness::ButForWeights) {
+            Some(progress) => tracing::warn!(
+                "{} goes on after round {}, so these other initial weights are not used; to start from them, choose a new folder",
+                path.display(),
+                progress.round
+            ),
+            None => store.put("job", &identity)?,
+        }
+        if store.get::<Digest>("run")?.is_none() {
+            store.put("run", &Digest(fedra_privacy::random_bytes()))?;
+        }
         files::write(&path.join(names::JOB), job_text)?;
 
         // The log may run ahead of the store, or end in half a line, so it is written anew.
@@ -143,6 +160,11 @@ impl RunFolder {
         folder.note(|notes| (notes.began, notes.format) = (began, 1));
         start.checkpoint.iter().for_each(|checkpoint| folder.note_progress(checkpoint));
         Ok((folder, start))
+    }
+
+    /// What tells this run from all others.
+    pub fn run_id(&self) -> Result<Digest> {
+        self.store.get("run").map(Option::unwrap_or_default)
     }
 
     pub fn rounds(&self) -> Result<Vec<Round>> {
@@ -270,7 +292,7 @@ fn check_not_behind(run: &Path, store: &Store) -> Result<()> {
         .help("restore the run's folder from a backup, or start a new run with another --out"))
 }
 
-fn has_store(run: &Path) -> bool {
+pub(super) fn has_store(run: &Path) -> bool {
     run.join(names::STATE).join(store::DATABASE).exists()
 }
 
@@ -280,25 +302,9 @@ fn is_in_use(path: &Path) -> bool {
         .map_or(path.exists(), |children| children.iter().any(|child| !child.ends_with("lock")))
 }
 
-fn open_store(run: &Path) -> Result<Store> {
+pub(super) fn open_store(run: &Path) -> Result<Store> {
     Store::open(&run.join(names::STATE))?.ok_or_else(|| {
         error!("another Fedra process is running {}", run.display())
             .help("stop it first, or choose another --out")
     })
-}
-
-/// The first line in which two identities differ.
-fn difference(before: &str, now: &str) -> String {
-    let only_in = |one: &str, other: &str| {
-        one.lines().find(|line| other.lines().all(|o| o != *line)).map(str::to_owned)
-    };
-    match (only_in(before, now), only_in(now, before)) {
-        (Some(old), Some(_)) if old.contains("\"sha256:") => {
-            format!("the file of `{}` has changed", old.split(" = ").next().unwrap_or_default())
-        }
-        (Some(old), Some(new)) => format!("it had `{old}`, and this has `{new}`"),
-        (Some(old), None) => format!("it had `{old}`"),
-        (None, Some(new)) => format!("it did not have `{new}`"),
-        (None, None) => "its settings differ".into(),
-    }
 }

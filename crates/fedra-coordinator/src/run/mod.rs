@@ -1,7 +1,10 @@
 //! A run: its folder, its durable state and its result.
 
+mod earlier;
 mod folder;
+pub(crate) mod identity;
 mod store;
+mod telling;
 
 use fedra_report::{RunData, write_page};
 use fedra_store::names;
@@ -9,10 +12,12 @@ use std::path::Path;
 use std::path::PathBuf;
 use std::sync::Arc;
 
+pub use earlier::Earlier;
 use fedra_core::{Error, ErrorKind, Failure, Model, Round, Weights};
 use fedra_job::Job;
 use fedra_report::Summary;
-pub use folder::RunFolder;
+pub use folder::{CLIENT_STATES, RunFolder};
+pub use telling::{OnRound, Response};
 
 /// A finished run.
 #[non_exhaustive]

@@ -1,6 +1,7 @@
 //! Drives the coordinator on the real clock, with the server carrying its messages.
 
 use super::stopwatch::Stopwatch;
+use crate::run::{OnRound, identity::HANDED_OUT};
 use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -32,8 +33,6 @@ const FAILURE_GRACE: Duration = Duration::from_secs(2);
 /// A tick that is later than this shows that the coordinator itself was held up.
 const LATEST_TICK: Duration = Duration::from_millis(300);
 const MAX_NAMED: usize = 20;
-/// The fact in a run's store that says whether every site has the final model.
-pub const HANDED_OUT: &str = "handed_out";
 pub const DEPARTURES: &str = "departures";
 
 pub struct Conductor<'a> {
@@ -60,7 +59,7 @@ struct Mark {
 }
 
 impl Conductor<'_> {
-    pub fn run(mut self, on_round: &mut dyn FnMut(&Round) -> bool) -> Result<Run> {
+    pub fn run(mut self, on_round: &mut OnRound) -> Result<Run> {
         let mut next_tick = Instant::now();
         let mut mark = Mark { time: next_tick, traffic: (0, 0) };
         loop {
@@ -78,8 +77,14 @@ impl Conductor<'_> {
                         self.recorder.folder.note_warning(&warning);
                     }
                     Action::Commit(commit) => {
-                        let round = self.commit(*commit, &mut mark)?;
-                        if round.is_some_and(|round| !on_round(&round)) {
+                        let model = commit.checkpoint.model.clone();
+                        if let Some(round) = self.commit(*commit, &mut mark)?
+                            && !self
+                                .recorder
+                                .folder
+                                .tell(self.job, &round, &model, on_round)
+                                .map_err(resumable)?
+                        {
                             self.coordinator.stop();
                         }
                     }

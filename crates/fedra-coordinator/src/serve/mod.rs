@@ -9,6 +9,7 @@ mod pace;
 mod recorder;
 mod stopwatch;
 
+use crate::run::{Earlier, OnRound, Response, identity};
 use departures::{Departure, Departures};
 use fedra_core::Checkpoint;
 use fedra_net::server::DashboardPort;
@@ -49,8 +50,9 @@ pub struct Service<'a> {
     /// The least time for which a finished run offers its model.
     pub linger: Duration,
     pub interrupt: Arc<AtomicBool>,
-    /// Returns whether the run goes on.
-    pub on_round: Box<dyn FnMut(&Round) -> bool + Send + 'a>,
+    pub on_round: OnRound<'a>,
+    /// The folder of a finished run to go on from.
+    pub extend: Option<PathBuf>,
     /// Called once the results are written, and before the sites get them.
     pub on_finish: fn(&Run) -> Result<()>,
 }
@@ -58,13 +60,33 @@ pub struct Service<'a> {
 impl<'a> Service<'a> {
     pub fn new(job: Job, home: PathBuf) -> Service<'a> {
         let (listen, (out, dashboard, linger, interrupt)) = (DEFAULT_ADDRESS.into(), Default::default());
-        let on_round = Box::new(|_: &Round| true);
-        Service { job, home, out, listen, dashboard, linger, interrupt, on_round, on_finish: |_| Ok(()) }
+        let on_round = Box::new(|_: &Round, _: &fedra_core::Model| Response::GoOn);
+        Service {
+            job,
+            home,
+            out,
+            listen,
+            dashboard,
+            linger,
+            interrupt,
+            on_round,
+            extend: None,
+            on_finish: |_| Ok(()),
+        }
     }
 
     /// Runs `program` from wherever it stands, until the sites have the result. `inputs` has a line of TOML for
     /// anything beside the job that a run must have in common with this one, to be resumed by it.
-    pub fn run(mut self, program: Program, inputs: &str) -> Result<Run> {
+    pub fn run(self, program: Program, inputs: &str) -> Result<Run> {
+        self.run_after(None, program, inputs)
+    }
+
+    pub(crate) fn run_after(
+        mut self,
+        earlier: Option<Earlier>,
+        mut program: Program,
+        inputs: &str,
+    ) -> Result<Run> {
         let job = &self.job;
         // Each connection is an open file, and the usual soft limit is 1,024. Accepting warns if it still falls short.
         let _ = rlimit::increase_nofile_limit(u64::MAX);
@@ -81,6 +103,7 @@ impl<'a> Service<'a> {
         let text = job.for_sites()?;
         let job_hash = Digest::of([text.as_bytes()]);
         let identity = format!("{text}{inputs}federation = \"{}\"\n", authority.key().public());
+        earlier.iter().try_for_each(|earlier| earlier.check(&identity))?;
         let listener = TcpListener::bind(&self.listen).map_err(|cause| {
             Error::of(ErrorKind::Connection, format!("cannot listen on {}: {cause}", self.listen))
                 .because(cause)
@@ -89,11 +112,16 @@ impl<'a> Service<'a> {
         let path = match self.out.clone() {
             Some(path) => Some(path),
             None => RunFolder::unfinished_path(job, &identity, |_, store| {
-                Ok(store.get(conductor::HANDED_OUT)? == Some(true))
+                Ok(store.get(identity::HANDED_OUT)? == Some(true))
             })?,
         };
         let path = path.map_or_else(|| files::fresh_run_folder(&job.short_name()), Ok)?;
-        let (mut folder, start) = RunFolder::open(path, &text, &identity, true, job.is_study())?;
+        let (mut folder, start) = RunFolder::open(path, &text, &identity, true, job)?;
+        if let Some(earlier) = earlier.filter(|_| start.checkpoint.is_none()) {
+            earlier.bequeath(&mut folder)?;
+            program = earlier.go_on(program, job);
+        }
+        let goes_on = folder.retell(job, start.checkpoint.as_ref(), &mut self.on_round)?;
         let mut departures: Departures = folder.store().get(conductor::DEPARTURES)?.unwrap_or_default();
         departures
             .standing
@@ -169,6 +197,9 @@ impl<'a> Service<'a> {
             program,
             Start { membership: Some(membership), charged: recorder.charged, ..start },
         );
+        if !goes_on {
+            coordinator.stop();
+        }
         let mut attendance = Attendance::new(&coordinator, hold, finished, job.plan.is_fleet());
         attendance.resume(&mut coordinator, departures, left_out);
         Conductor {

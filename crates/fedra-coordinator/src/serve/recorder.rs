@@ -48,8 +48,7 @@ impl Recorder {
         plan: &Plan,
     ) -> Result<(Recorder, Vec<String>)> {
         let has_state = plan.client_state() != ClientState::Never;
-        let run = folder.store().get("run")?.unwrap_or_else(|| Digest(fedra_privacy::random_bytes()));
-        folder.store().put("run", &run)?;
+        let run = folder.run_id()?;
         let (lines, mut chain) = (folder.store().record()?, Chain::default());
         for line in &lines {
             chain
@@ -96,9 +95,13 @@ impl Recorder {
                 let data_changed = std::mem::take(&mut self.announced.unrecorded).into_iter().collect();
                 Some(Event::Round { round: round.round, participants, unlisted, model, log, data_changed })
             }
-            None if self.chain.entries() == 0 => {
-                Some(Event::start(self.authority.key().public(), self.run, self.job, model))
-            }
+            None if self.chain.entries() == 0 => Some(Event::start(
+                self.authority.key().public(),
+                self.run,
+                self.job,
+                model,
+                Some(checkpoint.progress.round).filter(|&rounds| rounds > 0),
+            )),
             None => None,
         };
         let line = event.map(|event| self.chain.sign(self.authority.key(), event));

@@ -60,7 +60,8 @@ impl<'a, 'p> Driver<'a, 'p> {
         let timeline = job.settings.simulation.fleet.as_ref().map(|fleet| Timeline::new(fleet, seed));
         let start =
             Start { membership, availability: timeline.as_ref().map(Timeline::availability), ..start };
-        let earlier_rounds = start.checkpoint.as_ref().map_or(0, |checkpoint| checkpoint.progress.round);
+        let earlier_rounds =
+            start.checkpoint.as_ref().map_or(job.plan.earlier_rounds, |checkpoint| checkpoint.progress.round);
         let (tasks, published) =
             (TaskGuard::new(&job.plan), Published { earlier_rounds, ..Published::default() });
         let coordinator = Coordinator::new(job.plan.clone(), population.roster.clone(), program, start);

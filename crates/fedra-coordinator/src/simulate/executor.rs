@@ -22,7 +22,7 @@ const UNFOLDED_BYTES: u64 = 32 << 20;
 
 /// Runs orders on workers in other processes. They are the same build, so the messages carry no version.
 pub trait Executor: Send + Sync {
-    /// Readies the workers for the job with this text, and says how many there are.
+    /// Readies the workers for the job that this text describes, and says how many there are.
     fn start(&self, job: &str) -> Result<usize, String>;
     /// What came of each order on this model, or `None` where its worker was lost.
     fn run(&self, model: &[u8], orders: Vec<Vec<u8>>) -> Result<Vec<Option<Vec<u8>>>, String>;

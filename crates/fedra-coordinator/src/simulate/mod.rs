@@ -9,6 +9,7 @@ mod population;
 mod stage;
 mod watch;
 
+use crate::run::{CLIENT_STATES, Earlier, OnRound, Response};
 use fedra_net::server::DashboardPort;
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -32,9 +33,6 @@ use crate::run::{
 
 /// The most work that a crash can cost, unless storing a checkpoint takes over a twentieth of it.
 const CHECKPOINT_INTERVAL: Duration = Duration::from_secs(2);
-/// The folder of the clients' states, and the fact that says which are current.
-const CLIENT_STATES: &str = "clients";
-
 /// A run without this fact began by [counting exactly](fedra_core::Choices::counts_exactly).
 const ISOLATES_ROWS: &str = "isolates_rows";
 
@@ -47,16 +45,18 @@ pub struct Simulator<'a> {
     pub dashboard: Option<DashboardPort>,
     /// It outlasts the rounds, so that an open page gets the result too.
     live: Option<Live>,
-    /// Returns whether the run goes on.
-    pub on_round: Box<dyn FnMut(&Round) -> bool + Send + 'a>,
+    pub on_round: OnRound<'a>,
+    /// The finished run to go on from.
+    pub(crate) earlier: Option<Earlier>,
     pub on_warning: Box<dyn FnMut(&str) + Send + 'a>,
 }
 
 impl<'a> Simulator<'a> {
     pub fn new(job: &Job) -> Simulator<'a> {
         let (job, (out, resume, interrupt, dashboard, live)) = (job.simulated(), Default::default());
-        let (on_round, on_warning) = (Box::new(|_: &Round| true), Box::new(|_: &str| {}));
-        Simulator { job, out, resume, interrupt, dashboard, live, on_round, on_warning }
+        let (on_round, on_warning) =
+            (Box::new(|_: &Round, _: &fedra_core::Model| Response::GoOn), Box::new(|_: &str| {}));
+        Simulator { job, out, resume, interrupt, dashboard, live, on_round, on_warning, earlier: None }
     }
 
     /// Opens the run's folder, runs the rounds and writes the results.
@@ -69,6 +69,7 @@ impl<'a> Simulator<'a> {
     /// Only a run with the same `identity` is resumed.
     pub(crate) fn open_folder(&mut self, identity: &str, clients: usize) -> Result<(RunFolder, Start)> {
         self.job.check_fits(clients)?;
+        self.earlier.iter().try_for_each(|earlier| earlier.check(identity))?;
         let path = match self.out.take() {
             Some(path) => path,
             None if self.resume => RunFolder::unfinished_path(&self.job, identity, |path, _| {
@@ -80,10 +81,11 @@ impl<'a> Simulator<'a> {
             })?,
             None => fedra_store::files::fresh_run_folder(&self.job.short_name())?,
         };
-        let (folder, start) =
-            RunFolder::open(path, &self.job.as_run(), identity, self.resume, self.job.is_study())?;
+        let (mut folder, start) =
+            RunFolder::open(path, &self.job.as_run(), identity, self.resume, &self.job)?;
         if start.checkpoint.is_none() {
             folder.store().put(ISOLATES_ROWS, &true)?;
+            self.earlier.iter().try_for_each(|earlier| earlier.bequeath(&mut folder))?;
         } else if self.job.plan.privacy.is_some() && folder.store().get::<bool>(ISOLATES_ROWS)?.is_none() {
             // A run must keep the split that it began with.
             self.job = self.job.counting_exactly();
@@ -111,7 +113,13 @@ impl<'a> Simulator<'a> {
             folder.store().get(CLIENT_STATES)?.unwrap_or_default(),
         );
 
+        let goes_on = folder.retell(&job, start.checkpoint.as_ref(), &mut self.on_round)?;
+        let program =
+            self.earlier.take().into_iter().fold(program, |program, earlier| earlier.go_on(program, &job));
         let mut driver = Driver::new(&job, population, program, start, memories, &interrupt);
+        if !goes_on {
+            driver.stop();
+        }
         driver.set_time(fleet::time_after(&folder.rounds()?));
         let (hash, roster) = (
             job.for_sites().ok().map(|text| fedra_privacy::Digest::of([text.as_bytes()])),
@@ -136,8 +144,13 @@ impl<'a> Simulator<'a> {
                     if let Some(mut round) = round {
                         round.seconds = (now - round_began).as_secs_f64();
                         folder.log(round.clone())?;
-                        if !(self.on_round)(&round) {
-                            driver.stop();
+                        match folder.tell(&job, &round, &checkpoint.model, &mut self.on_round) {
+                            Ok(true) => {}
+                            Ok(false) => driver.stop(),
+                            Err(error) => {
+                                unstored = Some(checkpoint);
+                                break Err(resumable(error, folder));
+                            }
                         }
                     }
                     if folder.rounds_done == 0 {
@@ -168,7 +181,7 @@ impl<'a> Simulator<'a> {
         if has_failed {
             _ = run::write_report(&folder.path);
         }
-        outcome.inspect(|_| _ = std::fs::remove_dir_all(folder.state_path().join(CLIENT_STATES)))
+        outcome
     }
 
     pub(crate) fn warn(&mut self, folder: &mut RunFolder, warning: &str) {

@@ -42,7 +42,10 @@ pub fn remote_trainees<'a>(
     clients: usize,
     executor: Box<dyn Executor>,
 ) -> Result<Population<'a>> {
-    let workers = executor.start(&job.for_sites()?).map_err(Error::new)?.max(1);
+    let workers = executor
+        .start(&serde_json::json!([job.run, job.for_sites()?]).to_string())
+        .map_err(Error::new)?
+        .max(1);
     let attack = Attack::of(job, clients).map(Arc::new);
     let is_noised = job.plan.record_privacy().is_some();
     let replay = move |played: Played, purpose| match is_noised {

@@ -6,10 +6,10 @@ use fedra_learn::{FirstModel, Hooks, TrainersMetrics, training_program};
 use fedra_store::model_file;
 use wildmatch::WildMatch;
 
-/// The job's program, and a line of TOML that names its first weights, so that only the same run is resumed.
+/// The job's program, and the lines of its run's identity that name its first weights.
 pub fn external_program(job: &Job, initial: Option<Weights>, hooks: Hooks) -> Result<(Program, String)> {
     let model = first_model(job, initial)?;
-    let inputs = format!("weights = \"sha256:{}\"\n", model.digest());
+    let inputs = crate::run::identity::of_first_model(&model);
     let setup = fedra_learn::ExternalSetup(FirstModel {
         training: job.training.clone(),
         model,

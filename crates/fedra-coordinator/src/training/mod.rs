@@ -9,6 +9,7 @@ mod observed;
 mod sites;
 mod worker;
 
+use crate::run::Earlier;
 use crate::study::simulate_study;
 use fedra_stats::{Study, study_program};
 use observed::Observed;
@@ -22,7 +23,7 @@ use fedra_core::{Result, Roster, Weights, bail, error};
 use fedra_job::Job;
 use fedra_learn::{External, Hooks, Trainer, Training, external_forms};
 use fedra_models::{ModelFactory, builtin_program};
-pub use sites::Sites;
+pub use sites::{Sites, deal};
 pub use worker::Worker;
 
 use crate::run::Run;
@@ -38,6 +39,8 @@ pub struct Simulation<'a> {
     pub baselines: bool,
     /// An external model's first weights, in place of the job's `model.initial`.
     pub initial: Option<Weights>,
+    /// The folder of a finished run to go on from.
+    pub extend: Option<std::path::PathBuf>,
     pub hooks: Hooks,
     /// An external model's number of clients, and where they train.
     pub clients: Option<(usize, Trainers<'a>)>,
@@ -52,15 +55,24 @@ pub enum Trainers<'a> {
 impl<'a> Simulation<'a> {
     pub fn new(job: &Job) -> Simulation<'a> {
         let (threads, baselines, initial, hooks, clients) = Default::default();
-        Simulation { simulator: Simulator::new(job), threads, baselines, initial, hooks, clients }
+        Simulation {
+            simulator: Simulator::new(job),
+            threads,
+            baselines,
+            initial,
+            hooks,
+            clients,
+            extend: None,
+        }
     }
 
     pub fn run(mut self) -> Result<Run> {
         if self.threads > MAX_THREADS {
             bail!("{} threads are more than the limit of {MAX_THREADS}", self.threads);
         }
-        let job = self.simulator.job.with_hooks(&self.hooks)?;
-        self.simulator.job = job.clone();
+        let (earlier, job) = Earlier::open(self.extend.take(), &self.simulator.job.with_hooks(&self.hooks)?)?;
+        self.initial = first_weights(&job, earlier.as_ref(), self.initial);
+        (self.simulator.job, self.simulator.earlier) = (job.clone(), earlier);
         let pool = rayon::ThreadPoolBuilder::new().num_threads(self.threads).build();
         let pool = pool.map_err(|cause| error!("cannot start threads: {cause}"))?;
         pool.install(|| match () {
@@ -139,8 +151,16 @@ impl<'a> Simulation<'a> {
                 .error("federation.sites", "has no effect on a simulation's own trainers")
                 .help("remove it"));
         }
+        if !job.settings.sites.is_empty() {
+            let names =
+                Vec::from_iter((0..clients as u32).map(|client| Roster::default().name(client).into_owned()));
+            job.check_sites(names.iter().map(String::as_str))?;
+        }
         let identity = format!("{}clients = {clients}\n{inputs}", job.identity()?);
         let (mut folder, start) = simulator.open_folder(&identity, clients)?;
+        let mut job = job.clone();
+        job.run = folder.run_id()?;
+        let job = &job;
         let replayed = Training { personal: Default::default(), ..Training::clone(&job.training) };
         let population = match trainers {
             Trainers::Elsewhere(executor) => remote_trainees(job, &replayed, clients, executor)?,
@@ -157,8 +177,9 @@ impl<'a> Simulation<'a> {
 }
 
 /// Runs the `service`'s job with real sites. An external model may start from `initial`.
-pub fn serve_job(service: Service, initial: Option<Weights>, hooks: Hooks) -> Result<Run> {
-    let job = service.job.with_hooks(&hooks)?;
+pub fn serve_job(mut service: Service, initial: Option<Weights>, hooks: Hooks) -> Result<Run> {
+    let (earlier, job) = Earlier::open(service.extend.take(), &service.job.with_hooks(&hooks)?)?;
+    let initial = first_weights(&job, earlier.as_ref(), initial);
     let (program, inputs) = match initial {
         _ if let Some(study) = Study::of(&job) => check_study(&job, initial.is_some(), &hooks)
             .map(|()| (study_program(&study.into()), String::new()))?,
@@ -168,7 +189,15 @@ pub fn serve_job(service: Service, initial: Option<Weights>, hooks: Hooks) -> Re
             (builtin_program(&Arc::new(ModelFactory::new(job.clone())), None, None, hooks)?, String::new())
         }
     };
-    Service { job, on_finish: write_report, ..service }.run(program, &inputs)
+    Service { job, on_finish: write_report, ..service }.run_after(earlier, program, &inputs)
+}
+
+/// An extension starts from the earlier run's last weights, whatever that began with.
+fn first_weights(job: &Job, earlier: Option<&Earlier>, given: Option<Weights>) -> Option<Weights> {
+    earlier
+        .filter(|_| job.is_external() && job.settings.model.initial.is_none())
+        .map(Earlier::weights)
+        .or(given)
 }
 
 /// Refuses what only a job that trains can use.

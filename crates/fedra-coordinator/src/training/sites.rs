@@ -284,29 +284,21 @@ impl Sites {
 }
 
 fn divide(dataset: &Dataset, how: &settings::Partition, job: &Job) -> Result<(Roster, Rows)> {
-    let stream = &mut job.plan.seed.stream("partition", "", 0);
-    let (people, clients) = (dataset.table().and_then(fedra_data::Table::people), how.clients.unwrap_or(0));
-    let mut roster = Roster::numbered(clients);
-    let misfit = |error| job.error("simulation.partition", format!("does not fit: {error}"));
     if dataset.rows() == 0 {
         return Err(job.error("data.include", "leaves no labelled row to divide"));
     }
-    let dealer = || Dealer::new(dataset.rows(), people.as_deref(), clients).map_err(misfit);
-    let alpha = how.alpha.unwrap_or(0.0);
-    let partition = match how.kind {
-        PartitionKind::Iid => dealer()?.iid(how.examples, stream),
-        PartitionKind::Shards => dealer()?.shards(&dataset.strata(), how.per_client.unwrap_or(0), stream),
-        PartitionKind::Dirichlet => dealer()?.dirichlet(&dataset.strata(), alpha, stream),
-        PartitionKind::Quantity => dealer()?.dirichlet(&vec![0; dataset.rows()], alpha, stream),
-        PartitionKind::Feature => dealer()?.by_score(&dataset.strata(), &dataset.project(stream), stream),
+    let (roster, partition) = match how.kind {
         PartitionKind::Column => {
-            let groups;
-            (roster, groups) =
-                named_groups(job, dataset.table().expect("images are not divided by a column"))?;
-            Ok(groups)
+            named_groups(job, dataset.table().expect("images are not divided by a column"))?
+        }
+        _ => {
+            let people = dataset.table().and_then(fedra_data::Table::people);
+            (
+                Roster::numbered(how.clients.unwrap_or(0)),
+                deal(job, how, &dataset.strata(), people.as_deref(), |stream| dataset.project(stream))?,
+            )
         }
     };
-    let partition = partition.map_err(misfit)?;
     if how.examples.is_some() || dataset.table().is_none() {
         return Ok((roster, Rows::OnDemand(partition)));
     }
@@ -315,4 +307,24 @@ fn divide(dataset: &Dataset, how: &settings::Partition, job: &Job) -> Result<(Ro
         .map(|client| dataset.hold_out(&roster.name(client), &partition.rows(client as usize)));
     let rows = Rows::Split(holdouts.collect());
     Ok((roster, rows))
+}
+
+/// Deals out rows with these `strata` and `people` to numbered clients. `project` places each along a random direction.
+pub fn deal(
+    job: &Job,
+    how: &settings::Partition,
+    strata: &[u32],
+    people: Option<&[u32]>,
+    project: impl FnOnce(&mut fedra_core::Stream) -> Vec<f32>,
+) -> Result<fedra_data::Partition> {
+    let (stream, alpha) = (&mut job.plan.seed.stream("partition", "", 0), how.alpha.unwrap_or(0.0));
+    let dealt =
+        Dealer::new(strata.len(), people, how.clients.unwrap_or(0)).and_then(|dealer| match how.kind {
+            PartitionKind::Iid | PartitionKind::Column => dealer.iid(how.examples, stream),
+            PartitionKind::Shards => dealer.shards(strata, how.per_client.unwrap_or(0), stream),
+            PartitionKind::Dirichlet => dealer.dirichlet(strata, alpha, stream),
+            PartitionKind::Quantity => dealer.dirichlet(&vec![0; strata.len()], alpha, stream),
+            PartitionKind::Feature => dealer.by_score(strata, &project(stream), stream),
+        });
+    dealt.map_err(|error| job.error("simulation.partition", format!("does not fit: {error}")))
 }

@@ -22,9 +22,12 @@ pub struct Worker {
 }
 
 impl Worker {
-    /// For the job with the text that the executor was started with.
+    /// For the run and the job that the executor was started with.
     pub fn new(job: &str) -> Result<Worker> {
-        Ok(Worker { job: job.parse::<Job>()?.simulated() })
+        let (run, text): (Digest, String) = serde_json::from_str(job).map_err(Error::new)?;
+        let mut job = text.parse::<Job>()?.simulated();
+        job.run = run;
+        Ok(Worker { job })
     }
 
     /// Runs the trainers that `make` gives for each client's index, on this thread, until done or `cancelled`.
@@ -39,8 +42,12 @@ impl Worker {
         let guard = Guard { plan, forms: &external_forms(training, plan), limits: Limits::default() };
         let model = Model::read(&mut &*model, |_| Ok(())).map_err(Error::new)?;
         let instruction = Instruction::from_bytes(&order.instruction).map_err(Error::new)?;
-        let partial =
-            order.folds.then(|| Partial::new(Shapes::for_training(model.blueprint()), plan.weighing));
+        let partial = order.folds.then(|| {
+            Partial::new(
+                training.variant.extend(Shapes::for_training(model.blueprint()), model.layout()),
+                plan.weighing,
+            )
+        });
         let seats = order.clients.into_iter().map(|Seat { client, state, .. }| {
             let name = Roster::default().name(client).into_owned();
             let trainee = External { job: &self.job, trainer: Box::new(make(client as usize)) };

@@ -144,7 +144,7 @@ impl Agenda {
         let (model_version, model) = self.edition(question.is_exact, run);
         let needs_calibration = has_range && range.is_none() && Codec::compressible(model.blueprint()) > 0;
         let range = if has_range { range.unwrap_or(1.0) } else { 0.0 };
-        let task = Task { round, range, model_version, config: self.configure(round)?, ..task };
+        let task = Task { round, range, model_version, config: self.configure(round, run)?, ..task };
         let mut request = Request { task, question, model: Some(model) };
         if needs_calibration {
             self.after_calibration = Some(request.clone());
@@ -165,10 +165,11 @@ impl Agenda {
         editions[usize::from(!is_exact)].clone()
     }
 
-    fn configure(&mut self, round: u32) -> Result<String, Failure> {
+    fn configure(&mut self, round: u32, run: &RunState) -> Result<String, Failure> {
         let Some(configure) = &mut self.program.configure else { return Ok(String::new()) };
         if self.config.as_ref().is_none_or(|(configured, _)| *configured != round) {
-            self.config = Some((round, configure(round).map_err(Error::new)?));
+            self.config =
+                Some((round, configure((round, run.checkpoint.model.clone())).map_err(Error::new)?));
         }
         Ok(self.config.iter().map(|(_, config)| &**config).collect())
     }

@@ -34,8 +34,9 @@ impl RunState {
 
         let values = (model.layout().narrow_len() + model.layout().wide_len()) as f64;
         let copies = if privacy.mechanism == Mechanism::Local { 4.0 * cohort } else { 1.0 };
-        let rounds =
-            privacy.max_participations.map_or(plan.rounds.min(account.max_releases), |_| plan.rounds);
+        let rounds = privacy
+            .max_participations
+            .map_or(plan.own_rounds().min(account.max_releases), |_| plan.own_rounds());
         let total =
             privacy.correlation.as_ref().map_or(f64::from(rounds).sqrt(), |it| it.total_deviation(rounds));
         let noise = account.noise_multiplier * (copies * values).sqrt() * total / f64::from(rounds);
@@ -99,7 +100,9 @@ impl RunState {
         let state = &mut Arc::make_mut(&mut self.checkpoint.moments).noise;
         if self.plan.privacy.as_ref().is_some_and(|privacy| privacy.correlation.is_some()) {
             // Clients count their separation in rounds, so a round that was skipped must take its place in the noise too.
-            for _ in spending.noised_rounds.replace(task.round).unwrap_or(0) + 1..task.round {
+            for _ in
+                spending.noised_rounds.replace(task.round).unwrap_or(self.plan.earlier_rounds) + 1..task.round
+            {
                 pipeline.release(Vec::new(), cohort, state, rng);
             }
         }

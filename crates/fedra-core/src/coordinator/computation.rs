@@ -66,8 +66,8 @@ pub struct Program {
     pub setup: Vec<Box<dyn Computation>>,
     /// Each takes one step in every round. The run ends when one is done, or with the plan's last round.
     pub round: Vec<Box<dyn Computation>>,
-    /// From a round, to TOML that its clients get on top of the job's `[config]`.
-    pub configure: Option<Hook<u32, String>>,
+    /// From a round and its model, to TOML that its clients get on top of the job's `[config]`.
+    pub configure: Option<Hook<(u32, Arc<Model>), String>>,
 }
 
 /// What the driver must do before it polls again.

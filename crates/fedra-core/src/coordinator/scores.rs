@@ -15,6 +15,9 @@ pub struct Scores {
     pub shared: Metrics,
     #[serde(default, skip_serializing_if = "Metrics::is_empty")]
     pub central: Metrics,
+    /// The `metrics` that some clients lack, each with the examples that it covers.
+    #[serde(default, skip_serializing_if = "std::collections::BTreeMap::is_empty")]
+    pub partial: std::collections::BTreeMap<String, u64>,
     /// The 95% interval of the leading metric, for a built-in model.
     #[serde(default, skip_serializing_if = "Intervals::is_empty")]
     pub intervals: Intervals,

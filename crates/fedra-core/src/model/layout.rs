@@ -26,6 +26,43 @@ pub struct TensorSpec {
     pub dtype: Dtype,
     pub shape: Vec<usize>,
     pub role: TensorRole,
+    /// Where it is infinite for good, as an attention mask is. The store holds zeros there.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub infinities: Vec<Infinities>,
+}
+
+/// The start and the end of a stretch of infinite values, and whether they are negative.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Infinities(usize, usize, bool);
+
+impl Infinities {
+    /// The blueprint, which lists them, must fit in a message.
+    const MAX_STRETCHES: usize = 50_000;
+
+    pub(super) fn of(name: &str, tensor: &super::Tensor) -> Result<Vec<Infinities>, ModelError> {
+        let mut stretches: Vec<Infinities> = Vec::new();
+        for (at, is_negative) in tensor.infinities() {
+            match stretches.last_mut() {
+                Some(Infinities(_, end, sign)) if (*end, *sign) == (at, is_negative) => *end += 1,
+                _ => stretches.push(Infinities(at, at + 1, is_negative)),
+            }
+            if stretches.len() > Self::MAX_STRETCHES {
+                return Err(ModelError::new(
+                    name,
+                    "has too many scattered infinities; leave it out of the weights",
+                ));
+            }
+        }
+        Ok(stretches)
+    }
+
+    pub(super) fn range(self) -> Range<usize> {
+        self.0..self.1
+    }
+
+    pub(super) fn value(self) -> f64 {
+        if self.2 { f64::NEG_INFINITY } else { f64::INFINITY }
+    }
 }
 
 /// A model's tensors, and the range that each takes in the narrow or the wide store.
@@ -51,6 +88,13 @@ impl Layout {
             *store_len = end.ok_or_else(|| ModelError::new(&spec.name, "is too large"))?;
             if !names.insert(spec.name.clone()) {
                 return Err(ModelError::new(&spec.name, "appears twice"));
+            }
+            if spec
+                .infinities
+                .iter()
+                .any(|&Infinities(first, end, _)| first > end || end > *store_len - start)
+            {
+                return Err(ModelError::new(&spec.name, "has infinities outside its shape"));
             }
             if !spec.dtype.is_float() {
                 spec.role = TensorRole::Buffer;

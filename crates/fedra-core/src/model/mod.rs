@@ -4,6 +4,7 @@ mod coarse;
 mod layout;
 mod tensor;
 
+use layout::Infinities;
 use std::sync::{Arc, OnceLock};
 
 pub use coarse::Coarse;
@@ -54,6 +55,13 @@ impl Flat {
             }
             if tensor.dtype() != spec.dtype {
                 return wrong(format!("is {}, where the model has {}", tensor.dtype(), spec.dtype));
+            }
+            let mut tensor = std::borrow::Cow::Borrowed(tensor);
+            if !spec.infinities.is_empty() {
+                if Infinities::of(&spec.name, &tensor)? != spec.infinities {
+                    return wrong("has changed where it is infinite, which cannot be averaged".into());
+                }
+                spec.infinities.iter().for_each(|it| tensor.to_mut().fill(it.range(), 0.0));
             }
             if spec.dtype.is_narrow() {
                 tensor.write_flat(&mut flat.narrow[range]);
@@ -142,13 +150,16 @@ impl Model {
         weights: &Weights,
         role_of: impl Fn(&str) -> TensorRole,
     ) -> Result<Model, ModelError> {
-        let specs = weights.iter().map(|(name, tensor)| TensorSpec {
-            name: name.clone(),
-            dtype: tensor.dtype(),
-            shape: tensor.shape().to_vec(),
-            role: role_of(name),
+        let specs = weights.iter().map(|(name, tensor)| {
+            Ok(TensorSpec {
+                name: name.clone(),
+                dtype: tensor.dtype(),
+                shape: tensor.shape().to_vec(),
+                role: role_of(name),
+                infinities: Infinities::of(name, tensor)?,
+            })
         });
-        let layout = Layout::new(specs.collect())?;
+        let layout = Layout::new(specs.collect::<Result<_, ModelError>>()?)?;
         let values = Flat::from_weights(&layout, weights)?;
         Model::new(Arc::new(Blueprint { layout, description: String::new() }), values)
     }
@@ -156,10 +167,11 @@ impl Model {
     /// The tensors, each in its own type.
     pub fn to_weights(&self) -> Weights {
         let tensors = self.layout().tensors().map(|(spec, range)| {
-            let tensor = match spec.dtype.is_narrow() {
+            let mut tensor = match spec.dtype.is_narrow() {
                 true => Tensor::from_flat(spec.dtype, &spec.shape, &self.values.narrow[range]),
                 false => Tensor::from_flat(spec.dtype, &spec.shape, &self.values.wide[range]),
             };
+            spec.infinities.iter().for_each(|it| tensor.fill(it.range(), it.value()));
             (spec.name.clone(), tensor)
         });
         tensors.collect()

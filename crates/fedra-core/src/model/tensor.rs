@@ -40,7 +40,8 @@ impl Dtype {
         matches!(self, Dtype::F32 | Dtype::F16 | Dtype::Bf16)
     }
 
-    pub(crate) fn is_float(self) -> bool {
+    #[doc(hidden)]
+    pub fn is_float(self) -> bool {
         self.is_narrow() || self == Dtype::F64
     }
 
@@ -194,6 +195,18 @@ impl Tensor {
         let mut tensor = Tensor::zeros(dtype, shape);
         with_element!(dtype, T => convert::<S, T>(flat, tensor.cast_mut()));
         tensor
+    }
+
+    /// The place of each infinite value, and whether it is negative.
+    pub(crate) fn infinities(&self) -> Vec<(usize, bool)> {
+        with_element!(self.dtype, T => {
+            let values = self.cast::<T>().iter().map(|value| value.widen()).enumerate();
+            values.filter(|(_, value)| value.is_infinite()).map(|(at, value)| (at, value < 0.0)).collect()
+        })
+    }
+
+    pub(crate) fn fill(&mut self, range: std::ops::Range<usize>, value: f64) {
+        with_element!(self.dtype, T => self.cast_mut::<T>()[range].fill(T::narrow(value)));
     }
 
     pub(crate) fn write_flat<S: Element>(&self, flat: &mut [S]) {

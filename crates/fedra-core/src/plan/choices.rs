@@ -15,6 +15,8 @@ pub struct Choices {
     pub seed: Seed,
     /// The most rounds. Zero only evaluates the initial model.
     pub rounds: u32,
+    /// The first of them, which a run that this one extends has done.
+    pub earlier_rounds: u32,
     /// The most rounds that may follow those, for cross-validation.
     pub further_rounds: u32,
     /// The most questions that the survey, or one round, may have beyond the usual few.

@@ -239,6 +239,11 @@ impl Plan {
         self.secure.is_some() && !self.noises_the_sum() && !self.shares_noise()
     }
 
+    /// The rounds that this run's budget is for.
+    pub fn own_rounds(&self) -> u32 {
+        self.rounds.saturating_sub(self.earlier_rounds)
+    }
+
     /// Whether clients report on their held-out rows without noise.
     pub fn shares_metrics(&self) -> bool {
         self.privacy
@@ -261,6 +266,6 @@ impl Plan {
             displaces: self.displaces(),
             ..Schedule::default()
         };
-        self.client_privacy().map(|privacy| privacy.account(schedule, self.rounds)).transpose()
+        self.client_privacy().map(|privacy| privacy.account(schedule, self.own_rounds())).transpose()
     }
 }

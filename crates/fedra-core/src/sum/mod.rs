@@ -27,6 +27,7 @@ struct Tally {
     weight: u64,
     counts: BTreeMap<String, Vec<u64>>,
     limbs: BTreeMap<String, Vec<i64>>,
+    extremes: BTreeMap<String, f64>,
     integers: BTreeMap<String, Vec<i64>>,
     names: BTreeMap<String, BTreeSet<String>>,
     rings: RingSums,
@@ -96,6 +97,7 @@ impl Sum {
         let lanes = vectors
             .chain(tally.counts.into_iter().map(|(name, counts)| (name, Values::Counts(counts))))
             .chain(tally.limbs.into_iter().map(|(name, limbs)| (name, Values::Reals(joined(limbs)))))
+            .chain(tally.extremes.into_iter().map(|(name, value)| (name, Values::Reals(vec![value, 1.0]))))
             .chain(tally.integers.into_iter().map(|(name, sums)| (name, Values::Integers(sums))))
             .chain(tally.names.into_iter().map(|(name, names)| (name, Values::Names(names))));
         (Totals { examples: tally.examples, weight: tally.weight, lanes: lanes.collect() }, tally.rings)
@@ -119,6 +121,14 @@ impl Tally {
             Values::Counts(counts) => {
                 let sums = self.counts.entry(name.clone()).or_insert_with(|| vec![0; counts.len()]);
                 sums.iter_mut().zip(counts).for_each(|(sum, count)| *sum = sum.saturating_add(*count));
+            }
+            Values::Reals(figures) if let Some((_, pick)) = crate::metrics::extreme_in(name) => {
+                if let &[value, 1.0] = &figures[..] {
+                    self.extremes
+                        .entry(name.clone())
+                        .and_modify(|best| *best = pick(*best, value))
+                        .or_insert(value);
+                }
             }
             Values::Reals(figures) => {
                 let sums =

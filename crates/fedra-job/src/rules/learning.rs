@@ -2,6 +2,7 @@
 
 use fedra_core::rules::{Verdict, refuse, unused};
 use fedra_core::{Weighting, closest};
+use fedra_learn::Curve;
 
 use super::{BELOW_ONE, KEEP_ONE, POSITIVE, RATE, UP_TO_ONE, at_least_one, within};
 use crate::settings::{Aggregation, Algorithm, Format, ModelKind, Rule, Settings, Task};
@@ -14,6 +15,8 @@ const MAX_WIDTH: usize = 1 << 16;
 pub fn check(settings: &Settings) -> Verdict {
     check_model(settings)?;
     check_training(settings)?;
+    check_schedule(settings)?;
+    check_keeping(settings)?;
     check_evaluation(settings)?;
     check_aggregation(settings)
 }
@@ -29,9 +32,11 @@ pub fn metrics_of(task: Task) -> &'static [&'static str] {
     }
 }
 
-fn check_model(Settings { model, data, config, .. }: &Settings) -> Verdict {
+fn check_model(Settings { model, data, config, sites, evaluation, .. }: &Settings) -> Verdict {
     let (kind, is_built_in) = (format!("`kind = \"{}\"`", model.kind), model.kind != ModelKind::External);
     unused(!config.is_empty() && is_built_in, "config", &kind)?;
+    unused(!sites.is_empty() && is_built_in, "sites", &kind)?;
+    unused(!evaluation.direction.is_empty() && is_built_in, "evaluation.direction", &kind)?;
     let has_layers = matches!(model.kind, ModelKind::Mlp | ModelKind::Cnn | ModelKind::Lstm);
     unused(model.hidden.is_some() && !has_layers, "model.hidden", &kind)?;
     unused(!model.buffers.0.is_empty() && is_built_in, "model.buffers", &kind)?;
@@ -75,6 +80,43 @@ fn check_training(Settings { training, model, data, .. }: &Settings) -> Verdict 
         unused(training.momentum != 0.0, "training.momentum", fedsgd)?;
     }
     Ok(())
+}
+
+fn check_schedule(Settings { training, .. }: &Settings) -> Verdict {
+    within("training.warmup", training.warmup, (..training.rounds.max(1), "below `training.rounds`"))?;
+    let Some(Curve::Rates(rates)) = &training.schedule else { return Ok(()) };
+    rates.iter().try_for_each(|&rate| within("training.schedule", rate, RATE))?;
+    let why = format!("has {} rates for {} rounds", rates.len(), training.rounds);
+    refuse(
+        rates.len() < training.rounds.max(1) as usize,
+        "training.schedule",
+        &why,
+        "give one for each round",
+    )?;
+    let others = [
+        ("training.learning_rate", training.learning_rate != rates.first().copied()),
+        ("training.learning_rate_decay", training.learning_rate_decay != 1.0),
+        ("training.warmup", training.warmup.is_some()),
+    ];
+    others
+        .into_iter()
+        .try_for_each(|(key, is_set)| unused(is_set, key, "a `schedule` that lists every round's rate"))
+}
+
+fn check_keeping(
+    settings @ Settings { checkpoints, extends, training, evaluation, .. }: &Settings,
+) -> Verdict {
+    at_least_one("checkpoints.every", checkpoints.as_ref().map(|it| it.every))?;
+    at_least_one("checkpoints.keep", checkpoints.as_ref().and_then(|it| it.keep))?;
+    let (earlier, help) = (settings.earlier_rounds(), "it counts the earlier rounds too, so raise it");
+    let why = format!("is {}, and the run to extend has done {earlier}", training.rounds);
+    refuse(extends.is_some() && training.rounds <= earlier, "training.rounds", &why, help)?;
+    refuse(
+        extends.is_some() && evaluation.folds.is_some(),
+        "evaluation.folds",
+        "trains afresh, so its run cannot be extended",
+        "run the longer job from the start",
+    )
 }
 
 fn check_evaluation(

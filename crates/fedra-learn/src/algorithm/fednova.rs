@@ -20,10 +20,6 @@ impl Variant for FedNova {
     fn check(&self, plan: &Plan, averaging: Averaging) -> Verdict {
         let others = [
             (
-                averaging.is_external,
-                "needs each client's number of steps, which an external trainer does not report",
-            ),
-            (
                 plan.client_privacy().is_some(),
                 "sends each client's number of steps, which client-level privacy must hide",
             ),
@@ -33,6 +29,14 @@ impl Variant for FedNova {
             ),
         ];
         averaging.check("fednova", plan, &others)
+    }
+
+    fn trainers_part(&self) -> Option<(&'static str, &'static str)> {
+        Some(("fednova", "count of steps"))
+    }
+
+    fn counts_steps(&self) -> bool {
+        true
     }
 
     fn form(&self) -> Option<Form> {

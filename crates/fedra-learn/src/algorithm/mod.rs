@@ -28,6 +28,11 @@ pub trait Variant: std::fmt::Debug + Send + Sync {
         None
     }
 
+    /// Whether it must know the steps that a client took.
+    fn counts_steps(&self) -> bool {
+        false
+    }
+
     /// What it sends beside the delta, for the consent text and the guard.
     fn form(&self) -> Option<Form> {
         None
@@ -62,7 +67,6 @@ pub trait Variant: std::fmt::Debug + Send + Sync {
 /// What a variant's rules need to know of the rest of the training.
 #[derive(Clone, Copy)]
 pub struct Averaging {
-    pub is_external: bool,
     /// Whether a robust rule or a bound takes the place of the plain mean.
     pub is_robust: bool,
     /// Whether the user's own `aggregate` hook does.

@@ -23,7 +23,6 @@ impl Variant for Scaffold {
         let is_compressed = plan.compression.shrinks_uploads() || plan.compression.download_bits.is_some();
         let is_weighted = plan.weighing.weighting != Weighting::Uniform;
         let others = [
-            (averaging.is_external, "corrects every gradient, which an external trainer does not do"),
             (
                 plan.privacy.is_some(),
                 "sends a control beside each delta, which the privacy account does not cover",
@@ -44,6 +43,14 @@ impl Variant for Scaffold {
     }
 
     fn keeps_client_state(&self) -> bool {
+        true
+    }
+
+    fn trainers_part(&self) -> Option<(&'static str, &'static str)> {
+        Some(("scaffold", "correction of every gradient"))
+    }
+
+    fn counts_steps(&self) -> bool {
         true
     }
 

@@ -1,5 +1,6 @@
 //! A read-only view of a run, in plain HTTP on a loopback address.
 
+use fedra_core::{Error, error};
 use std::io;
 use std::net::{IpAddr, TcpListener};
 use std::sync::Arc;
@@ -33,6 +34,30 @@ pub struct DashboardPort {
     pub listener: TcpListener,
     /// The names under which a reverse proxy offers it.
     pub hosts: Vec<String>,
+}
+
+impl DashboardPort {
+    /// Takes the port, and tells `announce` its URL.
+    pub fn bind(
+        address: std::net::SocketAddr,
+        hosts: Vec<String>,
+        announce: impl FnOnce(String),
+    ) -> Result<DashboardPort, Error> {
+        if !address.ip().is_loopback() {
+            let error = Error::new("the dashboard has no password, so it listens only on a loopback address");
+            return Err(
+                error.help("use 127.0.0.1, and reach it through an SSH tunnel or a proxy of your own")
+            );
+        }
+        if let Some(host) = hosts.iter().find(|host| host.contains([':', '/'])) {
+            return Err(error!("--dashboard-host {host} is not a host name")
+                .help("give it without a scheme, port or path"));
+        }
+        let busy = |cause| error!("cannot listen on {address}: {cause}").help("give --dashboard a free port");
+        let listener = TcpListener::bind(address).map_err(busy)?;
+        announce(format!("http://{}", listener.local_addr().map_err(busy)?));
+        Ok(DashboardPort { listener, hosts })
+    }
 }
 
 pub trait View: Send + Sync + 'static {

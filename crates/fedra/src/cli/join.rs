@@ -27,7 +27,7 @@ pub struct Options {
     #[arg(long, value_name = "DIR")]
     home: PathBuf,
     /// This site's data file, table file or IDX folder; repeat it with names to offer several tables
-    #[arg(long, value_name = "[NAME=]FILE", required = true)]
+    #[arg(long, value_name = "[NAME=]FILE", required_unless_present = "dry_run")]
     data: Vec<PathBuf>,
     /// The folder for the final model; with --stay, for a folder for each run [default: under runs/]
     #[arg(long, value_name = "RUN", conflicts_with = "dry_run")]
@@ -35,7 +35,7 @@ pub struct Options {
     /// Accept only the job with this hash
     #[arg(long, value_name = "HASH")]
     job: Option<String>,
-    /// Show the job, its hash and what would be sent, and take no part
+    /// Show the job, its hash and what would be sent, and take no part; a site with its own trainer needs no --data
     #[arg(long, conflicts_with = "stay")]
     dry_run: bool,
     /// Go on to later jobs; needs a policy.toml in the home
@@ -57,21 +57,34 @@ pub struct Options {
 pub fn run(options: Options) -> Result<()> {
     let Options { invitation, home, data, out, job, dry_run, stay, url, patience, log, json } = options;
     log.start();
-    let mut site = Site::new(home, BuiltinData::at(named_tables(data)?));
+    let (data, is_external) = (
+        (!data.is_empty()).then(|| named_tables(data)).transpose()?.map(BuiltinData::at),
+        std::cell::Cell::new(false),
+    );
+    let mut site = match data {
+        Some(data) if !dry_run => Site::new(home, data),
+        data => Site::new(home, fedra_site::Rehearsal::new(data)),
+    };
+    let is_external = &is_external;
     site.interrupt = interrupt_flag()?;
     (site.invitation, site.out, site.url, site.only_job) =
         (invitation.filter(|text| !text.is_empty()), out, url, job);
     site.patience = patience.unwrap_or(if stay { Duration::MAX } else { site.patience });
     site.on_job = Box::new(move |offered, policy, company| {
         let disclosure = disclosure(&offered.job, policy, company);
+        is_external.set(offered.job.is_external());
         if dry_run { print_job(offered, &disclosure, json) } else { announce(offered, &disclosure, &log) }
     });
     if dry_run {
-        output::tell(match site.rehearse()? {
-            true => "The job suits this site's data and policy, and needs approval: see `fedra review`.",
-            false => {
-                "The job suits this site's data and policy. Pass its hash to --job to accept only this one."
-            }
+        let next = match site.rehearse()? {
+            true => ", and needs approval: see `fedra review`.",
+            false => ". Pass its hash to --job to accept only this one.",
+        };
+        output::tell(match is_external.get() {
+            true => format!(
+                "The job suits this site's policy{next} Its model is the site's own, whose trainer and data were not checked."
+            ),
+            false => format!("The job suits this site's data and policy{next}"),
         });
         Ok(())
     } else if stay {

@@ -23,13 +23,13 @@ mod verify;
 
 use fedra_net::server::DashboardPort;
 use std::ffi::OsString;
-use std::net::{SocketAddr, TcpListener};
+use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use clap::{Args, CommandFactory, Parser, Subcommand};
-use fedra_core::{Error, Result, error};
+use fedra_core::{Result, error};
 use fedra_job::Job;
 use fedra_site::Participation;
 
@@ -176,20 +176,7 @@ impl DashboardOption {
     /// Takes the port before the run starts, so that a mistake in it leaves nothing behind.
     fn bind(self, announce: impl FnOnce(String)) -> Result<Option<DashboardPort>> {
         let Some(address) = self.dashboard else { return Ok(None) };
-        if !address.ip().is_loopback() {
-            let error = Error::new("the dashboard has no password, so it listens only on a loopback address");
-            return Err(
-                error.help("use 127.0.0.1, and reach it through an SSH tunnel or a proxy of your own")
-            );
-        }
-        if let Some(host) = self.dashboard_host.iter().find(|host| host.contains([':', '/'])) {
-            return Err(error!("--dashboard-host {host} is not a host name")
-                .help("give it without a scheme, port or path"));
-        }
-        let busy = |cause| error!("cannot listen on {address}: {cause}").help("give --dashboard a free port");
-        let listener = TcpListener::bind(address).map_err(busy)?;
-        announce(format!("http://{}", listener.local_addr().map_err(busy)?));
-        Ok(Some(DashboardPort { listener, hosts: self.dashboard_host }))
+        DashboardPort::bind(address, self.dashboard_host, announce).map(Some)
     }
 }
 

@@ -19,6 +19,9 @@ pub struct Options {
     /// The run's folder [default: this job's unfinished run under runs/, or a new one]
     #[arg(long, value_name = "RUN")]
     out: Option<PathBuf>,
+    /// Go on from this finished run, up to the job's rounds
+    #[arg(long, value_name = "RUN")]
+    extend: Option<PathBuf>,
     /// The address and port at which sites connect
     #[arg(long, value_name = "ADDR", default_value = DEFAULT_ADDRESS)]
     listen: String,
@@ -34,12 +37,13 @@ pub struct Options {
     json: bool,
 }
 
-pub fn run(Options { job, home, out, listen, dashboard, linger, log, json }: Options) -> Result<()> {
+pub fn run(Options { job, home, out, extend, listen, dashboard, linger, log, json }: Options) -> Result<()> {
     let job = job.read()?;
     log.start();
     let dashboard = dashboard.bind(|url| tracing::info!(url, "dashboard"))?;
     let interrupt = interrupt_flag()?;
-    let service = Service { out, listen, dashboard, linger, interrupt, ..Service::new(job.clone(), home) };
+    let service =
+        Service { out, extend, listen, dashboard, linger, interrupt, ..Service::new(job.clone(), home) };
     let run = serve_job(service, None, Default::default())?;
     summary::print(&run, &job, json)
 }

@@ -18,6 +18,9 @@ pub struct Options {
     /// The run's folder [default: a new one under runs/]
     #[arg(long, value_name = "RUN")]
     out: Option<PathBuf>,
+    /// Go on from this finished run, up to the job's rounds
+    #[arg(long, value_name = "RUN")]
+    extend: Option<PathBuf>,
     #[command(flatten)]
     effort: Effort,
     /// Also train the pooled model and each site's own, to compare with
@@ -40,10 +43,10 @@ pub struct Effort {
     pub resume: bool,
 }
 
-pub fn run(Options { job, out, effort, baselines, dashboard, json }: Options) -> Result<()> {
+pub fn run(Options { job, out, extend, effort, baselines, dashboard, json }: Options) -> Result<()> {
     let (job, interrupt) = (job.read()?.simulated(), interrupt_flag()?);
     let dashboard = dashboard.bind(|url| output::tell(format!("The dashboard is at {url}")))?;
-    let mut simulation = Simulation { baselines, ..effort.simulation(&job) };
+    let mut simulation = Simulation { baselines, extend, ..effort.simulation(&job) };
     let simulator = &mut simulation.simulator;
     (simulator.out, simulator.dashboard, simulator.interrupt) = (out, dashboard, interrupt);
     let run = simulate(simulation)?;
@@ -68,11 +71,11 @@ pub fn simulate(mut simulation: Simulation) -> Result<Run> {
     simulation.simulator.on_warning = Box::new(progress.warner());
     // Nobody knows how many rounds a study will take.
     let has_progress = !simulation.simulator.job.is_study();
-    simulation.simulator.on_round = Box::new(move |round| {
+    simulation.simulator.on_round = Box::new(move |round, _| {
         if has_progress {
             progress.advance(round);
         }
-        true
+        fedra_coordinator::Response::GoOn
     });
     let run = simulation.run()?;
     if !training.evaluation.stop_at.is_empty() && run.summary.ended != Ending::Target {

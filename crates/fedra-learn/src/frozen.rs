@@ -1,0 +1,56 @@
+//! Tensors that a user's trainer leaves as they are. Compression spreads its error over all values, and would move them.
+
+use std::sync::Mutex;
+
+use fedra_core::{Flat, Layout, Totals, Turn, Update, metrics};
+
+use crate::training::Training;
+
+/// The client's half: says which tensors its `delta` leaves alone, or warns where it may not.
+pub fn report(training: &Training, turn: &Turn, delta: &Flat, update: Update) -> Update {
+    let plan = turn.plan;
+    if !training.is_external
+        || update.examples <= 0
+        || !(plan.compression.shrinks_uploads() || plan.client_privacy().is_some())
+    {
+        return update;
+    }
+    let tensors = turn.model.layout().tensors().map(|(spec, range)| match spec.dtype.is_narrow() {
+        true => (spec, delta.narrow[range].iter().all(|&value| value == 0.0)),
+        false => (spec, delta.wide[range].iter().all(|&value| value == 0.0)),
+    });
+    let (specs, unchanged): (Vec<_>, Vec<_>) = tensors.unzip();
+    if !unchanged.contains(&true) {
+        return update;
+    }
+    if plan.privacy.is_none() && !turn.limits.withholds_metrics && metrics::has_room(&update, specs.len()) {
+        let weight = plan.weighing.weight(update.examples as u64) as f64;
+        let weights = unchanged.into_iter().map(|it| weight * f64::from(it)).collect();
+        return metrics::attach_sum(update, metrics::UNCHANGED, &[specs.len()], weights);
+    }
+    let mut frozen = specs
+        .iter()
+        .zip(unchanged)
+        .filter(|(spec, is)| *is && spec.dtype.is_float() && !training.personal.has(&spec.name));
+    frozen.next().into_iter().for_each(|(spec, _)| warn_once(&spec.name));
+    update
+}
+
+/// A simulation would otherwise say it for each of its clients, in each round.
+fn warn_once(tensor: &str) {
+    static LATEST: Mutex<String> = Mutex::new(String::new());
+    if LATEST.lock().is_ok_and(|mut latest| std::mem::replace(&mut *latest, tensor.into()) != tensor) {
+        tracing::warn!(
+            "training left `{tensor}` as it was, but this job's noise or compression will move it. Leave frozen tensors \
+             out of the initial weights, as `fedra.torch.weights(model, trainable_only=True)` does"
+        );
+    }
+}
+
+/// The coordinator's half: takes out of `delta` the tensors that every client left alone.
+pub fn hold(layout: &Layout, totals: &Totals, delta: &mut Flat) {
+    let unchanged = metrics::array(totals, metrics::UNCHANGED, layout.tensors().count());
+    let held = layout.tensors().zip(unchanged).filter(|&(_, &weight)| weight == totals.weight as f64);
+    let held: std::collections::HashSet<_> = held.map(|((spec, _), _)| &spec.name).collect();
+    layout.clear(delta, |spec| held.contains(&spec.name));
+}

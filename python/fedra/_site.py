@@ -69,8 +69,8 @@ def join(
     """Takes part in the job that is being served, and returns with its final model.
 
     A `home` that is enrolled needs no invitation, and its `policy.toml` is obeyed. `job` is the hash of the only job to
-    accept, and `patience` the seconds for which to keep trying to reach the coordinator. With `stay` it goes on to later
-    jobs, and never returns. With `on_error="raise"` it leaves at the client's first exception.
+    accept, and `patience` the seconds for which to keep trying to reach the coordinator. With `stay` it goes on to
+    later jobs, and never returns. With `on_error="raise"` it leaves at the client's first exception.
     """
     if not (hasattr(client, "fit") or hasattr(client, "gradients")) or isinstance(client, type):
         raise Error(f"the client must be an object with a `fit` method, not {client!r}")

@@ -11,7 +11,6 @@ from pathlib import Path
 import numpy as np
 import pytest
 from clients import SECURE, Regression, Returns, assert_same, federate, w
-from safetensors.numpy import load_file
 
 import fedra
 
@@ -89,7 +88,8 @@ def test_hooks_can_have_the_round_and_the_weights_and_checkpoints_are_kept():
         on_round=lambda record, weights, round=-1: note("on_round", record["round"] * -round, weights),
     )
     assert seen[4:8] == [("configure", 2, 1), ("aggregate", 2, 1), ("evaluate", 2, 2), ("on_round", 2, 2)]
-    kept = {path.name: load_file(path)["w"][0] for path in (run.folder / "checkpoints").iterdir()}
+    files = (run.folder / "checkpoints").iterdir()
+    kept = {path.name: np.frombuffer(path.read_bytes()[-4:], np.float32)[0] for path in files}
     assert kept == {"round-4.safetensors": 4, "round-6.safetensors": 6}
 
 

@@ -1,12 +1,9 @@
 //! What a user's own trainer is told about its turn.
 
-ning;
-use fedra_core::{
-    Error, Result, Turn, Weights,
-};
+use crate::training::Training;
+use fedra_core::{Error, Result, Turn, Weights};
 use rand::Rng;
 use serde::de::DeserializeOwned;
-use std::ops::DerefMut;
 
 /// Sets a trainer's tensors apart from the rest of a client's state.
 const OWN_STATE: &str = "trainer/";

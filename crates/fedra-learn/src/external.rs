@@ -12,8 +12,6 @@ use fedra_core::{
     Cause, EXAMPLES, Flat, Form, Forms, Plan, Purpose, Rejection, Result, Role, Turn, Update, Weights,
     metrics,
 };
-use rand::Rng;
-use serde::de::DeserializeOwned;
 
 use crate::participant::{Lesson, Trainee};
 use crate::training::{PUBLISHED_MODEL, Training};

@@ -94,7 +94,7 @@ class Client:
         batch: Turns each batch into one of the forms above, as in `lambda batch: (batch["image"], batch["label"])`.
         max_grad_norm: Scales each step's gradient down to this L2 norm.
         autocast: `torch.bfloat16` or `torch.float16`, for the forward pass under `torch.autocast`.
-        keep_optimizer: Keeps the optimiser's state, such as Adam's moments, from one of this client's rounds to its next.
+        keep_optimizer: Keeps the optimiser's state, such as Adam's moments, from round to round.
     """
 
     algorithms: tuple[str, ...] = ("fedprox", "fednova", "scaffold")
@@ -193,8 +193,9 @@ class Client:
             )
         if self._optimizer is not torch.optim.SGD or self._keeps_optimizer or self._max_grad_norm:
             raise Error(
-                "under record-level privacy Fedra takes the steps, so `optimizer`, `keep_optimizer` and `max_grad_norm` "
-                "would go unused; leave them out, and set `training.momentum`, `aggregation.optimizer` or `privacy.clip`"
+                "under record-level privacy Fedra takes the steps, so `optimizer`, `keep_optimizer` and "
+                "`max_grad_norm` would go unused; leave them out, and set `training.momentum`, "
+                "`aggregation.optimizer` or `privacy.clip`"
             )
         fixed_norms(self._model)
         return len(self._people)

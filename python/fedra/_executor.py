@@ -39,7 +39,13 @@ class Worker:
         reports: list[str] = []
 
         # A private turn is many calls to one client.
-        make = functools.lru_cache(maxsize=1)(self._factory)
+        latest: dict[int, Client] = {}
+
+        def make(index: int) -> Client:
+            if index not in latest:
+                latest.clear()
+                latest[index] = self._factory(index)
+            return latest[index]
 
         def turn(index: int, *task: Any) -> Any:
             if self._gives_up and reports:

@@ -175,7 +175,7 @@ def test_an_extension_is_a_new_job_and_is_charged_in_full(federation, command):
             run = fedra.serve(private, home="home", listen=address, initial=w(0), extend=run)
             assert all(site.result().summary["epsilon"] == pytest.approx(1, abs=1e-3) for site in sites)
     assert "the model has ε = 2 and δ = 2e-5" in run.summary["privacy"]["statement"]
-    assert "2 private runs" in command("status", "--home", "site0")
+    assert "2 private run(s): ε = 2," in command("status", "--home", "site0")
 
 
 def test_a_dry_run_needs_no_data_and_its_hash_pins_the_job(federation, command):

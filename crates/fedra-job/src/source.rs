@@ -160,7 +160,7 @@ fn home_of(key: &str) -> Option<String> {
     let tables = Table::try_from(Settings::default()).ok()?;
     tables
         .into_iter()
-        .filter(|(name, value)| name != "config" && value.is_table())
+        .filter(|(name, value)| !matches!(&**name, "config" | "sites") && value.is_table())
         .map(|(name, _)| name)
         .find(|name| {
             let probe = Table::from_iter([(key.to_owned(), Value::Boolean(true))]);

@@ -88,3 +88,15 @@ def test_a_finished_run_is_offered_again_unchanged(old, new, mode):
         model = federation.finish()
     new.ok("serve", *federation.job, "--home", "home", "--out", "run", "--listen", federation.address)
     assert federation.finish(old, new) == model
+
+
+def test_the_operator_is_told_which_site_is_too_old_for_a_job(old, new):
+    with Federation(new, "hospitals") as federation:
+        federation.job += ["--set", "training.schedule=cosine"]
+        federation.start(new, [old, new, new, new])
+        assert federation.processes[1].wait(timeout=60) == 1
+        deadline = time.monotonic() + 60
+        while "must upgrade" not in (status := new.ok("status", "--home", "home")) and time.monotonic() < deadline:
+            time.sleep(0.2)
+        assert "cleveland declined: its Fedra 0.1.0 lacks `training.schedule`" in status
+        assert new.ok("members", "--home", "home").splitlines()[1].endswith("0.1.0")

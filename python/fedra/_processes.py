@@ -15,6 +15,8 @@ from ._native import Error
 
 # A dead worker's own children can hold its pipe open, so silence is checked on this often.
 _LIVENESS_SECONDS = 0.5
+# Windows waits on at most 64 things at once, one of which is Ctrl-C.
+_MAX_WAITED = 60
 
 
 class _Process:
@@ -71,7 +73,7 @@ class Processes(Executor):
                 if waiting and slot not in busy:
                     busy[slot] = waiting.pop()
                     worker.send(model, orders[busy[slot]])
-            ready = wait([self._workers[slot].pipe for slot in busy], _LIVENESS_SECONDS)
+            ready = _ready([self._workers[slot].pipe for slot in busy])
             for slot, worker in enumerate(self._workers):
                 if slot in busy and (worker.pipe in ready or not worker.process.is_alive()):
                     outcomes[busy[slot]] = worker.receive()
@@ -87,6 +89,11 @@ class Processes(Executor):
         self._workers[slot].close()
         self._workers[slot] = _Process(self._context, self.factory, self.gives_up)
         self._workers[slot].send(self._job)
+
+
+def _ready(pipes: list[Connection]) -> list[Any]:
+    groups = [pipes[start : start + _MAX_WAITED] for start in range(0, len(pipes), _MAX_WAITED)]
+    return [pipe for group in groups for pipe in wait(group, _LIVENESS_SECONDS if len(groups) == 1 else 0.002)]
 
 
 def _serve(pipe: Connection, parents_end: Connection, factory: Factory, gives_up: bool) -> None:

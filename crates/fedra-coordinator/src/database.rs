@@ -18,9 +18,9 @@ pub fn open(path: &Path, format: u32, schema: &str) -> Result<Connection> {
     let prepare = || {
         let mut database = Connection::open(path)?;
         database.busy_timeout(Duration::from_secs(10))?;
-        // Without recursive triggers, a row that is replaced would stay in the sum.
+        // On macOS only a full sync reaches the disk. Without recursive triggers, a row that is replaced would stay in the sum.
         database.execute_batch(
-            "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA recursive_triggers = ON",
+            "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA fullfsync = ON; PRAGMA recursive_triggers = ON",
         )?;
         database.create_scalar_function("checksum", -1, FunctionFlags::SQLITE_DETERMINISTIC, |row| {
             checksum(row)

@@ -45,6 +45,9 @@ pub struct Member {
     pub fingerprint: Option<PublicKey>,
     /// When its invitation expires, while that is unused.
     pub expires: Option<String>,
+    /// The Fedra with which it last asked for a job.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub version: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -216,11 +219,29 @@ impl Federation {
             };
             let expires =
                 matches!(standing, Standing::Invited | Standing::Expired).then(|| clock::text(expires));
-            Ok(Member { name: row.get(0)?, standing, fingerprint: key.map(PublicKey), expires })
+            Ok(Member {
+                name: row.get(0)?,
+                standing,
+                fingerprint: key.map(PublicKey),
+                expires,
+                version: key.and(row.get(4)?),
+            })
         };
-        (self.database.prepare("SELECT name, key, expires, revoked FROM sites ORDER BY name"))
+        (self.database.prepare("SELECT sites.name, key, expires, revoked, value FROM sites LEFT JOIN settings ON settings.name = 'version/' || sites.name ORDER BY 1"))
             .and_then(|mut query| query.query_map([], member)?.collect())
             .map_err(self.cannot("read"))
+    }
+
+    pub fn note_versions(&self, versions: &[(Arc<str>, String)]) -> Result<()> {
+        let note = || {
+            let transaction = self.transaction()?;
+            let put = "INSERT INTO settings VALUES ('version/' || ?1, ?2) ON CONFLICT DO UPDATE SET value = ?2 WHERE value != ?2";
+            versions
+                .iter()
+                .try_for_each(|(site, version)| transaction.execute(put, (&**site, version)).map(drop))?;
+            transaction.commit()
+        };
+        note().map_err(self.cannot("write"))
     }
 
     /// Shuts a site out for good, or cancels its invitation. Its name can be invited again.

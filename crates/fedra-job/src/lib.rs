@@ -19,6 +19,7 @@ mod source;
 #[cfg(feature = "data")]
 mod specs;
 mod values;
+mod versions;
 
 #[cfg(feature = "data")]
 pub use analyses::{Subject, study_spec, subjects};
@@ -31,3 +32,4 @@ pub use source::Source;
 #[cfg(feature = "data")]
 pub use specs::{table_spec, text_spec};
 pub use values::{BatchSize, ClassWeight, Clip, Folds};
+pub use versions::FIRST_VERSION;

@@ -39,7 +39,7 @@ static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| {
         .expect("a thread can start")
 });
 
-/// The way to one coordinator. It connects on demand, through HTTPS_PROXY if that is set.
+/// The way to one coordinator. It connects on demand, through a proxy if the environment or the system names one.
 #[derive(Clone)]
 pub struct Connection {
     http: reqwest::Client,
@@ -56,6 +56,7 @@ impl Connection {
             .into_iter()
             .fold(direct, reqwest::ClientBuilder::proxy)
             .tls_backend_preconfigured(tls)
+            .user_agent(concat!("fedra/", env!("CARGO_PKG_VERSION")))
             .https_only(true)
             .redirect(reqwest::redirect::Policy::none())
             .connect_timeout(CONNECT_TIMEOUT)

@@ -1,4 +1,5 @@
-//! The proxy that the environment names. The HTTP library would drop one that it cannot read, and dial directly.
+//! The proxy that the environment names, or else the system's settings. The HTTP library would drop one that it cannot
+//! read, and dial directly.
 
 use hyper_util::client::proxy::matcher::Matcher;
 use reqwest::{Proxy, Url};
@@ -12,14 +13,23 @@ pub fn for_url(url: &str) -> Result<Option<Proxy>, TransportError> {
             .iter()
             .find_map(|&name| Some((name, std::env::var(name).ok().filter(|it| !it.trim().is_empty())?)))
     };
+    let is_exempted = first_set(&["NO_PROXY", "no_proxy"]).is_some_and(|(_, list)| is_exempt(url, &list));
     let Some((name, value)) = first_set(&["HTTPS_PROXY", "https_proxy", "ALL_PROXY", "all_proxy"]) else {
-        return Ok(None);
+        return Ok(of_system(url).filter(|_| !is_exempted));
     };
-    if first_set(&["NO_PROXY", "no_proxy"]).is_some_and(|(_, list)| is_exempt(url, &list)) {
+    if is_exempted {
         return Ok(None);
     }
     // The value may hold a password, so no message quotes it.
     parse(value.trim()).map(Some).map_err(|problem| TransportError::Proxy(format!("{name} {problem}")))
+}
+
+/// Only Windows and macOS have such settings. Like their own programs, it reaches this machine directly.
+fn of_system(url: &str) -> Option<Proxy> {
+    let proxy = Matcher::from_system()
+        .intercept(&url.parse().ok()?)
+        .filter(|_| !is_exempt(url, "localhost,127.0.0.0/8,::1"))?;
+    Proxy::all(proxy.uri().to_string()).ok()
 }
 
 fn is_exempt(url: &str, list: &str) -> bool {

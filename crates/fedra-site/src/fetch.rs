@@ -58,6 +58,13 @@ impl Fetch {
         Fetch { home, out, invitation: None, interrupt: Arc::default(), patience: DEFAULT_PATIENCE, admit }
     }
 
+    /// Only enrols, and returns the site's name.
+    pub fn enrol(self) -> Result<String> {
+        let invitation = read_invitation(self.invitation.as_deref())?;
+        Link::open(SiteHome::visit(&self.home)?, invitation, None, self.patience, &self.interrupt)
+            .map(|link| link.enrolled().name)
+    }
+
     /// Fetches the model, unless the folder has it already, and checks it against the run's signed record.
     pub fn run(self) -> Result<Fetched> {
         let (invitation, held) = (read_invitation(self.invitation.as_deref())?, held_in(&self.out)?);

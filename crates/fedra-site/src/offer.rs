@@ -1,5 +1,6 @@
 //! The job that a coordinator is serving.
 
+use fedra_net::messages::Farewell;
 use std::sync::atomic::AtomicBool;
 
 use fedra_core::{Error, Result, error};
@@ -25,6 +26,16 @@ impl Offered {
         let run =
             Digest(offer.run.try_into().map_err(|_| Error::new("the coordinator's offer is malformed"))?);
         let mut job = Job::from_peer(&offer.job).map_err(|error: Error| {
+            let declined = concat!(
+                "its Fedra ",
+                env!("CARGO_PKG_VERSION"),
+                " cannot read the job; if the coordinator's is later, this site must upgrade"
+            );
+            let _ = link.connection().leave(
+                run,
+                &Farewell { declined: Some(declined.into()), is_waiting: false },
+                cancel,
+            );
             error!("the coordinator's {error}").help("check that both sides run the same Fedra")
         })?;
         job.run = run;

@@ -70,7 +70,9 @@ impl Session<'_, '_> {
             let (sender, bulletins) = mpsc::sync_channel(NEWS_BACKLOG);
             // Dropped also when a trainer panics, so that the other threads end and the panic gets out.
             let _over = SetOnDrop(over);
+            let log = tracing::dispatcher::get_default(Clone::clone);
             scope.spawn(move || {
+                let _log = tracing::dispatcher::set_default(&log);
                 Poller { link, run, announcement, come_back, current, over }.poll(entries, &sender)
             });
             scope.spawn(|| {

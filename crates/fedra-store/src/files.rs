@@ -7,6 +7,11 @@ use std::path::{Path, PathBuf};
 use fedra_core::{Error, ErrorKind, Result, error};
 use fedra_privacy::Digest;
 
+#[cfg(windows)]
+use crate::windows::rename;
+#[cfg(not(windows))]
+use std::fs::rename;
+
 const RUNS: &str = "runs";
 const CHECKSUM: &str = "checksum";
 
@@ -19,7 +24,7 @@ pub fn replace(path: &Path, write: impl FnOnce(&Path) -> io::Result<()>) -> Resu
     let draft = path.with_added_extension("partial");
     let replaced = write(&draft)
         .and_then(|()| File::options().write(true).open(&draft)?.sync_all())
-        .and_then(|()| fs::rename(&draft, path))
+        .and_then(|()| rename(&draft, path))
         .and_then(|()| sync_parent(path));
     replaced.map_err(|cause| {
         // On a full disk, the remains of the draft are the space that a retry needs.
@@ -76,7 +81,7 @@ pub fn damaged(path: &Path) -> Error {
         .help("restore its folder from a backup")
 }
 
-/// Makes a rename durable. Windows cannot open a folder, and journals the rename itself.
+/// Makes a rename durable. Windows cannot open a folder, and has written the rename through.
 pub(crate) fn sync_parent(path: &Path) -> io::Result<()> {
     if cfg!(unix) {
         let synced = File::open(std::path::absolute(path)?.parent().unwrap_or(Path::new("/")))?.sync_all();

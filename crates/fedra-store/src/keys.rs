@@ -11,8 +11,14 @@ use crate::files;
 
 const PEM_LABEL: &str = "PRIVATE KEY";
 
-/// Creates a folder that only its owner can enter. On Windows it inherits its parent's access list.
+/// Creates a folder that only its owner can enter.
 pub fn create_private_folder(path: &Path) -> Result<()> {
+    #[cfg(windows)]
+    if !path.exists() {
+        return fs::create_dir_all(path)
+            .and_then(|()| crate::windows::restrict(path))
+            .map_err(Error::cannot("create", path));
+    }
     let mut builder = DirBuilder::new();
     #[cfg(unix)]
     std::os::unix::fs::DirBuilderExt::mode(&mut builder, 0o700);
@@ -28,7 +34,10 @@ pub fn read_or_create(path: &Path) -> Result<SigningKey> {
             #[cfg(unix)]
             std::os::unix::fs::OpenOptionsExt::mode(&mut options, 0o600);
             let _ = fs::remove_file(draft);
-            options.write(true).create_new(true).open(draft)?.write_all(text.as_bytes())
+            let mut file = options.write(true).create_new(true).open(draft)?;
+            #[cfg(windows)]
+            crate::windows::restrict(draft)?;
+            file.write_all(text.as_bytes())
         })?;
     }
     read(path)

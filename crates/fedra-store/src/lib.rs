@@ -11,6 +11,8 @@ pub mod model_file;
 pub mod names;
 mod states;
 mod verify;
+#[cfg(windows)]
+mod windows;
 
 pub use ledger::Ledger;
 pub use log::Log;

@@ -60,7 +60,7 @@ impl<'a> Site<'a> {
     }
 
     /// Where to learn whether the device is idle, charging and unmetered, as far as the job or the policy
-    /// requires that. By default Linux is asked, and on other systems the state is unknown.
+    /// requires that. By default the system is asked; macOS tells only of its power.
     pub fn device_state(mut self, state: impl DeviceState + 'a) -> Self {
         self.0.device = Box::new(state);
         self
@@ -96,6 +96,11 @@ impl Fetch {
     pub fn interrupt(mut self, flag: Arc<AtomicBool>) -> Self {
         self.0.interrupt = flag;
         self
+    }
+
+    /// Only enrols by the invitation, unless the home is enrolled already. Returns the site's name.
+    pub fn enrol(self) -> Result<String> {
+        self.0.enrol()
     }
 
     /// Fetches the model, unless the folder has it already, and checks it against the run's signed record.

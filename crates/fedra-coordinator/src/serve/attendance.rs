@@ -106,7 +106,7 @@ impl Attendance {
                 }
             }
             SiteEvent::Deferred => coordinator.set_presence(client, Presence::Missing),
-            SiteEvent::Answered => {}
+            SiteEvent::Asked { .. } | SiteEvent::Answered => {}
             SiteEvent::Declined(reason) => {
                 if self.departures.note(site, Departure::Declined(reason.clone())) {
                     tracing::warn!(site, reason, "declined the job");

@@ -2,6 +2,7 @@
 
 use super::stopwatch::Stopwatch;
 use crate::run::{OnRound, identity::HANDED_OUT};
+use fedra_job::FIRST_VERSION;
 use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -46,6 +47,8 @@ pub struct Conductor<'a> {
     pub events: Receiver<(Arc<str>, SiteEvent)>,
     pub pace: Option<Pace>,
     pub stopwatch: Stopwatch,
+    /// The versions that sites have told since the last tick.
+    pub versions: Vec<(Arc<str>, String)>,
     /// The least time for which a finished run offers its model.
     pub linger: Duration,
     pub interrupt: &'a AtomicBool,
@@ -118,6 +121,10 @@ impl Conductor<'_> {
         action
     }
 
+    fn store_versions(&mut self) -> Result<()> {
+        self.host.note_versions(&std::mem::take(&mut self.versions))
+    }
+
     fn store_departures(&mut self) -> Result<()> {
         let (departures, folder) = (&mut self.attendance.departures, &mut self.recorder.folder);
         if !std::mem::take(&mut departures.has_changed) {
@@ -141,9 +148,19 @@ impl Conductor<'_> {
     fn listen(&mut self, until: Instant) {
         let first = self.events.recv_timeout(until.saturating_duration_since(Instant::now())).ok();
         let now = self.now();
-        for (site, event) in
-            first.into_iter().chain(self.events.try_iter()).filter(|(site, _)| self.job.asks(site))
-        {
+        for (site, mut event) in first.into_iter().chain(self.events.try_iter()) {
+            if let SiteEvent::Asked { version } = &event {
+                self.versions.push((site.clone(), version.clone().unwrap_or(FIRST_VERSION.into())));
+                let Some(lack) = version.is_none().then(|| self.job.beyond_first_version()).flatten() else {
+                    continue;
+                };
+                event = SiteEvent::Declined(format!(
+                    "its Fedra {FIRST_VERSION} lacks {lack}, so this site must upgrade"
+                ));
+            }
+            if !self.job.asks(&site) {
+                continue;
+            }
             if let SiteEvent::Polling(announcement) = &event {
                 self.recorder.announced.note(&site, announcement);
             }
@@ -152,6 +169,7 @@ impl Conductor<'_> {
     }
 
     fn tick(&mut self, phase: &str) -> Result<()> {
+        self.store_versions()?;
         self.store_departures()?;
         if self.interrupt.load(Ordering::Relaxed) {
             let error =
@@ -316,6 +334,7 @@ impl Conductor<'_> {
             }
             self.tick("handing out the final model")?;
         }
+        self.store_versions()?;
         self.report("finished");
         Ok(run)
     }

@@ -43,6 +43,10 @@ impl FederationHost {
         Ok(Some(members))
     }
 
+    pub fn note_versions(&self, versions: &[(Arc<str>, String)]) -> Result<()> {
+        if versions.is_empty() { Ok(()) } else { self.federation.lock().note_versions(versions) }
+    }
+
     pub fn key_of(&self, name: &str) -> Option<PublicKey> {
         self.keys.read().get(name).copied()
     }

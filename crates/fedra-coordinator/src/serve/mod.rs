@@ -13,7 +13,6 @@ use crate::run::{Earlier, OnRound, Response, identity};
 use departures::{Departure, Departures};
 use fedra_core::Checkpoint;
 use fedra_net::server::DashboardPort;
-use std::net::TcpListener;
 use std::path::PathBuf;
 use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, mpsc};
@@ -104,7 +103,7 @@ impl<'a> Service<'a> {
         let job_hash = Digest::of([text.as_bytes()]);
         let identity = format!("{text}{inputs}federation = \"{}\"\n", authority.key().public());
         earlier.iter().try_for_each(|earlier| earlier.check(&identity))?;
-        let listener = TcpListener::bind(&self.listen).map_err(|cause| {
+        let listener = Server::listen(&self.listen).map_err(|cause| {
             Error::of(ErrorKind::Connection, format!("cannot listen on {}: {cause}", self.listen))
                 .because(cause)
                 .help("give an address of this machine and a free port, such as 0.0.0.0:7443")
@@ -212,6 +211,7 @@ impl<'a> Service<'a> {
             host,
             events,
             pace: None,
+            versions: Vec::new(),
             stopwatch: Stopwatch::start(),
             linger: self.linger,
             interrupt: &self.interrupt,

@@ -51,6 +51,10 @@ pub enum Denial {
 
 #[derive(Debug)]
 pub enum SiteEvent {
+    /// It asked for the job. The first release of Fedra does not tell its version.
+    Asked {
+        version: Option<String>,
+    },
     Polling(Announcement),
     /// Its poll ended, with an answer or because it hung up.
     PollEnded {
@@ -155,8 +159,25 @@ impl Drop for Threads {
 }
 
 impl Server {
+    /// Opens the port with room for a fleet to connect at once. Windows heeds only the first call to `listen`.
+    pub fn listen(address: &str) -> io::Result<TcpListener> {
+        let open = |address: std::net::SocketAddr| {
+            let socket =
+                socket2::Socket::new(socket2::Domain::for_address(address), socket2::Type::STREAM, None)?;
+            // On Windows this would let another process take the port.
+            socket.set_reuse_address(cfg!(unix))?;
+            socket.bind(&address.into())?;
+            // Windows takes a negative number as a request for over 200 places.
+            socket
+                .listen(if cfg!(windows) { -limits::BACKLOG } else { limits::BACKLOG })
+                .map(|()| socket.into())
+        };
+        let none = Err(io::ErrorKind::AddrNotAvailable.into());
+        std::net::ToSocketAddrs::to_socket_addrs(address)?
+            .fold(none, |opened, address| opened.or_else(|_| open(address)))
+    }
+
     pub fn start(listener: TcpListener, mut setup: Setup, host: Arc<dyn Host>) -> io::Result<Server> {
-        socket2::SockRef::from(&listener).listen(limits::BACKLOG)?;
         let tls = setup.authority.server_config().map_err(io::Error::other)?;
         let mut record = Record::new(&setup.spool);
         std::mem::take(&mut setup.record).iter().try_for_each(|line| record.push(line))?;

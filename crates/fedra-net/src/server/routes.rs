@@ -152,7 +152,17 @@ async fn enrol(State(shared): App, Extension(peer): Extension<Peer>, body: Body)
     }
 }
 
-async fn offer(State(shared): App) -> Response {
+async fn offer(
+    State(shared): App,
+    Extension(Site(site)): Extension<Site>,
+    headers: header::HeaderMap,
+) -> Response {
+    let version =
+        headers.get(header::USER_AGENT).and_then(|agent| agent.to_str().ok()?.strip_prefix("fedra/"));
+    shared.host.note(
+        site,
+        SiteEvent::Asked { version: version.map(|version| format!("{:.32}", printable(version))) },
+    );
     let sites = shared.sites.load(Ordering::Relaxed);
     Offer { run: shared.setup.run.0.to_vec(), job: shared.setup.job.clone(), sites }
         .encode_to_vec()

@@ -84,9 +84,14 @@ pub fn members(HomeOptions { home, json }: HomeOptions) -> Result<()> {
             .fingerprint
             .map(|key| key.to_string())
             .or(member.expires.map(|time| format!("until {time}")));
-        vec![member.name, format!("{:?}", member.standing).to_lowercase(), detail.unwrap_or_default()]
+        vec![
+            member.name,
+            format!("{:?}", member.standing).to_lowercase(),
+            detail.unwrap_or_default(),
+            member.version.unwrap_or_default(),
+        ]
     });
-    let header = ["site", "standing", "fingerprint"].map(str::to_owned).to_vec();
+    let header = ["site", "standing", "fingerprint", "version"].map(str::to_owned).to_vec();
     output::print(output::table(&std::iter::once(header).chain(rows).collect::<Vec<_>>()))
 }
 

@@ -111,8 +111,14 @@ impl Desk {
 
     /// The command with these arguments, which are split at spaces.
     pub fn command(&self, arguments: &str) -> Command {
-        let mut command = Command::new(env!("CARGO_BIN_EXE_fedra"));
-        command.args(arguments.split_whitespace()).current_dir(self.0.path());
+        // An emulator that runs these tests must also run the command.
+        let runner = std::env::var("CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_RUNNER")
+            .ok()
+            .filter(|_| cfg!(target_arch = "aarch64"));
+        let mut words =
+            runner.iter().flat_map(|runner| runner.split_whitespace()).chain([env!("CARGO_BIN_EXE_fedra")]);
+        let mut command = Command::new(words.next().unwrap());
+        command.args(words).args(arguments.split_whitespace()).current_dir(self.0.path());
         command
     }
 

@@ -156,3 +156,12 @@ fn keys_are_private_and_certificates_renew_themselves() {
     std::fs::set_permissions(desk.path("hungary/site.key"), PermissionsExt::from_mode(0o644)).unwrap();
     assert_has(&consortium.join("hungary", "--dry-run").exits(1), &["chmod 600"]);
 }
+
+#[test]
+fn members_shows_the_version_that_each_site_last_came_with() {
+    let consortium = Consortium::of_hospitals();
+    let members = || consortium.desk.ok("members --home home").stdout;
+    assert!(!members().contains(env!("CARGO_PKG_VERSION")));
+    consortium.complete("run", "--set training.rounds=1");
+    assert_eq!(members().matches(env!("CARGO_PKG_VERSION")).count(), 4, "{}", members());
+}

@@ -28,6 +28,11 @@ def is_counted_with_noise(mode):
     return "unit=record" in mode or mode.split()[0] == "private"
 
 
+def is_open_to_own_trainers(feature):
+    """The release refused these for an external model."""
+    return any(word in feature for word in ["scaffold", "fednova", "unit=record"])
+
+
 def without_promises(text):
     """The release promised more than it kept about collusion, differencing and what privacy leaves out."""
     return text.split("Who learns what:")[0]

@@ -91,7 +91,7 @@ def test_a_finished_run_is_offered_again_unchanged(old, new, mode):
 
 
 def test_the_operator_is_told_which_site_is_too_old_for_a_job(old, new):
-    with Federation(new, "hospitals") as federation:
+    with Federation(new, "job") as federation:
         federation.job += ["--set", "training.schedule=cosine"]
         federation.start(new, [old, new, new, new])
         assert federation.processes[1].wait(timeout=60) == 1

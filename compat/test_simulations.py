@@ -12,6 +12,7 @@ from conftest import job_arguments, untimed
 from differences import (
     as_released,
     is_counted_with_noise,
+    is_open_to_own_trainers,
     without_guarantee,
     without_promises,
     without_refinement,
@@ -65,6 +66,9 @@ def test_two_features_run_alike_or_are_refused_alike(old, new, pair):
 @pytest.mark.parametrize("feature", [*FEATURES, ""])
 def test_an_external_job_is_described_alike(old, new, feature):
     then, now = (build.run("check", *job_arguments(f"external {feature}")) for build in [old, new])
+    if then.returncode and is_open_to_own_trainers(feature):
+        assert now.returncode == 0, now.stderr
+        return
     assert (without_promises(as_released(now.stdout)), now.stderr) == (without_promises(then.stdout), then.stderr)
 
 

@@ -19,10 +19,9 @@ HOSPITALS = ["cleveland", "hungary", "long-beach", "switzerland"]
 
 @pytest.fixture(scope="module")
 def java(binary):
-    path = f"{ROOT}/target/kotlin/bin:{os.environ['PATH']}"
-    subprocess.run(
-        [ROOT / "examples/kotlin/build.sh", "tests/OwnTrainer.kt"], env=os.environ | {"PATH": path}, check=True
-    )
+    compiler = ROOT / "target/kotlin/libexec/kotlin/bin/kotlinc"
+    environment = os.environ | ({"KOTLINC": str(compiler)} if compiler.exists() else {})
+    subprocess.run([ROOT / "examples/kotlin/build.sh", "tests/OwnTrainer.kt"], env=environment, check=True)
     return ["java", f"-Djna.library.path={BUILT}", "-cp", f"{BUILT}/example.jar:/usr/share/java/jna.jar"]
 
 
@@ -70,7 +69,8 @@ def test_the_worker_is_stopped_and_restarted_in_a_masked_run(java, start, binary
 def test_an_app_with_its_own_trainer(java, start, binary, fedra, tmp_path):
     save_file({"w": np.zeros(1, np.float32)}, tmp_path / "w.safetensors")
     (tmp_path / "job.toml").write_text(
-        "model = { kind = 'external', initial = 'w.safetensors' }\ntraining.rounds = 4\nfederation.require = ['charging']"
+        "model = { kind = 'external', initial = 'w.safetensors' }\n"
+        "training.rounds = 4\nfederation.require = ['charging']"
     )
     serve, [invitation] = invite(fedra, "phone")
     start(binary, *serve)

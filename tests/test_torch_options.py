@@ -59,7 +59,8 @@ def test_a_stated_rate_is_used_or_the_conflict_reported():
     with pytest.warns(UserWarning, match="the job's setting is used"):
         assert_close(simulate(model, {"learning_rate": 0.1}, optimizer=slow), plain_loop(model, [DATA[:]], slow))
     hooks = {"configure": lambda _: {"learning_rate": 0.3, "epochs": 2}}
-    assert_close(simulate(model, {}, hooks=hooks), plain_loop(model, [DATA[:]] * 2, lr=0.3))
+    with pytest.warns(UserWarning, match="`epochs` in `config` is not used"):
+        assert_close(simulate(model, {}, hooks=hooks), plain_loop(model, [DATA[:]], lr=0.3))
 
 
 def test_zero_grad_is_called_before_each_step():

@@ -47,7 +47,7 @@ pub struct Conditions {
     pub unmetered: bool,
 }
 
-/// Why a spell of training has ended.
+/// Why a call to train has ended.
 #[derive(uniffi::Enum)]
 pub enum Outcome {
     /// The run is over, and the device has its model. The metrics are on this device's held-out examples.
@@ -55,7 +55,7 @@ pub enum Outcome {
         rounds: u32,
         metrics: HashMap<String, f64>,
     },
-    /// The next spell goes on with the same run.
+    /// The next call goes on with the same run.
     OutOfTime,
     Cancelled,
     Paused,
@@ -131,7 +131,7 @@ impl Device {
         self.call(|| Participation::Paused.save(&self.home))
     }
 
-    /// The same, and a spell under way tells the coordinator not to wait.
+    /// The same, and a call under way tells the coordinator not to wait.
     pub fn withdraw(&self) -> Result<(), FedraError> {
         self.call(|| Participation::Withdrawn.save(&self.home))
     }

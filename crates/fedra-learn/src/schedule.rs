@@ -36,6 +36,11 @@ pub struct RateSchedule {
 }
 
 impl RateSchedule {
+    pub fn highest(&self, peak: f64) -> f64 {
+        let Some(Curve::Rates(rates)) = &self.curve else { return peak };
+        rates.iter().copied().fold(peak, f64::max)
+    }
+
     /// A curve begins at the `peak` after the warm-up, and would reach zero in the round after the last.
     pub fn rate_in(&self, round: u32, peak: f64) -> f64 {
         let before = round.min(self.rounds).saturating_sub(1);

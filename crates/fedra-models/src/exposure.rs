@@ -117,7 +117,8 @@ fn aims(job: &Job, rows: usize, min_count: usize) -> Vec<String> {
         ));
     }
     let batch_size = local.batch_size.unwrap_or(rows).min(rows).max(1);
-    let decay = local.learning_rate * (local.weight_decay + job.settings.training.proximal_mu.unwrap_or(0.0));
+    let decay = local.schedule.highest(local.learning_rate)
+        * (local.weight_decay + job.settings.training.proximal_mu.unwrap_or(0.0));
     // A batch counts as much as any other, however few rows are left for it.
     let stands_out = decay >= STRONG_DECAY || (local.steps(rows) == 2 && job.plan.secure.is_none());
     let last_batch = (rows + batch_size - 1) % batch_size + 1;

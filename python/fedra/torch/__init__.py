@@ -13,6 +13,7 @@ fedra.torch.load(model, run.weights)
 from __future__ import annotations
 
 import dataclasses
+import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
 from typing import Any, TypeAlias
@@ -35,8 +36,7 @@ __all__ = ["Client", "buffers", "load", "weights"]
 _Data: TypeAlias = Dataset[Any] | DataLoader[Any] | Sequence[Any]
 
 _BATCH_NORMS = (nn.BatchNorm1d, nn.BatchNorm2d, nn.BatchNorm3d, nn.SyncBatchNorm)
-# The keys of `[training]` that a site's `config`, or the `configure` hook, can replace.
-_CONFIGURABLE = ("batch_size", "epochs", "steps", "momentum", "weight_decay")
+_TRAINING_KEYS = ("batch_size", "epochs", "steps", "momentum", "weight_decay")
 
 
 def weights(model: nn.Module, *, trainable_only: bool = False) -> Weights:
@@ -207,10 +207,7 @@ class Client:
 
     def gradients(self, weights: Mapping[str, NDArray[Any]], people: Sequence[int], context: Context) -> Weights:
         """For record-level privacy, each of these people's gradient, along a first axis."""
-        if keys := [key for key in _CONFIGURABLE if key in context.config]:
-            raise Error(
-                f"under record-level privacy the job's `training` holds, so `{keys[0]}` in `config` is not used"
-            )
+        _warn_of_unused(context)
         load(self._model, weights)
         secrecy = Secrecy(context.secret_seed, self._model)
         with seeded(context.secret_seed, self._model), secrecy.drawing(), _mode(self._model, True):
@@ -297,24 +294,29 @@ class Client:
 
 
 def _configured(context: Context) -> Context:
-    """The context with the keys of `[training]` that its `config` replaces."""
-    stated = {key: context.config[key] for key in _CONFIGURABLE if key in context.config}
-    for key, value in stated.items():
-        is_count = isinstance(value, int) and value >= 1
-        if not (is_count or key in ("momentum", "weight_decay") or (key, value) == ("batch_size", "full")):
-            raise Error(f"`{key}` in `config` must be a whole number of at least 1, not {value!r}")
-    unset = {"steps": None} if "epochs" in stated else {}
-    return dataclasses.replace(context, training={**context.training, **unset, **stated}) if stated else context
+    """The context with its `config`'s batch size, where a pass still covers every example.
+
+    A site's approval does not cover what `configure` returns, and the other keys could make an update one person's.
+    """
+    size = None if context.training.get("steps") else context.config.get("batch_size")
+    _warn_of_unused(context, used="batch_size" if size is not None else None)
+    if size is None:
+        return context
+    if size != "full" and not (isinstance(size, int) and size >= 1):
+        raise Error(f'`batch_size` in `config` must be a whole number of at least 1, or "full", not {size!r}')
+    return dataclasses.replace(context, training={**context.training, "batch_size": size})
+
+
+def _warn_of_unused(context: Context, used: str | None = None) -> None:
+    for key in _TRAINING_KEYS:
+        if key != used and context.config.get(key, context.training.get(key)) != context.training.get(key):
+            warnings.warn(f"`{key}` in `config` is not used; the job's `training` holds", stacklevel=1)
 
 
 def _is_jobs_sgd(optimizer: Any, context: Context) -> bool:
     expected = (context.learning_rate, context.training.get("momentum", 0), 0, False)
-    return (
-        type(optimizer) is torch.optim.SGD
-        and "momentum" not in context.config
-        and all(
-            (it["lr"], it["momentum"], it["dampening"], it["nesterov"]) == expected for it in optimizer.param_groups
-        )
+    return type(optimizer) is torch.optim.SGD and all(
+        (it["lr"], it["momentum"], it["dampening"], it["nesterov"]) == expected for it in optimizer.param_groups
     )
 
 

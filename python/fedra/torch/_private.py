@@ -68,7 +68,7 @@ class People:
             gradients = {name: torch.stack([own[at].to_dense() for own in each]) for at, name in enumerate(trained)}
         return {name: gradient.to("cpu", torch.float32) for name, gradient in gradients.items()}
 
-    def _vectorised(self, model: nn.Module, trained: dict[str, Tensor], loss: Loss, examples: list[int]) -> Any:
+    def _vectorised(self, model: nn.Module, trained: dict[str, Any], loss: Loss, examples: list[int]) -> Any:
         def alone(parameters: dict[str, Tensor], example: Any) -> Tensor:
             def run(*inputs: Any, **keywords: Any) -> Any:
                 return torch.func.functional_call(model, parameters, inputs, keywords)

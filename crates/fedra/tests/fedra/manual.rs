@@ -75,8 +75,15 @@ fn every_job_key_is_in_its_section_of_the_reference_and_the_published_schema_is_
 #[test]
 fn every_link_between_pages_leads_to_a_file_and_a_heading() {
     let pages = fs::read_dir(in_project("docs")).unwrap().map(|entry| entry.unwrap().path());
-    let readmes = ["", "examples/flights", "examples/hospitals", "examples/mnist", "examples/python"]
-        .map(|folder| in_project(folder).join("README.md"));
+    let readmes = [
+        "",
+        "examples/flights",
+        "examples/hospitals",
+        "examples/kotlin",
+        "examples/mnist",
+        "examples/python",
+    ]
+    .map(|folder| in_project(folder).join("README.md"));
     for path in pages
         .chain(readmes)
         .chain(["CONTRIBUTING.md", "SECURITY.md"].map(in_project))

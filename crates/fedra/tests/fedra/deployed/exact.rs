@@ -197,6 +197,10 @@ fn a_token_noise_a_rare_class_and_a_strong_decay_are_held() {
             "--set training={batch_size=19,learning_rate=0.001,weight_decay=1000}".into(),
             "last batch has only 1",
         ),
+        (
+            "--set training={rounds=2,batch_size=19,schedule=[1e-9,0.001],weight_decay=1000}".into(),
+            "last batch has only 1",
+        ),
     ];
     for (index, (settings, words)) in attempts.into_iter().enumerate() {
         let _serve = consortium.serve(&format!("run-{index}"), &settings);

@@ -174,7 +174,9 @@ def test_an_extension_is_a_new_job_and_is_charged_in_full(federation, command):
             sites = [pool.submit(fedra.join, text, Still(), home=f"site{i}") for i, text in enumerate(invitations)]
             run = fedra.serve(private, home="home", listen=address, initial=w(0), extend=run)
             assert all(site.result().summary["epsilon"] == pytest.approx(1, abs=1e-3) for site in sites)
-    assert "the model has ε = 2 and δ = 2e-5" in run.summary["privacy"]["statement"]
+    guarantee = run.summary["privacy"]
+    assert (guarantee["epsilon"], guarantee["delta"]) == (pytest.approx(2, abs=1e-3), 2e-5)
+    assert "with ε = 2 and δ = 2e-5" in guarantee["statement"] and "took 1 of that" in guarantee["statement"]
     assert "2 private run(s): ε = 2," in command("status", "--home", "site0")
 
 
@@ -234,3 +236,11 @@ def test_the_dashboard_shows_a_python_run(caplog):
     assert b"<html" in pages[0] and address in caplog.text
     with pytest.raises(fedra.Error, match="loopback"):
         federate([Returns(w(1))], w(0), dashboard="0.0.0.0:7444")
+
+
+def test_a_rate_in_config_is_refused_before_a_record_level_job_spends_anything():
+    private = job(2, privacy={"unit": "record", "epsilon": 1})
+    with pytest.raises(fedra.Error, match="`sites.client-0.config.learning_rate` has no effect"):
+        federate([Returns(w(1))], w(0), private | {"sites": {"client-0": {"config": {"learning_rate": 1}}}})
+    with pytest.raises(fedra.Error, match="from `configure` would go unused"):
+        federate([Returns(w(1))], w(0), private, configure=lambda _: {"learning_rate": 1})

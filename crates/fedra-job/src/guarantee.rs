@@ -84,16 +84,19 @@ impl Guarantee {
             .map(|it| it.epsilon_of_change(privacy.mechanism, releases.min(it.max_releases), privacy.delta));
         let of_metrics = fedra_core::NoisyMetrics::of(&job.plan)
             .map(|it| it.account.epsilon_of_change(privacy.mechanism, 1, privacy.delta));
-        let epsilon_of_change = changes
-            .reduce(f64::max)
-            .map(|change| change.max(of_metrics.unwrap_or(0.0)))
-            .filter(|&change| epsilon.is_some_and(|epsilon| change > epsilon));
+        let epsilon_of_change =
+            changes.reduce(f64::max).map(|change| change.max(of_metrics.unwrap_or(0.0))).filter(|&change| {
+                epsilon.is_some_and(|epsilon| change > epsilon) && job.settings.extends.is_none()
+            });
+        // The guarantee is the model's, so it takes in the run that this one extends.
+        let epsilon =
+            epsilon.map(|own| own + job.settings.extends.iter().filter_map(|it| it.epsilon).sum::<f64>());
         Guarantee {
             unit: unit.into(),
             noise: noise.into(),
             epsilon,
             epsilon_of_change,
-            delta: privacy.delta,
+            delta: total_delta(job, privacy),
             noise_multiplier: privacy.noise_multiplier.or(calibrated),
             correlation: privacy.correlation.as_ref().map(|strategy| strategy.buffers().to_vec()),
             releases: None,
@@ -114,6 +117,12 @@ impl Guarantee {
     }
 }
 
+fn total_delta(job: &Job, privacy: &Privacy) -> f64 {
+    let Some(earlier) = job.settings.extends.as_ref().and_then(|it| it.delta) else { return privacy.delta };
+    // A sum such as 3 × 10⁻⁵ would otherwise print with seventeen digits.
+    format!("{:.9e}", privacy.delta + earlier).parse().expect("it is a number")
+}
+
 fn statement(job: &Job, privacy: &Privacy, epsilon: Option<f64>, epsilon_of_change: Option<f64>) -> String {
     let (unit, change) = match (privacy.mechanism, &job.settings.data.subject) {
         (Mechanism::Record, _) if job.is_external() => (
@@ -128,7 +137,7 @@ fn statement(job: &Job, privacy: &Privacy, epsilon: Option<f64>, epsilon_of_chan
         (Mechanism::Local, _) => ("each client's whole data".into(), "Any change to one client's data"),
         _ => ("each client's whole data".into(), "Whether or not training learns from one client's data"),
     };
-    let delta = privacy.delta;
+    let delta = total_delta(job, privacy);
     let Some(epsilon) = epsilon else {
         return format!(
             "Differential privacy protects {unit}, at δ = {delta:e}. The job sets the noise and no budget, so ε depends \
@@ -144,7 +153,10 @@ fn statement(job: &Job, privacy: &Privacy, epsilon: Option<f64>, epsilon_of_chan
     };
     let unknown = match privacy.mechanism {
         Mechanism::Record => {
-            " A change to one person's values costs more; `fedra status` at a site gives that ε."
+            " A change to one person's values costs more; in a deployment, `fedra status` at a site gives that ε."
+        }
+        Mechanism::Central | Mechanism::Distributed if job.settings.extends.is_some() => {
+            " A change to one client's data costs more."
         }
         _ => "",
     };
@@ -160,9 +172,13 @@ fn statement(job: &Job, privacy: &Privacy, epsilon: Option<f64>, epsilon_of_chan
         true => " The same holds for whether the scores use one held-out person's rows.",
         false => "",
     };
-    let earlier = job.settings.extends.as_ref().and_then(|it| it.epsilon.zip(it.delta)).map_or(String::new(), |(spent, chance)| {
-format!(" That is for this run's own rounds. With those that it extends, the model has ε = {} and δ = {:e}.", rounded_up(epsilon + spent), (delta + chance) as f32)
-});
+    let earlier = match job.settings.extends.as_ref().and_then(|it| it.epsilon) {
+        Some(spent) => format!(
+            " The rounds that this run extends took {} of that ε, and it spends the rest.",
+            rounded_up(spent)
+        ),
+        None => String::new(),
+    };
     let simulated = match job.plan.is_simulated {
         true => {
             " This was a simulation, whose noise follows the seed: the figure describes the job, not this model."
@@ -216,8 +232,12 @@ fn unprotected(job: &Job, privacy: &Privacy) -> Vec<String> {
     let is_record = privacy.mechanism == Mechanism::Record;
     let items = [
         (
-            plan.is_simulated && !privacy.has_noisy_metrics,
+            plan.is_simulated && !privacy.has_noisy_metrics && !job.counts_with_noise(),
             "the metrics and counts that a simulation shows, which are the true ones",
+        ),
+        (
+            plan.is_simulated && job.counts_with_noise(),
+            "the metrics that a simulation shows, which are the true ones",
         ),
         (
             plan.is_simulated && privacy.has_noisy_metrics,

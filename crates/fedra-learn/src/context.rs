@@ -64,7 +64,7 @@ impl Context<'_> {
         self.configured_rate().unwrap_or(self.job.training().local.learning_rate_in(self.turn.task.round))
     }
 
-    pub(crate) fn configured_rate(&self) -> Option<f64> {
+    fn configured_rate(&self) -> Option<f64> {
         self.config_table().ok()?.remove("learning_rate")?.try_into().ok()
     }
 

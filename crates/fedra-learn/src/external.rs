@@ -189,11 +189,7 @@ impl<T: Trainer + ?Sized> Batches for OwnGradients<'_, T> {
         for people in people.chunks((MAX_CHUNK.1 / parameters.len().max(1)).clamp(1, MAX_CHUNK.0)) {
             let (context, before) =
                 (Context { job: self.job, turn, is_tuning: false, call: self.calls }, sum.people);
-            if self.calls == 0 && context.configured_rate().is_some() {
-                return Err(Rejection::refused(
-                    "under record-level privacy Fedra takes the steps, so a `learning_rate` in `config` would go unused; use `training.schedule`",
-                ));
-            }
+
             self.calls += 1;
             self.trainer.gradients(&weights, people, sum, &context).map_err(failed)?;
             turn.proceed()?;

@@ -16,11 +16,13 @@ use crate::dpsgd::DpSgd;
 use crate::evaluation::{Evaluation, Scoring};
 use crate::training::Training;
 
+type Configure = Hook<(u32, Arc<Model>), String>;
+
 /// A user's own code on the coordinator.
 #[derive(Default)]
 pub struct Hooks {
     /// From a round and its model, to TOML that its clients get on top of the job's `[config]`.
-    pub configure: Option<Hook<(u32, Arc<Model>), String>>,
+    pub configure: Option<Configure>,
     /// From a round and its model, to the metrics on data that the coordinator holds.
     pub evaluate: Option<Hook<(u32, Weights), Metrics>>,
     pub aggregate: Option<Aggregate>,
@@ -40,8 +42,21 @@ pub fn training_program(
     Program {
         setup: vec![Box::new(setup)],
         round: descent.into_iter().chain([evaluation]).collect(),
-        configure: hooks.configure,
+        configure: hooks
+            .configure
+            .map(|hook| if plan.record_privacy().is_some() { without_rate(hook) } else { hook }),
     }
+}
+
+fn without_rate(mut hook: Configure) -> Configure {
+    Box::new(move |round| {
+        match hook(round)? {
+config if config.parse::<toml::Table>().is_ok_and(|it| it.contains_key("learning_rate")) => {
+Err("under record-level privacy Fedra takes the steps, so the `learning_rate` from `configure` would go unused; use `training.schedule`".into())
+}
+config => Ok(config),
+}
+    })
 }
 
 /// The `program` of a job that trains, followed by its cross-validation over `count` folds, or else over its sites.
@@ -113,8 +128,7 @@ impl Computation for Continuation {
     fn step(&mut self, run: &mut RunState, _: Collected) -> Result<Step, Failure> {
         let own = std::mem::replace(&mut run.checkpoint, std::mem::take(&mut self.0)).progress;
         let progress = &mut run.checkpoint.progress;
-        (progress.spending, progress.cohort, progress.ended, progress.stale_evaluations) =
-            (own.spending, own.cohort, None, 0);
+        (progress.spending, progress.cohort, progress.ended) = (own.spending, own.cohort, None);
         Ok(Step::Done)
     }
 }

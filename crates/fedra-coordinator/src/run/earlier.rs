@@ -44,13 +44,13 @@ impl Earlier {
             store.checkpoint()?.ok_or_else(unfinished)?,
             Source::read(&path.join(names::JOB), Vec::new())?.parse::<Settings>()?,
         );
-        let (before, privacy) = (then.extends.clone().unwrap_or_default(), summary.privacy.as_ref());
+        let privacy = summary.privacy.as_ref();
         let job = job.extending(Extends {
             run: store.get("run")?.unwrap_or_default(),
             rounds: last.progress.round,
             record: store.record()?.last().map(|line| fedra_privacy::Digest::of([line.as_bytes()])),
-            epsilon: privacy.and_then(|it| it.epsilon).map(|epsilon| epsilon + before.epsilon.unwrap_or(0.0)),
-            delta: privacy.map(|it| it.delta + before.delta.unwrap_or(0.0)),
+            epsilon: privacy.and_then(|it| it.epsilon),
+            delta: privacy.map(|it| it.delta),
         })?;
         let text = |job: &Job| if job.plan.is_simulated { job.identity() } else { job.for_sites() };
         let texts = [text(&job)?, text(&job.with_settings(job.settings.rewound_to(&then))?)?];

@@ -108,6 +108,9 @@ fn check_keeping(
 ) -> Verdict {
     at_least_one("checkpoints.every", checkpoints.as_ref().map(|it| it.every))?;
     at_least_one("checkpoints.keep", checkpoints.as_ref().and_then(|it| it.keep))?;
+    let mut spent = extends.iter().flat_map(|it| it.epsilon.into_iter().chain(it.delta));
+    spent
+        .try_for_each(|spent| within("extends", spent, (0.0.., "without a negative `epsilon` or `delta`")))?;
     let (earlier, help) = (settings.earlier_rounds(), "it counts the earlier rounds too, so raise it");
     let why = format!("is {}, and the run to extend has done {earlier}", training.rounds);
     refuse(extends.is_some() && training.rounds <= earlier, "training.rounds", &why, help)?;

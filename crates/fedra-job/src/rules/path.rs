@@ -120,6 +120,15 @@ fn check_privacy(privacy: &Privacy, settings @ Settings { data, training, .. }: 
         why,
         "use local or distributed",
     )?;
+    let own = settings.sites.iter().map(|(name, site)| (format!("sites.{name}.config"), &site.config));
+    for (table, config) in own.chain([("config".into(), &settings.config)]) {
+        let is_stray = unit == Unit::Record && config.contains_key("learning_rate");
+        unused(
+            is_stray,
+            &format!("{table}.learning_rate"),
+            "record-level privacy, where Fedra takes the steps",
+        )?;
+    }
     check_shared_noise(privacy, settings)?;
     check_noisy_metrics(privacy, settings)?;
     at_least_one("privacy.min_separation", privacy.min_separation)?;

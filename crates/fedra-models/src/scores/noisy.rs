@@ -21,6 +21,8 @@ const BINS: usize = EDGES.len() + 1;
 const FURTHEST: f64 = 6.0;
 /// Scores that are spread as a fitted model's are leave a smaller share of pairs in one bin.
 const CROWDED: f64 = 0.15;
+/// A calibration that is less certain than this says nothing.
+const WIDEST_MARGIN: f64 = 3.0;
 
 pub struct NoisyScorer {
     noise: NoisyMetrics,
@@ -92,7 +94,11 @@ impl NoisyScorer {
             scores.metrics.insert(name.into(), value);
             scores.intervals.insert(name.into(), [low, high]);
         };
-        let share = |figures: [f64; 3]| figures.map(|figure| figure.clamp(0.0, 1.0));
+        // Noise can carry a share past its range, and the end of the range would then pass for a perfect score.
+        let share = |[value, low, high]: [f64; 3]| {
+            let [low, high] = [low, high].map(|end| end.clamp(0.0, 1.0));
+            [if (0.0..=1.0).contains(&value) { value } else { low.midpoint(high) }, low, high]
+        };
         match self.objective {
             Objective::Multiclass { .. } => note("accuracy", share(estimate(&|it| it[0] / total(it)))),
             // The sampling variance of a share bounds that of any figure from 0 to 1.
@@ -112,7 +118,7 @@ impl NoisyScorer {
                     // Scores that crowd into a few bins may be in order within them.
                     let ties = Some(ties(&counts)).filter(|&ties| ties > CROWDED).unwrap_or(0.0);
                     note("auc", share([value, low, high + ties / 2.0]));
-                    if slope.iter().chain(&intercept).all(|figure| figure.is_finite()) {
+                    if [slope, intercept].iter().all(|[value, _, high]| high - value < WIDEST_MARGIN) {
                         scores.calibration = Some(Calibration::new(slope[0], intercept[0]));
                         let lines = [("calibration_slope", slope), ("calibration_intercept", intercept)];
                         scores

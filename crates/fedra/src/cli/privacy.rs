@@ -170,7 +170,7 @@ impl NoiseChoices {
     pub fn of(job: &Job, sites: usize, people: impl FnOnce() -> usize) -> Option<NoiseChoices> {
         let privacy = job.plan.record_privacy().filter(|_| (2..=500).contains(&sites))?;
         let (rate, rounds) =
-            (privacy.shared_rate.unwrap_or(fedra_job::settings::SAMPLING_RATE), job.plan.rounds);
+            (privacy.shared_rate.unwrap_or(fedra_job::settings::SAMPLING_RATE), job.plan.own_rounds());
         let multiplier =
             Accountant::new(rate, rounds.into(), privacy.delta).ok()?.calibrate(privacy.epsilon?).ok()?;
         let (pooled, sites) = (

@@ -106,7 +106,7 @@ fn oversized_truncated_random_and_lying_bodies_are_refused_while_the_rounds_go_o
                 3 => vec![0; 8 << 20],
                 4 => good[..good.len() - 1].to_vec(),
                 5 => [&good[..], &[0]].concat(),
-                _ => random(4).random_iter().take(300).collect(),
+                _ => random(4).random_iter::<u8>().take(300).collect(),
             };
             assert!(puppet.post(&instruction, bytes).is_err());
         }
@@ -159,7 +159,10 @@ fn strangers_are_refused_while_the_round_goes_on() {
         assert_eq!(status(enrol(None)), 403);
         let expired = Invitation::from_text(&desk.ok("invite late --expires 0s --home home").stdout).unwrap();
         assert_has(&enrol(Some(&expired.token)).unwrap_err().to_string(), &["expired"]);
-        assert_eq!(status(anonymous.post_bytes("enrol", random(6).random_iter().take(200).collect())), 400);
+        assert_eq!(
+            status(anonymous.post_bytes("enrol", random(6).random_iter::<u8>().take(200).collect())),
+            400
+        );
 
         // Even with the authority's own signature on another's name, the key decides who is speaking.
         let signer =

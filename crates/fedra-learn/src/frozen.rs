@@ -6,6 +6,9 @@ use fedra_core::{Flat, Layout, Totals, Turn, Update, metrics};
 
 use crate::training::Training;
 
+/// In a client's state, a flag for each tensor.
+const NEVER_CHANGED: &str = "never-changed";
+
 /// The client's half: says which tensors its `delta` leaves alone, or warns where it may not.
 pub fn report(training: &Training, turn: &Turn, delta: &Flat, update: Update) -> Update {
     let plan = turn.plan;
@@ -19,7 +22,15 @@ pub fn report(training: &Training, turn: &Turn, delta: &Flat, update: Update) ->
         true => (spec, delta.narrow[range].iter().all(|&value| value == 0.0)),
         false => (spec, delta.wide[range].iter().all(|&value| value == 0.0)),
     });
-    let (specs, unchanged): (Vec<_>, Vec<_>) = tensors.unzip();
+    let (specs, mut unchanged): (Vec<_>, Vec<_>) = tensors.unzip();
+    if plan.compression.error_feedback && plan.privacy.is_none() {
+        // What an earlier round left out of a tensor is still owed.
+        let mut state = turn.state.borrow_mut();
+        let before = state.get(NEVER_CHANGED).and_then(|flags| flags.values::<u8>()).unwrap_or_default();
+        unchanged.iter_mut().zip(before).for_each(|(now, &before)| *now &= before == 1);
+        let flags = Vec::from_iter(unchanged.iter().map(|&it| u8::from(it)));
+        state.insert(NEVER_CHANGED.into(), fedra_core::Tensor::new(&[flags.len()], &flags));
+    }
     if !unchanged.contains(&true) {
         return update;
     }

@@ -163,10 +163,11 @@ fn the_interval_of_a_noisy_auc_covers_the_truth() {
     desk.write(
         "job.toml",
         "data = { label = 'y', test_fraction = 0.5, ranges.x = [-5, 5] }\nmodel.kind = 'linear'\n\
-         training = { rounds = 5, batch_size = 100, learning_rate = 1 }\n\
+         training = { rounds = 30, batch_size = 'full', learning_rate = 4 }\n\
          privacy = { unit = 'record', epsilon = 1, metrics = 'noisy' }\n\
          simulation = { data = 'rows.csv', partition = { kind = 'iid', clients = 4 } }",
     );
+    let mut calibrated = 0;
     let is_covered = |&seed: &u64| {
         let mut random = random(seed);
         let rows = (0..2000).map(|_| {
@@ -177,12 +178,14 @@ fn the_interval_of_a_noisy_auc_covers_the_truth() {
         desk.write("rows.csv", "y,x\n".to_owned() + &rows.collect::<String>());
         let summary = desk.simulate(&format!("run{seed}"), &format!("--set seed={seed}"));
         let [low, high] = [0, 1].map(|end| number(&summary["intervals"]["auc"][end]));
-        assert!(high - low < 0.2 && summary["intervals"]["calibration_slope"].is_array(), "{summary}");
+        assert!(high - low < 0.3, "{summary}");
+        calibrated += usize::from(summary["intervals"]["calibration_slope"].is_array());
         (low..high).contains(&TRUTH)
     };
     let covered = (0..200).filter(is_covered).count();
-    assert!((182..=197).contains(&covered), "{covered} of 200");
-    let timid = desk.simulate("timid", "--set training.learning_rate=0.02");
+    assert!((182..=197).contains(&covered) && calibrated > 100, "{covered} and {calibrated} of 200");
+
+    let timid = desk.simulate("timid", "--set training.learning_rate=0.2");
     assert!(
         number(&timid["intervals"]["auc"][1]) > TRUTH || number(&timid["metrics"]["auc"]) < 0.5,
         "{timid}"

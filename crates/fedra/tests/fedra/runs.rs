@@ -1,5 +1,3 @@
-use std::process::Stdio;
-
 use crate::harness::*;
 
 const IMAGES: &str = r#"
@@ -40,7 +38,7 @@ fn an_interrupted_or_killed_run_resumes_to_the_same_bytes() {
     let mut command = format!("simulate job.toml {long}");
     let mut run = String::new();
     for (after, name) in [(10, "INT"), (120, "KILL"), (200, "INT")] {
-        let process = desk.command(&command).stderr(Stdio::piped()).spawn().unwrap();
+        let process = desk.command(&command).stderr(std::process::Stdio::piped()).spawn().unwrap();
         eventually(|| {
             let folder = std::fs::read_dir(desk.path("runs")).ok().and_then(|mut runs| runs.next());
             run = folder.map_or(String::new(), |folder| folder.unwrap().path().display().to_string());

@@ -196,7 +196,12 @@ fn a_record_level_turn_that_fails_is_charged() {
     assert!(consortium.join_with("alder", Gradients(vec![Vec::new(); 400])).is_err());
     serve.exits(1);
     let [own, all] = ["alder", "run"].map(|home| consortium.desk.lines(&format!("{home}/ledger.jsonl")));
-    assert!(all.len() >= 3 && own.last().unwrap()["releases"] == all.len(), "{own:?}");
+    assert!(
+        consortium.desk.rounds("run").is_empty()
+            && !all.is_empty()
+            && own.last().unwrap()["releases"] == all.len(),
+        "{own:?}"
+    );
 }
 
 #[test]

@@ -3,47 +3,12 @@
 import csv
 import io
 import json
-import os
-import socket
-import subprocess
 
 import numpy as np
 import pytest
 from safetensors.numpy import save_file
 
-from conftest import ROOT
-
-BUILT = ROOT / "target/mobile"
-HOSPITALS = ["cleveland", "hungary", "long-beach", "switzerland"]
-
-
-@pytest.fixture(scope="module")
-def java(binary):
-    compiler = ROOT / "target/kotlin/libexec/kotlin/bin/kotlinc"
-    environment = os.environ | ({"KOTLINC": str(compiler)} if compiler.exists() else {})
-    subprocess.run([ROOT / "examples/kotlin/build.sh", "tests/OwnTrainer.kt"], env=environment, check=True)
-    return ["java", f"-Djna.library.path={BUILT}", "-cp", f"{BUILT}/example.jar:/usr/share/java/jna.jar"]
-
-
-@pytest.fixture
-def start(tmp_path):
-    started = []
-
-    def start(*command, **environment):
-        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
-        started.append(subprocess.Popen(command, cwd=tmp_path, env=os.environ | environment, **pipes))
-        return started[-1]
-
-    yield start
-    for process in started:
-        process.kill()
-
-
-def invite(fedra, *names):
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        address = f"127.0.0.1:{probe.getsockname()[1]}"
-    invitations = fedra("invite", *names, "--home", "home", "--url", f"https://{address}").split()
-    return ["serve", "job.toml", "--home", "home", "--listen", address, "--out", "run"], invitations
+from conftest import HOSPITALS, MOBILE, invite
 
 
 def test_the_worker_is_stopped_and_restarted_in_a_masked_run(java, start, binary, fedra, hospitals):
@@ -75,4 +40,4 @@ def test_an_app_with_its_own_trainer(java, start, binary, fedra, tmp_path):
     serve, [invitation] = invite(fedra, "phone")
     start(binary, *serve)
     assert start(*java, "OwnTrainerKt", "phone", invitation).communicate(timeout=120)[0].endswith("done\n")
-    assert "func trainWith(" in (BUILT / "Fedra.swift").read_text()
+    assert "func trainWith(" in (MOBILE / "Fedra.swift").read_text()

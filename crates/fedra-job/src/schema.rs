@@ -8,7 +8,7 @@ use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde_json::{Value, json};
 
 use crate::settings::Settings;
-use crate::values::{BatchSize, ClassWeight, Clip, Folds, Texts, Timeout};
+use crate::values::{BatchSize, ClassWeight, Clip, CurveSchema, Folds, Texts, Timeout};
 
 pub fn schema() -> Schema {
     let settings = SchemaSettings::draft07().with(|it| it.inline_subschemas = true);
@@ -48,11 +48,8 @@ macro_rules! spelled {
     )*};
 }
 
-/// Stands for a type of another crate.
-pub struct Curve;
-
 spelled! {
-    Curve => { "anyOf": [{ "enum": ["cosine", "linear"] }, { "type": "array", "items": { "type": "number" } }] },
+    CurveSchema => { "anyOf": [{ "enum": ["cosine", "linear"] }, { "type": "array", "items": { "type": "number" } }] },
     Texts => { "type": ["array", "string", "number", "boolean"], "items": { "type": ["string", "number", "boolean"] } },
     BatchSize => { "anyOf": [{ "type": "integer", "minimum": 1 }, { "const": "full" }] },
     ClassWeight => { "anyOf": [{ "const": "balanced" }, { "type": "object", "additionalProperties": { "type": "number" } }] },

@@ -177,7 +177,7 @@ table!(Training {
     batch_size: Option<BatchSize>,
     learning_rate: Option<f64>,
     learning_rate_decay: f64 = 1.0,
-    #[cfg_attr(feature = "schemars", schemars(with = "Option<crate::schema::Curve>"))]
+    #[cfg_attr(feature = "schemars", schemars(with = "Option<crate::values::CurveSchema>"))]
     schedule: Option<Curve>,
     warmup: Option<u32>,
     momentum: f64,

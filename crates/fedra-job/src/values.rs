@@ -134,3 +134,7 @@ impl TryFrom<Value> for Clip {
         }
     }
 }
+
+/// Stands for a schedule in the schema, since its type is another crate's.
+#[cfg(feature = "schemars")]
+pub struct CurveSchema;

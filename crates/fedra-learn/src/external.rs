@@ -3,7 +3,7 @@
 use crate::clipped::ClippedSum;
 use crate::context::{Context, JobTables};
 use crate::dpsgd::{Batches, DpSgd, Lend};
-use crate::local::{Effort, LocalTraining};
+use crate::local::STEPS;
 use crate::report::Report;
 use fedra_core::Values;
 use std::ops::DerefMut;
@@ -65,8 +65,6 @@ const NO_GRADIENTS: &str = "record-level privacy needs each person's gradient; g
 const MAX_CHUNK: (usize, usize) = (512, 7 << 20);
 /// The lane with the batches in a site's epoch.
 pub(crate) const BATCHES: &str = "batches";
-/// The lane with the steps that a trainer took, and their rate. It stays at the client.
-const STEPS: &str = "steps";
 
 impl<T: Trainer + ?Sized> Trainer for &mut T {
     fn fit(&mut self, weights: &mut Weights, context: &Context) -> Result<Report, TrainerError> {
@@ -201,19 +199,6 @@ impl<T: Trainer + ?Sized> Batches for OwnGradients<'_, T> {
         }
         Ok(())
     }
-}
-
-/// The training that a trainer says it did in place of the `planned` one, if it has said so in `update`.
-pub(crate) fn steps_taken(planned: &LocalTraining, update: &mut Update) -> Option<LocalTraining> {
-    let Values::Reals(figures) = update.take(STEPS)? else { return None };
-    let (effort, learning_rate) = (Effort::Steps(*figures.first()? as u32), *figures.last()?);
-    Some(LocalTraining {
-        effort,
-        learning_rate,
-        learning_rate_decay: 1.0,
-        schedule: Default::default(),
-        ..planned.clone()
-    })
 }
 
 fn failed(error: TrainerError) -> Rejection {

@@ -2,8 +2,11 @@
 //! from Decentralized Data", 2017.
 
 use crate::schedule::RateSchedule;
-use fedra_core::Stream;
+use fedra_core::{Stream, Update, Values};
 use rand::seq::SliceRandom;
+
+/// The lane with the steps that a trainer took, and their rate. It stays at the client.
+pub(crate) const STEPS: &str = "steps";
 
 #[derive(Clone, Debug)]
 pub struct LocalTraining {
@@ -48,6 +51,19 @@ impl LocalTraining {
             }
         }
         Ok(())
+    }
+
+    /// The training that a trainer says it did in place of this one, if it has said so in `update`.
+    pub(crate) fn as_taken(&self, update: &mut Update) -> Option<Self> {
+        let Values::Reals(figures) = update.take(STEPS)? else { return None };
+        let (effort, learning_rate) = (Effort::Steps(*figures.first()? as u32), *figures.last()?);
+        Some(Self {
+            effort,
+            learning_rate,
+            learning_rate_decay: 1.0,
+            schedule: Default::default(),
+            ..self.clone()
+        })
     }
 
     /// The learning rate in `round`, counted from 1.

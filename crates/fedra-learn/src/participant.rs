@@ -175,7 +175,7 @@ impl Participant<'_> {
             return shared.answer(turn, people, |train| self.trainee.with_gradients(turn, train));
         }
         let (mut delta, mut update) = self.train(turn)?;
-        let taken = crate::external::steps_taken(local, &mut update);
+        let taken = local.as_taken(&mut update);
         let mut update = variant.report(taken.as_ref().unwrap_or(local), turn, &mut delta, update);
         update = crate::frozen::report(self.training, turn, &delta, update);
         // Drift compares this with the norm of the mean, which noise, compression or a bound would distort.

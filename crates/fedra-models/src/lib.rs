@@ -3,6 +3,7 @@
 //! This crate is internal to Fedra and makes no promise of stability; depend on `fedra` instead.
 
 mod boosters;
+mod columns;
 mod consent;
 mod dataset;
 mod examples;
@@ -24,7 +25,8 @@ mod trainee;
 mod trees;
 mod untrained;
 
-pub use consent::{builtin_forms, columns_read, named_features};
+pub use columns::{columns_read, named_features};
+pub use consent::builtin_forms;
 pub use dataset::{Dataset, Passage, Share};
 pub use examples::{Examples, Supply, data_error};
 pub use explain::Reasons;

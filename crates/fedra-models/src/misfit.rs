@@ -6,7 +6,7 @@ use fedra_core::Error;
 use fedra_data::{DataError, Misfit};
 use fedra_job::Job;
 
-use crate::consent::columns_read;
+use crate::columns::columns_read;
 
 /// `error`, with whatever of it may leave the site.
 pub fn with_misfit(error: Error, job: &Job) -> Error {

@@ -133,7 +133,7 @@ pub fn moment(days: f64) -> Option<DateTime> {
     EPOCH.checked_add(jiff::SignedDuration::from_secs(seconds.round() as i64)).ok()
 }
 
-/// That moment as text that [`parse`] reads as [`ISO`].
+/// That moment as an ISO 8601 date, with the time unless it is midnight.
 pub fn text(days: f64) -> Option<String> {
     let moment = moment(days)?;
     Some(if moment.time() == Time::midnight() { moment.date().to_string() } else { moment.to_string() })

@@ -43,9 +43,10 @@ def test_the_released_rust_examples(example, feature, tmp_path):
     (tmp_path / "Cargo.toml").write_text(f"""
         package = {{ name = "{example}", edition = "2024" }}
         profile.dev.debug = false
+        lints.rust.warnings = "deny"
         dependencies.fedra = {{ path = "{ROOT}/crates/fedra", default-features = false, features = ["{feature}"] }}
     """)
-    target = ROOT / "target/compat/examples"
-    run("cargo", "build", cwd=tmp_path, CARGO_TARGET_DIR=str(target), RUSTFLAGS="-D warnings")
+    target = ROOT / "target"  # Most dependencies are built there already.
+    run("cargo", "build", cwd=tmp_path, CARGO_TARGET_DIR=str(target))
     if example == "own_trainer":
         assert "intercept and slope: [0.500, 0.800]" in run(target / "debug/own_trainer", cwd=tmp_path)

@@ -198,9 +198,14 @@ pub fn assert_near(actual: impl Into<f64>, expected: f64, tolerance: f64) {
 #[track_caller]
 pub fn eventually(mut happened: impl FnMut() -> bool) {
     let began = Instant::now();
-    while !happened() {
+    loop {
+        let asked = Instant::now();
+        if happened() {
+            return;
+        }
         assert!(began.elapsed() < Duration::from_secs(120), "it never happened");
-        std::thread::sleep(Duration::from_millis(2));
+        // Under an emulator, asking is slow enough to starve what is awaited.
+        std::thread::sleep((8 * asked.elapsed()).clamp(Duration::from_millis(2), Duration::from_millis(30)));
     }
 }
 

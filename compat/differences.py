@@ -33,6 +33,11 @@ def is_open_to_own_trainers(feature):
     return any(word in feature for word in ["scaffold", "fednova", "unit=record"])
 
 
+def chooses_who_noises_records(mode):
+    """The release refused `privacy.noise` at record level, where it now chooses local or shared noise."""
+    return "unit=record" in mode and "privacy.noise=" in mode
+
+
 def without_promises(text):
     """The release promised more than it kept about collusion, differencing and what privacy leaves out."""
     return text.split("Who learns what:")[0]

@@ -11,6 +11,7 @@ import pytest
 from conftest import job_arguments, untimed
 from differences import (
     as_released,
+    chooses_who_noises_records,
     is_counted_with_noise,
     is_open_to_own_trainers,
     without_guarantee,
@@ -60,7 +61,11 @@ def test_a_mode(old, new, mode):
 
 @pytest.mark.parametrize("pair", list(itertools.combinations(FEATURES, 2)), ids=" ".join)
 def test_two_features_run_alike_or_are_refused_alike(old, new, pair):
-    assert_same(old, new, f"images {' '.join(pair)}")
+    mode = f"images {' '.join(pair)}"
+    if chooses_who_noises_records(mode):
+        assert old.run("check", *job_arguments(mode)).returncode == 1
+    else:
+        assert_same(old, new, mode)
 
 
 @pytest.mark.parametrize("feature", [*FEATURES, ""])

@@ -142,6 +142,11 @@ impl Job {
         self.settings.is_study()
     }
 
+    /// The rounds to show progress against. It is 0 for a study, which takes as many as it turns out to need.
+    pub fn expected_rounds(&self) -> u32 {
+        if self.is_study() { 0 } else { self.plan.rounds }
+    }
+
     pub fn has_trees(&self) -> bool {
         self.settings.has_trees()
     }

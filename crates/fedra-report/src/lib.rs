@@ -46,4 +46,4 @@ pub use summary::{
 };
 
 pub use notes::{Notes, Setback};
-pub use words::{duration, figure};
+pub use words::{counted, duration, figure};

@@ -70,10 +70,7 @@ impl Watch {
         let is_over = self.is_over.load(Ordering::Relaxed);
         let drawn = match RunData::read(&self.folder) {
             Ok(run) => {
-                let status = (self.status)();
-                // A study takes as many rounds as it turns out to need.
-                let rounds = if run.job.is_study() { 0 } else { status.rounds };
-                let status = Status { rounds_done: run.rounds.len() as u32, rounds, ..status };
+                let status = Status { rounds_done: run.rounds.len() as u32, ..(self.status)() };
                 let now = now(&status, run.summary.is_some(), is_over);
                 (run.name.clone(), html! { (opening(&run)) (now) (details(&run)) })
             }

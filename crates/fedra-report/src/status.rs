@@ -19,6 +19,7 @@ pub struct Status {
     pub run: PathBuf,
     pub job: Digest,
     pub rounds_done: u32,
+    /// 0 if nobody knows how many it will take.
     pub rounds: u32,
     pub phase: String,
     /// When this phase of this round began, in seconds since 1970.

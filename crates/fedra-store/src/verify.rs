@@ -138,7 +138,9 @@ impl Verified {
     pub fn compare(&self, other: &Verified, name: &Path) -> Result<()> {
         let name = name.display();
         if (self.authority, self.run) != (other.authority, other.run) {
-            bail!("{name} is the record of another run");
+            let help =
+                "compare parties' folders of one run; an extension is a run of its own, and is checked alone";
+            return Err(error!("{name} is the record of another run").help(help));
         }
         match self.lines.iter().zip(&other.lines).position(|(ours, theirs)| ours != theirs) {
             Some(index) => Err(error!("the record has forked: {name} has another entry for round {index}")),

@@ -144,7 +144,8 @@ impl<'a> Service<'a> {
         }
         let (finished, spool) = (folder.store().get("finished")?.unwrap_or_default(), folder.state_path());
         let run_path = std::path::absolute(&folder.path).unwrap_or_default();
-        *host.status.lock() = Status { run: run_path, job: job_hash, ..Status::starting(job.plan.rounds) };
+        *host.status.lock() =
+            Status { run: run_path, job: job_hash, ..Status::starting(job.expected_rounds()) };
         let (mut recorder, record) = Recorder::open(folder, authority.clone(), job_hash, &job.plan)?;
         let mut left_out = std::collections::BTreeSet::new();
         if let Some(Checkpoint { progress, .. }) = &start.checkpoint {

@@ -129,7 +129,7 @@ impl<'a> Simulator<'a> {
         if let Some(listener) = self.dashboard.take() {
             let (roster, rounds_done) = (population.roster.clone(), folder.rounds_done);
             let watch =
-                Arc::new(Watch::new(roster, job.plan.samples_secretly(), rounds_done, job.plan.rounds));
+                Arc::new(Watch::new(roster, job.plan.samples_secretly(), rounds_done, job.expected_rounds()));
             driver.watch = Some(watch.clone());
             self.live =
                 Some(Live::start(listener, folder.path.clone(), move || watch.status(), String::new)?);

@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use fedra_core::{Result, error};
+use fedra_report::counted;
 use fedra_site::{Participation, SiteHome};
 use fedra_store::names;
 
@@ -67,5 +68,5 @@ pub fn fetch(FetchOptions { invitation, home, out, patience, json }: FetchOption
         return output::print_json(&fetched);
     }
     let (which, path) = (if fetched.finished { "final model" } else { "model" }, out.join(names::MODEL));
-    output::print(format!("The {which} after {} rounds is {}", fetched.rounds, path.display()))
+    output::print(format!("The {which} after {} is {}", counted(fetched.rounds, "round"), path.display()))
 }

@@ -10,7 +10,7 @@ use std::time::Duration;
 use fedra_core::{Company, Error, Result, one_line, printable};
 use fedra_job::{Job, rounded_up};
 use fedra_models::named_features;
-use fedra_report::{Disclosure, write_site_page};
+use fedra_report::{Disclosure, counted, write_site_page};
 use fedra_site::{Offered, Policy, SiteRun};
 use fedra_store::{model_file, names};
 use serde_json::json;
@@ -195,8 +195,8 @@ fn print_run(run: &SiteRun, json: bool) -> Result<()> {
     let own = run.own_rounds.map(|rounds| format!(", of which {rounds} used this site's update"));
     let spent = run.epsilon.map(|epsilon| format!(" It cost this site ε = {}.", rounded_up(epsilon)));
     output::print(format!(
-        "The federation finished after {} rounds{}.{}\n{}{}\n\n{model}",
-        run.rounds,
+        "The federation finished after {}{}.{}\n{}{}\n\n{model}",
+        counted(run.rounds, "round"),
         own.unwrap_or_default(),
         spent.unwrap_or_default(),
         output::table(&rows),

@@ -6,7 +6,7 @@ use std::time::Duration;
 use fedra_coordinator::Federation;
 use fedra_core::{Result, error};
 use fedra_job::rounded_up;
-use fedra_report::Status;
+use fedra_report::{Status, counted};
 use fedra_site::{Budget, Enrolled, Participation};
 use fedra_store::{Verified, clock, files};
 use serde_json::json;
@@ -118,7 +118,11 @@ pub fn status(HomeOptions { home, json }: HomeOptions) -> Result<()> {
         return output::print(text + "It has served no job yet.");
     };
     let state = if serving { "Serving" } else { "No coordinator is running. The last run was" };
-    text += &format!("\n{state} {}\n{rounds_done} of {rounds} rounds done; {phase}\n", run.display());
+    let done = match rounds {
+        0 => counted(rounds_done, "round"),
+        _ => format!("{rounds_done} of {}", counted(rounds, "round")),
+    };
+    text += &format!("\n{state} {}\n{done} done; {phase}\n", run.display());
     text.extend(metrics.iter().map(|(name, value)| format!("  {name} {value:.4}")));
     let sites = sites.into_iter().filter(|_| serving).map(|(name, state)| vec![name, state.in_words()]);
     text += &format!("\n\n{}", output::table(&sites.collect::<Vec<_>>()));
@@ -160,7 +164,8 @@ fn site_status(home: &Path, enrolled: Enrolled, json: bool) -> Result<()> {
     );
     for Verified { run, rounds, finished, head, .. } in runs {
         text += &format!(
-            "\n  run {run:.16}: {rounds} rounds{}, head {head}",
+            "\n  run {run:.16}: {}{}, head {head}",
+            counted(rounds, "round"),
             if finished { ", finished" } else { "" }
         );
     }

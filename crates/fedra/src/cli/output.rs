@@ -1,17 +1,13 @@
 //! Results on stdout, and progress and diagnostics on stderr.
 
-use fedra_core::Calibration;
-use fedra_core::Intervals;
-use fedra_report::figure;
 use std::fmt::Display;
-use std::io::{
-    Write, {self},
-};
+use std::io::{self, Write};
 use std::time::{Duration, Instant};
 
 use fedra_core::metrics::Metrics;
-use fedra_core::{Result, Round, error, one_line, printable};
+use fedra_core::{Calibration, Intervals, Result, Round, error, one_line, printable};
 use fedra_job::Job;
+use fedra_report::figure;
 use indicatif::{HumanDuration, ProgressBar, ProgressStyle};
 
 /// How often progress is printed where there is no terminal to draw a bar on.

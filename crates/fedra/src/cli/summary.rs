@@ -4,9 +4,7 @@ use fedra_coordinator::Run;
 use fedra_core::metrics::Metrics;
 use fedra_core::{Ending, Result};
 use fedra_job::Job;
-use fedra_report::RowsLeft;
-use fedra_report::Summary;
-use fedra_report::{duration, figure};
+use fedra_report::{RowsLeft, Summary, counted, duration, figure};
 use fedra_stats::Findings;
 use fedra_store::names;
 use indicatif::DecimalBytes;
@@ -94,7 +92,7 @@ fn effort(summary: &Summary, job: &Job) -> String {
     } else {
         format!(" in {} ({up} up, {down} down)", duration(*seconds))
     };
-    let mut text = format!("Trained{examples} for {rounds} rounds{bytes}.");
+    let mut text = format!("Trained{examples} for {}{bytes}.", counted(*rounds, "round"));
     if let (Some(simulated), Some(wasted), Some(bytes)) =
         (summary.simulated_seconds, summary.wasted_seconds, summary.wasted_bytes)
     {

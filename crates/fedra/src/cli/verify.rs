@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 
 use fedra_core::{Result, bail};
+use fedra_report::counted;
 use fedra_site::SiteHome;
 use fedra_store::Verified;
 
@@ -46,6 +47,7 @@ pub fn run(Options { run, mut others, home, json }: Options) -> Result<()> {
         return output::print_json(&record);
     }
     let Verified { authority, job, rounds, finished, head, .. } = record;
+    let rounds = counted(rounds, "round");
     let state = if finished { "a finished run" } else { "an unfinished run" };
     let advice = if home.is_some() {
         ""
@@ -53,6 +55,6 @@ pub fn run(Options { run, mut others, home, json }: Options) -> Result<()> {
         "\nAnyone can sign a record: pass --home to check that this is your federation's."
     };
     output::print(format!(
-        "The record holds: {state} of {rounds} rounds.\n  federation {authority}\n  job        {job}\n  head       {head}\nIt does not cover report.html.{advice}"
+        "The record holds: {state} of {rounds}.\n  federation {authority}\n  job        {job}\n  head       {head}\nIt does not cover report.html.{advice}"
     ))
 }

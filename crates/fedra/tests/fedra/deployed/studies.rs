@@ -24,6 +24,8 @@ fn every_site_gets_the_simulated_results_and_can_verify_them() {
     consortium.complete("run", "");
     assert!(["run", "run-hungary"].iter().all(|run| tables(desk, run) == tables(desk, "simulated")));
     assert_has(&desk.read("run-hungary/report.html"), &["<svg", "thalch"]);
+    let rounds = desk.rounds("run").len();
+    assert_has(&desk.ok("status --home home").stdout, &[&format!("\n{rounds} rounds done")]);
     // One agreement on keys serves every sum.
     assert_eq!(desk.read("run-hungary/sent.jsonl").matches("\"advertise\"").count(), 1);
     desk.ok("verify run --home hungary");

@@ -1,15 +1,16 @@
 //! `simulate` and `serve`, with Python's functions as their hooks and their executor.
 
-use fedra_coordinator::{DashboardPort, OnRound, Response};
-use fedra_core::Model;
-use fedra_stats::Findings;
 use std::path::PathBuf;
 use std::sync::Arc;
 
 use fedra::{Metrics, Run, Weights};
-use fedra_coordinator::{Executor, Service, Simulation, Trainers, serve_job};
+use fedra_coordinator::{
+    DashboardPort, Executor, OnRound, Response, Service, Simulation, Trainers, serve_job,
+};
+use fedra_core::Model;
 use fedra_job::Job;
 use fedra_learn::Hooks;
+use fedra_stats::Findings;
 use pyo3::prelude::*;
 use pyo3::pybacked::PyBackedBytes;
 use pyo3::types::PyBytes;

@@ -1,17 +1,16 @@
 //! A Python client as a trainer: at a simulation's worker, or at a site.
 
-use fedra::ClippedSum;
-use fedra_site::{OwnTrainer, Site};
-use pyo3::pybacked::PyBackedBytes;
 use std::cell::OnceCell;
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use fedra::{Context, Report, Trainer, TrainerError, Weights};
+use fedra::{ClippedSum, Context, Report, Trainer, TrainerError, Weights};
+use fedra_site::{OwnTrainer, Site};
 use fedra_store::model_file;
 use pyo3::exceptions::PyException;
 use pyo3::prelude::*;
+use pyo3::pybacked::PyBackedBytes;
 use pyo3::types::PyBytes;
 use serde_json::Value;
 

@@ -1,6 +1,5 @@
 //! Every attack in turn, and what they found.
 
-use crate::lab::Terms;
 use std::collections::BTreeMap;
 use std::sync::atomic::AtomicBool;
 use std::time::Duration;
@@ -13,7 +12,7 @@ use serde::Serialize;
 
 use crate::canaries::Canaries;
 use crate::inversion::Attack;
-use crate::lab::Lab;
+use crate::lab::{Lab, Terms};
 use crate::membership::Membership;
 use crate::outcome::Outcome;
 use crate::secret::Secret;

@@ -3,14 +3,12 @@
 //!
 //! Each canary pushes a parameter of its own, in a model that has no others, so none disturbs another.
 
-use crate::lab::Terms;
-use fedra_core::NoisyMetrics;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
 use fedra_core::{
-    Account, Blueprint, Checkpoint, Dtype, Error, Flat, Layout, Mechanism, Model, Privacy, Result,
-    TensorRole, TensorSpec, error,
+    Account, Blueprint, Checkpoint, Dtype, Error, Flat, Layout, Mechanism, Model, NoisyMetrics, Privacy,
+    Result, TensorRole, TensorSpec, error,
 };
 use fedra_job::BatchSize;
 use fedra_learn::Trainee;
@@ -19,7 +17,7 @@ use rand::RngExt;
 use rayon::prelude::*;
 use serde::Serialize;
 
-use crate::lab::{Lab, NO_TIME};
+use crate::lab::{Lab, NO_TIME, Terms};
 use crate::outcome::Outcome;
 use crate::planted::Planted;
 use crate::rig::Rig;

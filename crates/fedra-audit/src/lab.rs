@@ -1,9 +1,7 @@
 //! What every attack works with: the job's clients, its first model, and a limit on time.
 
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::mpsc::{
-    RecvTimeoutError, {self},
-};
+use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::{Duration, Instant};
 
 use fedra_coordinator::{Driver, Memories, Population, Sites, explain};

@@ -1,8 +1,8 @@
 //! A column in its compact, typed form.
 
-use crate::cell::Kind;
-use crate::cell::truth;
 use std::sync::Arc;
+
+use crate::cell::{Kind, truth};
 
 #[derive(Clone, Debug)]
 pub struct Column {

@@ -1,19 +1,14 @@
 //! The agreed way to turn rows into a model's inputs and targets.
 
-use crate::cell::truth;
-use crate::column::Values;
-use crate::column::{MISSING, STRAY, Series};
-use std::sync::Arc;
-use std::sync::Mutex;
-
 use std::collections::BTreeMap;
 use std::fmt;
+use std::sync::{Arc, Mutex};
 
 use serde::{Deserialize, Serialize};
 
-use crate::cell::Kind;
 use crate::cell::text::{column_key, value_key};
-use crate::column::Column;
+use crate::cell::{Kind, truth};
+use crate::column::{Column, MISSING, STRAY, Series, Values};
 use crate::error::{DataError, Result, counted, fault, list, quote};
 use crate::labels::BinaryRule;
 use crate::limits;

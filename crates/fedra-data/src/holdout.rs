@@ -1,9 +1,10 @@
 //! Sets rows aside for validation and testing.
 
-use crate::limits::MANY_ROWS;
 use rand::seq::SliceRandom;
 use rand::{Rng, RngExt};
 use rayon::prelude::*;
+
+use crate::limits::MANY_ROWS;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Fractions {

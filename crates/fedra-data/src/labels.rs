@@ -1,9 +1,9 @@
 //! Which label values belong to which class of a binary task.
 
-use crate::cell::truth;
 use std::collections::BTreeSet;
 
 use crate::cell::text::without_punctuation;
+use crate::cell::truth;
 use crate::error::{DataError, fault, list, quote};
 use crate::spec::{TableSpec, value_keys};
 

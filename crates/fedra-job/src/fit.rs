@@ -1,9 +1,9 @@
 //! Whether a job can be run by the number of clients that there turn out to be.
 
-use crate::values::Folds;
 use fedra_core::{Result, Secure, Spending, bail};
 
 use crate::job::Job;
+use crate::values::Folds;
 
 const MAX_KRUM_COHORT: usize = 3000;
 /// Every pair of sites has keys.

@@ -1,17 +1,16 @@
 //! A job, read once into checked settings and a plan.
 
-use crate::kinds::Kind;
-use fedra_core::closest;
 use std::fmt::Display;
 use std::path::Path;
 use std::sync::Arc;
 
 use fedra_core::metrics::Metrics;
-use fedra_core::{Error, Plan, Result};
+use fedra_core::{Error, Plan, Result, closest};
 use fedra_learn::{Hooks, JobTables, Training};
 use fedra_privacy::Digest;
 use fedra_store::files;
 
+use crate::kinds::Kind;
 use crate::rules::metrics_of;
 use crate::settings::Settings;
 use crate::source::Source;

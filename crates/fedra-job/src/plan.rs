@@ -1,12 +1,12 @@
 //! A job's checked settings, as the path and the training take them.
 
-use fedra_privacy::correlated::{Strategy, Turns};
 use std::sync::Arc;
 
 use fedra_core::{Choices, Cohort, Compression, Fleet, Mechanism, Patience, Privacy, Secure, Seed, Weighing};
 use fedra_learn::{
     Effort, EvaluationRules, FedAvg, FedNova, FedProx, LocalTraining, Personal, Rule, Scaffold, Training,
 };
+use fedra_privacy::correlated::{Strategy, Turns};
 use fedra_privacy::masking::GraphRule;
 
 use crate::settings;

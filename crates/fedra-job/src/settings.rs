@@ -1,16 +1,15 @@
 //! The job file's tables and keys, as they are written.
 
-use crate::kinds::Kind;
-use fedra_core::metrics::Direction;
-use fedra_learn::Curve;
-use fedra_privacy::Digest;
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
+use fedra_core::metrics::Direction;
 use fedra_core::{Condition, Weighting};
-use fedra_learn::{EarlyStopping, Optimizer};
+use fedra_learn::{Curve, EarlyStopping, Optimizer};
+use fedra_privacy::Digest;
 use serde::{Deserialize, Serialize};
 
+use crate::kinds::Kind;
 use crate::values::{BatchSize, ClassWeight, Clip, Folds, Texts, Timeout};
 
 /// Declares a table that refuses unknown keys and has the given default for each known one.

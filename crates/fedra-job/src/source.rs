@@ -3,13 +3,12 @@
 use std::fmt::Display;
 use std::io::Read;
 use std::path::Path;
-use toml::de::DeArray;
 
 use fedra_core::rules::Conflict;
 use fedra_core::{Error, ErrorKind, Result, closest, one_line, printable};
 use fedra_store::names;
 use serde::de::DeserializeOwned;
-use toml::de::DeTable;
+use toml::de::{DeArray, DeTable};
 use toml::{Table, Value};
 
 use crate::settings::Settings;

@@ -1,9 +1,10 @@
 //! What a user's own trainer is told about its turn.
 
-use crate::training::Training;
 use fedra_core::{Error, Result, Turn, Weights};
 use rand::Rng;
 use serde::de::DeserializeOwned;
+
+use crate::training::Training;
 
 /// Sets a trainer's tensors apart from the rest of a client's state.
 const OWN_STATE: &str = "trainer/";

@@ -1,20 +1,19 @@
 //! The coordinator's half of training: from a round's sum to the next model.
 
-use crate::dpsgd::DpSgd;
-use crate::report::Gaps;
-use crate::shared_noise::SharedNoise;
-use fedra_core::{Totals, Update};
 use std::collections::HashSet;
 use std::sync::Arc;
 
 use fedra_core::{
     Checkpoint, ClientId, Collected, Computation, Error, Failure, Flat, Hook, Model, ModelError, Purpose,
-    Question, RunState, Shapes, Step, Weighting, Weights, error, metrics, spare_buffers,
+    Question, RunState, Shapes, Step, Totals, Update, Weighting, Weights, error, metrics, spare_buffers,
 };
 
 use crate::algorithm::weighted_mean;
+use crate::dpsgd::DpSgd;
 use crate::local::Effort;
+use crate::report::Gaps;
 use crate::rule::Rule;
+use crate::shared_noise::SharedNoise;
 use crate::training::{SQUARED_NORM, Training};
 
 /// A claim of this many examples, and this many times the median, earns a warning.

@@ -3,16 +3,16 @@
 //! Each person counts with all their rows. Neighbouring data sets differ by one person, so the batches and the weight
 //! follow from a [`Headcount`], and never from the true number of people.
 
-use crate::clipped::{ClippedSum, Trained};
-use fedra_privacy::SecretRng;
 use std::collections::BTreeSet;
 
 use fedra_core::{
     Account, DROWNED_BELOW, Flat, Headcount, Plan, Privacy, Purpose, Rejection, Schedule, Spending, Turn,
 };
+use fedra_privacy::SecretRng;
 use fedra_privacy::clipping::FineGrid;
 use rand::Rng;
 
+use crate::clipped::{ClippedSum, Trained};
 use crate::local::{Effort, LocalTraining};
 
 /// The least that a noisy count is taken for where all people make one batch.

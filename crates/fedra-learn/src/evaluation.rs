@@ -1,16 +1,15 @@
 //! The coordinator's half of evaluation: it reads the scores, and decides which model to keep and when to stop.
 
-use crate::report::Gaps;
-use fedra_core::NoisyMetrics;
 use std::collections::HashSet;
 use std::sync::Arc;
 
 use fedra_core::metrics::Metrics;
 use fedra_core::{
     Assessment, Checkpoint, Cohort, Collected, Computation, Ending, Error, ErrorKind, Failure, Hook, Model,
-    Purpose, Question, RunState, Scores, Shapes, Step, Totals, Weights, metrics,
+    NoisyMetrics, Purpose, Question, RunState, Scores, Shapes, Step, Totals, Weights, metrics,
 };
 
+use crate::report::Gaps;
 use crate::training::{EvaluationRules, Training};
 
 /// How the reason begins when it was a client's evaluation that was rejected, and not its update.

@@ -1,19 +1,18 @@
 //! Bring your own model: the [`Trainer`] trait, and its place on the round path.
 
+use std::ops::DerefMut;
+
+use fedra_core::{
+    Cause, EXAMPLES, Flat, Form, Forms, Plan, Purpose, Rejection, Result, Role, Turn, Update, Values,
+    Weights, metrics,
+};
+
 use crate::clipped::ClippedSum;
 use crate::context::{Context, JobTables};
 use crate::dpsgd::{Batches, DpSgd, Lend};
 use crate::local::STEPS;
-use crate::report::Report;
-use fedra_core::Values;
-use std::ops::DerefMut;
-
-use fedra_core::{
-    Cause, EXAMPLES, Flat, Form, Forms, Plan, Purpose, Rejection, Result, Role, Turn, Update, Weights,
-    metrics,
-};
-
 use crate::participant::{Lesson, Trainee};
+use crate::report::Report;
 use crate::training::{PUBLISHED_MODEL, Training};
 
 /// Any error of a trainer's. It costs the client that round, and the run goes on.

@@ -1,9 +1,10 @@
 //! A client's stochastic gradient descent, as in McMahan et al., "Communication-Efficient Learning of Deep Networks
 //! from Decentralized Data", 2017.
 
-use crate::schedule::RateSchedule;
 use fedra_core::{Stream, Update, Values};
 use rand::seq::SliceRandom;
+
+use crate::schedule::RateSchedule;
 
 /// The lane with the steps that a trainer took, and their rate. It stays at the client.
 pub(crate) const STEPS: &str = "steps";

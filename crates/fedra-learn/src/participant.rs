@@ -1,20 +1,20 @@
 //! The site's half of training and of evaluation.
 
-use crate::clipped::Trained;
-use crate::shared_noise::SharedNoise;
-use crate::validation::FoldBrief;
 use fedra_core::{
     Account, Blueprint, Error, Flat, Learner, Model, Purpose, Rejection, SHARED, Scores, TensorRole, Totals,
     Turn, Update, Values, Weights,
 };
 
 use crate::algorithm::{FedAvg, Variant};
+use crate::clipped::Trained;
 use crate::dpsgd::{DpSgd, Lend};
 use crate::evaluation::{Scoring, TrainersMetrics};
 use crate::local::{Effort, LocalTraining};
 use crate::personal::{Personal, diverged};
 use crate::rule::Rule;
+use crate::shared_noise::SharedNoise;
 use crate::training::{SQUARED_NORM, Training};
+use crate::validation::FoldBrief;
 
 /// A kind of model, with one client's data. Each method works on the turn's model.
 pub trait Trainee {

@@ -1,20 +1,20 @@
 //! A job that trains, as the coordinator runs it: a first model, then a step and an evaluation in each round.
 
-use crate::external::BATCHES;
-use crate::validation::{Restart, Validated};
-use fedra_core::{Purpose, Shape, Shapes};
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use fedra_core::metrics::Metrics;
 use fedra_core::{
-    Collected, Computation, Error, Failure, Hook, Model, Plan, Program, Question, RunState, Step, Weights,
+    Collected, Computation, Error, Failure, Hook, Model, Plan, Program, Purpose, Question, RunState, Shape,
+    Shapes, Step, Weights,
 };
 
 use crate::descent::{Aggregate, GradientDescent};
 use crate::dpsgd::DpSgd;
 use crate::evaluation::{Evaluation, Scoring};
+use crate::external::BATCHES;
 use crate::training::Training;
+use crate::validation::{Restart, Validated};
 
 type Configure = Hook<(u32, Arc<Model>), String>;
 

@@ -1,12 +1,12 @@
 //! The forms of a job with a built-in model: all that it takes from a site.
 
-use crate::scores::errors;
 use fedra_core::{EXAMPLES, Form, Forms, Purpose, Role};
 use fedra_job::settings::{Data, Format, Task};
 use fedra_job::{Folds, Job};
 use fedra_learn::PUBLISHED_MODEL;
 
 use crate::private::declares_batches;
+use crate::scores::errors;
 use crate::survey::{FACTS, FIGURES, FLOW};
 
 /// `features` are those of a file at hand, for a job that does not list its own.

@@ -1,7 +1,5 @@
 //! One file or folder of examples, and the part of it that one client holds.
 
-use crate::boosters::Boosters;
-use crate::subset::Subset;
 use std::sync::{Arc, OnceLock};
 
 use fedra_core::{Error, Result, Seed, Stream, error};
@@ -12,8 +10,10 @@ use fedra_nn::Inputs;
 use fedra_privacy::{Digest, KeyedHash, SecretRng};
 use rand::{Rng, SeedableRng};
 
+use crate::boosters::Boosters;
 use crate::examples::{Supply, data_error};
 use crate::shape::{Built, Input};
+use crate::subset::Subset;
 
 /// A table, a folder of images or lines of text, read whole.
 pub struct Dataset {

@@ -1,19 +1,19 @@
 //! The people behind the figures that a built-in model sends without noise.
 
-use crate::people::{People, Scrutiny, describe_flow};
-use crate::scores::errors;
-use fedra_job::settings::Task;
 use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet};
 use std::convert::Infallible;
 
 use fedra_core::{EXAMPLES, Exposure, Group, Sketch, Topic};
 use fedra_data::Trace;
+use fedra_job::settings::Task;
 use fedra_job::{ClassWeight, Folds, Job};
 use fedra_learn::Effort;
 use fedra_privacy::Digest;
 
 use crate::Share;
+use crate::people::{People, Scrutiny, describe_flow};
+use crate::scores::errors;
 
 /// A class that weighs this many times less than another is as good as left out.
 const MAX_WEIGHT_RATIO: f64 = 1e3;

@@ -1,14 +1,15 @@
 //! Which fold each of a site's rows is in.
 
-use crate::dataset::Share;
+use std::borrow::Cow;
+
 use fedra_core::Seed;
-use fedra_data::Holdout;
-use fedra_data::Table;
+use fedra_data::{Holdout, Table};
 use fedra_job::{Folds, Job};
 use fedra_privacy::Digest;
 use rand::RngExt;
 use rand::seq::SliceRandom;
-use std::borrow::Cow;
+
+use crate::dataset::Share;
 
 /// The fold of each of `rows`, among so many. A subject's rows are in the same one, at every site.
 pub fn deal_folds(table: Option<&Table>, rows: &[u32], folds: u32, seed: Seed, site: &str) -> Vec<u32> {

@@ -36,14 +36,12 @@ pub use misfit::with_misfit;
 pub use people::{People, Scrutiny, describe_flow};
 pub use predictor::{Prediction, Predictions, Predictor, Wishes};
 pub use private::{drowning, image_size};
-pub use scores::{AUC_ERROR, Bins, Histogram, Scorer};
+pub use reuse::REUSED_ROWS;
+pub use scores::{AUC_ERROR, Bins, Histogram, Scorer, TEST, Tally};
 pub use setup::{builtin_program, first_model};
 pub use shape::{Built, Input, ModelFactory};
 pub use subset::Subset;
 pub use text::{continue_lines, score_lines};
 pub use trainee::{BuiltinTrainee, PersonGradients, train_round};
 pub use trees::{builtin_trainee, grow_trees};
-
-pub use reuse::REUSED_ROWS;
-pub use scores::{TEST, Tally};
 pub use untrained::{FIRST_LAYER, untrained_inputs};

@@ -1,8 +1,5 @@
 //! Using a saved model on new rows.
 
-use crate::explain::{Explainer, Reasons};
-use crate::subset::Subset;
-use crate::untrained::neutralise;
 use std::path::Path;
 
 use fedra_core::{Error, Model, Result, bail, error};
@@ -13,9 +10,12 @@ use rayon::prelude::*;
 
 use crate::dataset::Pictures;
 use crate::examples::{Supply, data_error};
+use crate::explain::{Explainer, Reasons};
 use crate::scores::sigmoid;
 use crate::shape::Built;
+use crate::subset::Subset;
 use crate::text::{continue_lines, softmax};
+use crate::untrained::neutralise;
 
 pub struct Predictor {
     pub built: Built,

@@ -1,18 +1,13 @@
 //! The coordinator's half of the survey, which ends with a built-in model's first weights.
 
-use crate::reuse::reused_rows;
-use crate::shape::Input;
-use crate::survey::{FACTS, FIGURES, FLOW};
-use crate::trees::{self, Binning, Boosting};
-use fedra_core::Totals;
-use fedra_data::{MAX_COMPARED, Profile, compare};
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use fedra_core::{
     Collected, Computation, Error, Failure, Flat, Model, Program, Purpose, Question, Result, RunState, Step,
+    Totals,
 };
-use fedra_data::TableSpec;
+use fedra_data::{MAX_COMPARED, Profile, TableSpec, compare};
 use fedra_job::{Folds, Job, table_spec};
 use fedra_learn::{FirstModel, Hooks, training_program, with_folds};
 use fedra_store::model_file;
@@ -20,9 +15,11 @@ use rand::RngExt;
 
 use crate::dataset::Dataset;
 use crate::private::{declared_input, needs_declarations, read_declarations};
+use crate::reuse::reused_rows;
 use crate::scores::BuiltinScoring;
-use crate::shape::{Built, ModelFactory, TextShape};
-use crate::survey::{Finding, SurveyStep};
+use crate::shape::{Built, Input, ModelFactory, TextShape};
+use crate::survey::{FACTS, FIGURES, FLOW, Finding, SurveyStep};
+use crate::trees::{self, Binning, Boosting};
 
 /// The program of a job with a built-in model. `features` are those of the files at hand; without files, the job
 /// must name them. `central` is a folder whose own test set the simulator scores.

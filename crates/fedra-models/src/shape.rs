@@ -1,8 +1,5 @@
 //! A built-in model's description, which is saved with its weights, and the network that it gives.
 
-use crate::subset::Subset;
-use fedra_trees::{Bins, Forest};
-use rayon::prelude::*;
 use std::cell::RefCell;
 use std::collections::BTreeSet;
 use std::sync::{Arc, OnceLock};
@@ -15,9 +12,12 @@ use fedra_data::{Encoding, TextSpec};
 use fedra_job::settings::ModelKind;
 use fedra_job::{ClassWeight, Job, table_spec, text_spec};
 use fedra_nn::{Architecture, Engine, Network, Objective};
+use fedra_trees::{Bins, Forest};
+use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
 use crate::examples::data_error;
+use crate::subset::Subset;
 
 /// A text model reads and predicts bytes.
 pub const SYMBOLS: usize = 256;

@@ -1,13 +1,13 @@
 //! The survey by which sites agree on features: first the union of what kinds of values they hold,
 //! then the sum of their measurements. Both halves are here, so that they stay in step.
 
-use fedra_job::Job;
-use fedra_trees::{Window, count_on_grid};
-use rayon::prelude::*;
 use std::collections::BTreeSet;
 
 use fedra_core::{Result, Shape, Shapes, Totals, Update, Values, bail, error};
 use fedra_data::{Draft, TableSpec};
+use fedra_job::Job;
+use fedra_trees::{Window, count_on_grid};
+use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
 use crate::dataset::{Contents, Share};

@@ -1,22 +1,20 @@
 //! The client's half of a built-in model.
 
-use crate::misfit::with_misfit;
-use crate::scores::Tally;
-use crate::scores::errors::{self, Errors};
-use crate::subset::Subset;
-use fedra_core::Limits;
 use fedra_core::{
-    Blueprint, Cause, Error, Flat, Model, Rejection, Result, Scores, Totals, Turn, Update, Weights, metrics,
+    Blueprint, Cause, Error, Flat, Limits, Model, Rejection, Result, Scores, Totals, Turn, Update, Weights,
+    metrics,
 };
 use fedra_learn::dpsgd::{Gradients, Lend};
 use fedra_learn::{Effort, Lesson, Trainee};
-use fedra_nn::Objective;
-use fedra_nn::{Engine, Examples, Sgd};
+use fedra_nn::{Engine, Examples, Objective, Sgd};
 
 use crate::dataset::Share;
+use crate::misfit::with_misfit;
 use crate::private::declare;
-use crate::scores::{Scorer, TEST, VALIDATION, held_out_parts};
+use crate::scores::errors::{self, Errors};
+use crate::scores::{Scorer, TEST, Tally, VALIDATION, held_out_parts};
 use crate::shape::{Built, ModelFactory};
+use crate::subset::Subset;
 use crate::survey::SurveyStep;
 
 /// An untrained model's loss is a few units, since inputs and targets are scaled. A mean loss above

@@ -1,9 +1,7 @@
 //! A site's requests. Each blocks its thread, and any of them can be called off from another.
 
 use std::future::Future;
-use std::io::{
-    Read, {self},
-};
+use std::io::{self, Read};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, LazyLock};
 use std::time::Duration;

@@ -1,9 +1,7 @@
 //! What can go wrong for a site on the network, in words that say what to check.
 
 use std::error::Error;
-use std::io::{
-    ErrorKind, {self},
-};
+use std::io::{self, ErrorKind};
 use std::time::Duration;
 
 use fedra_core::printable;

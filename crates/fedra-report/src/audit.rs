@@ -1,18 +1,17 @@
 //! An audit's verdicts and its picture.
 
-use crate::keys::flatten_whole;
-use fedra_core::error;
-use fedra_job::Job;
 use std::collections::BTreeMap;
 use std::path::Path;
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
-use fedra_core::Result;
+use fedra_core::{Result, error};
+use fedra_job::Job;
 use fedra_store::{files, names};
 use maud::{Markup, html};
 use serde::{Deserialize, Serialize};
 
+use crate::keys::flatten_whole;
 use crate::page;
 
 /// How the name of an inversion begins.

@@ -1,13 +1,12 @@
 //! The consent text: what a job takes from a site and what protects it, from its forms and its plan.
 
-use fedra_core::one_line;
-use fedra_stats::{Study, study_forms};
 use std::fmt;
 
-use fedra_core::{Company, Spending, printable};
+use fedra_core::{Company, Spending, one_line, printable};
 use fedra_job::{Guarantee, Job};
 use fedra_learn::external_forms;
 use fedra_models::{builtin_forms, columns_read};
+use fedra_stats::{Study, study_forms};
 
 /// What leaves a site under a job, and who can learn what from it.
 #[derive(serde::Serialize)]

@@ -1,11 +1,11 @@
 //! The scores of a cross-validation, fold by fold.
 
-use crate::page;
-use crate::run_data::RunData;
 use fedra_core::CrossValidation;
 use fedra_core::metrics::Metrics;
 use maud::{Markup, html};
 
+use crate::page;
+use crate::run_data::RunData;
 use crate::words::{cell, count, figure};
 
 const SHOWN: [(&str, &str); 6] = [

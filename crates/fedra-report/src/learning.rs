@@ -1,8 +1,7 @@
 //! The metric and the loss, against each of the things that training costs.
 
 use fedra_core::Round;
-use fedra_core::metrics::Metrics;
-use fedra_core::metrics::lower_is_better;
+use fedra_core::metrics::{Metrics, lower_is_better};
 use maud::{Markup, html};
 
 use crate::chart::{Chart, Kind, MAX_POINTS, Series, thin};

@@ -37,6 +37,7 @@ pub use disclosure::Disclosure;
 pub use flow::RowsLeft;
 pub use folds::fold_table;
 pub use live::Live;
+pub use notes::{Notes, Setback};
 pub use run_data::RunData;
 pub use run_page::write_page;
 pub use status::{FAILED, SiteState, Status};
@@ -44,6 +45,4 @@ pub use study::{Exhibit, exhibits, write_site_page};
 pub use summary::{
     Baseline, Baselines, LabelMix, MAX_CLIENTS, SiteScores, StoredOutcomes, Summary, scarce_class,
 };
-
-pub use notes::{Notes, Setback};
 pub use words::{counted, duration, figure};

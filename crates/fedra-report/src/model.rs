@@ -1,7 +1,6 @@
 //! The kept model up close: its curves or its confusions.
 
-use fedra_core::{Calibration, PredictionGroup};
-use fedra_core::{Outcomes, ScoreBin};
+use fedra_core::{Calibration, Outcomes, PredictionGroup, ScoreBin};
 use maud::{Markup, html};
 
 use crate::chart::{Chart, Kind, Series};

@@ -1,6 +1,5 @@
 //! The opening: the result in plain words.
 
-use crate::summary::leaves_out;
 use fedra_core::{Cohort, Ending, Round};
 use fedra_job::rounded_up;
 use fedra_job::settings::{Format, ModelKind};
@@ -9,7 +8,7 @@ use maud::{Markup, html};
 
 use crate::page::with_code;
 use crate::run_data::RunData;
-use crate::summary::{MAX_CLIENTS, Summary};
+use crate::summary::{MAX_CLIENTS, Summary, leaves_out};
 use crate::words;
 use crate::words::{amount, byte_unit, capitalised, count, counted};
 

@@ -1,21 +1,19 @@
 //! What a run's folder holds, finished or not.
 
-use crate::notes::Notes;
-use fedra_core::Spending;
-use fedra_job::Guarantee;
-use fedra_stats::Findings;
 use std::fs;
 use std::path::Path;
 
 use fedra_core::metrics::Metrics;
-use fedra_core::{Error, Outcomes, Result, Round, Weights, error};
-use fedra_job::Job;
+use fedra_core::{Error, Outcomes, Result, Round, Spending, Weights, error};
 use fedra_job::settings::Format;
+use fedra_job::{Guarantee, Job};
 use fedra_models::Built;
+use fedra_stats::Findings;
 use fedra_store::{files, model_file, names};
 use serde::de::DeserializeOwned;
 
 use crate::audit::Audited;
+use crate::notes::Notes;
 use crate::summary::{LabelMix, StoredOutcomes, Summary};
 
 pub struct RunData {

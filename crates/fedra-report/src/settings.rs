@@ -1,15 +1,14 @@
 //! The job as run, key by key.
 
-use crate::disclosure::Disclosure;
-use crate::words::{capitalised, count};
 use fedra_store::clock;
 use maud::{Markup, html};
 
+use crate::disclosure::Disclosure;
 use crate::keys::{flatten, shortened};
 use crate::page;
 use crate::page::table;
 use crate::run_data::RunData;
-use crate::words::counted;
+use crate::words::{capitalised, count, counted};
 
 /// A job may declare thousands of columns and categories.
 const MAX_KEYS: usize = 200;

@@ -1,6 +1,5 @@
 //! Whether federating was worth it, and how the parties differ.
 
-use crate::summary::Summary;
 use std::collections::BTreeMap;
 
 use fedra_core::metrics::Metrics;
@@ -9,6 +8,7 @@ use maud::{Markup, html};
 use crate::chart::{Chart, Kind, MAX_POINTS, Series, thin};
 use crate::page::{section, table};
 use crate::run_data::RunData;
+use crate::summary::Summary;
 use crate::words;
 use crate::words::{capitalised, cell, counted};
 

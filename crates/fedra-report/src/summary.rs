@@ -1,14 +1,14 @@
 //! `summary.json`: a finished run in a few figures.
 
-use crate::flow::RowsLeft;
-use fedra_core::{Calibration, Intervals};
 use std::collections::BTreeMap;
 use std::ops::Add;
 
 use fedra_core::metrics::Metrics;
-use fedra_core::{Ending, Outcomes, Progress, Round};
+use fedra_core::{Calibration, Ending, Intervals, Outcomes, Progress, Round};
 use fedra_job::{Guarantee, Job};
 use serde::{Deserialize, Serialize};
+
+use crate::flow::RowsLeft;
 
 const FORMAT: u32 = 1;
 /// With fewer rows of a class, a binary model's metrics are mostly chance.

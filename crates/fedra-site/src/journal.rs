@@ -1,6 +1,6 @@
 //! What a site keeps of one run: the record as it saw it, and a log of all that it sent.
 
-use std::fs::{self};
+use std::fs;
 use std::path::PathBuf;
 
 use fedra_core::wire::Framed;

@@ -1,10 +1,10 @@
 //! The job that a coordinator is serving.
 
-use fedra_net::messages::Farewell;
 use std::sync::atomic::AtomicBool;
 
 use fedra_core::{Error, Result, error};
 use fedra_job::Job;
+use fedra_net::messages::Farewell;
 use fedra_privacy::Digest;
 
 use crate::link::Link;

@@ -1,14 +1,12 @@
 //! The folder that a site ends with: the final model, the record, and its own scores.
 
-use fedra_core::Intervals;
-use fedra_core::Limits;
 use std::fs::{self, File};
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 use std::sync::atomic::AtomicBool;
 
 use fedra_core::metrics::Metrics;
-use fedra_core::{Error, Event, Model, Result, Task, Turn, error, printable};
+use fedra_core::{Error, Event, Intervals, Limits, Model, Result, Task, Turn, error, printable};
 use fedra_job::Job;
 use fedra_net::Answered;
 use fedra_privacy::Digest;

@@ -1,5 +1,7 @@
 //! Writing files so that a crash leaves the old one or the new one, and never half of either.
 
+#[cfg(not(windows))]
+use std::fs::rename;
 use std::fs::{self, File};
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
@@ -9,8 +11,6 @@ use fedra_privacy::Digest;
 
 #[cfg(windows)]
 use crate::windows::rename;
-#[cfg(not(windows))]
-use std::fs::rename;
 
 const RUNS: &str = "runs";
 const CHECKSUM: &str = "checksum";

@@ -1,19 +1,18 @@
 //! The built-in models at a site: its file or examples as a job reads them, and predictions.
 
-use fedra_models::Scrutiny;
-use fedra_models::builtin_trainee;
-use fedra_models::{columns_read, with_misfit};
-use fedra_site::Usage;
 use std::borrow::Cow;
 use std::path::Path;
 
 use fedra_core::{Blueprint, Error, Objection, Result};
 use fedra_job::{Job, table_spec};
 use fedra_models::{
-    Dataset, Examples, ModelFactory, Prediction, Predictions, Share, Supply, builtin_forms, describe_share,
-    drowning, exposure, image_size, named_features,
+    Dataset, Examples, ModelFactory, Prediction, Predictions, Scrutiny, Share, Supply, builtin_forms,
+    builtin_trainee, columns_read, describe_share, drowning, exposure, image_size, named_features,
+    with_misfit,
 };
-use fedra_site::{Contribution, Holding, Offered, Policy, Size, Terms, Work, check_kind, training_work};
+use fedra_site::{
+    Contribution, Holding, Offered, Policy, Size, Terms, Usage, Work, check_kind, training_work,
+};
 
 /// A saved built-in model, to predict with.
 pub struct Predictor(fedra_models::Predictor);

@@ -1,24 +1,18 @@
 //! The run folder, kept up to date while a coordinator works.
 
-use super::identity::{self, Likeness, difference};
-use fedra_core::Failure;
-use fedra_core::metrics::Metrics;
-use fedra_privacy::Digest;
-use fedra_report::RowsLeft;
-use fedra_report::{Notes, Setback};
-use fedra_stats::Findings;
-use fedra_store::clock;
 use std::path::{Path, PathBuf};
 
-use fedra_core::{Checkpoint, Error, ErrorKind, Result, Round, Start, error};
+use fedra_core::metrics::Metrics;
+use fedra_core::{Checkpoint, Error, ErrorKind, Failure, Result, Round, Start, error};
 use fedra_job::Job;
-use fedra_report::{Baselines, StoredOutcomes, Summary};
-use fedra_store::{Log, files, model_file, names};
+use fedra_privacy::Digest;
+use fedra_report::{Baselines, Notes, RowsLeft, Setback, StoredOutcomes, Summary};
+use fedra_stats::Findings;
+use fedra_store::{Log, clock, files, model_file, names};
 
 use super::Run;
-use super::store::{
-    Store, {self},
-};
+use super::identity::{self, Likeness, difference};
+use super::store::{self, Store};
 
 const MAX_WARNINGS: usize = 100;
 /// The folder of simulated clients' states, and the fact that says which are current.

@@ -6,16 +6,14 @@ pub(crate) mod identity;
 mod store;
 mod telling;
 
-use fedra_report::{RunData, write_page};
-use fedra_store::names;
-use std::path::Path;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 pub use earlier::Earlier;
 use fedra_core::{Error, ErrorKind, Failure, Model, Round, Weights};
 use fedra_job::Job;
-use fedra_report::Summary;
+use fedra_report::{RunData, Summary, write_page};
+use fedra_store::names;
 pub use folder::{CLIENT_STATES, RunFolder};
 pub use telling::{OnRound, Response};
 

@@ -3,9 +3,7 @@
 //! A commit writes the tensors under a new name, then points the database at them in one
 //! transaction. A crash or a full disk at any moment leaves the previous commit whole.
 
-use std::fs::{
-    File, {self},
-};
+use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 

@@ -1,6 +1,5 @@
 //! Which sites are there. A site's polls are its heartbeat, so a slow one is told from a dead one.
 
-use super::departures::{Departure, Departures};
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 use std::time::Duration;
@@ -9,6 +8,7 @@ use fedra_core::{ClientId, Coordinator, Presence};
 use fedra_net::server::SiteEvent;
 use fedra_report::{SiteState, Status};
 
+use super::departures::{Departure, Departures};
 use crate::federation::{Member, Standing};
 
 /// How late a heartbeat may be, beyond the time for which a poll is held.

@@ -1,8 +1,5 @@
 //! Drives the coordinator on the real clock, with the server carrying its messages.
 
-use super::stopwatch::Stopwatch;
-use crate::run::{OnRound, identity::HANDED_OUT};
-use fedra_job::FIRST_VERSION;
 use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -11,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use fedra_core::metrics::rounded;
 use fedra_core::{Action, Checkpoint, Commit, Coordinator, Error, Failure, Presence, Result, Round};
-use fedra_job::Job;
+use fedra_job::{FIRST_VERSION, Job};
 use fedra_net::server::{Board, Pace, Server, SiteEvent};
 use fedra_report::{FAILED, SiteState};
 use fedra_store::{clock, names};
@@ -20,9 +17,9 @@ use super::attendance::Attendance;
 use super::host::FederationHost;
 use super::pace;
 use super::recorder::Recorder;
-use crate::run::{
-    Run, {self},
-};
+use super::stopwatch::Stopwatch;
+use crate::run::identity::HANDED_OUT;
+use crate::run::{self, OnRound, Run};
 
 /// How often revocations, silences and Ctrl-C are noticed, and the status is written.
 const TICK: Duration = Duration::from_millis(200);

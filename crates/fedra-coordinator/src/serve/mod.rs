@@ -9,31 +9,29 @@ mod pace;
 mod recorder;
 mod stopwatch;
 
-use crate::run::{Earlier, OnRound, Response, identity};
-use departures::{Departure, Departures};
-use fedra_core::Checkpoint;
-use fedra_net::server::DashboardPort;
 use std::path::PathBuf;
 use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, mpsc};
 use std::time::Duration;
-use stopwatch::Stopwatch;
 
 use attendance::Attendance;
 use conductor::Conductor;
+use departures::{Departure, Departures};
 use fedra_core::{
-    Coordinator, Error, ErrorKind, Membership, Presence, Program, Result, Roster, Round, Start, error,
+    Checkpoint, Coordinator, Error, ErrorKind, Membership, Presence, Program, Result, Roster, Round, Start,
+    error,
 };
 use fedra_job::{Job, name_run};
-use fedra_net::server::{Server, Setup};
+use fedra_net::server::{DashboardPort, Server, Setup};
 use fedra_privacy::Digest;
 use fedra_report::{Live, Status};
 use fedra_store::files;
 use host::FederationHost;
 use recorder::Recorder;
+use stopwatch::Stopwatch;
 
 use crate::federation::{Federation, Member};
-use crate::run::{Run, RunFolder};
+use crate::run::{Earlier, OnRound, Response, Run, RunFolder, identity};
 
 /// The longest that a poll is held, and so the longest interval between a site's heartbeats.
 const MAX_HOLD: Duration = Duration::from_secs(10);

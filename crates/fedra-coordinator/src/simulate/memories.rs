@@ -1,9 +1,7 @@
 //! What simulated clients remember between rounds.
 
 use std::collections::BTreeMap;
-use std::fs::{
-    File, {self},
-};
+use std::fs::{self, File};
 use std::path::PathBuf;
 use std::sync::OnceLock;
 

@@ -9,8 +9,6 @@ mod population;
 mod stage;
 mod watch;
 
-use crate::run::{CLIENT_STATES, Earlier, OnRound, Response};
-use fedra_net::server::DashboardPort;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
@@ -20,6 +18,7 @@ pub use driver::Driver;
 pub use executor::{Executor, Order, Outcome, Played, Seat, WorkerPool, read_state};
 use fedra_core::{Action, Checkpoint, Commit, Error, Program, Result, Round, Start};
 use fedra_job::Job;
+use fedra_net::server::DashboardPort;
 use fedra_report::Live;
 use fedra_store::names;
 pub use files::{divided_file, named_groups, repeated_files, site_files};
@@ -27,9 +26,7 @@ pub use memories::Memories;
 pub use population::Population;
 use watch::Watch;
 
-use crate::run::{
-    Run, RunFolder, {self},
-};
+use crate::run::{self, CLIENT_STATES, Earlier, OnRound, Response, Run, RunFolder};
 
 /// The most work that a crash can cost, unless storing a checkpoint takes over a twentieth of it.
 const CHECKPOINT_INTERVAL: Duration = Duration::from_secs(2);

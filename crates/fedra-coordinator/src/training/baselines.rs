@@ -1,20 +1,17 @@
 //! Is federating worth it? Trains the same model on pooled rows and at each site alone, from the
 //! same first weights and with the same encoding, and scores each on the federation's test rows.
 
-use super::observed::Observed;
-use fedra_core::ClientId;
-use fedra_core::metrics::Metrics;
-use fedra_models::Tally;
-use fedra_models::grow_trees;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use fedra_core::{Checkpoint, Error, Model, Result, Task, Turn};
+use fedra_core::metrics::Metrics;
+use fedra_core::{Checkpoint, ClientId, Error, Model, Result, Task, Turn};
 use fedra_learn::{Effort, FedAvg, Lesson, LocalTraining};
-use fedra_models::{Passage, Scorer, Subset, first_model, train_round};
+use fedra_models::{Passage, Scorer, Subset, Tally, first_model, grow_trees, train_round};
 use fedra_nn::Inputs;
 use fedra_report::{Baseline, Baselines};
 use rayon::prelude::*;
 
+use super::observed::Observed;
 use super::sites::Sites;
 
 const MAX_ALONE: usize = 100;

@@ -9,10 +9,6 @@ mod observed;
 mod sites;
 mod worker;
 
-use crate::run::Earlier;
-use crate::study::simulate_study;
-use fedra_stats::{Study, study_program};
-use observed::Observed;
 use std::sync::Arc;
 
 pub use attack::Attack;
@@ -23,12 +19,15 @@ use fedra_core::{Result, Roster, Weights, bail, error};
 use fedra_job::Job;
 use fedra_learn::{External, Hooks, Trainer, Training, external_forms};
 use fedra_models::{ModelFactory, builtin_program};
+use fedra_stats::{Study, study_program};
+use observed::Observed;
 pub use sites::{Sites, deal};
 pub use worker::Worker;
 
-use crate::run::Run;
+use crate::run::{Earlier, Run};
 use crate::serve::Service;
 use crate::simulate::{Executor, Simulator, resumable};
+use crate::study::simulate_study;
 
 const MAX_THREADS: usize = 1024;
 

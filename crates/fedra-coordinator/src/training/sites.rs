@@ -1,19 +1,18 @@
 //! The simulated clients of a built-in model, with the data that `[simulation]` gives them.
 
-use fedra_data::MAX_COMPARED;
-use fedra_models::builtin_trainee;
 use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, OnceLock};
 
 use fedra_core::{Checkpoint, ClientId, Presence, Program, Result, Roster, printable};
-use fedra_data::{Dealer, Holdout, Partition};
+use fedra_data::{Dealer, Holdout, MAX_COMPARED, Partition};
 use fedra_job::settings::PartitionKind;
 use fedra_job::{Job, settings};
 use fedra_learn::dpsgd::DpSgd;
 use fedra_learn::{Hooks, Trainee};
 use fedra_models::{
-    Dataset, ModelFactory, Share, Supply, builtin_forms, builtin_program, data_error, drowning,
+    Dataset, ModelFactory, Share, Supply, builtin_forms, builtin_program, builtin_trainee, data_error,
+    drowning,
 };
 use fedra_store::model_file;
 use rayon::prelude::*;

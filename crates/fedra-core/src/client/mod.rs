@@ -4,8 +4,6 @@ mod fixed;
 mod learner;
 mod secure;
 
-use crate::message::Cause;
-use crate::pipeline::NoisyMetrics;
 use std::cell::RefCell;
 use std::sync::atomic::AtomicBool;
 
@@ -16,9 +14,9 @@ pub use secure::{Identity, Peers, Randomness};
 
 use crate::Update;
 use crate::guard::Guard;
-use crate::message::{Answer, Instruction, Purpose, Rejection, Reply, Task};
+use crate::message::{Answer, Cause, Instruction, Purpose, Rejection, Reply, Task};
 use crate::model::{Model, Tensor};
-use crate::pipeline::{Clip, Encoded, Pipeline};
+use crate::pipeline::{Clip, Encoded, NoisyMetrics, Pipeline};
 use crate::plan::Account;
 
 /// What compression has left out so far.

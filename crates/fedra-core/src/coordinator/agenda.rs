@@ -1,12 +1,12 @@
 //! The order of a run's sums: each computation's turn, the log's line for the round, and the commit.
 
-use super::roster::Presence;
 use std::sync::Arc;
 
 use super::attempt::Outcome;
 use super::computation::{Action, Commit, Computation, Program, Question, RunState, Step};
 use super::failure::Failure;
 use super::progress::{Checkpoint, Ending, Progress, Round};
+use super::roster::Presence;
 use super::selection::Request;
 use crate::bail;
 use crate::error::Error;

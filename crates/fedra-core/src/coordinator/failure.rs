@@ -1,11 +1,12 @@
 //! Why a run cannot go on.
 
+use std::time::Duration;
+
 use super::roster::{Presence, Roster};
 use crate::error::Error;
 use crate::inbox::Collected;
 use crate::message::{Cause, Purpose, Task};
 use crate::plan::Plan;
-use std::time::Duration;
 
 const MAX_NAMED: usize = 5;
 /// Failures in a row that end the run.

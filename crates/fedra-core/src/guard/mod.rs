@@ -6,13 +6,13 @@
 mod sets;
 mod tasks;
 
-use crate::metrics::figures_in;
 pub use sets::{Exposure, Findings, Group, ReleasedSet, SetRule, Sketch, Topic};
 pub use tasks::TaskGuard;
 
 use crate::error::Error;
 use crate::form::{EXAMPLES, Forms, PEOPLE, Role};
 use crate::message::{Cause, Purpose, Rejection, Task};
+use crate::metrics::figures_in;
 use crate::plan::{Account, Mechanism, Plan};
 use crate::sum::Shapes;
 use crate::update::Update;

@@ -4,11 +4,11 @@ mod coarse;
 mod layout;
 mod tensor;
 
-use layout::Infinities;
 use std::sync::{Arc, OnceLock};
 
 pub use coarse::Coarse;
 use fedra_privacy::Digest;
+use layout::Infinities;
 pub use layout::{Layout, TensorRole, TensorSpec};
 use serde::{Deserialize, Serialize};
 pub use tensor::{Dtype, Element, Tensor, Weights, tensor_from_bytes};

@@ -1,10 +1,10 @@
 //! A job's differential privacy, and what its releases cost.
 
-use fedra_privacy::correlated::{self, Strategy};
 use std::collections::HashMap;
 use std::sync::Arc;
 
 use fedra_privacy::accountant::{Accountant, AccountingError};
+use fedra_privacy::correlated::{self, Strategy};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 

@@ -1,8 +1,9 @@
-use fedra_core::Update;
 use std::sync::Arc;
 
 use fedra_core::wire::{Allowance, Framed, WireError};
-use fedra_core::{Answer, Instruction, Model, Packed, Purpose, Rejection, Reply, Task, Ticket, Values};
+use fedra_core::{
+    Answer, Instruction, Model, Packed, Purpose, Rejection, Reply, Task, Ticket, Update, Values,
+};
 use proptest::prelude::*;
 
 use crate::fixtures::*;

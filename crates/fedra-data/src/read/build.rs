@@ -1,10 +1,9 @@
 //! Makes a [`Table`] from a file, with the checks that involve several columns.
 
-use crate::column::picked;
-use crate::table::flow::Flow;
-use rayon::prelude::*;
 use std::collections::BTreeSet;
 use std::path::Path;
+
+use rayon::prelude::*;
 
 use super::header::{Request, no_such_column};
 use super::raw::{RawTable, summary_row};
@@ -12,11 +11,12 @@ use super::typing::Typist;
 use super::{Origin, read_raw};
 use crate::cell::Kind;
 use crate::cell::text::column_key;
-use crate::column::{Categories, Column};
+use crate::column::{Categories, Column, picked};
 use crate::error::{DataError, Result, closest, counted, fault, located, quote};
 use crate::labels::BinaryRule;
 use crate::spec::{TableSpec, Task, keys};
 use crate::table::Table;
+use crate::table::flow::Flow;
 
 const PARTS: [&str; 3] = ["train", "validation", "test"];
 

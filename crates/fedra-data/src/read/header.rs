@@ -1,12 +1,11 @@
 //! Finds the wanted columns in a table's header.
 
-use crate::error::Misfit;
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::raw::RawColumn;
 use crate::cell::number::Readings;
 use crate::cell::text::column_key;
-use crate::error::{DataError, Result, closest, fault, list, quote};
+use crate::error::{DataError, Misfit, Result, closest, fault, list, quote};
 use crate::spec::{TableSpec, keys};
 
 /// The columns to read, by key.

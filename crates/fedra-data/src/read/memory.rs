@@ -1,11 +1,11 @@
 //! Reads rows that a program holds in memory.
 
-use crate::cell::Kind;
 use std::path::Path;
 
 use super::Origin;
 use super::header::Request;
 use super::raw::{Cell, RawTable, check_size, too_many_columns};
+use crate::cell::Kind;
 use crate::cell::text::column_key;
 use crate::error::{DataError, Result, counted};
 use crate::limits;

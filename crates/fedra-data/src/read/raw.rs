@@ -1,17 +1,18 @@
 //! Cells as text, before anything is known about their columns.
 
-use crate::cell::{Kind, date};
-use crate::spec::Declared;
-use hashbrown::{DefaultHashBuilder, HashTable};
 use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::hash::BuildHasher;
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use hashbrown::{DefaultHashBuilder, HashTable};
+
 use crate::cell::text::{clean, column_key};
+use crate::cell::{Kind, date};
 use crate::error::{DataError, Result, fault};
 use crate::limits;
+use crate::spec::Declared;
 
 /// The cells of a row or a column, stored end to end.
 #[derive(Clone, Default)]

@@ -9,8 +9,7 @@ use crate::cell::Kind;
 use crate::encoding::{Encoded, Encoding, Feature, Strays};
 use crate::error::{DataError, Result, counted, located};
 use crate::misfit;
-use crate::spec::TableSpec;
-use crate::spec::keys;
+use crate::spec::{TableSpec, keys};
 #[cfg(feature = "tables")]
 use crate::table::Table;
 

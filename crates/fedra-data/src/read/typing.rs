@@ -1,9 +1,5 @@
 //! Decides what a column holds and converts it. A cell that does not fit is an error, never a guess.
 
-use crate::cell::truth;
-use crate::cell::unit::unit_of_column;
-use crate::column::picked;
-use crate::error::Misfit;
 use std::borrow::Cow;
 use std::cell::OnceCell;
 use std::collections::BTreeMap;
@@ -12,9 +8,10 @@ use std::sync::{Arc, OnceLock};
 use super::raw::{Cell, RawColumn, RawTable};
 use crate::cell::number::{Mark, Readings};
 use crate::cell::text::{cell_key, clean, is_spreadsheet_error, means_missing, spelling};
-use crate::cell::{Kind, date};
-use crate::column::{Categories, Column, Level, Values};
-use crate::error::{DataError, Result, fault, quote};
+use crate::cell::unit::unit_of_column;
+use crate::cell::{Kind, date, truth};
+use crate::column::{Categories, Column, Level, Values, picked};
+use crate::error::{DataError, Misfit, Result, fault, quote};
 use crate::limits;
 use crate::spec::{Declarations, Declared, TableSpec};
 

@@ -2,7 +2,6 @@
 
 pub mod shaping;
 
-use crate::spec::shaping::Shaping;
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
@@ -12,6 +11,7 @@ use crate::cell::text::{column_key, value_key};
 use crate::cell::{Kind, date};
 use crate::error::{DataError, quote};
 use crate::limits;
+use crate::spec::shaping::Shaping;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]

@@ -1,13 +1,12 @@
 //! A site's rows, with the columns that a study uses.
 
-use crate::column::{MISSING, STRAY, Series};
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use super::schema::{Agreed, Schema, place_among};
 use super::{Reading, StudySpec, Use};
 use crate::cell::Kind;
-use crate::column::{Categories, Column, Values};
+use crate::column::{Categories, Column, MISSING, STRAY, Series, Values};
 use crate::error::{DataError, Result, fault, list, quote};
 use crate::limits;
 use crate::survey::fact::Fact;

@@ -1,6 +1,5 @@
 //! What the sites of a study agree on: each column's kind, and its levels.
 
-use crate::survey::draft::clash;
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
@@ -10,6 +9,7 @@ use crate::cell::text::{natural_order, value_key};
 use crate::cell::{Kind, truth};
 use crate::error::{DataError, Result, fault};
 use crate::limits;
+use crate::survey::draft::clash;
 use crate::survey::fact::Fact;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

@@ -1,13 +1,12 @@
 //! The coordinator's half of the survey. Facts and totals come from peers, and are not trusted.
 
-use crate::cell::truth;
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
 use super::fact::Fact;
-use crate::cell::Kind;
 use crate::cell::text::{column_key, natural_order, value_key};
+use crate::cell::{Kind, truth};
 use crate::encoding::{Encoding, FORMAT, Feature, Scale, validate_shape};
 use crate::error::{DataError, Result, counted, fault, list, quote};
 use crate::labels::BinaryRule;

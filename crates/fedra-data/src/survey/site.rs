@@ -1,8 +1,8 @@
 //! A site's half of the survey: everything that it reveals about its table is made here.
 
-use crate::limits::MANY_ROWS;
-use rayon::prelude::*;
 use std::collections::{BTreeMap, BTreeSet};
+
+use rayon::prelude::*;
 
 use super::draft::{Draft, Measure};
 use super::fact::Fact;
@@ -12,6 +12,7 @@ use crate::encoding::ClassLookup;
 use crate::error::Result;
 use crate::labels::BinaryRule;
 use crate::limits;
+use crate::limits::MANY_ROWS;
 use crate::spec::Task;
 use crate::table::Table;
 

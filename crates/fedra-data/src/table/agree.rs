@@ -1,12 +1,9 @@
 //! Checks that tables can be trained on together.
 
 use super::Table;
-use crate::cell::Kind;
-use crate::cell::truth;
-use crate::column::Column;
-use crate::column::Values;
-use crate::error::Misfit;
-use crate::error::{DataError, Result, closest, fault, list, quote};
+use crate::cell::{Kind, truth};
+use crate::column::{Column, Values};
+use crate::error::{DataError, Misfit, Result, closest, fault, list, quote};
 use crate::labels::BinaryRule;
 use crate::spec::Task;
 

@@ -5,17 +5,16 @@ mod encode;
 pub mod flow;
 pub mod traces;
 
-use crate::column::Values;
-use crate::encoding::Feature;
-use bytemuck::cast_slice;
 use std::collections::BTreeMap;
 use std::fmt;
 use std::path::PathBuf;
 
+use bytemuck::cast_slice;
 use rand::{Rng, RngExt};
 
 use crate::cell::text::natural_order;
-use crate::column::{Categories, Column, Level};
+use crate::column::{Categories, Column, Level, Values};
+use crate::encoding::Feature;
 use crate::error::{DataError, Result};
 use crate::holdout::{Fractions, Holdout, hold_out_by_class, hold_out_by_hash};
 use crate::labels::BinaryRule;

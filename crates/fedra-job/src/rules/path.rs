@@ -1,11 +1,10 @@
 //! `[federation]`, `[secure_aggregation]`, `[compression]` and `[privacy]`.
 
-use crate::settings::{Algorithm, Noise, Task};
 use fedra_core::rules::{Verdict, refuse, unused};
 use fedra_privacy::correlated;
 
 use super::{BELOW_ONE, KEEP_ONE, POSITIVE, UP_TO_ONE, at_least_one, is_site_name, only_keys, within};
-use crate::settings::{Compression, Format, Privacy, Sampling, Settings, Unit};
+use crate::settings::{Algorithm, Compression, Format, Noise, Privacy, Sampling, Settings, Task, Unit};
 use crate::values::{ClassWeight, Clip, Texts};
 
 pub fn check(settings: &Settings) -> Verdict {

@@ -1,11 +1,11 @@
 //! A regression's errors in more detail: what its interval needs, and its predictions against the labels.
 
-use crate::subset::Subset;
 use std::collections::BTreeSet;
 
 use fedra_core::{Outcomes, PredictionGroup, Scores, Update, Values};
 
 use super::interval;
+use crate::subset::Subset;
 
 /// The brief that asks for these sums.
 pub const BRIEF: &str = "errors";

@@ -6,18 +6,17 @@ mod interval;
 mod noisy;
 mod scoring;
 
-use crate::subset::Subset;
 use errors::Errors;
-pub use histogram::{Bins, Histogram};
-pub use noisy::NoisyScorer;
-pub use scoring::BuiltinScoring;
-
 use fedra_core::{Model, Outcomes, Scores, Shape, Shapes, Totals, Update, Values};
 use fedra_job::Job;
 use fedra_nn::{Engine, Objective};
+pub use histogram::{Bins, Histogram};
+pub use noisy::NoisyScorer;
 use rayon::prelude::*;
+pub use scoring::BuiltinScoring;
 
 use crate::shape::Built;
+use crate::subset::Subset;
 use crate::text::{score_lines, softmax};
 
 /// The most by which an AUC that describes a model may be off.

@@ -1,6 +1,5 @@
 //! The coordinator's half of scoring a built-in model.
 
-use super::NoisyScorer;
 use std::sync::Arc;
 
 use fedra_core::{Model, Result, SHARED, Scores, Shapes, Totals};
@@ -9,7 +8,7 @@ use fedra_learn::Scoring;
 
 use super::errors::{self, Errors};
 use super::histogram::COARSE;
-use super::{AUC_ERROR, Scorer, TEST, VALIDATION, held_out_parts, lanes};
+use super::{AUC_ERROR, NoisyScorer, Scorer, TEST, VALIDATION, held_out_parts, lanes};
 use crate::dataset::Dataset;
 use crate::shape::ModelFactory;
 

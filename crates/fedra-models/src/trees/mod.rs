@@ -4,14 +4,13 @@ mod binning;
 mod round;
 mod site;
 
+pub use binning::Binning;
 use fedra_core::{Model, Result, Seed};
 use fedra_data::column_key;
 use fedra_job::Job;
 use fedra_job::settings::Trend;
 use fedra_nn::Objective;
 use fedra_trees::{Booster, Loss, Problem, Rows};
-
-pub use binning::Binning;
 pub use round::{Boosting, forms};
 pub use site::builtin_trainee;
 

@@ -1,23 +1,19 @@
 //! A read-only view of a run, in plain HTTP on a loopback address.
 
-use fedra_core::{Error, error};
 use std::io;
 use std::net::{IpAddr, TcpListener};
 use std::sync::Arc;
-use std::sync::mpsc::{
-    Receiver, {self},
-};
+use std::sync::mpsc::{self, Receiver};
 use std::time::Duration;
 
 use axum::Router;
 use axum::extract::{Request, State};
 use axum::http::uri::Authority;
 use axum::http::{StatusCode, header};
-use axum::middleware::{
-    Next, {self},
-};
+use axum::middleware::{self, Next};
 use axum::response::{IntoResponse, Response};
 use axum::routing::get;
+use fedra_core::{Error, error};
 use tokio::sync::Notify;
 use tokio::task::spawn_blocking;
 

@@ -8,9 +8,7 @@ use std::time::SystemTime;
 use axum::body::{Body, Bytes};
 use axum::extract::{Path, Query, Request, State};
 use axum::http::{StatusCode, header};
-use axum::middleware::{
-    Next, {self},
-};
+use axum::middleware::{self, Next};
 use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post};
 use axum::{Extension, Router};
@@ -24,9 +22,7 @@ use tokio::task::spawn_blocking;
 use tokio::time::timeout;
 
 use super::listener::Peer;
-use super::news::{
-    Seen, call_of, {self},
-};
+use super::news::{self, Seen, call_of};
 use super::{Board, Denial, REVOKED, Shared, SiteEvent, limits};
 use crate::messages::{Enrolment, Farewell, Membership, News, Offer};
 use crate::{CERTIFICATE_LIFETIME, body};

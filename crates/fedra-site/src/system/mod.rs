@@ -11,12 +11,12 @@ use std::time::{Duration, Instant};
 
 use fedra_core::Condition;
 use parking_lot::Mutex;
-
-use crate::gate::DeviceState;
 #[cfg(not(windows))]
 use unix::{is_charging, is_unmetered, ticks};
 #[cfg(windows)]
 use windows::{is_charging, is_unmetered, ticks};
+
+use crate::gate::DeviceState;
 
 /// How long a reading is good for. It leaves time to stop within a second.
 const WINDOW: Duration = Duration::from_millis(400);

@@ -1,10 +1,11 @@
 //! The sets of rows that a regression's sums can tell apart, such as those with one level of a factor.
 
-use super::Regression;
-use fedra_data::{Formula, Series, Variable};
-use fedra_job::settings::Family;
 use std::collections::HashMap;
 
+use fedra_data::{Formula, Series, Variable};
+use fedra_job::settings::Family;
+
+use super::Regression;
 use crate::analysis::Fault;
 use crate::cases::Cases;
 use crate::rows::Scope;

@@ -1,20 +1,19 @@
 //! Scores new rows with a study's generalised linear model.
 
-use super::design::Part;
-use crate::rows::Scope;
-use fedra_data::{Origin, StudySpec, TableSpec};
 use std::sync::Arc;
 
 use fedra_core::{Error, Result, bail, error};
-use fedra_data::{Formula, Frame, MISSING, STRAY, Series, Variable, place_among};
+use fedra_data::{
+    Formula, Frame, MISSING, Origin, STRAY, Series, StudySpec, TableSpec, Variable, place_among,
+};
 use fedra_job::settings::Family;
 use fedra_models::data_error;
 
-use super::design::Design;
+use super::design::{Design, Part};
 use crate::cases::{complete_rows, series, sum_of};
 use crate::findings::{Body, Findings, Fitted};
 use crate::matrix::add_scaled;
-use crate::rows::Rows;
+use crate::rows::{Rows, Scope};
 
 pub struct Scored {
     /// For each row its expected outcome, which is NaN if it lacks a value.

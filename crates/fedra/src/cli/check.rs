@@ -1,16 +1,15 @@
 //! `fedra check`.
 
-use super::privacy::NoiseChoices;
-use fedra_report::RowsLeft;
 use std::path::PathBuf;
 
 use fedra_coordinator::{Sites, StudySites};
 use fedra_core::{Company, Objection, Result, Spending, error};
 use fedra_job::Job;
-use fedra_report::{Disclosure, write_consent};
+use fedra_report::{Disclosure, RowsLeft, write_consent};
 use fedra_site::{Policy, Size};
 use serde_json::json;
 
+use super::privacy::NoiseChoices;
 use super::{JobOptions, output};
 
 /// The most sites that get a line.

@@ -1,8 +1,5 @@
 //! `fedra join`.
 
-use crate::builtin::BuiltinData;
-use fedra_site::Site;
-use fedra_stats::Findings;
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::time::Duration;
@@ -11,12 +8,14 @@ use fedra_core::{Company, Error, Result, one_line, printable};
 use fedra_job::{Job, rounded_up};
 use fedra_models::named_features;
 use fedra_report::{Disclosure, counted, write_site_page};
-use fedra_site::{Offered, Policy, SiteRun};
+use fedra_site::{Offered, Policy, Site, SiteRun};
+use fedra_stats::Findings;
 use fedra_store::{model_file, names};
 use serde_json::json;
 
 use super::log::LogOptions;
 use super::{interrupt_flag, output};
+use crate::builtin::BuiltinData;
 
 #[derive(clap::Args)]
 pub struct Options {

@@ -1,10 +1,10 @@
 //! The structured log of `serve` and `join`, on stderr.
 
 use std::io;
-use tracing_subscriber::filter::Targets;
-use tracing_subscriber::prelude::*;
 
 use fedra_core::one_line;
+use tracing_subscriber::filter::Targets;
+use tracing_subscriber::prelude::*;
 #[derive(clap::Args)]
 pub struct LogOptions {
     /// The format of the log on stderr

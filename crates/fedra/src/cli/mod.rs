@@ -21,7 +21,6 @@ mod summary;
 mod sweep;
 mod verify;
 
-use fedra_net::server::DashboardPort;
 use std::ffi::OsString;
 use std::net::SocketAddr;
 use std::path::PathBuf;
@@ -31,6 +30,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use clap::{Args, CommandFactory, Parser, Subcommand};
 use fedra_core::{Result, error};
 use fedra_job::Job;
+use fedra_net::server::DashboardPort;
 use fedra_site::Participation;
 
 /// The exit code of a process that Ctrl-C ended.

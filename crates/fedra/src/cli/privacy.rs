@@ -1,7 +1,6 @@
 //! `fedra privacy`.
 
-use fedra_core::bail;
-use fedra_core::{Error, Result};
+use fedra_core::{Error, Result, bail};
 use fedra_job::Job;
 use fedra_privacy::accountant::{Accountant, AccountingError};
 use fedra_privacy::correlated::{self, Strategy, Turns};

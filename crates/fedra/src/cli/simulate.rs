@@ -6,9 +6,7 @@ use fedra_coordinator::{Run, Simulation};
 use fedra_core::{Ending, Result};
 use fedra_job::Job;
 
-use super::output::{
-    Progress, {self},
-};
+use super::output::{self, Progress};
 use super::{DashboardOption, JobOptions, interrupt_flag, summary};
 
 #[derive(clap::Args)]

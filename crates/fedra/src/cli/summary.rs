@@ -9,9 +9,7 @@ use fedra_stats::Findings;
 use fedra_store::names;
 use indicatif::DecimalBytes;
 
-use super::output::{
-    table, {self},
-};
+use super::output::{self, table};
 
 /// The most sites that get a line. `summary.json` has the rest.
 const MAX_SITES: usize = 12;

@@ -1,9 +1,5 @@
 //! CSV and its relatives.
 
-use super::progress::Progress;
-use super::source::refuse_other_formats;
-use super::text::{Guess, decoded};
-use crate::error::{fault, quote};
 use std::io::{self, Cursor, Read};
 use std::path::Path;
 use std::sync::mpsc;
@@ -11,7 +7,10 @@ use std::sync::mpsc;
 use encoding_rs::Encoding;
 
 use super::collect::Collector;
-use crate::error::{DataError, Result};
+use super::progress::Progress;
+use super::source::refuse_other_formats;
+use super::text::{Guess, decoded};
+use crate::error::{DataError, Result, fault, quote};
 use crate::limits;
 use crate::read::file::row::Row;
 use crate::read::file::{HEAD_ROWS, PROSE_BYTES, ROW_BYTES};

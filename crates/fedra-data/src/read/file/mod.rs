@@ -18,11 +18,14 @@ mod table_file;
 mod text;
 mod xlsx;
 
-use columnar::Part;
-use encoding_rs::Encoding;
 use std::fs::File;
 use std::io::Read;
 use std::path::Path;
+
+use columnar::Part;
+use encoding_rs::Encoding;
+pub use progress::PROGRESS;
+pub use table_file::is_table_file;
 
 use super::Origin;
 use super::header::Request;
@@ -30,8 +33,6 @@ use super::raw::RawTable;
 use crate::cell::text::column_key;
 use crate::error::{DataError, Result, fault, list, quote};
 use crate::limits;
-pub use progress::PROGRESS;
-pub use table_file::is_table_file;
 
 const ROW_BYTES: usize = 16 << 20;
 /// How much of a file of text decides whether it is quoted, and the most that a plain one may hold.

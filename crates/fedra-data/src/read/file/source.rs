@@ -1,6 +1,5 @@
 //! Opens files, undoes compression, and keeps a corrupt file from taking the process down.
 
-use lzma_rust2::XzReader;
 use std::cell::Cell;
 use std::fs::File;
 use std::io::{self, Cursor, Read};
@@ -9,6 +8,7 @@ use std::path::Path;
 use std::sync::Once;
 
 use flate2::read::MultiGzDecoder;
+use lzma_rust2::XzReader;
 
 use crate::error::{DataError, Result};
 use crate::read::file::EXPANDED_BYTES;

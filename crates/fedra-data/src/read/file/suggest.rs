@@ -1,13 +1,10 @@
 //! Proposes a spec from the files themselves.
 
-use crate::survey::likeness::{MAX_COMPARED, compare};
-use crate::table::agree::are_yes_no;
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
 use crate::cell::text::{column_key, natural_order};
-use crate::cell::truth;
-use crate::cell::{Kind, date};
+use crate::cell::{Kind, date, truth};
 use crate::column::{Categories, Values};
 use crate::error::{DataError, Result, fault, list, quote};
 use crate::limits;
@@ -16,8 +13,9 @@ use crate::read::raw::RawTable;
 use crate::read::read_raw;
 use crate::read::typing::Typist;
 use crate::spec::{Declarations, TableSpec, Task, keys};
+use crate::survey::likeness::{MAX_COMPARED, compare};
 use crate::table::Table;
-use crate::table::agree::agree;
+use crate::table::agree::{agree, are_yes_no};
 
 /// Whole-number labels with more values than this are quantities.
 const MOST_GRADES: usize = 12;

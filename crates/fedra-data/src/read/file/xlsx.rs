@@ -1,11 +1,10 @@
 //! Excel workbooks, read cell by cell so that a sheet's claimed size allocates nothing.
 
-use calamine::XlsxFormulaMetadata;
 use std::fs::File;
 use std::io::{self, BufReader, Read};
 use std::ops::ControlFlow;
 
-use calamine::{DataRef, ExcelDateTime, Reader, SheetType, SheetVisible, Xlsx};
+use calamine::{DataRef, ExcelDateTime, Reader, SheetType, SheetVisible, Xlsx, XlsxFormulaMetadata};
 
 use super::collect::Collector;
 use crate::cell::text::column_key;

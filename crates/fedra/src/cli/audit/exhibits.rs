@@ -6,9 +6,8 @@ use fedra_audit::{Audit, Exhibit, Target};
 use fedra_core::{Error, Result};
 use fedra_data::Encoding;
 use fedra_models::Input;
-use fedra_store::{files, names};
-
 use fedra_stats::inert;
+use fedra_store::{files, names};
 
 /// Small images are enlarged to about this many pixels a side.
 const TILE: usize = 84;

@@ -1,6 +1,5 @@
 //! An audit's findings in words.
 
-use fedra_report::REBUILDING;
 use std::path::Path;
 
 use fedra_audit::{Attack, Audit, CANDIDATES, Canaries, Inversion, Membership, Outcome, Target};
@@ -8,7 +7,7 @@ use fedra_core::Mechanism;
 use fedra_job::Job;
 use fedra_job::settings::ModelKind;
 use fedra_models::Input;
-use fedra_report::Verdict;
+use fedra_report::{REBUILDING, Verdict};
 
 use crate::cli::output;
 

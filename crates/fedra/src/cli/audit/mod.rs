@@ -5,12 +5,12 @@ mod exhibits;
 mod findings;
 mod secret;
 
-use fedra_report::{Audited, write_audit};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use fedra_audit::Audit;
 use fedra_core::{Error, Result, bail, error};
+use fedra_report::{Audited, write_audit};
 use fedra_store::{files, names};
 
 use super::{JobOptions, interrupt_flag, output};

@@ -155,3 +155,22 @@ pub fn children(folder: &Path) -> Result<Vec<PathBuf>> {
     paths.sort();
     Ok(paths)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_file_that_somebody_is_reading_is_replaced() {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("participation");
+        write(&path, "active").unwrap();
+        let reader = File::open(&path).unwrap();
+        let reading = std::thread::spawn(move || {
+            std::thread::sleep(std::time::Duration::from_millis(200));
+            io::read_to_string(reader).unwrap()
+        });
+        write(&path, "withdrawn").unwrap();
+        assert_eq!([reading.join().unwrap(), fs::read_to_string(&path).unwrap()], ["active", "withdrawn"]);
+    }
+}

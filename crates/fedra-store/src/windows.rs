@@ -4,8 +4,9 @@
 use std::io;
 use std::os::windows::ffi::OsStrExt;
 use std::path::Path;
+use std::time::{Duration, Instant};
 
-use windows_sys::Win32::Foundation::LocalFree;
+use windows_sys::Win32::Foundation::{ERROR_ACCESS_DENIED, ERROR_SHARING_VIOLATION, LocalFree};
 use windows_sys::Win32::Security::Authorization::{
     ConvertStringSecurityDescriptorToSecurityDescriptorW, SDDL_REVISION_1,
 };
@@ -16,8 +17,29 @@ use windows_sys::Win32::Storage::FileSystem::{
     MOVEFILE_REPLACE_EXISTING, MOVEFILE_WRITE_THROUGH, MoveFileExW,
 };
 
-/// Returns once the rename is on the disk.
+/// How long a rename waits for whoever has one of its files open.
+const PATIENCE: Duration = Duration::from_secs(5);
+
+/// Returns once the rename is on the disk. A virus scanner stops it for a moment, and so does any reader on a network share.
 pub fn rename(from: &Path, to: &Path) -> io::Result<()> {
+    let began = Instant::now();
+    let is_in_use = |cause: &io::Error| {
+        matches!(
+            cause.raw_os_error().map(i32::cast_unsigned),
+            Some(ERROR_ACCESS_DENIED | ERROR_SHARING_VIOLATION)
+        )
+    };
+    loop {
+        match rename_through(from, to) {
+            Err(cause) if is_in_use(&cause) && from.exists() && began.elapsed() < PATIENCE => {
+                std::thread::sleep(Duration::from_millis(7));
+            }
+            outcome => return outcome,
+        }
+    }
+}
+
+fn rename_through(from: &Path, to: &Path) -> io::Result<()> {
     // SAFETY: both strings end in a zero, and outlive the call.
     if unsafe {
         MoveFileExW(

@@ -85,7 +85,10 @@ fn a_personal_model_is_named_as_unprotected() {
         .unwrap();
     let said = [
         "each site's personal model, which it trains",
-        "without noise, so it is not protected: ε covers only run-site/model",
+        &format!(
+            "without noise, so it is not protected: ε covers only run-site{}model",
+            std::path::MAIN_SEPARATOR
+        ),
     ];
     assert_has(&consortium.desk.read("ward.log"), &said);
 }

@@ -54,7 +54,7 @@ impl Rows {
             (None, Some(Series::Numbers(numbers))) => numbers.clone(),
             (None, _) => Arc::default(),
         };
-        let log = |&number: &f64| if number <= 0.0 { f64::INFINITY } else { number.ln() };
+        let log = |&number: &f64| if number <= 0.0 { f64::INFINITY } else { libm::log(number) };
         Ok(if matches!(variable, Variable::Log(_)) {
             Arc::new(numbers.iter().map(log).collect())
         } else {

@@ -192,7 +192,7 @@ fn softmax(
 /// One logarithm serves eight factors.
 #[inline(always)]
 fn log_product(values: &[f32], factor: impl Fn(f32) -> f32) -> f64 {
-    values.chunks(8).map(|some| some.iter().map(|&it| f64::from(factor(it))).product::<f64>().ln()).sum()
+    values.chunks(8).map(|some| libm::log(some.iter().map(|&it| f64::from(factor(it))).product())).sum()
 }
 
 #[cfg(test)]

@@ -109,8 +109,11 @@ impl RiskSets {
             .for_each(|(spell, &it)| highest[spell.stratum] = highest[spell.stratum].max(it));
         self.spells.iter().zip(&mut predictors).for_each(|(spell, it)| *it -= highest[spell.stratum]);
         let weights = Vec::from_iter(self.spells.iter().map(|spell| model.weight(spell.row) / point.unit));
-        let risks =
-            weights.iter().zip(&predictors).map(|(weight, predictor)| weight * predictor.exp()).collect();
+        let risks = weights
+            .iter()
+            .zip(&predictors)
+            .map(|(weight, &predictor)| weight * libm::exp(predictor))
+            .collect();
         let (means, steps) = Default::default();
         let mut pass = Pass { sets: self, point, width, rows, predictors, weights, risks, means, steps };
         pass.sweep();
@@ -250,7 +253,7 @@ impl Pass<'_> {
             .filter(|(it, _)| it.is_event);
         let observed: f64 = events.map(|(_, (weight, predictor))| weight * predictor).sum();
         let expected: f64 =
-            self.steps.iter().map(|step| step.weight * (step.risk * self.point.unit).ln()).sum();
+            self.steps.iter().map(|step| step.weight * libm::log(step.risk * self.point.unit)).sum();
         let mass = self.steps.iter().map(|step| step.weight).sum();
         Derivatives { deviance: 2.0 * (expected - observed), mass, score, information }
     }

@@ -25,13 +25,13 @@ fn terms(model: &Model, family: Family, point: &Point, row: usize, coordinates: 
             // Written for the class that occurred, so that a probability near 1 loses no digits.
             let side = 2.0 * outcome - 1.0;
             let logit = side * (base + fitted);
-            let odds = (-logit.abs()).exp();
+            let odds = libm::exp(-logit.abs());
             let miss = if logit >= 0.0 { odds } else { 1.0 } / (1.0 + odds);
-            [2.0 * (odds.ln_1p() - logit.min(0.0)), side * miss, odds / ((1.0 + odds) * (1.0 + odds))]
+            [2.0 * (libm::log1p(odds) - logit.min(0.0)), side * miss, odds / ((1.0 + odds) * (1.0 + odds))]
         }
         Family::Poisson => {
-            let mean = (base + fitted).exp();
-            let surprise = if outcome > 0.0 { outcome * (outcome.ln() - base - fitted) } else { 0.0 };
+            let mean = libm::exp(base + fitted);
+            let surprise = if outcome > 0.0 { outcome * (libm::log(outcome) - base - fitted) } else { 0.0 };
             [2.0 * (surprise - outcome + mean), outcome - mean, mean]
         }
     };

@@ -160,15 +160,15 @@ impl Model<'_> {
         let (weight, outcome, offset) = (self.weight(row), self.cases.outcome[row], self.cases.offset(row));
         // The last is the part of the AIC that no coefficient changes.
         let (value, exposure, constant) = match self.likelihood {
-            Likelihood::Glm(Family::Gaussian) => (outcome - offset, 0.0, -weight.ln()),
+            Likelihood::Glm(Family::Gaussian) => (outcome - offset, 0.0, -libm::log(weight)),
             Likelihood::Glm(Family::Binomial) => (outcome, offset, 0.0),
             Likelihood::Glm(Family::Poisson) => {
                 let best = if outcome > 0.0 {
-                    outcome * outcome.ln() - outcome - libm::lgamma(outcome + 1.0)
+                    outcome * libm::log(outcome) - outcome - libm::lgamma(outcome + 1.0)
                 } else {
                     0.0
                 };
-                (outcome, offset.exp(), -2.0 * weight * best)
+                (outcome, libm::exp(offset), -2.0 * weight * best)
             }
             Likelihood::Cox(_) => (self.cases.stops[row], 0.0, 0.0),
         };

@@ -137,7 +137,8 @@ impl Newton {
             return Err("it has no events".into());
         }
         // R's own tolerances: against a column's size in `glm`, and against its spread in `coxph`.
-        let tolerance = |centre: f64| if problem.family.is_some() { 1e-11 * centre.hypot(1.0) } else { 1e-6 };
+        let tolerance =
+            |centre: f64| if problem.family.is_some() { 1e-11 * libm::hypot(centre, 1.0) } else { 1e-6 };
         let Some(revision) = point.basis.revise(&sums.information, sums.mass, tolerance) else {
             self.first_variances = variances(problem, point, &sums.information);
             return self.advance(problem, point, sums);

@@ -49,15 +49,16 @@ impl Job {
                 .error("privacy.delta", problem)
                 .help(format!("set it well below {:e}", 1.0 / clients as f32)));
         }
-        let rotation = self
-            .plan
-            .min_separation()
-            .map_or(0, |gap| self.plan.selected(clients) * gap.min(self.plan.rounds) as usize);
+        let rotation = self.plan.rotation(clients).unwrap_or(0);
         if rotation > clients {
             let problem = format!("needs {rotation} clients to fill its rounds, and there are {clients}");
             return Err(self
                 .error("privacy.min_separation", problem)
                 .help("lower it, or ask fewer in each round"));
+        }
+        if settings.federation.min_clients.is_some_and(|at_the_start| at_the_start < rotation) {
+            let problem = format!("is below the {rotation} clients that `privacy.min_separation` needs");
+            return Err(self.error("federation.min_clients", problem).help("raise it, or remove it"));
         }
         if settings.evaluation.folds == Some(Folds::Sites) && !(2..=Folds::MAX as usize).contains(&clients) {
             let problem =

@@ -217,7 +217,8 @@ impl Coordinator {
     /// or in a fleet for one round's worth.
     pub fn clients_to_start(&self) -> usize {
         let (plan, members) = (&self.run.plan, self.run.roster.members());
-        let min_clients = plan.patience.min_clients.filter(|_| self.phase == Phase::Starting);
+        let min_clients =
+            plan.patience.min_clients.or(plan.rotation(members)).filter(|_| self.phase == Phase::Starting);
         min_clients.unwrap_or(if plan.is_fleet() { plan.selected(members) } else { members }).max(1)
     }
 }

@@ -83,6 +83,11 @@ impl Plan {
         (wanted.ceil() as usize).min(members)
     }
 
+    /// The clients that it takes to fill every round while others rest, if they must rest.
+    pub fn rotation(&self, members: usize) -> Option<usize> {
+        self.min_separation().map(|gap| self.selected(members) * gap.min(self.rounds) as usize)
+    }
+
     /// The clients whose turns one round uses up.
     pub fn turns_in_a_round(&self, members: usize) -> usize {
         self.fleet.buffer.unwrap_or(self.selected(members).max(1))

@@ -9,6 +9,8 @@ use serde_json::Value;
 
 pub const HOSPITALS: [&str; 4] = ["cleveland", "hungary", "long-beach", "switzerland"];
 
+pub const FEDRA: &str = env!("CARGO_BIN_EXE_fedra");
+
 pub const SECURE: &str = "--set secure_aggregation.enabled=true";
 
 /// A scratch folder in which to run the command.
@@ -111,14 +113,14 @@ impl Desk {
 
     /// The command with these arguments, which are split at spaces.
     pub fn command(&self, arguments: &str) -> Command {
-        // An emulator that runs these tests must also run the command.
-        let runner = std::env::var("CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_RUNNER")
-            .ok()
-            .filter(|_| cfg!(target_arch = "aarch64"));
-        let mut words =
-            runner.iter().flat_map(|runner| runner.split_whitespace()).chain([env!("CARGO_BIN_EXE_fedra")]);
-        let mut command = Command::new(words.next().unwrap());
-        command.args(words).args(arguments.split_whitespace()).current_dir(self.0.path());
+        self.command_of(FEDRA, arguments)
+    }
+
+    /// The same with another copy of the program.
+    pub fn command_of(&self, program: &str, arguments: &str) -> Command {
+        let words = invocation(program);
+        let mut command = Command::new(&words[0]);
+        command.args(&words[1..]).args(arguments.split_whitespace()).current_dir(self.0.path());
         command
     }
 
@@ -167,6 +169,19 @@ impl From<Output> for Outcome {
         let text = |bytes| String::from_utf8(bytes).unwrap();
         Outcome { stdout: text(output.stdout), stderr: text(output.stderr), code: output.status.code() }
     }
+}
+
+/// The words that start `program`. An emulator that runs these tests must run it too.
+pub fn invocation(program: &str) -> Vec<String> {
+    let runner = std::env::var("CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_RUNNER").unwrap_or_default();
+    let runner = runner.split_whitespace().filter(|_| cfg!(target_arch = "aarch64"));
+    let mut words = Vec::from_iter(runner.chain([program]).map(String::from));
+    // Looked up now, since a test may give the program another PATH.
+    let folders = std::env::var_os("PATH").unwrap_or_default();
+    if let Some(path) = std::env::split_paths(&folders).map(|it| it.join(&words[0])).find(|it| it.exists()) {
+        words[0] = path.display().to_string();
+    }
+    words
 }
 
 pub fn in_project(path: &str) -> PathBuf {

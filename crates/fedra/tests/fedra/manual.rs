@@ -118,7 +118,9 @@ fn the_tutorial_runs_as_it_is_written() {
     desk.copy_in(&in_project("examples/hospitals"), "examples/hospitals");
     let tutorial = page("docs/tutorial.md").replace("7443", &port.to_string());
     let tutorial = tutorial.replace("--dashboard", &format!("--dashboard 127.0.0.1:{dashboard}"));
-    let mut script = String::from("trap 'kill $(jobs -p) 2>/dev/null || true' EXIT\n");
+    let mut script = String::from(
+        "chmod +x bin/fedra; PATH=$PWD/bin:$PATH\ntrap 'kill $(jobs -p) 2>/dev/null || true' EXIT\n",
+    );
     for (kind, block) in tutorial.split("```").skip(1).step_by(2).map(|block| block.split_once('\n').unwrap())
     {
         let marked =
@@ -133,10 +135,9 @@ fn the_tutorial_runs_as_it_is_written() {
             other => panic!("a block of {other}"),
         };
     }
-    let programs = std::path::Path::new(env!("CARGO_BIN_EXE_fedra")).parent().unwrap().display();
+    desk.write("bin/fedra", format!("#!/bin/sh\nexec '{}' \"$@\"\n", invocation(FEDRA).join("' '")));
     let mut shell = std::process::Command::new("bash");
     shell.args(["-exc", &script]).current_dir(desk.path("")).env("NO_PROXY", "*");
-    shell.env("PATH", format!("{programs}:{}", std::env::var("PATH").unwrap()));
     let outcome = Outcome::from(shell.output().unwrap());
     assert_eq!(outcome.code, Some(0), "{}", outcome.stderr);
 

@@ -201,7 +201,7 @@ fn a_home_that_cannot_be_written_to_can_be_looked_at() {
     };
     // No permission binds root, so the commands then run as somebody else, from a copy that they can reach.
     let is_root = fs::metadata(desk.path("home")).unwrap().uid() == 0;
-    fs::copy(env!("CARGO_BIN_EXE_fedra"), desk.path("fedra")).unwrap();
+    fs::copy(FEDRA, desk.path("fedra")).unwrap();
     change(&format!("chmod -R a-w home ward {}", if is_root { "&& chown -R 65534 ." } else { "" }));
     let commands = [
         ("members --home home", "enrolled"),
@@ -211,12 +211,11 @@ fn a_home_that_cannot_be_written_to_can_be_looked_at() {
         ("verify run --home ward", "holds"),
     ];
     for (arguments, words) in commands {
-        let mut command = std::process::Command::new(desk.path("fedra"));
+        let mut command = desk.command_of(desk.path("fedra").to_str().unwrap(), arguments);
         if is_root {
             command.uid(nobody);
         }
-        let outcome =
-            Outcome::from(command.args(arguments.split(' ')).current_dir(desk.path("")).output().unwrap());
+        let outcome = Outcome::from(command.output().unwrap());
         assert_has(&(outcome.stdout + &outcome.stderr), &[words]);
     }
     change("chmod -R u+w home ward");

@@ -59,10 +59,7 @@ fn an_ignored_hangup_stays_ignored_and_any_other_stops_the_run() {
     let (log, arguments) =
         (consortium.desk.path("nohup.log"), consortium.serve_command("run", "--set training.rounds=2"));
     let mut nohup = Command::new("nohup");
-    nohup
-        .arg(env!("CARGO_BIN_EXE_fedra"))
-        .args(arguments.split_whitespace())
-        .current_dir(consortium.desk.path(""));
+    nohup.args(invocation(FEDRA)).args(arguments.split_whitespace()).current_dir(consortium.desk.path(""));
     let file = File::create(&log).unwrap();
     let serve = Process { child: nohup.stdout(file.try_clone().unwrap()).stderr(file).spawn().unwrap(), log };
     serve.wait_for("waiting for sites");

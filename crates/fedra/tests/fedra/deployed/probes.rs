@@ -139,14 +139,15 @@ fn a_job_that_is_too_much_is_declined_before_any_of_it_is_done() {
     consortium.desk.fails("check job.toml --set training.epochs=4000000000", &["would decline", "`epochs`"]);
 }
 
-#[cfg(target_os = "linux")]
+// Under an emulator, the limit would bind the emulator.
+#[cfg(all(target_os = "linux", target_arch = "x86_64"))]
 #[test]
 fn a_site_declines_a_model_beyond_its_own_memory_limit() {
     let consortium = ward("");
     let _serve = consortium.serve("run", "--set model.kind=mlp --set model.hidden=[8192,8192]");
     let join = format!(
         "ulimit -v 614400; exec {} join {} --home ward --data ward.csv --dry-run",
-        env!("CARGO_BIN_EXE_fedra"),
+        FEDRA,
         consortium.invitation("ward")
     );
     let mut shell = std::process::Command::new("sh");

@@ -192,7 +192,7 @@ fn a_deployed_trainer_gives_its_peoples_gradients() {
 fn a_record_level_turn_that_fails_is_charged() {
     let job = "privacy = { unit = 'record', epsilon = 1, clip = 1e6 }\ntraining = { rounds = 9, steps = 3, learning_rate = 1e29 }";
     let consortium = Consortium::external(&["alder"], weights(&[f32::MAX; 64]), job);
-    let serve = consortium.serve("run", "--set federation.round_timeout=1s");
+    let serve = consortium.serve("run", "--set federation.round_timeout=3s");
     assert!(consortium.join_with("alder", Gradients(vec![Vec::new(); 400])).is_err());
     serve.exits(1);
     let [own, all] = ["alder", "run"].map(|home| consortium.desk.lines(&format!("{home}/ledger.jsonl")));

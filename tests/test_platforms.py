@@ -57,7 +57,8 @@ def test_a_study_agrees_with_x86_to_ten_digits(federate, fedra, hospitals):
     fedra("simulate", "job.toml", "--out", "x86")
     for name in ["patients", "adjusted"]:
         mixed, x86 = (cells(hospitals / run / f"results/{name}.csv") for run in ["run", "x86"])
-        assert len(x86) > 50 and mixed == pytest.approx(x86, rel=1e-10, abs=0)
+        assert len(x86) > 50
+        assert mixed == [pytest.approx(cell, rel=1e-10, abs=0) if isinstance(cell, float) else cell for cell in x86]
 
 
 def cells(path):

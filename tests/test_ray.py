@@ -2,6 +2,7 @@
 
 import os
 import sys
+import time
 from pathlib import Path
 
 import numpy as np
@@ -49,6 +50,10 @@ class Walks:
 
     def note(self, context):
         Path(self.notes, sys.modules["ray"].get_runtime_context().get_node_id()).touch()
+        # Otherwise the node that starts first may do all the work.
+        deadline = time.monotonic() + 20
+        while context.round == 1 and len(os.listdir(self.notes)) < 2 and time.monotonic() < deadline:
+            time.sleep(0.05)
         killed = Path(self.notes, "killed")
         if (self.index, context.round) == (5, 2) and not killed.exists():
             killed.touch()

@@ -43,6 +43,11 @@ impl Form {
         Form { purpose, occasion: occasion.into(), phrases: Vec::new(), lanes: Vec::new() }
     }
 
+    /// The same, for a question that each of the `rounds` may ask.
+    pub fn in_each_round(purpose: Purpose, rounds: u32) -> Form {
+        Form::new(purpose, format!("In each of up to {}", crate::counted(rounds, "round")))
+    }
+
     /// Adds `lanes`, and the `phrase` that says what they hold.
     pub fn with(mut self, role: Role, lanes: &[&str], phrase: impl Into<String>) -> Form {
         self.lanes.extend(lanes.iter().map(|&lane| (lane.to_owned(), role)));

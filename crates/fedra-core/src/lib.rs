@@ -8,6 +8,7 @@ compile_error!("Fedra stores and sends tensors as they lie in memory, which must
 
 mod client;
 mod coordinator;
+mod counting;
 mod error;
 mod form;
 mod guard;
@@ -32,6 +33,7 @@ pub use coordinator::{
     PredictionGroup, Presence, Program, Progress, Question, Rejected, Roster, Round, RunState, ScoreBin,
     Scores, Start, Step,
 };
+pub use counting::{count, counted};
 pub use error::{Error, ErrorKind, Result, closest};
 pub use form::{Company, EXAMPLES, Form, Forms, PEOPLE, Role};
 pub use guard::{

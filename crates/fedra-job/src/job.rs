@@ -13,7 +13,7 @@ use fedra_store::files;
 use crate::kinds::Kind;
 use crate::rules::metrics_of;
 use crate::settings::Settings;
-use crate::source::Source;
+use crate::source::{Source, typed};
 use crate::{plan, rules};
 
 /// A job whose settings have been checked, with the plan and the training that they give.
@@ -41,13 +41,12 @@ impl Job {
             sites: Default::default(),
             ..job.settings.clone()
         })
-        .expect("settings came from TOML")
-        .into();
-        without_control_characters(&mut tables);
+        .expect("settings came from TOML");
+        tables.iter_mut().for_each(|(_, table)| without_control_characters(table));
         job.settings = Settings {
             config: job.settings.config,
             sites: job.settings.sites,
-            ..tables.try_into().map_err(Error::new)?
+            ..typed(tables).map_err(Error::new)?
         };
         #[cfg(feature = "data")]
         crate::reading::check(&job.settings, &job.source)?;

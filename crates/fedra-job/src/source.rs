@@ -59,8 +59,7 @@ impl Source {
                 mistake(format!("--set {assignment}: {problem}")).help("write it as --set training.rounds=50")
             })?;
         }
-        serde_path_to_error::deserialize(table)
-            .map_err(|error| self.explain(&error.path().to_string(), error.inner().message()))
+        typed(table).map_err(|error| self.explain(&error.path().to_string(), error.inner().message()))
     }
 
     /// An error about the dotted `key`, pointing at its line, or at its table's if it is absent.
@@ -152,6 +151,13 @@ impl Source {
     }
 }
 
+/// Every table is read through here, since a second deserialiser would add 0.3 MB to a device's app.
+pub(crate) fn typed<T: DeserializeOwned>(
+    table: Table,
+) -> Result<T, serde_path_to_error::Error<toml::de::Error>> {
+    serde_path_to_error::deserialize(table)
+}
+
 const WHOLE: &str = "a whole number, not negative";
 
 /// The table that has this key, for one that was written under another.
@@ -163,8 +169,8 @@ fn home_of(key: &str) -> Option<String> {
         .map(|(name, _)| name)
         .find(|name| {
             let probe = Table::from_iter([(key.to_owned(), Value::Boolean(true))]);
-            let outcome = Table::from_iter([(name.clone(), Value::Table(probe))]).try_into::<Settings>();
-            !outcome.is_err_and(|error| error.message().starts_with("unknown field"))
+            let outcome = typed::<Settings>(Table::from_iter([(name.clone(), Value::Table(probe))]));
+            !outcome.is_err_and(|error| error.inner().message().starts_with("unknown field"))
         })
 }
 

@@ -111,7 +111,7 @@ impl Training {
     pub fn forms(&self, plan: &Plan) -> Vec<Form> {
         if plan.shares_noise() {
             let phrase = "the sum of the clipped gradients of a secret sample of its people, and in the first rounds the size of that sample, both with its share of the noise";
-            let form = Form::new(Purpose::Train, format!("In each of up to {} rounds", plan.own_rounds()));
+            let form = Form::in_each_round(Purpose::Train, plan.own_rounds());
             return vec![form.with(Role::Delta, &[crate::shared_noise::GRADIENT], phrase)];
         }
         let protection = match plan.mechanism() {
@@ -121,7 +121,7 @@ impl Training {
             Some(Mechanism::Record) => ", with noise in every step",
         };
         let delta = format!("the change that its training made to the model{protection}");
-        let mut form = Form::new(Purpose::Train, format!("In each of up to {} rounds", plan.own_rounds()));
+        let mut form = Form::in_each_round(Purpose::Train, plan.own_rounds());
         form = form.with(Role::Delta, &[DELTA, WIDE_DELTA], delta);
         if plan.record_privacy().is_some() {
             let noise = if plan.counts_exactly { "" } else { ", with noise that is drawn once" };

@@ -45,4 +45,4 @@ pub use study::{Exhibit, exhibits, write_site_page};
 pub use summary::{
     Baseline, Baselines, LabelMix, MAX_CLIENTS, SiteScores, StoredOutcomes, Summary, scarce_class,
 };
-pub use words::{counted, duration, figure};
+pub use words::{duration, figure};

@@ -1,19 +1,7 @@
 //! Figures as a reader would say them.
 
 use fedra_core::metrics::Metrics;
-
-/// With commas between the thousands.
-pub fn count(number: impl TryInto<u64>) -> String {
-    match number.try_into().unwrap_or(u64::MAX) {
-        small @ ..1000 => small.to_string(),
-        large => format!("{},{:03}", count(large / 1000), large % 1000),
-    }
-}
-
-pub fn counted(number: impl TryInto<u64>, noun: &str) -> String {
-    let number = count(number);
-    format!("{number} {noun}{}", if number == "1" { "" } else { "s" })
-}
+pub use fedra_core::{count, counted};
 
 /// The size of the largest unit that leaves `bytes` above 1, and its name.
 pub fn byte_unit(bytes: f64) -> (f64, &'static str) {

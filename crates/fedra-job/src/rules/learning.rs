@@ -86,7 +86,11 @@ fn check_schedule(Settings { training, .. }: &Settings) -> Verdict {
     within("training.warmup", training.warmup, (..training.rounds.max(1), "below `training.rounds`"))?;
     let Some(Curve::Rates(rates)) = &training.schedule else { return Ok(()) };
     rates.iter().try_for_each(|&rate| within("training.schedule", rate, RATE))?;
-    let why = format!("has {} rates for {} rounds", rates.len(), training.rounds);
+    let why = format!(
+        "has {} for {}",
+        fedra_core::counted(rates.len(), "rate"),
+        fedra_core::counted(training.rounds, "round")
+    );
     refuse(
         rates.len() < training.rounds.max(1) as usize,
         "training.schedule",

@@ -31,7 +31,7 @@ pub fn forms(job: &Job) -> [Form; 3] {
     let histograms = "for each level of each tree, histograms of its training rows: by node, feature and bin, their \
         number and the sums of their gradients and Hessians. In a small node a bin often holds one row, whose gradient \
         tells its label and is the same for every feature, so the coordinator can piece that row together to within its bins";
-    let rounds = Form::new(Purpose::Compute, format!("In each of up to {} rounds", job.plan.rounds));
+    let rounds = Form::in_each_round(Purpose::Compute, job.plan.rounds);
     [
         Form::new(Purpose::Survey, "To find the trees' bins").with(Role::Statistic, &[GRID], grid),
         Form::new(Purpose::Compute, "Before the first tree").with(Role::Statistic, &[SUMS], start),

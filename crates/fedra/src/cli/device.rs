@@ -3,8 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use fedra_core::{Result, error};
-use fedra_report::counted;
+use fedra_core::{Result, counted, error};
 use fedra_site::{Participation, SiteHome};
 use fedra_store::names;
 

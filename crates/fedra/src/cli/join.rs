@@ -4,10 +4,10 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use fedra_core::{Company, Error, Result, one_line, printable};
+use fedra_core::{Company, Error, Result, counted, one_line, printable};
 use fedra_job::{Job, rounded_up};
 use fedra_models::named_features;
-use fedra_report::{Disclosure, counted, write_site_page};
+use fedra_report::{Disclosure, write_site_page};
 use fedra_site::{Offered, Policy, Site, SiteRun};
 use fedra_stats::Findings;
 use fedra_store::{model_file, names};

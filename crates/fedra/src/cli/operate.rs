@@ -4,9 +4,9 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use fedra_coordinator::Federation;
-use fedra_core::{Result, error};
+use fedra_core::{Result, count, counted, error};
 use fedra_job::rounded_up;
-use fedra_report::{Status, counted};
+use fedra_report::Status;
 use fedra_site::{Budget, Enrolled, Participation};
 use fedra_store::{Verified, clock, files};
 use serde_json::json;
@@ -120,7 +120,7 @@ pub fn status(HomeOptions { home, json }: HomeOptions) -> Result<()> {
     let state = if serving { "Serving" } else { "No coordinator is running. The last run was" };
     let done = match rounds {
         0 => counted(rounds_done, "round"),
-        _ => format!("{rounds_done} of {}", counted(rounds, "round")),
+        _ => format!("{} of {}", count(rounds_done), counted(rounds, "round")),
     };
     text += &format!("\n{state} {}\n{done} done; {phase}\n", run.display());
     text.extend(metrics.iter().map(|(name, value)| format!("  {name} {value:.4}")));

@@ -94,6 +94,9 @@ impl Progress {
     }
 
     pub fn advance(&mut self, round: &Round) {
+        if self.job.expected_rounds() == 0 {
+            return;
+        }
         if let Some(fold) = &round.fold {
             return self.bar.set_message(format!("again, without the fold {}", printable(fold)));
         }

@@ -67,12 +67,8 @@ pub fn simulate(mut simulation: Simulation) -> Result<Run> {
     let (mut progress, training) =
         (Progress::new(&simulation.simulator.job), simulation.simulator.job.training.clone());
     simulation.simulator.on_warning = Box::new(progress.warner());
-    // Nobody knows how many rounds a study will take.
-    let has_progress = !simulation.simulator.job.is_study();
     simulation.simulator.on_round = Box::new(move |round, _| {
-        if has_progress {
-            progress.advance(round);
-        }
+        progress.advance(round);
         fedra_coordinator::Response::GoOn
     });
     let run = simulation.run()?;

@@ -2,9 +2,9 @@
 
 use fedra_coordinator::Run;
 use fedra_core::metrics::Metrics;
-use fedra_core::{Ending, Result};
+use fedra_core::{Ending, Result, counted};
 use fedra_job::Job;
-use fedra_report::{RowsLeft, Summary, counted, duration, figure};
+use fedra_report::{RowsLeft, Summary, duration, figure};
 use fedra_stats::Findings;
 use fedra_store::names;
 use indicatif::DecimalBytes;

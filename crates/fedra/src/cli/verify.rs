@@ -2,8 +2,7 @@
 
 use std::path::PathBuf;
 
-use fedra_core::{Result, bail};
-use fedra_report::counted;
+use fedra_core::{Result, bail, counted};
 use fedra_site::SiteHome;
 use fedra_store::Verified;
 

@@ -1,7 +1,7 @@
 //! What became of the planted secret, in words.
 
 use fedra_audit::{Extraction, Outcome, Secret};
-use fedra_core::printable;
+use fedra_core::{count, counted, printable};
 
 /// A rank within this share of the candidates is better than chance.
 const SIGNIFICANCE: f64 = 0.01;
@@ -32,6 +32,8 @@ fn extraction(outcome: &Outcome<Extraction>) -> String {
         if result.finished { "" } else { "\n    Time ran out before the job's last round: raise --seconds." };
     format!(
         "{verdict}.\n    The prompt gives \"{completion}\", and the code ranks {rank} of {candidates} by likelihood.\n    \
-         The client took part in {turns} of {rounds} rounds.{cut}"
+         The client took part in {} of {}.{cut}",
+        count(*turns),
+        counted(*rounds, "round")
     )
 }

@@ -33,7 +33,7 @@ impl Drop for Ending {
     }
 }
 
-fn counting(names: &[&str], settings: &str) -> Consortium {
+pub fn counting(names: &[&str], settings: &str) -> Consortium {
     Consortium::external(names, Weights::from([("count".into(), Tensor::new(&[], &[0f32]))]), settings)
 }
 

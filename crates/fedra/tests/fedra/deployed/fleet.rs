@@ -2,6 +2,7 @@
 
 use fedra::{Examples, Participation};
 
+use super::device::{Counts, counting};
 use super::*;
 
 #[test]
@@ -63,13 +64,12 @@ fn a_large_fleet_is_paced_and_its_record_only_counts_a_large_round() {
 fn a_fleet_whose_devices_rest_waits_for_enough_to_fill_every_round() {
     let settings =
         "training = { rounds = 4, clients_per_round = 1 }\nprivacy = { epsilon = 1, min_separation = 2 }";
-    let weights = Weights::from([("count".into(), fedra::Tensor::new(&[], &[0f32]))]);
-    let fleet = &Consortium::external(&["early", "late"], weights, settings);
+    let fleet = &counting(&["early", "late"], settings);
     let too_few = fleet.serve_command("refused", "--set federation.min_clients=1");
     fleet.desk.fails(&too_few, &["federation.min_clients", "below the 2 clients"]);
 
     let serve = fleet.serve("run", "");
-    let take_part = |name| _ = fleet.join_with(name, super::device::Counts(|_: &fedra::Context| ())).unwrap();
+    let take_part = |name| _ = fleet.join_with(name, Counts(|_: &fedra::Context| ())).unwrap();
     std::thread::scope(|scope| {
         scope.spawn(|| take_part("early"));
         eventually(|| !matches!(fleet.status()["run"]["sites"]["early"].as_str(), None | Some("missing")));
@@ -84,15 +84,14 @@ fn a_cap_follows_each_device_across_a_restart_and_a_latecomer_gets_the_model() {
     let settings = "training = { rounds = 100, clients_per_round = 1 }\nfederation.min_clients = 2\n\
                     privacy = { noise = 'local', epsilon = 1, max_participations = 3 }";
     // The unused invitation comes first in the roster, and a restart leaves it out.
-    let weights = Weights::from([("count".into(), fedra::Tensor::new(&[], &[0f32]))]);
-    let fleet = &Consortium::external(&["absent", "b", "c"], weights, settings);
+    let fleet = &counting(&["absent", "b", "c"], settings);
     let (serve, has_restarted) = (fleet.serve("run", ""), &AtomicBool::new(false));
     let _serve = std::thread::scope(|scope| {
         let hold_round_four = |context: &fedra::Context| {
             eventually(|| context.round() < 4 || has_restarted.load(Ordering::Relaxed));
         };
         for name in ["b", "c"] {
-            scope.spawn(move || fleet.join_with(name, super::device::Counts(hold_round_four)).unwrap());
+            scope.spawn(move || fleet.join_with(name, Counts(hold_round_four)).unwrap());
         }
         fleet.wait_for_round("run", 3);
         drop(serve);

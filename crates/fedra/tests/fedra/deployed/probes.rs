@@ -139,10 +139,12 @@ fn a_job_that_is_too_much_is_declined_before_any_of_it_is_done() {
     consortium.desk.fails("check job.toml --set training.epochs=4000000000", &["would decline", "`epochs`"]);
 }
 
-// Under an emulator, the limit would bind the emulator.
-#[cfg(all(target_os = "linux", target_arch = "x86_64"))]
+#[cfg(target_os = "linux")]
 #[test]
 fn a_site_declines_a_model_beyond_its_own_memory_limit() {
+    if invocation(FEDRA).len() > 1 {
+        return eprintln!("skipped: the limit would bind the emulator");
+    }
     let consortium = ward("");
     let _serve = consortium.serve("run", "--set model.kind=mlp --set model.hidden=[8192,8192]");
     let join = format!(

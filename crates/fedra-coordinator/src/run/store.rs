@@ -32,6 +32,9 @@ struct Head {
     blueprint: Arc<Blueprint>,
     progress: Progress,
     has_best: bool,
+    /// The best model's own, where it differs, as that of a forest with fewer trees does.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    best_blueprint: Option<Arc<Blueprint>>,
     /// Of the file of tensors.
     #[serde(default)]
     checksum: Option<u32>,
@@ -132,7 +135,12 @@ impl Store {
                 .map_err(self.cannot("write"))?;
         }
         let (blueprint, progress) = (state.model.blueprint().clone(), state.progress.clone());
-        self.put("head", &Head { serial, blueprint, progress, has_best: best.is_some(), checksum })?;
+        let best_blueprint =
+            state.best.as_ref().map(|best| best.blueprint().clone()).filter(|it| *it != blueprint);
+        self.put(
+            "head",
+            &Head { serial, blueprint, progress, has_best: best.is_some(), best_blueprint, checksum },
+        )?;
         also(self)?;
         transaction.commit().map_err(self.cannot("write"))?;
 
@@ -155,7 +163,9 @@ impl Store {
     }
 
     pub fn checkpoint(&self) -> Result<Option<Checkpoint>> {
-        let Some(Head { serial, blueprint, progress, has_best, checksum: stated }) = self.get("head")? else {
+        let Some(Head { serial, blueprint, progress, has_best, best_blueprint, checksum: stated }) =
+            self.get("head")?
+        else {
             return Ok(None);
         };
         let path = self.tensors_path(serial);
@@ -170,8 +180,9 @@ impl Store {
                 wide: bytemuck::pod_collect_to_vec(bytes_of(format!("{name}.wide"))?),
             })
         };
-        let model = |name| Model::new(blueprint.clone(), flat(name)?).map_err(Error::cannot("read", &path));
-        let mut latest = model("model")?;
+        let model =
+            |name, blueprint| Model::new(blueprint, flat(name)?).map_err(Error::cannot("read", &path));
+        let mut latest = model("model", blueprint.clone())?;
         latest.companion = flat("control")?.narrow;
         let checkpoint = Checkpoint {
             model: latest.into(),
@@ -180,7 +191,10 @@ impl Store {
                 second: flat("second")?,
                 noise: flat("noise").unwrap_or_default().wide,
             }),
-            best: has_best.then(|| model("best")).transpose()?.map(Arc::new),
+            best: has_best
+                .then(|| model("best", best_blueprint.unwrap_or(blueprint)))
+                .transpose()?
+                .map(Arc::new),
             progress,
         };
         if stated.is_some_and(|stated| stated != checksum(&checkpoint)) {

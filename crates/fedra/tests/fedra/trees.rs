@@ -235,3 +235,18 @@ fn init_drafts_trees_by_a_flag() {
     desk.write("more.csv", desk.read("all.csv").replace("2020", "2021"));
     assert_has(&desk.ok("init all.csv more.csv --label bad").stderr, &["--trees"]);
 }
+
+#[test]
+fn a_run_whose_best_forest_is_not_its_last_opens_again() {
+    let desk = loans();
+    let stopping = "--set training.rounds=200 --set evaluation.early_stopping={metric=loss,patience=3}";
+    for (run, job) in
+        [("plain", stopping.to_owned()), ("folded", format!("{stopping} --set evaluation.folds=2"))]
+    {
+        let (summary, model) = (desk.simulate(run, &job), desk.model(run));
+        assert!(number(&summary["kept_round"]) < number(&summary["rounds"]));
+        std::fs::remove_file(desk.path(run).join("model.safetensors")).unwrap();
+        desk.simulate(run, &format!("{job} --resume"));
+        assert!(desk.model(run) == model);
+    }
+}

@@ -43,6 +43,8 @@ pub struct Canaries {
     pub guesses: usize,
     pub right: usize,
     pub lower_bound: f64,
+    /// The bound if every guess had been right. A claim that is as large cannot be refuted.
+    pub highest_bound: f64,
     /// What the accountant says of the same rounds.
     pub claimed_epsilon: f64,
     pub delta: f64,
@@ -129,6 +131,7 @@ fn guess(
         guesses: guesses.made,
         right,
         lower_bound,
+        highest_bound: Guesses { right: guesses.made, ..guesses }.lower_bound(delta, RISK),
         claimed_epsilon,
         delta,
         confidence: 1.0 - RISK,
@@ -136,6 +139,10 @@ fn guess(
 }
 
 impl Canaries {
+    pub fn could_refute(&self) -> bool {
+        self.claimed_epsilon < self.highest_bound
+    }
+
     /// Fails if the canaries did better than the claimed ε allows.
     pub fn check(&self) -> Result<()> {
         let Canaries { lower_bound, claimed_epsilon, .. } = self;
@@ -247,6 +254,7 @@ mod tests {
             guesses: 100,
             right: 90,
             lower_bound: 1.626,
+            highest_bound: 3.465,
             claimed_epsilon,
             delta: 1e-5,
             confidence: 0.95,

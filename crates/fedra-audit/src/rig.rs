@@ -11,6 +11,8 @@ use rand::RngExt;
 
 use crate::lab::{Terms, play};
 
+const SMALL_DELTA: f64 = 1e-6;
+
 #[derive(Clone)]
 pub struct Rig<'a> {
     job: &'a Job,
@@ -41,6 +43,8 @@ impl<'a> Rig<'a> {
         }
         if let Some((privacy, clip)) = settings.privacy.as_mut().zip(lab.first_clip) {
             (privacy.epsilon, privacy.noise_multiplier) = (None, Some(noise_multiplier));
+            // The job's δ may be too large for the rig's many people, and a given noise does not depend on it.
+            privacy.delta = privacy.delta.min(SMALL_DELTA);
             // Adapting the clip would take a cohort of the job's size.
             (privacy.clip, privacy.max_participations) = (fedra_job::Clip::Norm(clip), None);
             (privacy.correlated, privacy.min_separation, privacy.metrics) = (None, None, None);

@@ -156,6 +156,26 @@ fn endless_training_is_cut_short_and_said_to_be() {
 }
 
 #[test]
+fn only_an_audit_that_could_have_failed_clears_a_job() {
+    let desk = Desk::with_hospitals();
+    desk.write("job.toml", desk.read("private.toml"));
+    let said = |arguments: &str| {
+        let findings = audit(&desk, &format!("--set training.rounds=2 {arguments}"));
+        format!("{} {}", findings["conclusion"], findings["advice"])
+    };
+    assert_has(
+        &said("--set privacy.delta=1e-3 --set privacy.epsilon=0.5"),
+        &["ε was not refuted", "no reason to change"],
+    );
+    assert_has(
+        &said("--set privacy.epsilon=8"),
+        &["too large to test", "at most 3.5", "does not clear the job"],
+    );
+    let sampled = "--set privacy={epsilon=1} --set training.fraction=0.5 --set secure_aggregation=";
+    assert_has(&said(sampled), &["a secret sample would then earn no credit"]);
+}
+
+#[test]
 fn an_earlier_audit_is_never_overwritten() {
     let desk = images(100);
     desk.write("kept/audit.json", "earlier");

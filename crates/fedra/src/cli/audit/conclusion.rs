@@ -1,6 +1,6 @@
 //! What an audit's findings mean for the job as it stands, and what to change.
 
-use fedra_audit::{Audit, Inversion, Outcome, Target};
+use fedra_audit::{Audit, Canaries, Inversion, Outcome, Target};
 use fedra_core::Mechanism;
 use fedra_job::Job;
 
@@ -50,10 +50,19 @@ _ => "From that, the attack rebuilt records no better than chance.".into(),
 Some(Outcome::Skipped { skipped }) => format!("That was not attacked: {skipped}."),
 None => "That was not attacked.".into(),
 };
-    let membership = audit.membership.measured().map(|result| match result.beats_chance {
-        true => "The trained model gives away something of who was in its data.",
-        false => "From the trained model, the attack could not tell who was in its data.",
-    });
+    let membership = match &audit.membership {
+        Outcome::Measured(result) if result.beats_chance => {
+            "The trained model gives away something of who was in its data.".into()
+        }
+        Outcome::Measured(result) if !result.finished => format!(
+            "Time ran out after round {}. From that model, the attack could not tell who was in its data.",
+            result.rounds
+        ),
+        Outcome::Measured(_) => {
+            "From the trained model, the attack could not tell who was in its data.".into()
+        }
+        Outcome::Skipped { skipped } => format!("The trained model was not attacked: {skipped}."),
+    };
     let secret = extracts(audit, job).map(|is_out| {
         if is_out {
             "A prompt drew a planted line out of the model."
@@ -61,13 +70,34 @@ None => "That was not attacked.".into(),
             "No prompt drew the planted line out of the model."
         }
     });
-    let canaries = audit.canaries.measured().map(|_| {
-        if is_refuted(audit) { "The claimed ε is refuted." } else { "The claimed ε was not refuted." }
-    });
     let seen = format!("The coordinator sees {}. {rebuilt}", exposed(job).1);
-    std::iter::once(seen)
-        .chain([membership, secret, canaries].into_iter().flatten().map(String::from))
-        .collect()
+    let claim = job.plan.privacy.as_ref().map(|_| of_the_claim(audit));
+    [seen, membership].into_iter().chain(secret.map(String::from)).chain(claim).collect()
+}
+
+fn of_the_claim(audit: &Audit) -> String {
+    match &audit.canaries {
+        _ if is_refuted(audit) => "The claimed ε is refuted.".into(),
+        Outcome::Skipped { skipped } => format!("The claimed ε was not tested: {skipped}."),
+        Outcome::Measured(result) if !result.could_refute() => {
+            format!(
+                "The claimed ε is too large to test, since canaries can show at most {:.1}.",
+                result.highest_bound
+            )
+        }
+        Outcome::Measured(_) => "The claimed ε was not refuted.".into(),
+    }
+}
+
+/// Whether every attack on what a private job exposes was made in full, and could have succeeded.
+fn is_complete(audit: &Audit, job: &Job) -> bool {
+    let is_attacked = match &audit.secret {
+        Some(_) => extracts(audit, job).is_some(),
+        None => inversion(audit, job).and_then(Outcome::measured).is_some(),
+    };
+    is_attacked
+        && audit.membership.measured().is_some_and(|it| it.finished)
+        && audit.canaries.measured().is_some_and(Canaries::could_refute)
 }
 
 pub fn advice(audit: &Audit, job: &Job) -> Vec<String> {
@@ -77,7 +107,12 @@ pub fn advice(audit: &Audit, job: &Job) -> Vec<String> {
     let all = [
         (is_refuted(audit), "Do not rely on this job's ε, and report this audit as a fault in Fedra."),
         (
-            target == Target::Client,
+            target == Target::Client && job.plan.samples_secretly(),
+            "The coordinator sees each update. Secure aggregation would hide them, but a secret sample would then earn no \
+             credit, which raises ε or the noise many times. Compare the two with `fedra check`.",
+        ),
+        (
+            target == Target::Client && !job.plan.samples_secretly(),
             "Set `secure_aggregation.enabled = true`, so that the coordinator sees no single client's update.",
         ),
         (
@@ -99,5 +134,11 @@ pub fn advice(audit: &Audit, job: &Job) -> Vec<String> {
     ];
     let advice =
         Vec::from_iter(all.into_iter().filter(|(applies, _)| *applies).map(|(_, text)| text.to_owned()));
-    if advice.is_empty() { vec!["These attacks give no reason to change the job.".into()] } else { advice }
+    let otherwise = match is_complete(audit, job) {
+        true => "These attacks give no reason to change the job.",
+        false => {
+            "Nothing was found, but not every test could be made in full, so this audit does not clear the job."
+        }
+    };
+    if advice.is_empty() { vec![otherwise.into()] } else { advice }
 }

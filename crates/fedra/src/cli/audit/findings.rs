@@ -191,6 +191,10 @@ fn membership(result: &Membership) -> String {
 fn canaries(result: &Canaries) -> String {
     let Canaries { unit, canaries, rounds, guesses, right, lower_bound, claimed_epsilon, delta, .. } = result;
     let meaning = match result.check() {
+        Ok(()) if !result.could_refute() => &format!(
+            "This says nothing of the claim: even without noise the bound would be only {:.3}.",
+            result.highest_bound
+        ),
         Ok(()) => {
             "The claim is not refuted. The bound is usually far below the true ε, so only gross faults show."
         }

@@ -33,6 +33,12 @@ impl Study {
         Study::with_min_count(job, job.settings.data.min_count?)
     }
 
+    /// The study of `job` at a site that reads its rows and counts its people as `bound` says. The analyses stay the
+    /// job's own, so that a policy changes no result.
+    pub fn at_site(job: &Job, bound: &Job) -> Option<Study> {
+        Some(Study { analyses: Study::of(job)?.analyses, ..Study::of(bound)? })
+    }
+
     /// The study as a site judges it, whose policy may ask for more people than the job does.
     pub(crate) fn with_min_count(job: &Job, min_count: u32) -> Option<Study> {
         let (settings, spec) = (&job.settings, study_spec(&job.settings)?);

@@ -116,7 +116,7 @@ impl Contribution for BuiltinData {
         match supply {
             #[cfg(feature = "tables")]
             Supply::Path(path) if job.is_study() => {
-                return crate::study::study_work(&bound, path, policy, scrutiny);
+                return crate::study::study_work(job, &bound, path, policy, scrutiny);
             }
             _ if job.is_study() => {
                 return Err(Objection::Policy("it takes part in studies only with a file".into()));

@@ -11,14 +11,16 @@ use fedra_privacy::Digest;
 use fedra_site::{Holding, Policy, SiteLearner, Size, Work};
 use fedra_stats::{Findings, Study, StudySite, study_forms};
 
-/// Reads the file at `path` for a `job` that is a study, and already has the policy's `subject`.
+/// Reads the file at `path` for a study that is `offered`. The `job` is the same with the policy's `subject`.
 pub fn study_work<'a>(
+    offered: &Job,
     job: &Job,
     path: &Path,
     policy: &Policy,
     scrutiny: Scrutiny,
 ) -> Result<Work<'a>, Objection> {
-    let (study, supply) = (Arc::new(Study::of(job).expect("the job is a study")), Supply::Path(path));
+    let (study, supply) =
+        (Arc::new(Study::at_site(offered, job).expect("the job is a study")), Supply::Path(path));
     let frame = Frame::read(&path, &study.spec)
         .map_err(|error| Objection::Data(with_misfit(data_error(error), job)))?;
     let site = StudySite::new(&study, scrutiny.site, frame);

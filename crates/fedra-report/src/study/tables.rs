@@ -108,7 +108,7 @@ pub fn measure(fit: &Fitted) -> &'static str {
 /// The estimate and its interval, as a ratio where the model has those.
 pub fn effect(fit: &Fitted, Estimate { value, interval, .. }: &Estimate) -> String {
     let shown = |value: f64| if fit.family == Some(Family::Gaussian) { value } else { value.exp() };
-    with_interval(shown(*value), interval.map(shown))
+    with_interval(shown(*value), interval.map(shown), shown(0.0))
 }
 
 pub fn model_name(family: Option<Family>) -> &'static str {
@@ -163,9 +163,12 @@ fn fitted(fit: &Fitted, keys: &Analysis, basis: &str) -> Vec<Exhibit> {
         texts(["Term", "χ²", "df", "p"]),
         hazards.collect(),
     );
+    let is_shown =
+        |name: &str| fit.coefficients.iter().any(|it| it.term == name && (it.is_effect || !has_ratio));
     let pooled = fit.per_site.iter().map(|term| {
         let summary = term.summary.map(|(it, between, share)| {
-            vec![effect(fit, &it), significant(between, 3), format!("{share:.0}%")]
+            let effect = if is_shown(&term.term) { effect(fit, &it) } else { String::new() };
+            vec![effect, significant(between, 3), format!("{share:.0}%")]
         });
         [vec![term.term.clone(), count(term.sites.len())], summary.unwrap_or(texts([NONE; 3]))].concat()
     });

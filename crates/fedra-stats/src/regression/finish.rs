@@ -24,7 +24,7 @@ pub struct Extras {
 
 impl Regression {
     pub(super) fn has_extras(&self) -> bool {
-        self.is_robust || self.is_per_site || self.family.is_none()
+        self.robust.is_some() || self.is_per_site || self.family.is_none()
     }
 
     pub(super) fn push_extras(
@@ -35,8 +35,8 @@ impl Regression {
         scope: &Scope,
         sums: &mut Sums,
     ) -> Result<(), Fault> {
-        if self.is_robust {
-            sums.push_checked(&[], &model.meat(point).values);
+        if let Some(clusters) = self.robust {
+            sums.push_checked(&[], &model.meat(point, clusters).values);
         }
         if let Likelihood::Cox(sets) = model.likelihood {
             let pass = sets.pass(model, point);
@@ -50,7 +50,7 @@ impl Regression {
             per_site::push(
                 problem,
                 has_enough.then_some(model),
-                self.is_robust,
+                self.robust,
                 sample.site as usize,
                 scope,
                 sums,
@@ -67,7 +67,7 @@ impl Regression {
         scope: &Scope,
     ) -> Result<Extras, Fault> {
         let (size, mut extras) = (solution.point.basis.len(), Extras::default());
-        if self.is_robust {
+        if self.robust.is_some() {
             let too_large =
                 "its robust errors are too large to be summed; look for an extreme outcome or weight";
             let (_, values) = totals.take_checked(0, Symmetric::len_for(size)).ok_or(too_large)?;
@@ -102,8 +102,11 @@ impl Regression {
                 "it has as many terms as rows, which leaves nothing to estimate their errors from".into()
             );
         }
-        let wald =
-            if is_gaussian && !self.is_robust { Wald::Student(solution.residual_df()) } else { Wald::Normal };
+        let wald = if is_gaussian && self.robust.is_none() {
+            Wald::Student(solution.residual_df())
+        } else {
+            Wald::Normal
+        };
         let (all, columns) = (solution.coefficients(problem, extras.meat.as_ref()), &problem.design.columns);
         let coefficients = columns.iter().zip(&all).enumerate().map(|(at, (column, fitted))| Coefficient {
             term: column.name.clone(),
@@ -156,6 +159,12 @@ impl Regression {
                 )
             }),
             state.counted.note(&self.formula),
+            self.subject.as_ref().filter(|_| self.robust.is_none()).map(|subject| {
+                format!("The errors take the rows as independent. If one `{subject}` has several outcomes, set `errors = \"robust\"`.")
+            }),
+            (self.weights.is_some() && self.robust.is_none()).then(|| {
+                "The errors take the weights as frequencies or precisions. For sampling or propensity weights, set `errors = \"robust\"`.".into()
+            }),
         ];
         Ok(Finding {
             rows: state.counted.rows as u64,

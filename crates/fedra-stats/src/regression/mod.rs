@@ -25,7 +25,7 @@ use fedra_job::Folds;
 use fedra_job::settings::{self, Errors, Family, Settings};
 use fedra_models::Bins;
 use finish::Extras;
-use model::{Likelihood, Model, Point};
+use model::{Clusters, Likelihood, Model, Point};
 use newton::{Newton, Problem, Solution};
 use serde::{Deserialize, Serialize};
 use validation::Fold;
@@ -41,7 +41,9 @@ pub struct Regression {
     formula: Formula,
     /// A Cox model has none.
     family: Option<Family>,
-    is_robust: bool,
+    robust: Option<Clusters>,
+    /// The job's column that tells people apart.
+    subject: Option<String>,
     is_per_site: bool,
     folds: Option<Folds>,
     weights: Option<Variable>,
@@ -111,12 +113,17 @@ impl Regression {
         settings: &Settings,
         min_count: u32,
     ) -> Regression {
-        let references = settings.data.reference.iter();
+        let (references, subject) = (settings.data.reference.iter(), settings.data.subject.clone());
         Regression {
             text: keys.formula.clone().unwrap_or_default(),
             formula,
             family: keys.family,
-            is_robust: keys.errors == Some(Errors::Robust),
+            robust: (keys.errors == Some(Errors::Robust)).then_some(if subject.is_some() {
+                Clusters::People
+            } else {
+                Clusters::Rows
+            }),
+            subject,
             is_per_site: keys.per_site == Some(true),
             folds: settings.evaluation.folds.filter(|_| keys.family == Some(Family::Binomial)),
             weights: settings.data.weights.clone().map(Variable::Column),
@@ -236,7 +243,7 @@ impl Analysis for Regression {
             if self.family.is_some() { "outcome" } else { "times" }
         );
         let more = [
-            (self.is_robust, "; the sums of products of each person's score"),
+            (self.robust.is_some(), "; the sums of products of each person's score"),
             (
                 self.family.is_none(),
                 "; the same sums weighted by time, and its number of concordant pairs, but no time itself",

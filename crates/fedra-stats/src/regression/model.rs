@@ -71,6 +71,13 @@ pub enum Likelihood<'a> {
     Cox(&'a RiskSets),
 }
 
+/// What robust errors take to be independent. Only the job decides that, and never a site's policy.
+#[derive(Clone, Copy)]
+pub enum Clusters {
+    Rows,
+    People,
+}
+
 #[derive(Clone, Copy)]
 pub struct Model<'a> {
     pub likelihood: Likelihood<'a>,
@@ -125,14 +132,14 @@ impl Model<'_> {
         }
     }
 
-    /// The sum of each person's score times its own transpose, for robust errors.
-    pub fn meat(&self, point: &Point) -> Symmetric {
+    /// The sum of each cluster's score times its own transpose, for robust errors.
+    pub fn meat(&self, point: &Point, clusters: Clusters) -> Symmetric {
         let (size, width) = (point.basis.len(), padded(point.basis.len()));
         let mut scores = match self.likelihood {
             Likelihood::Glm(family) => glm::scores(self, family, point),
             Likelihood::Cox(sets) => sets.pass(self, point).scores(),
         };
-        if let Some(people) = &self.cases.people.0 {
+        if let (Clusters::People, Some(people)) = (clusters, &self.cases.people.0) {
             let mut first_rows = std::collections::HashMap::new();
             for (row, person) in people.iter().enumerate() {
                 let first = *first_rows.entry(person).or_insert(row);

@@ -1,6 +1,6 @@
 //! Each site's own estimates, and their random-effects summary.
 
-use super::model::Model;
+use super::model::{Clusters, Model};
 use super::newton::{Newton, Problem};
 use crate::distribution::Wald;
 use crate::findings::{Estimate, Pooled};
@@ -11,13 +11,13 @@ use crate::sums::Sums;
 pub fn push(
     problem: Problem,
     model: Option<&Model>,
-    is_robust: bool,
+    robust: Option<Clusters>,
     site: usize,
     scope: &Scope,
     sums: &mut Sums,
 ) {
     let (width, own) =
-        (2 * problem.design.columns.len(), model.and_then(|model| fit_alone(problem, model, is_robust)));
+        (2 * problem.design.columns.len(), model.and_then(|model| fit_alone(problem, model, robust)));
     let mut all = vec![0.0; scope.sites.len() * width];
     all.iter_mut()
         .skip(site * width)
@@ -26,7 +26,7 @@ pub fn push(
     sums.reals.extend(all);
 }
 
-fn fit_alone(problem: Problem, model: &Model, is_robust: bool) -> Option<Vec<[f64; 2]>> {
+fn fit_alone(problem: Problem, model: &Model, robust: Option<Clusters>) -> Option<Vec<[f64; 2]>> {
     let mut newton = Newton::default();
     let solution = loop {
         let mut sums = Sums::default();
@@ -40,7 +40,7 @@ fn fit_alone(problem: Problem, model: &Model, is_robust: bool) -> Option<Vec<[f6
     };
     // With a coefficient for each row, the estimates are the rows.
     (solution.residual_df() > 0.0).then_some(())?;
-    let meat = is_robust.then(|| model.meat(&solution.point));
+    let meat = robust.map(|clusters| model.meat(&solution.point, clusters));
     let all =
         solution.coefficients(problem, meat.as_ref()).into_iter().enumerate().map(|(column, coefficient)| {
             let means_the_same = problem.design.columns[column].term.is_some()

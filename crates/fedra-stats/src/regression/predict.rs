@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use fedra_core::{Error, Result, bail, error};
 use fedra_data::{
-    Formula, Frame, MISSING, Origin, STRAY, Series, StudySpec, TableSpec, Variable, place_among,
+    Formula, Frame, MISSING, Misfit, Origin, STRAY, Series, StudySpec, TableSpec, Variable, place_among,
 };
 use fedra_job::settings::Family;
 use fedra_models::data_error;
@@ -87,7 +87,13 @@ impl Glm {
         let site = formula.variables.contains(&Variable::Site).then(|| "site".to_owned());
         let (frame, mut kept) =
             Frame::read_new_rows(origin, spec, &Vec::from_iter(keep.iter().cloned().chain(site.clone())))
-                .map_err(data_error)?;
+                .map_err(|error| match error.misfit() {
+                    Some(Misfit::Absent(names)) if site.iter().eq(names) => data_error(error).help(format!(
+                        "the model has a `site` term; add that column, with one of {}",
+                        scope.sites.join(", ")
+                    )),
+                    _ => data_error(error),
+                })?;
         let columns = spec.uses.iter().map(|it| Ok((it.clone(), frame.series(it, &scope.schema)?)));
         let (len, series_by_use) =
             (frame.table.rows(), columns.collect::<Result<_, _>>().map_err(data_error)?);

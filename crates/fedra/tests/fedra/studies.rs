@@ -187,3 +187,22 @@ fn no_fit_rests_on_the_few_who_have_an_unusual_number_or_share_a_stratum() {
     assert_eq!(said.matches("whose `odd` is not the usual one").count(), 2, "{said}");
     assert_has(&said, &["`a3` has no result"]);
 }
+
+#[test]
+fn errors_that_ignore_subjects_or_trust_weights_say_so_and_a_draft_clusters_them() {
+    let desk = trial(&[ODDS]);
+    let printed = desk.ok("simulate job.toml --set data.subject=days --set data.weights=age");
+    assert_has(&(printed.stdout + &printed.stderr), &["take the rows as independent", "propensity weights"]);
+    for site in ["a.csv", "b.csv", "c.csv"] {
+        desk.edit(site, |text| text.replacen("days", "patient", 1) + text.split_once('\n').unwrap().1);
+    }
+    let draft = desk.ok("init a.csv b.csv c.csv --study --label ill").stdout;
+    assert_has(&draft, &["subject = \"patient\"", "errors = \"robust\""]);
+}
+
+#[test]
+fn a_file_without_the_models_site_is_told_to_add_it() {
+    let desk = trial(&["kind = 'glm', family = 'binomial', formula = 'ill ~ arm + site'"]);
+    desk.simulate("run", "");
+    desk.fails("predict run --data a.csv", &["has no column `site`", "with one of a, b, c"]);
+}

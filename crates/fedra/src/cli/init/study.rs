@@ -21,6 +21,7 @@ pub fn draft(files: &[PathBuf], outcome: Option<&str>) -> Result<String> {
     suggestion.warnings.iter().for_each(output::warn);
     let place =
         outcome.and_then(|name| columns.iter().position(|it| column_key(&it.name) == column_key(name)));
+    let is_clustered = suggestion.spec.subject.is_some();
     let (outcome, notes) = (place.map(|place| columns.remove(place)), &mut suggestion.notes);
     for Candidate { name, .. } in columns.extract_if(.., |it| it.has_rare_values) {
         notes.push(format!("`{name}` is left out: it has values too rare to list here; add it once `data.levels` has them all"));
@@ -49,11 +50,14 @@ pub fn draft(files: &[PathBuf], outcome: Option<&str>) -> Result<String> {
         }
         _ => None,
     });
-    let analyses = analyses(&columns, outcome.as_ref(), event.as_deref(), notes);
+    let analyses = analyses(&columns, outcome.as_ref(), event.as_deref(), is_clustered, notes);
     let spec = &suggestion.spec;
     let keys = [
         spec.subject.as_ref().map(|name| {
-            format!("subject = {}  # people, not rows, are counted and clustered\n", Value::from(&**name))
+            format!(
+                "subject = {}  # people, not rows, are counted, and robust errors are clustered by them\n",
+                Value::from(&**name)
+            )
         }),
         (!spec.categorical.is_empty()).then(|| {
             format!("categorical = {}  # numbers that are codes\n", Value::from(spec.categorical.clone()))
@@ -77,6 +81,7 @@ fn analyses(
     columns: &[Candidate],
     outcome: Option<&Candidate>,
     event: Option<&str>,
+    is_clustered: bool,
     notes: &mut Vec<String>,
 ) -> String {
     let time = columns.iter().find(|it| it.content == Content::FollowUp).filter(|_| event.is_some());
@@ -93,6 +98,8 @@ fn analyses(
     };
     let right = Vec::from_iter(terms.iter().take(MOST_TERMS).map(|it| in_formula(&it.name))).join(" + ");
     let formula = |text: String| vec![("formula", Value::from(text))];
+    let errors = is_clustered.then(|| ("errors", Value::from("robust")));
+    let model = |text: String| Vec::from_iter(formula(text).into_iter().chain(errors.clone()));
     let family = match (outcome.map(|it| &it.content), event) {
         (_, Some(_)) => "binomial",
         (Some(Content::Numbers | Content::FollowUp), _) => "gaussian",
@@ -121,11 +128,11 @@ fn analyses(
         text += &analysis("survival", "kaplan-meier", formula(format!("{left} ~ 1")));
         text.extend(
             (!right.is_empty())
-                .then(|| analysis("adjusted", "cox", formula(format!("{left} ~ {right} + strata(site)")))),
+                .then(|| analysis("adjusted", "cox", model(format!("{left} ~ {right} + strata(site)")))),
         );
         return text;
     }
-    let mut keys = formula(format!("{left} ~ {}", if right.is_empty() { "1" } else { &right }));
+    let mut keys = model(format!("{left} ~ {}", if right.is_empty() { "1" } else { &right }));
     keys.insert(0, ("family", family.into()));
     text + &analysis("adjusted", "glm", keys)
 }

@@ -109,3 +109,17 @@ fn a_policy_holds_splines_that_aim_together_and_a_curve_of_identifiers() {
     let _serve = consortium.serve("run", "");
     assert_has(&consortium.join("a", "").exits(1), &["different knots", "seems to identify people"]);
 }
+
+#[test]
+fn a_policys_subject_changes_no_robust_error() {
+    let consortium = Consortium::new(trial(&[&format!("{ODDS}, errors = 'robust'")]), &["a", "b", "c"]);
+    let desk = &consortium.desk;
+    let table = |run: &str| desk.read(&format!("{run}/results/a1.csv"));
+    desk.edit("a.csv", |text| text.clone() + text.split_once('\n').unwrap().1);
+    desk.write("a/policy.toml", "subject = 'days'");
+    desk.simulate("by-row", "");
+    desk.simulate("by-person", "--set data.subject=days");
+    consortium.complete("run", "");
+    assert_eq!(table("run"), table("by-row"));
+    assert_ne!(table("run"), table("by-person"));
+}

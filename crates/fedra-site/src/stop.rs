@@ -34,7 +34,7 @@ impl Hold {
             Hold::Routine => ("the job needs its steward's approval", review.into()),
             Hold::Concerns(concerns) => (
                 "under its policy, the job needs its steward's approval",
-                format!("{} {review}", concerns.join(" ")),
+                concerns.iter().fold(review.to_owned() + ".", |text, concern| text + "\n  - " + concern),
             ),
         };
         Objection::Rule { reason: reason.into(), detail }

@@ -111,7 +111,7 @@ impl Exposure {
                 continue;
             } else if is_small && !may_be_small {
                 findings.concerns.push(format!(
-                    "Its {} are those of only {}.",
+                    "The {} are those of only {}.",
                     group.name,
                     people(group.people)
                 ));

@@ -8,6 +8,8 @@ use crate::cell::text::column_key;
 use crate::error::{DataError, Misfit, Result, closest, fault, list, quote};
 use crate::spec::{TableSpec, keys};
 
+pub const NO_HEADER: &str = "if the file has no header, name its columns in `columns`";
+
 /// The columns to read, by key.
 #[derive(Clone)]
 pub struct Request<'a> {
@@ -40,9 +42,10 @@ impl<'a> Request<'a> {
             }
             let column = RawColumn::new(name, position);
             if let Some(twin) = selected.insert(key, column) {
+                let help = if is_data(names) { NO_HEADER } else { "rename or remove one of them" };
                 return Err(fault!("names both column {} and column {}", twin.position + 1, position + 1)
                     .in_column(name)
-                    .with_help("rename or remove one of them"));
+                    .with_help(help));
             }
         }
         let absent: Vec<&String> = self.required.iter().filter(|key| !selected.contains_key(*key)).collect();
@@ -61,16 +64,20 @@ pub fn is_unnamed(key: &str) -> bool {
     key.is_empty() || key.starts_with("unnamed: ") || key.starts_with("__index_level_")
 }
 
+/// Whether what was taken for a header looks like a first row of numbers.
+pub fn is_data(names: &[String]) -> bool {
+    2 * names.iter().filter(|name| Readings::of(name).is_number()).count() > names.len()
+}
+
 pub fn no_such_column(described: &str, key: &str, names: &[String]) -> DataError {
     let present = keys(names);
-    let is_data = 2 * names.iter().filter(|name| Readings::of(name).is_number()).count() > names.len();
     let candidates = || present.iter().map(String::as_str);
     // One slip in three letters is too large a share of the name for `closest`.
     let one_slip_away =
         || candidates().find(|name| key.len() == 3 && strsim::damerau_levenshtein(key, name) == 1);
     let help = match closest(key, candidates()).or_else(one_slip_away) {
         Some(near) => format!("did you mean {}?", quote(near)),
-        None if is_data => "if the file has no header, name its columns in `columns`".to_owned(),
+        None if is_data(names) => NO_HEADER.to_owned(),
         None => format!(
             "its columns are {}; a table file can rename them",
             list(names.iter().filter(|name| !name.is_empty()))

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use fedra_core::{Result, bail, counted};
 use fedra_site::SiteHome;
-use fedra_store::Verified;
+use fedra_store::{Verified, names};
 
 use super::{operate, output};
 
@@ -26,7 +26,7 @@ pub struct Options {
 pub fn run(Options { run, mut others, home, json }: Options) -> Result<()> {
     let record = Verified::read(&run)?;
     record.check_files(&run)?;
-    if record.finished && run.join(fedra_store::names::RESULTS).exists() {
+    if record.finished && run.join(names::RESULTS).exists() {
         fedra_stats::Findings::read(&run)?.iter().try_for_each(|findings| findings.check_tables(&run))?;
     }
     if let Some(home) = &home {
@@ -53,7 +53,13 @@ pub fn run(Options { run, mut others, home, json }: Options) -> Result<()> {
     } else {
         "\nAnyone can sign a record: pass --home to check that this is your federation's."
     };
+    let uncovered =
+        Vec::from_iter([names::REPORT, names::SENT].into_iter().filter(|name| run.join(name).exists()));
+    let uncovered = match uncovered.is_empty() {
+        true => String::new(),
+        false => format!("\nIt does not cover {}.", uncovered.join(" or ")),
+    };
     output::print(format!(
-        "The record holds: {state} of {rounds}.\n  federation {authority}\n  job        {job}\n  head       {head}\nIt does not cover report.html.{advice}"
+        "The record holds: {state} of {rounds}.\n  federation {authority}\n  job        {job}\n  head       {head}{uncovered}{advice}"
     ))
 }

@@ -4,10 +4,9 @@ use std::collections::BTreeSet;
 use std::path::Path;
 
 use super::suggest::{is_identifier_name, is_person_name};
-use crate::cell::number::Readings;
 use crate::column::{Categories, Values};
 use crate::error::{DataError, Result};
-use crate::read::header::Request;
+use crate::read::header::{NO_HEADER, Request, is_data};
 use crate::read::read_raw;
 use crate::read::typing::Typist;
 use crate::spec::{Declarations, TableSpec};
@@ -29,8 +28,9 @@ pub fn outline(path: &Path) -> Result<Outline> {
         let help = "give the file a header, or list its columns in `file_columns` and leave out --data";
         DataError::new("seems to have no header").with_help(help).in_file(path)
     };
-    let raw = read_raw(&path, &request)?;
-    if 2 * raw.header.iter().filter(|name| Readings::of(name).is_number()).count() > raw.header.len() {
+    let raw = read_raw(&path, &request)
+        .map_err(|error| if error.help() == Some(NO_HEADER) { no_header() } else { error })?;
+    if is_data(&raw.header) {
         return Err(no_header());
     }
     let (typist, mut outline) = (Typist::new(&raw, &spec, &declarations), Outline::default());

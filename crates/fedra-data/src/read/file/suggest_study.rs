@@ -51,7 +51,8 @@ pub fn suggest_study(paths: &[PathBuf], outcome: Option<&str>) -> Result<(Sugges
     if let Some(outcome) = outcome.filter(|it| !names.iter().any(|name| column_key(name) == column_key(it))) {
         let near = closest(outcome, names.iter().map(String::as_str))
             .map(|it| format!("did you mean {}?", quote(it)));
-        let help = near.unwrap_or_else(|| suggestion.notes.join("; "));
+        let help = near
+            .unwrap_or_else(|| suggestion.notes.join("; ") + "; a site's table file can rename its columns");
         return Err(fault!("no column {} can be used at every site", quote(outcome)).with_help(help));
     }
     // The sites agree on the common levels by themselves, and a rare one must not pass for a mistake here.

@@ -1,6 +1,6 @@
 //! Whether a job can be run by the number of clients that there turn out to be.
 
-use fedra_core::{Result, Secure, Spending, bail};
+use fedra_core::{Result, Secure, Spending, bail, count, counted};
 
 use crate::job::Job;
 use crate::values::Folds;
@@ -85,11 +85,28 @@ impl Job {
             .try_for_each(|(sum, size, _)| self.check_secure_sum(secure, sum, size))
     }
 
-    /// The account of a private job, if what is known of the number of `clients` settles it.
+    /// A warning for a fleet that may start with too few of its `invited` devices to have turns for every round.
+    pub fn shortage_of_turns(&self, invited: usize) -> Option<String> {
+        let (plan, each_round) = (&self.plan, self.plan.turns_in_a_round(invited));
+        let needed = (each_round * plan.own_rounds() as usize).div_ceil(plan.max_participations()? as usize);
+        let at_the_start =
+            plan.patience.min_clients.or(plan.rotation(invited)).unwrap_or(plan.selected(invited));
+        (at_the_start < needed).then(|| {
+            format!(
+                "the run starts with {}, and ends once those that have come have no turn left; its rounds need {}, \
+                 which `federation.min_clients` can wait for",
+                counted(at_the_start, "device"),
+                count(needed)
+            )
+        })
+    }
+
+    /// The account of a private job, if what is known of the number of invited `clients` settles it.
     pub fn planned_spending(&self, clients: Option<usize>) -> Option<Spending> {
-        let needs_clients =
-            self.plan.samples_secretly() && self.settings.training.clients_per_round.is_some();
-        let clients = clients.or((!needs_clients).then_some(1))?;
+        let clients = match self.plan.has_rate_by_population() {
+            true => self.plan.population(clients.or(self.plan.patience.min_clients)?),
+            false => clients.unwrap_or(1),
+        };
         match fedra_learn::dpsgd::DpSgd::new(&self.plan, &self.training.local) {
             Some(dp_sgd) => dp_sgd.spending(clients, Default::default()).ok(),
             None => Spending::new(&self.plan, self.plan.privacy.as_ref()?, clients).ok(),

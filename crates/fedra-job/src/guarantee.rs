@@ -1,6 +1,6 @@
 //! A job's differential privacy in words that a data protection officer can read.
 
-use fedra_core::{Mechanism, Privacy, Spending, printable};
+use fedra_core::{Mechanism, Privacy, Spending, counted, printable};
 use serde::{Deserialize, Serialize};
 
 use crate::job::Job;
@@ -193,12 +193,17 @@ fn statement(job: &Job, privacy: &Privacy, epsilon: Option<f64>, epsilon_of_chan
 
 fn trust(job: &Job, privacy: &Privacy) -> String {
     let turns = privacy.min_separation.zip(privacy.max_participations).map(|(gap, most)| {
-        format!("Each client itself refuses over {most} turns, and a turn within {gap} rounds of its last.")
+        let (most, gap) = (counted(most, "turn"), counted(gap, "round"));
+        format!("Each client itself refuses over {most}, and a turn within {gap} of its last.")
     });
     let correlated = privacy.correlation.as_ref().map(|_| "The noise is correlated across rounds, so the coordinator must also keep its state secret until the run ends and deletes it.".into());
     let trainer = (job.is_external() && privacy.mechanism == Mechanism::Record).then(|| "A site's own trainer must work out each person's gradient from that person's examples alone, and keep nothing of it.".into());
-    Vec::from_iter([Some(adder_of_noise(job, privacy)), correlated, turns, trainer].into_iter().flatten())
-        .join(" ")
+    let memory = (job.is_external() && job.plan.samples_secretly())
+        .then(|| "A client's own trainer must keep nothing of one turn for the next.".into());
+    Vec::from_iter(
+        [Some(adder_of_noise(job, privacy)), correlated, turns, trainer, memory].into_iter().flatten(),
+    )
+    .join(" ")
 }
 
 fn adder_of_noise(job: &Job, privacy: &Privacy) -> String {
@@ -254,6 +259,10 @@ fn unprotected(job: &Job, privacy: &Privacy) -> Vec<String> {
         (
             job.training.personal.is_on(),
             "each site's personal model, which it trains on its rows without noise",
+        ),
+        (
+            job.exposes_personal_models(),
+            "the training rows too, as far as the scores of that model show them, since those are sent without noise",
         ),
         (
             is_record && data.subject.is_none() && !job.is_external(),

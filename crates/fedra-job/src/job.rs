@@ -153,6 +153,11 @@ impl Job {
         self.training.is_external
     }
 
+    /// Whether it is private, and yet sends the scores of models that sites train without noise.
+    pub fn exposes_personal_models(&self) -> bool {
+        self.training.personal.is_on() && self.plan.privacy.as_ref().is_some_and(|it| it.shares_metrics)
+    }
+
     /// Whether it may start without some sites, whose rows are then not counted.
     pub fn admits_latecomers(&self) -> bool {
         !self.plan.is_simulated && (self.plan.is_fleet() || self.plan.patience.min_clients.is_some())

@@ -154,10 +154,7 @@ impl<'a> Admission<'a> {
         let Terms { offered: Offered { job, sites, .. }, name, .. } = self.terms;
         let (plan, task, model, state, never) =
             (&job.plan, Task::default(), Model::default(), Default::default(), AtomicBool::new(false));
-        // The fewer the clients that a run starts with, the likelier each is to be drawn.
-        let account = plan
-            .client_account(plan.patience.min_clients.unwrap_or(*sites).min(*sites))
-            .map_err(Objection::Policy)?;
+        let account = plan.client_account(plan.population(*sites)).map_err(Objection::Policy)?;
         let learners =
             work.learner.account(&Turn { limits, ..Turn::new(plan, name, &task, &model, &state, &never) });
         let account = account.or(learners.map_err(|why| Objection::Policy(why.reason))?);

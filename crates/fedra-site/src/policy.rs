@@ -128,6 +128,9 @@ impl Policy {
         let Some(privacy) = job.plan.privacy.as_ref().filter(|_| !job.plan.trains_in_the_clear()) else {
             return false;
         };
+        if job.exposes_personal_models() && self.shares_metrics() {
+            return false;
+        }
         let is_vouched_for = !job.plan.needs_others_noise() || self.peers.is_some();
         self.max_epsilon.is_some() || (is_vouched_for && privacy.epsilon.is_some_and(|it| it <= WEAK_EPSILON))
     }
@@ -228,6 +231,9 @@ impl Policy {
             }
             Some(_) if job.plan.needs_others_noise() && self.max_epsilon.is_some() && !self.trust_coordinator && self.peers.is_none() => {
                 "has max_epsilon without peers or trust_coordinator, and in this job other sites add most of the noise".into()
+            }
+            Some(_) if self.max_epsilon.is_some() && job.exposes_personal_models() && self.shares_metrics() => {
+                "has max_epsilon, and the job asks for the scores of a personal model, which is trained without noise".into()
             }
             Some(Mechanism::Record) if let Some(subject) = self.subject.as_ref().filter(|it| !has_subject(it)) =>
             {

@@ -9,7 +9,7 @@ use fedra_learn::Continuation;
 use fedra_report::Summary;
 use fedra_store::{files, names};
 
-use super::folder::{CLIENT_STATES, RunFolder, has_store, open_store};
+use super::folder::{BEGAN, CLIENT_STATES, RunFolder, has_store, open_store};
 use super::identity;
 use super::store::Store;
 
@@ -45,6 +45,11 @@ impl Earlier {
             Source::read(&path.join(names::JOB), Vec::new())?.parse::<Settings>()?,
         );
         let privacy = summary.privacy.as_ref();
+        // Its guarantee has other exceptions, and people whom it trained on would now be held out.
+        if privacy.is_some() && store.get::<i64>(BEGAN)?.is_none() {
+            return Err(error!("{} is a private run of an earlier Fedra", path.display())
+                .help("run the longer job from the start"));
+        }
         let job = job.extending(Extends {
             run: store.get("run")?.unwrap_or_default(),
             rounds: last.progress.round,

@@ -17,6 +17,8 @@ use super::store::{self, Store};
 const MAX_WARNINGS: usize = 100;
 /// The folder of simulated clients' states, and the fact that says which are current.
 pub const CLIENT_STATES: &str = "clients";
+/// The fact that says when the run began. The first release did not note it.
+pub const BEGAN: &str = "began";
 /// The fact with the inputs that training never saw. A run that an earlier Fedra ended has none.
 const UNTRAINED: &str = "untrained";
 
@@ -136,8 +138,8 @@ impl RunFolder {
         let log = Log::rewrite(path.join(names::ROUNDS), rounds.iter().map(Round::log_line))?;
         let start = Start { checkpoint: store.checkpoint()?, restarts, ..Start::default() };
         let warnings = store.get("warnings")?.unwrap_or_default();
-        let began = store.get("began")?.or(start.checkpoint.is_none().then(clock::now));
-        began.iter().try_for_each(|began| store.put("began", began))?;
+        let began = store.get(BEGAN)?.or(start.checkpoint.is_none().then(clock::now));
+        began.iter().try_for_each(|began| store.put(BEGAN, began))?;
         if Notes::read(&path).failure.is_some() {
             _ = std::fs::remove_file(path.join(names::REPORT));
         }

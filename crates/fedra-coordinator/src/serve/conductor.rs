@@ -176,7 +176,9 @@ impl Conductor<'_> {
         if let Some(mut members) = self.host.refresh()? {
             members.retain(|member| self.job.asks(&member.name));
             self.attendance.update_members(&mut self.coordinator, &members);
-            self.server.set_sites(members.iter().filter(|member| member.is_welcome()).count() as u32);
+            if !self.job.plan.has_rate_by_population() {
+                self.server.set_sites(members.iter().filter(|member| member.is_welcome()).count() as u32);
+            }
         }
         let now = self.now();
         self.attendance.notice_silences(&mut self.coordinator, now);

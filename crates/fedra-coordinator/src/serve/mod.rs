@@ -139,7 +139,11 @@ impl<'a> Service<'a> {
         };
         if start.checkpoint.is_none() {
             job.check_fits(roster.members())?;
+            job.shortage_of_turns(roster.members()).iter().for_each(|warning| tracing::warn!("{warning}"));
         }
+        let invited = (job.plan.has_rate_by_population())
+            .then(|| first_invited(&folder, start.checkpoint.as_ref(), &roster))
+            .transpose()?;
         let (finished, spool) = (folder.store().get("finished")?.unwrap_or_default(), folder.state_path());
         let run_path = std::path::absolute(&folder.path).unwrap_or_default();
         *host.status.lock() =
@@ -160,7 +164,7 @@ impl<'a> Service<'a> {
             run: recorder.run,
             job: text,
             record,
-            sites: roster.members() as u32,
+            sites: invited.unwrap_or(roster.members()) as u32,
             hold,
             spool,
             hides_participants: job.plan.hides_participants(),
@@ -193,7 +197,7 @@ impl<'a> Service<'a> {
             job.plan.clone(),
             roster,
             program,
-            Start { membership: Some(membership), charged: recorder.charged, ..start },
+            Start { membership: Some(membership), charged: recorder.charged, invited, ..start },
         );
         if !goes_on {
             coordinator.stop();
@@ -218,6 +222,15 @@ impl<'a> Service<'a> {
         }
         .run(&mut self.on_round)
     }
+}
+
+/// The number of invited sites when the run was first served. Each site pays for a sample of so many, whenever it comes.
+fn first_invited(folder: &RunFolder, last: Option<&Checkpoint>, roster: &Roster) -> Result<usize> {
+    const INVITED: &str = "invited";
+    // A run of an earlier Fedra has only its account to tell.
+    let accounted = last.and_then(|last| Some(last.progress.spending.as_ref()?.population));
+    let invited = folder.store().get(INVITED)?.or(accounted).unwrap_or(roster.members());
+    folder.store().put(INVITED, &invited).map(|()| invited)
 }
 
 /// A restart waits for the sites that the run had, in their old order. Other members may join later.

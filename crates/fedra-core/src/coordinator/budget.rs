@@ -17,8 +17,16 @@ impl RunState {
     pub(super) fn open_client_account(&mut self) -> Result<(), String> {
         let (plan, model) = (self.plan.clone(), self.checkpoint.model.clone());
         let Some(privacy) = plan.client_privacy() else { return Ok(()) };
-        let spending = Spending::new(&plan, privacy, self.roster.members())?;
-        let (cohort, account) = (spending.expected_cohort(&plan, spending.population), spending.accounts[0]);
+        let members = self.roster.members();
+        let spending = Spending::new(&plan, privacy, self.invited.map_or(members, |it| plan.population(it)))?;
+        let (cohort, account) = (spending.expected_cohort(&plan, members), spending.accounts[0]);
+        if members < spending.population {
+            self.warn(format!(
+                "the sites have paid for a sample of {} invited clients, and only {members} are left, so a round draws \
+                 about {cohort:.1}",
+                spending.population
+            ));
+        }
         let try_with = |cohort_size: u32| {
             let task = Task { purpose: Purpose::Train, cohort_size, ..Task::default() };
             Pipeline::for_deltas(&plan, &task, Shapes::for_training(model.blueprint()), spending.population)
@@ -72,7 +80,7 @@ impl RunState {
 
     pub(super) fn is_budget_spent(&self) -> bool {
         self.spending().is_some_and(|spending| {
-            spending.is_exhausted(&self.plan, self.checkpoint.progress.round + 1, self.roster.members())
+            spending.is_exhausted(&self.plan, self.checkpoint.progress.round + 1, &self.roster)
         })
     }
 

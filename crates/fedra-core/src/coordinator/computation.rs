@@ -117,6 +117,8 @@ pub struct RunState {
     pub(super) serial: u64,
     /// The releases in the ledger when this coordinator started.
     pub(super) charged: u32,
+    /// As in [`Start`](super::Start::invited).
+    pub(super) invited: Option<usize>,
 }
 
 impl RunState {

@@ -50,6 +50,8 @@ pub struct Start {
     pub restarts: u32,
     /// The releases in the run's ledger, which may be ahead of the checkpoint.
     pub charged: u32,
+    /// The number of invited clients that sites were told, where they [paid by it](Plan::has_rate_by_population).
+    pub invited: Option<usize>,
     /// The clients' keys, which a job with secure aggregation needs.
     pub membership: Option<Membership>,
     /// Stands in for devices that check in, where they are simulated.
@@ -90,6 +92,7 @@ impl Coordinator {
             actions,
             serial,
             charged,
+            invited: start.invited,
         };
         run.catch_up_with_ledger();
         Coordinator {

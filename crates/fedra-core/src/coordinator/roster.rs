@@ -92,6 +92,11 @@ impl Roster {
         self.len - self.gone
     }
 
+    /// Whether a client that has had a turn is still one of them.
+    pub fn is_member(&self, name: &str) -> bool {
+        self.find(name).map_or(self.names.is_empty(), |client| self.presence(client) != Presence::Gone)
+    }
+
     pub fn present(&self) -> usize {
         self.len - self.away.len()
     }

@@ -256,6 +256,16 @@ impl Plan {
             .is_none_or(|it| it.shares_metrics || (self.is_simulated && !it.has_noisy_metrics))
     }
 
+    /// Whether the rate of a secret sample is its size over a number of clients, which then must not change.
+    pub fn has_rate_by_population(&self) -> bool {
+        self.samples_secretly() && matches!(self.cohort, Cohort::Count(_))
+    }
+
+    /// That number, where so many are `invited`. Sites pay before the start, so it is the fewest that a run starts with.
+    pub fn population(&self, invited: usize) -> usize {
+        self.patience.min_clients.filter(|_| !self.is_simulated).unwrap_or(invited).min(invited)
+    }
+
     /// What each release costs under [client privacy](Plan::client_privacy), among a `population` of clients.
     pub fn client_account(&self, population: usize) -> Result<Option<Account>, String> {
         let sampling_rate = match self.cohort {

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Plan;
 use super::privacy::{Account, Privacy};
+use crate::coordinator::Roster;
 
 /// Where an adaptive clipping norm begins. It moves by up to a tenth in a round.
 const FIRST_ADAPTIVE_CLIP: f64 = 0.1;
@@ -18,7 +19,7 @@ pub struct Spending {
     pub releases: u32,
     /// The clipping norm of the next round.
     pub clip: f64,
-    /// The clients at the start. It fixes the sampling rate.
+    /// The clients at the start, or as the sites were told. It fixes the sampling rate.
     pub population: usize,
     /// Where learners add a given noise themselves, the batches in an epoch at the various sites.
     pub batches: BTreeSet<u32>,
@@ -69,15 +70,14 @@ impl Spending {
             && self.resting.get(client).is_none_or(|&next| round >= next)
     }
 
-    /// Whether the budget allows no release in `round`, among so many `members`.
-    pub fn is_exhausted(&self, plan: &Plan, round: u32, members: usize) -> bool {
+    /// Whether the budget allows no release in `round`, among the members of this `roster`.
+    pub fn is_exhausted(&self, plan: &Plan, round: u32, roster: &Roster) -> bool {
         if plan.max_participations().is_none() {
             return self.releases >= self.limit(plan);
         }
-        let (barred, needed) = (
-            self.participations.keys().filter(|it| !self.allows(it, round, plan)),
-            plan.training_quorum(members),
-        );
+        let (members, needed) = (roster.members(), plan.training_quorum(roster.members()));
+        let barred =
+            self.participations.keys().filter(|it| !self.allows(it, round, plan) && roster.is_member(it));
         barred.count() + needed > members.max(needed)
     }
 

@@ -78,7 +78,13 @@ pub fn run(options: Options) -> Result<()> {
         None => inspect(&Sites::load(&job)?, true)?,
     };
     findings.warnings.iter().for_each(output::warn);
-    let spending = findings.spending.clone().or_else(|| job.planned_spending(None));
+    // A deployment may start with fewer clients than the rehearsal had, and then draws each more often.
+    let spending = match &findings.spending {
+        Some(rehearsed) if job.plan.has_rate_by_population() => {
+            job.planned_spending(Some(rehearsed.population))
+        }
+        rehearsed => rehearsed.clone().or_else(|| job.planned_spending(None)),
+    };
     let company =
         Company { sites: Some(findings.clients).filter(|&sites| sites > 0 && !is_one_site), min_clients: 0 };
     let disclosure = Disclosure::of(&job, findings.features.as_deref(), spending.as_ref(), company);

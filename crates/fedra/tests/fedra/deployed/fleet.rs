@@ -80,6 +80,31 @@ fn a_fleet_whose_devices_rest_waits_for_enough_to_fill_every_round() {
 }
 
 #[test]
+fn devices_that_leave_after_their_last_turn_do_not_end_the_run() {
+    let settings = "training = { rounds = 4, clients_per_round = 1 }\n\
+                    privacy = { noise = 'local', epsilon = 1, max_participations = 1 }";
+    let (names, done) = (["a", "b", "c", "d"], &std::sync::Mutex::new(Vec::<&str>::new()));
+    let fleet = &counting(&names, settings);
+    fleet.serve("hasty", "").wait_for("the run starts with 1 device, and ends once");
+    let serve = fleet.serve("run", "--set federation.min_clients=4");
+    std::thread::scope(|scope| {
+        for name in names {
+            let see_off_the_last = move |_: &fedra::Context| {
+                let mut done = done.lock().unwrap();
+                if let Some(last) = done.last() {
+                    Participation::Withdrawn.save(fleet.desk.path(last)).unwrap();
+                    eventually(|| fleet.status()["run"]["declined"][last].is_string());
+                }
+                done.push(name);
+            };
+            scope.spawn(move || fleet.join_with(name, Counts(see_off_the_last)));
+        }
+    });
+    serve.succeeds();
+    assert_eq!(fleet.desk.json("run/summary.json")["rounds"], 4);
+}
+
+#[test]
 fn a_cap_follows_each_device_across_a_restart_and_a_latecomer_gets_the_model() {
     let settings = "training = { rounds = 100, clients_per_round = 1 }\nfederation.min_clients = 2\n\
                     privacy = { noise = 'local', epsilon = 1, max_participations = 3 }";

@@ -3,6 +3,7 @@ use serde_json::Value;
 
 use super::*;
 use crate::cheaper_noise::{Gradients, SHARED};
+use crate::harness::assert_near;
 use crate::trainers::weights;
 
 const DISTRIBUTED: &str = "--set privacy={noise='distributed',noise_multiplier=3} --set model.kind=mlp \
@@ -94,6 +95,50 @@ fn noise_masks_and_compression_outlast_a_lost_site_and_a_killed_coordinator() {
     let summary = desk.json("run/summary.json");
     assert!(summary["rounds"] == 7 && summary["missed"]["switzerland"].is_array());
     assert!(number(&summary["privacy"]["epsilon"]) >= number(&unbroken["privacy"]["epsilon"]));
+}
+
+#[test]
+fn sites_pay_for_the_rate_at_which_they_are_drawn_whoever_is_revoked_or_late() {
+    let job =
+        "--set privacy={noise_multiplier=2} --set secure_aggregation= --set training.clients_per_round=1";
+    let consortium = private_hospitals();
+    let desk = &consortium.desk;
+    let assert_one_epsilon = |run: &str, site: &str, log: &str| {
+        let paid = &desk.json(&format!("{run}-{site}/summary.json"))["epsilon"];
+        let spent = number(&desk.json(&format!("{run}/summary.json"))["privacy"]["epsilon"]);
+        assert_near(number(paid), spent, 1e-9);
+        assert_has(log, &[&format!("with ε = {} and", (spent * 1e3).ceil() / 1e3)]);
+        spent
+    };
+    let (serve, site) = (
+        consortium.serve("late", &format!("{job} --set federation.min_clients=1")),
+        consortium.join("hungary", "--out late-hungary"),
+    );
+    let (log, _) = (site.succeeds(), serve.succeeds());
+    let of_everyone = assert_one_epsilon("late", "hungary", &log);
+
+    let (serve, early) = (consortium.serve("run", job), consortium.join("hungary", "--out run-hungary"));
+    serve.wait_for("1 of 4 are here");
+    drop((serve, early));
+    desk.ok("revoke long-beach --home home");
+    desk.ok("revoke switzerland --home home");
+    let serve = consortium.serve("run", job);
+    let logs =
+        ["hungary", "cleveland"].map(|site| (site, consortium.join(site, &format!("--out run-{site}"))));
+    let logs = logs.map(|(site, process)| (site, process.succeeds()));
+    assert_has(&serve.succeeds(), &["a sample of 4 invited clients, and only 2 are left"]);
+    assert!(logs.iter().all(|(site, log)| assert_one_epsilon("run", site, log) < of_everyone / 2.0));
+}
+
+#[test]
+fn a_budget_refuses_the_scores_of_a_personal_model_and_the_guarantee_names_them() {
+    let job = "--set privacy={noise='local',epsilon=1,share_metrics=true} --set secure_aggregation= \
+               --set training={rounds=1,finetune_epochs=1} --set federation.min_clients=1";
+    let consortium = private_hospitals();
+    let desk = &consortium.desk;
+    assert_has(&desk.ok(&format!("check job.toml {job}")).stdout, &["the training rows too"]);
+    desk.write("cleveland/policy.toml", "max_epsilon = 3\nshare_metrics = true");
+    assert_has(&consortium.try_job("run", job).unwrap_err(), &["the scores of a personal model"]);
 }
 
 /// Finishes a run whose coordinator and last site are killed again and again, `until` it has so many charges.

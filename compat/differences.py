@@ -17,6 +17,8 @@ WORDING = [
         r"the sum and sum of squares of the label, and for the final scores .* people",
         "and the sum and sum of squares of the label",
     ),
+    # An external model has no means or categories.
+    (r"Every site receives the model\. There", "Every site receives the model, with the shared means and categories. There"),
     # A number of rounds is written as any other count.
     (r"In each of up to ([\d,]+) rounds?", lambda found: f"In each of up to {found[1].replace(',', '')} rounds"),
     # Each algorithm states its own rules.

@@ -25,6 +25,7 @@ fun main(arguments: Array<String>) {
     val rude = object : Listener { override fun onEvent(event: Event) = error("a bug in the app") }
     val awake = { Device(home, rude).apply { setConditions(Conditions(true, true, true)) } }
     val device = Device(home, null)
+    check(runCatching { device.fetch() }.exceptionOrNull()!!.message!!.contains("call `enrol`"))
     check(device.enrol(invitation) == "phone")
     fails<FedraException.Refused> { Device("$home-2", null).enrol(invitation) }
     fails<FedraException.Other> { device.weights() }
@@ -34,6 +35,8 @@ fun main(arguments: Array<String>) {
     check(device.trainWith(AddsOne { error("it is not eligible") }, Duration.ofMillis(300)) == Outcome.OutOfTime)
     device.withdraw()
     check(device.trainWith(AddsOne(), minute) == Outcome.Withdrawn)
+    println("withdrawn")
+    readln()
     device.resume()
 
     fun stopsIn(round: UInt, stop: (Device) -> Unit, expected: Outcome) {

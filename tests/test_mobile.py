@@ -3,6 +3,7 @@
 import csv
 import io
 import json
+import time
 
 import numpy as np
 import pytest
@@ -39,5 +40,11 @@ def test_an_app_with_its_own_trainer(java, start, binary, fedra, tmp_path):
     )
     serve, [invitation] = invite(fedra, "phone")
     start(binary, *serve)
-    assert start(*java, "OwnTrainerKt", "phone", invitation).communicate(timeout=120)[0].endswith("done\n")
+    app = start(*java, "OwnTrainerKt", "phone", invitation)
+    assert "withdrawn\n" in app.stdout
+    deadline = time.monotonic() + 30
+    while "its owner has withdrawn it" not in fedra("status", "--home", "home"):
+        assert time.monotonic() < deadline
+        time.sleep(0.1)
+    assert app.communicate("go on\n", timeout=120)[0].endswith("done\n")
     assert "func trainWith(" in (MOBILE / "Fedra.swift").read_text()

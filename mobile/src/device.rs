@@ -7,7 +7,9 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::{Duration, Instant};
 
-use fedra::{Condition, Error, Fetch, Participation, Predictor, Site};
+use fedra::{Condition, Error, Fetch, Participation, Site};
+use fedra_models::{Predictor, Supply, Wishes};
+use fedra_site::SiteHome;
 use fedra_store::{files, model_file, names};
 use parking_lot::Mutex;
 
@@ -17,6 +19,8 @@ use crate::trainer::{AppTrainer, Tensor, Trainer, to_app};
 
 /// How soon the end of the time, or a cancellation, is passed on.
 const TICK: Duration = Duration::from_millis(20);
+/// How long a device that withdraws tries to say so.
+const LEAVE_TIMEOUT: Duration = Duration::from_millis(900);
 /// In the home, the folders of the last finished run and of the last fetch.
 const FINISHED: &str = "finished";
 const LATEST: &str = "latest";
@@ -113,15 +117,15 @@ impl Device {
 
     /// Trains the job's built-in model on `examples`, for at most `limit`.
     pub fn train(&self, examples: Examples, limit: Duration) -> Result<Outcome, FedraError> {
-        self.call(|| self.take_part(Site::with_examples(&self.home, examples.read()?), limit))
+        self.call(|| self.take_part(|| Ok(Site::with_examples(&self.home, examples.read()?)), limit))
     }
 
     /// Trains an external model with the app's own code, for at most `limit`.
     pub fn train_with(&self, trainer: Arc<dyn Trainer>, limit: Duration) -> Result<Outcome, FedraError> {
-        self.call(|| self.take_part(Site::with_trainer(&self.home, AppTrainer(trainer)), limit))
+        self.call(|| self.take_part(|| Ok(Site::with_trainer(&self.home, AppTrainer(trainer))), limit))
     }
 
-    /// From any thread, ends the call under way within a second, and every later one at once. A new `Device` goes on.
+    /// From any thread, ends the work under way within a second, and all later work at once. A new `Device` goes on.
     pub fn cancel(&self) {
         self.cancelled.store(true, Ordering::Relaxed);
     }
@@ -131,9 +135,17 @@ impl Device {
         self.call(|| Participation::Paused.save(&self.home))
     }
 
-    /// The same, and a call under way tells the coordinator not to wait.
+    /// The same, and tells the coordinator not to wait, if that can be reached within a second.
     pub fn withdraw(&self) -> Result<(), FedraError> {
-        self.call(|| Participation::Withdrawn.save(&self.home))
+        self.call(|| {
+            Participation::Withdrawn.save(&self.home)?;
+            // A call that is training says so itself.
+            if !self.turn.is_locked() && self.check_enrolled().is_ok() {
+                self.take_leave()
+                    .unwrap_or_else(|error| tracing::warn!("the coordinator was not told: {error}"));
+            }
+            Ok(())
+        })
     }
 
     pub fn resume(&self) -> Result<(), FedraError> {
@@ -143,6 +155,7 @@ impl Device {
     /// Gets the latest model of the run that is being served, without training.
     pub fn fetch(&self) -> Result<Fetched, FedraError> {
         self.call(|| {
+            self.check_enrolled()?;
             let fetched = self.fetcher().run()?;
             self.adopt(&self.home.join(LATEST))
                 .map(|()| Fetched { rounds: fetched.rounds, finished: fetched.finished })
@@ -152,8 +165,11 @@ impl Device {
     /// By the built-in model that was last fetched or finished.
     pub fn predict(&self, examples: Examples) -> Result<Vec<Prediction>, FedraError> {
         self.call(|| {
-            let predictions = Predictor::open(self.model()?)?.predict(&examples.read()?)?;
-            let each = predictions.into_iter().map(|prediction| match prediction {
+            let wishes = Wishes { interrupt: Some(&self.cancelled), ..Wishes::default() };
+            let predictions =
+                Predictor::open(self.model()?)?.predict_with(Supply::Memory(&examples.read()?), wishes)?;
+            predictions.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
+            let each = predictions.rows.into_iter().map(|prediction| match prediction {
                 fedra::Prediction::Class(label, value) => Ok(Prediction { label: Some(label), value }),
                 fedra::Prediction::Value(value) => Ok(Prediction { label: None, value }),
                 _ => Err(Error::new("the bindings lack this kind of prediction")),
@@ -175,6 +191,22 @@ impl Device {
 
     fn fetcher(&self) -> Fetch {
         Fetch::new(&self.home, self.home.join(LATEST)).interrupt(self.cancelled.clone())
+    }
+
+    fn check_enrolled(&self) -> Result<(), Error> {
+        let error = || Error::new("this device is not enrolled").help("call `enrol` with an invitation");
+        SiteHome::is_at(&self.home).then_some(()).ok_or_else(error)
+    }
+
+    fn take_leave(&self) -> Result<(), Error> {
+        let mut fetch = fedra_site::Fetch::new(self.home.clone(), PathBuf::new(), |_, _| Ok(()));
+        fetch.patience = Duration::ZERO;
+        let give_up = fetch.interrupt.clone();
+        std::thread::spawn(move || {
+            std::thread::sleep(LEAVE_TIMEOUT);
+            give_up.store(true, Ordering::Relaxed);
+        });
+        fetch.take_leave()
     }
 
     fn model(&self) -> Result<PathBuf, Error> {
@@ -200,11 +232,17 @@ impl Device {
         }
     }
 
-    fn take_part(&self, site: Site, limit: Duration) -> Result<Outcome, Error> {
+    fn take_part<'a>(
+        &'a self,
+        site: impl FnOnce() -> Result<Site<'a>, Error>,
+        limit: Duration,
+    ) -> Result<Outcome, Error> {
         let _turn = self.turn.try_lock().ok_or_else(|| Error::new("this device is training already"))?;
         if let Some(outcome) = self.reason_to_stop() {
             return Ok(outcome);
         }
+        let site = site()?;
+        self.check_enrolled()?;
         let (stop, began, out) = (Arc::new(AtomicBool::new(false)), Instant::now(), self.home.join(FINISHED));
         let _ = std::fs::remove_dir_all(&out);
         let holds = |condition| {

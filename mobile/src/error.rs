@@ -29,7 +29,17 @@ pub enum FedraError {
 
 impl std::fmt::Display for FedraError {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(f, "{self:?}")
+        use FedraError::*;
+        let (InvalidSettings { reason }
+        | InvalidData { reason }
+        | Storage { reason }
+        | Connection { reason }
+        | Refused { reason }
+        | Declined { reason }
+        | RunFailed { reason }
+        | Cancelled { reason }
+        | Other { reason }) = self;
+        f.write_str(reason)
     }
 }
 
@@ -46,7 +56,9 @@ impl From<fedra::Error> for FedraError {
             ErrorKind::Refused => FedraError::Refused { reason },
             ErrorKind::Declined => FedraError::Declined { reason },
             ErrorKind::RunFailed => FedraError::RunFailed { reason },
-            ErrorKind::Interrupted => FedraError::Cancelled { reason },
+            ErrorKind::Interrupted => {
+                FedraError::Cancelled { reason: "this `Device` was cancelled; make a new one".into() }
+            }
             _ => FedraError::Other { reason },
         }
     }

@@ -84,9 +84,13 @@ impl fedra::Trainer for AppTrainer {
     fn fit(&mut self, weights: &mut Weights, context: &Context) -> Result<Report, TrainerError> {
         let Trained { weights: changed, measures } = take_turn(weights, context, |task| self.0.fit(task))?;
         for (name, bytes) in changed {
-            let tensor = weights.get_mut(&name).filter(|tensor| tensor.bytes().len() == bytes.len());
-            let tensor =
-                tensor.ok_or_else(|| format!("the model has no tensor `{name}` of {} bytes", bytes.len()))?;
+            let tensor = weights.get_mut(&name).ok_or_else(|| format!("the model has no tensor `{name}`"))?;
+            let (wanted, given) = (tensor.bytes().len(), bytes.len());
+            if wanted != given {
+                return Err(
+                    format!("the tensor `{name}` has {wanted} bytes, and the trainer gave {given}").into()
+                );
+            }
             *tensor = fedra_core::tensor_from_bytes(tensor.dtype(), tensor.shape(), &bytes);
         }
         Ok(measures.into_report())

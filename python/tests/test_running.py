@@ -244,3 +244,16 @@ def test_a_rate_in_config_is_refused_before_a_record_level_job_spends_anything()
         federate([Returns(w(1))], w(0), private | {"sites": {"client-0": {"config": {"learning_rate": 1}}}})
     with pytest.raises(fedra.Error, match="from `configure` would go unused"):
         federate([Returns(w(1))], w(0), private, configure=lambda _: {"learning_rate": 1})
+
+
+def test_a_stopping_rule_says_which_of_two_metrics_of_one_name_it_watches():
+    class Scored:
+        def fit(self, weights, context):
+            return weights, 1, {}
+
+        def evaluate(self, weights, context):
+            return 1, {"accuracy": 0.5}
+
+    job = {"training": {"rounds": 2}, "evaluation": {"stop_at": {"accuracy": 0.9}}}
+    run = federate([Scored()], w(0), job, evaluate=lambda weights: {"accuracy": 0.99})
+    assert run.summary["rounds"] == 2 and "watches the clients' `accuracy`" in str(run.summary["warnings"])

@@ -36,6 +36,9 @@ pub enum Event {
         /// The sites that have come back on other data since the last entry.
         #[serde(default, skip_serializing_if = "Vec::is_empty")]
         data_changed: Vec<String>,
+        /// Whether the run keeps this round's model unless a later one is better. Only personal models need to know.
+        #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+        is_best: bool,
     },
     /// The run is over. The digests are those of its two files of results.
     End { model_file: Digest, model_bytes: u64, summary_file: Digest, test_examples: u64, metrics: Metrics },

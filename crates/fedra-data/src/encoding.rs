@@ -154,6 +154,21 @@ impl Encoding {
         &self.spec
     }
 
+    /// The same for a model that goes on to learn the label of another `spec`.
+    pub fn relabelled(&self, spec: &TableSpec) -> Encoding {
+        let mut derive = self.spec.derive.clone();
+        derive.extend(
+            spec.derive
+                .iter()
+                .map(|(name, it)| (name.clone(), it.clone()))
+                .filter(|(name, _)| !self.spec.derive.contains_key(name)),
+        );
+        Encoding {
+            spec: TableSpec { label: spec.label.clone(), derive, ..self.spec.clone() },
+            ..self.clone()
+        }
+    }
+
     /// The number of inputs for each row.
     pub fn width(&self) -> usize {
         self.features.iter().map(Feature::width).sum()

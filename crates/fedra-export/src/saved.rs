@@ -108,8 +108,8 @@ impl Saved {
             }
             Kind::Trained(predictor) => {
                 let references = &self.job.as_ref().map(Job::references).unwrap_or_default();
-                let Predictions { rows, kept, reasons, warnings } =
-                    predictor.predict_with(data, Wishes { keep, threshold, explain, references })?;
+                let Predictions { rows, kept, reasons, warnings } = predictor
+                    .predict_with(data, Wishes { keep, threshold, explain, references, interrupt: None })?;
                 let (classes, numbers) = rows
                     .into_iter()
                     .map(|row| match row {

@@ -131,7 +131,8 @@ impl Job {
 
     /// A word for this job, to name its runs by.
     pub fn short_name(&self) -> String {
-        let path = std::path::absolute(&self.source.name).unwrap_or_default();
+        let name = if self.source.name == Source::GENERATED { "job" } else { &self.source.name };
+        let path = std::path::absolute(name).unwrap_or_default();
         let named = path.file_stem().filter(|stem| *stem != "job").or_else(|| path.parent()?.file_name());
         named.map_or("job".into(), |name| name.to_string_lossy().into_owned())
     }

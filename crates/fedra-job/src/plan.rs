@@ -148,6 +148,7 @@ pub fn training(settings: &Settings) -> Training {
             settings::Rule::MultiKrum => Rule::MultiKrum(aggregation.byzantine.unwrap_or_default()),
         },
         has_custom_rule: false,
+        has_warned_of_frozen: Default::default(),
         optimizer: aggregation.optimizer,
         server_learning_rate: aggregation.learning_rate,
         evaluation: EvaluationRules {

@@ -1,15 +1,16 @@
-//! The coordinator's half of evaluation: it reads the scores, and decides which model to keep and when to stop.
+//! The coordinator's half of evaluation: it asks for the scores, and reads them.
 
 use std::collections::HashSet;
 use std::sync::Arc;
 
 use fedra_core::metrics::Metrics;
 use fedra_core::{
-    Assessment, Checkpoint, Cohort, Collected, Computation, Ending, Error, ErrorKind, Failure, Hook, Model,
+    Assessment, ClientId, Cohort, Collected, Computation, Coverage, Error, Failure, Hook, Model,
     NoisyMetrics, Purpose, Question, RunState, Scores, Shapes, Step, Totals, Weights, metrics,
 };
 
 use crate::report::Gaps;
+use crate::stopping;
 use crate::training::{EvaluationRules, Training};
 
 /// How the reason begins when it was a client's evaluation that was rejected, and not its update.
@@ -76,6 +77,7 @@ pub struct Evaluation {
     brief: String,
     gaps: Gaps,
     has_begun: bool,
+    has_assessed: bool,
 }
 
 impl Computation for Evaluation {
@@ -129,7 +131,11 @@ impl Computation for Evaluation {
                 assessment.scores.calibration =
                     self.scoring.read(&run.checkpoint.model, &first.totals, brief).calibration;
             }
-            weigh(&self.training.evaluation, assessment, &mut run.checkpoint)?;
+            if !std::mem::replace(&mut self.has_assessed, true) {
+                stopping::namesakes(&self.training.evaluation, &assessment.scores)
+                    .for_each(|it| run.warn(it));
+            }
+            stopping::weigh(&self.training.evaluation, assessment, &mut run.checkpoint)?;
         }
         Ok(if run.checkpoint.progress.ended.is_some() { Step::Done } else { Step::Continue })
     }
@@ -151,6 +157,7 @@ impl Evaluation {
             brief: String::new(),
             gaps: Gaps::default(),
             has_begun: false,
+            has_assessed: false,
         }
     }
 
@@ -171,15 +178,15 @@ impl Evaluation {
         self.is_of_folds || run.is_last_round() || !rules.stop_at.is_empty() || rules.early_stopping.is_some()
     }
 
-    /// The sites whose rows are known not to be in a `sum` that was meant to have everyone's.
-    fn unscored(&self, sum: &Collected, run: &RunState) -> Vec<String> {
+    /// The sites whose rows are in a `sum`, if it was meant to have everyone's.
+    fn scored(&self, sum: &Collected, run: &RunState) -> Option<HashSet<ClientId>> {
         let RunState { plan, roster, .. } = run;
         if plan.is_fleet()
             || plan.hides_participants()
             || sum.reports.is_empty()
             || self.training.evaluation.clients < roster.members()
         {
-            return Vec::new();
+            return None;
         }
         // A real site that sends no examples has withheld its scores, or has too few rows.
         let scored = sum.reports.iter().filter(|it| {
@@ -187,14 +194,17 @@ impl Evaluation {
                 || plan.has_noisy_metrics()
                 || it.kept.lanes.as_ref().is_none_or(|own| own.examples > 0)
         });
-        let scored: HashSet<_> = scored.map(|report| report.client).collect();
-        let others = roster.clients().filter(|client| !scored.contains(client)).take(MAX_UNSCORED);
-        others.map(|client| roster.name(client).into_owned()).collect()
+        Some(scored.map(|report| report.client).collect())
     }
 
     /// Reads the scores, and puts them in the round's line.
     fn assess(&mut self, mut sum: Collected, brief: &str, run: &mut RunState) -> Result<Assessment, Failure> {
-        let unscored = self.unscored(&sum, run);
+        let (scored, roster) = (self.scored(&sum, run), &run.roster);
+        let others =
+            scored.iter().flat_map(|scored| roster.clients().filter(|client| !scored.contains(client)));
+        let unscored = others.take(MAX_UNSCORED).map(|client| roster.name(client).into_owned()).collect();
+        let coverage = (scored.filter(|_| !run.plan.is_simulated))
+            .map(|scored| Coverage::of(scored.into_iter().map(|client| roster.name(client))));
         if let withheld @ 1.. = NoisyMetrics::withheld(&sum.totals) {
             run.warn(format!("the scores lack the people of {withheld} of the sites, which withhold them or had sent them to an attempt that was lost"));
         }
@@ -232,51 +242,6 @@ impl Evaluation {
             let scores = Scores { outcomes: None, ..self.scoring.read(model, &own, brief).finite() };
             (scores.examples > 0).then(|| (run.roster.name(report.client).into_owned(), scores))
         });
-        Ok(Assessment { round, scores, sites: sites.collect(), answered, unscored })
+        Ok(Assessment { round, scores, sites: sites.collect(), answered, unscored, coverage })
     }
-}
-
-/// Takes in the evaluation of the checkpoint's latest model.
-fn weigh(rules: &EvaluationRules, assessment: Assessment, state: &mut Checkpoint) -> Result<(), Error> {
-    let progress = &mut state.progress;
-    let mut on_target = !rules.stop_at.is_empty();
-    for (metric, &target) in &rules.stop_at {
-        on_target &= !beats(rules, metric, target, watched(&assessment.scores, metric)?);
-    }
-    if let Some(early) = &rules.early_stopping {
-        let value = watched(&assessment.scores, &early.metric)?;
-        let best = progress.kept.as_ref().map(|kept| watched(&kept.scores, &early.metric)).transpose()?;
-        // A model that meets the target is kept whatever came before: it is the one asked for.
-        if !on_target && best.is_some_and(|best| !beats(rules, &early.metric, value, best)) {
-            progress.stale_evaluations += 1;
-            if progress.stale_evaluations >= early.patience {
-                progress.ended = Some(Ending::EarlyStopping);
-            }
-            return Ok(());
-        }
-        progress.stale_evaluations = 0;
-        state.best = Some(state.model.clone());
-    }
-    progress.kept = Some(assessment);
-    if on_target {
-        progress.ended = Some(Ending::Target);
-    }
-    Ok(())
-}
-
-/// Stopping looks at validation rows where there are any, so that the test rows stay a fair test.
-fn watched(scores: &Scores, metric: &str) -> Result<f64, Error> {
-    let metrics = if scores.validation.is_empty() { &scores.metrics } else { &scores.validation };
-    metrics.get(metric).or(scores.central.get(metric)).copied().ok_or_else(|| {
-        let known = Vec::from_iter(metrics.keys().chain(scores.central.keys()).cloned()).join(", ");
-        Error::of(
-            ErrorKind::RunFailed,
-            format!("the stopping rule watches `{metric}`, but the evaluation gave [{known}]"),
-        )
-        .help("watch another metric, or hold out rows of every class")
-    })
-}
-
-fn beats(rules: &EvaluationRules, metric: &str, value: f64, other: f64) -> bool {
-    if rules.lower_is_better(metric) { value < other } else { value > other }
 }

@@ -224,7 +224,7 @@ pub fn external_forms(training: &Training, plan: &Plan) -> Forms {
             .collect(),
         unmasked: "The names of the trainer's metrics are not masked.".into(),
         small_sites: None,
-        published: PUBLISHED_MODEL.into(),
+        published: PUBLISHED_MODEL.replace(", with the shared means and categories", ""),
         withheld: Vec::new(),
     }
 }

@@ -1,6 +1,6 @@
 //! Tensors that a user's trainer leaves as they are. Compression spreads its error over all values, and would move them.
 
-use std::sync::Mutex;
+use std::sync::atomic::Ordering;
 
 use fedra_core::{Flat, Layout, Totals, Turn, Update, metrics};
 
@@ -43,19 +43,16 @@ pub fn report(training: &Training, turn: &Turn, delta: &Flat, update: Update) ->
         .iter()
         .zip(unchanged)
         .filter(|(spec, is)| *is && spec.dtype.is_float() && !training.personal.has(&spec.name));
-    frozen.next().into_iter().for_each(|(spec, _)| warn_once(&spec.name));
-    update
-}
-
-/// A simulation would otherwise say it for each of its clients, in each round.
-fn warn_once(tensor: &str) {
-    static LATEST: Mutex<String> = Mutex::new(String::new());
-    if LATEST.lock().is_ok_and(|mut latest| std::mem::replace(&mut *latest, tensor.into()) != tensor) {
+    if let Some((spec, _)) = frozen.next()
+        && !training.has_warned_of_frozen.swap(true, Ordering::Relaxed)
+    {
         tracing::warn!(
-            "training left `{tensor}` as it was, but this job's noise or compression will move it. Leave frozen tensors \
-             out of the initial weights, as `fedra.torch.weights(model, trainable_only=True)` does"
+            "training left `{}` as it was, but this job's noise or compression will move it. If it is frozen, leave it \
+             out of the initial weights, as `fedra.torch.weights(model, trainable_only=True)` does",
+            spec.name
         );
     }
+    update
 }
 
 /// The coordinator's half: takes out of `delta` the tensors that every client left alone.

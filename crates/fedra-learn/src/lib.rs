@@ -19,6 +19,7 @@ mod report;
 mod rule;
 mod schedule;
 mod shared_noise;
+mod stopping;
 mod training;
 mod validation;
 

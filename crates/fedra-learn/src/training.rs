@@ -39,6 +39,8 @@ pub struct Training {
     pub personal: Personal,
     /// Whether the model is the user's own.
     pub is_external: bool,
+    /// A simulation would otherwise warn for each of its clients, in each round.
+    pub has_warned_of_frozen: Arc<std::sync::atomic::AtomicBool>,
 }
 
 /// When the model is scored, and when that ends the run.

@@ -1,6 +1,7 @@
 //! Using a saved model on new rows.
 
 use std::path::Path;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use fedra_core::{Error, Model, Result, bail, error};
 use fedra_data::{Encoded, Prompts};
@@ -16,6 +17,9 @@ use crate::shape::Built;
 use crate::subset::Subset;
 use crate::text::{continue_lines, softmax};
 use crate::untrained::neutralise;
+
+/// The examples between two looks for an interruption.
+const STRETCH: usize = 128;
 
 pub struct Predictor {
     pub built: Built,
@@ -46,6 +50,22 @@ pub struct Wishes<'a> {
     pub explain: usize,
     /// The job's `data.reference`, which a linear model's categories are explained against.
     pub references: &'a [(&'a str, &'a str)],
+    /// Once this is set, the work ends with an interruption.
+    pub interrupt: Option<&'a AtomicBool>,
+}
+
+impl Wishes<'_> {
+    /// The results of `work` on all `examples`, in short stretches if it may be interrupted.
+    fn in_stretches<E, T>(&self, examples: &[E], work: impl Fn(&[E]) -> Result<Vec<T>>) -> Result<Vec<T>> {
+        let Some(interrupt) = self.interrupt else { return work(examples) };
+        examples.chunks(STRETCH).try_fold(Vec::new(), |mut all, stretch| {
+            if interrupt.load(Ordering::Relaxed) {
+                return Err(Error::interrupted("stopped"));
+            }
+            all.extend(work(stretch)?);
+            Ok(all)
+        })
+    }
 }
 
 pub struct Predictions {
@@ -110,23 +130,27 @@ impl Predictor {
         if let Some(shape) = self.built.text() {
             let Prompts { lines, kept, warnings } =
                 Prompts::read(data.rows()?, &shape.spec(), keep).map_err(data_error)?;
-            let rows = continue_lines(&self.built, &self.model, &lines).into_iter();
+            let rows = wishes
+                .in_stretches(&lines, |lines| Ok(continue_lines(&self.built, &self.model, lines)))?
+                .into_iter();
             let rows = rows.map(|(rest, probability)| Prediction::Class(rest, probability)).collect();
             return Ok(Predictions { rows, kept, reasons: Vec::new(), warnings });
         }
         let threshold = threshold.unwrap_or(0.5);
+        let compute = |all: Subset| {
+            wishes.in_stretches(all.rows, |rows| self.built.compute(&self.model, Subset { rows, ..all }))
+        };
         let Some(encoding) = self.built.encoding() else {
             if !keep.is_empty() {
                 bail!("--keep names a column, but images have none");
             }
             let pictures = Pictures::new(data.images()?);
-            let rows =
-                self.interpret(&self.built.compute(&self.model, pictures.all(&self.built)?)?, threshold);
+            let rows = self.interpret(&compute(pictures.all(&self.built)?)?, threshold);
             return Ok(Predictions { rows, kept: Vec::new(), reasons: Vec::new(), warnings: Vec::new() });
         };
         let scoring = fedra_data::read_for_prediction(data.rows()?, encoding, keep).map_err(data_error)?;
         let all_rows = self.all_rows(&scoring.encoded);
-        let outputs = self.built.compute(&self.model, Subset::of_table(&scoring.encoded, &all_rows))?;
+        let outputs = compute(Subset::of_table(&scoring.encoded, &all_rows))?;
         let explainer = (explain > 0).then(|| {
             Explainer::new(&self.built, &self.model, encoding, wishes.references, self.untrained.as_deref())
         });

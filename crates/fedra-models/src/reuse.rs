@@ -1,11 +1,45 @@
-//! Whether a saved model may have been trained on rows that a job holds out.
+//! Starting from a saved model: what of the job it overrules, and whether it may have seen the held-out rows.
 
-use fedra_job::Job;
+use std::collections::BTreeMap;
+
+use fedra_core::Result;
+use fedra_data::column_key;
 use fedra_job::settings::Format;
+use fedra_job::{Job, table_spec};
 use fedra_store::names;
+
+use crate::shape::{Built, Description, Input};
 
 /// How the warning begins.
 pub const REUSED_ROWS: &str = "`model.initial` may have been trained on rows that this job holds out";
+
+/// The `saved` model as this job's. It keeps its encoding, and takes the job's label.
+pub(crate) fn adopt(saved: Built, job: &Job, mut warn: impl FnMut(String)) -> Result<Built> {
+    fn adds<T: PartialEq>(ours: &BTreeMap<String, T>, theirs: &BTreeMap<String, T>) -> bool {
+        ours.iter().any(|(name, it)| theirs.get(name) != Some(it))
+    }
+    let Some((encoding, ours)) = saved.encoding().zip(table_spec(&job.settings)) else { return Ok(saved) };
+    let theirs = encoding.spec();
+    let keys = [
+        ("ranges", adds(&ours.ranges, &theirs.ranges)),
+        ("levels", adds(&ours.levels, &theirs.levels)),
+        ("commonest", adds(&ours.commonest, &theirs.commonest)),
+    ];
+    for (key, _) in keys.into_iter().filter(|(_, differs)| *differs) {
+        warn(format!(
+            "`data.{key}` does not change the inputs, since `model.initial` brings its own encoding"
+        ));
+    }
+    if column_key(&ours.label) == column_key(&theirs.label) {
+        return Ok(saved);
+    }
+    warn(format!(
+        "`model.initial` was trained for `{}`, and keeps that label's scale or classes",
+        theirs.label
+    ));
+    let input = Input::Encoding(encoding.relabelled(&ours).into());
+    Built::new(Description { input, ..saved.description })
+}
 
 /// A warning, unless the job of the model's own run is beside it and splits the rows in the same way.
 pub fn reused_rows(job: &Job) -> Option<String> {

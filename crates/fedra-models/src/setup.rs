@@ -15,7 +15,7 @@ use rand::RngExt;
 
 use crate::dataset::Dataset;
 use crate::private::{declared_input, needs_declarations, read_declarations};
-use crate::reuse::reused_rows;
+use crate::reuse::{adopt, reused_rows};
 use crate::scores::BuiltinScoring;
 use crate::shape::{Built, Input, ModelFactory, TextShape};
 use crate::survey::{FACTS, FIGURES, FLOW, Finding, SurveyStep};
@@ -148,7 +148,7 @@ impl Computation for Survey {
             self.compare_sites(&sum, run);
         }
         let built = match &self.saved {
-            Some(description) => Built::parse(description)?,
+            Some(description) => adopt(Built::parse(description)?, job, |warning| run.warn(warning))?,
             None if run.plan.privacy.is_some() => {
                 Built::new(self.factory.describe(declared_input(job, self.table.as_ref(), sizes)?))?
             }

@@ -15,7 +15,10 @@ pub fn section(run: &RunData) -> Markup {
         Disclosure::of(&run.job.deployed(), None, None, Company::default());
     let spent = run.spent();
     let spent = spent.as_ref();
-    let budget = run.job.plan.privacy.as_ref().and_then(|privacy| privacy.epsilon);
+    // The ε of an extension takes in the earlier runs', while its budget and its attempts are its own.
+    let is_extension = run.job.settings.extends.is_some();
+    let budget = run.job.plan.privacy.as_ref().and_then(|privacy| privacy.epsilon).filter(|_| !is_extension);
+    let releases = spent.and_then(|spent| spent.releases).filter(|_| !is_extension);
     let has_accounts =
         !run.notes.site_accounts.is_empty() || run.notes.spending.iter().any(|it| !it.accounts.is_empty());
     let is_only_a_bound = run.summary.is_none() && !has_accounts;
@@ -28,7 +31,8 @@ pub fn section(run: &RunData) -> Markup {
                 "At most ε = " (rounded_up(epsilon)) " spent"
                 @if run.summary.is_none() { " so far" }
                 @if let Some(budget) = budget { ", of a budget of " (budget) }
-                @if let Some(releases) = spent.and_then(|spent| spent.releases) { ", in " (crate::words::counted(releases, "charged attempt")) }
+                @if is_extension { ", by this run and those that it extends" }
+                @if let Some(releases) = releases { ", in " (crate::words::counted(releases, "charged attempt")) }
             }
             @if is_only_a_bound {
                 p.note {

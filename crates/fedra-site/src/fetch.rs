@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use fedra_core::{Blueprint, Error, Model, Result, error};
 use fedra_job::Job;
+use fedra_net::messages::Farewell;
 use fedra_privacy::Digest;
 use fedra_store::{files, model_file, names};
 use serde::{Deserialize, Serialize};
@@ -17,6 +18,7 @@ use crate::journal::Journal;
 use crate::link::{Link, pause, read_invitation};
 use crate::offer::Offered;
 use crate::outcome::download;
+use crate::participation::WITHDRAWN;
 
 const FORMAT: u32 = 1;
 /// Says which model a folder holds, and that a later one may replace it.
@@ -63,6 +65,14 @@ impl Fetch {
         let invitation = read_invitation(self.invitation.as_deref())?;
         Link::open(SiteHome::visit(&self.home)?, invitation, None, self.patience, &self.interrupt)
             .map(|link| link.enrolled().name)
+    }
+
+    /// Only tells the coordinator that the owner has withdrawn the site, as a site at work does by itself.
+    pub fn take_leave(self) -> Result<()> {
+        let link = Link::open(SiteHome::visit(&self.home)?, None, None, self.patience, &self.interrupt)?;
+        let farewell = Farewell { declined: Some(WITHDRAWN.into()), is_waiting: false };
+        let run = Offered::by(&link, &self.interrupt)?.run;
+        link.connection().leave(run, &farewell, &self.interrupt).map_err(|error| link.explain(error))
     }
 
     /// Fetches the model, unless the folder has it already, and checks it against the run's signed record.

@@ -151,11 +151,14 @@ impl Journal {
         if let Event::Start { model, .. } | Event::Round { model, .. } = &event {
             self.published.models.push(*model);
         }
-        if let Event::Round { round, participants, unlisted, .. } = &event {
+        if let Event::Round { round, participants, unlisted, is_best, .. } = &event {
             let is_counted = unlisted.is_none().then(|| participants.contains(&self.site));
             self.rounds_counted =
                 self.rounds_counted.zip(is_counted).map(|(rounds, it)| rounds + u32::from(it));
             self.memory.settle(*round, is_counted);
+            if *is_best {
+                self.memory.keep_as_best(*round);
+            }
         }
         (self.published.has_ended, self.last) = (self.chain.has_ended(), Some(event));
         Ok(())

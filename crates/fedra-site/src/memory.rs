@@ -21,6 +21,8 @@ pub struct SiteMemory {
     claims: Claims,
     states: States,
     adopted: Option<u32>,
+    /// The round of the run's best model, where the record tells, and that of the state which went with it.
+    best: Option<(u32, Option<u32>)>,
     /// Whether the record may leave out who took part in a round.
     is_fleet: bool,
     /// The round of a proposed state whose update is not yet delivered.
@@ -49,6 +51,7 @@ impl SiteMemory {
             claims,
             states,
             adopted: None,
+            best: None,
             is_fleet: plan.is_fleet(),
             undelivered: None,
             budget: None,
@@ -68,8 +71,16 @@ impl SiteMemory {
         files::write(&path, bytes)
     }
 
-    pub fn last_state(&self) -> Result<State> {
-        self.states.read(0, self.adopted)
+    /// The round of the model that a run of so many `rounds` has kept, and the state that was scored with it.
+    pub fn kept_state(&self, rounds: u32) -> Result<(u32, State)> {
+        let (round, state) = self.best.unwrap_or((rounds, self.adopted));
+        Ok((round, self.states.read(0, state)?))
+    }
+
+    /// Holds on to the present state, since the model of this `round` may be the one that the run keeps.
+    pub fn keep_as_best(&mut self, round: u32) {
+        let superseded = self.best.replace((round, self.adopted)).and_then(|(_, state)| state);
+        superseded.into_iter().filter(|&it| Some(it) != self.adopted).for_each(|it| self.discard(it));
     }
 
     /// Takes in whether the reply just made was delivered. That is all that a device learns of a round that
@@ -100,7 +111,8 @@ impl SiteMemory {
         if self.has_state(round) {
             let is_adopted = is_counted != Some(false);
             let superseded = if is_adopted { self.adopted.replace(round) } else { Some(round) };
-            superseded.into_iter().for_each(|round| self.discard(round));
+            let of_best = self.best.and_then(|(_, state)| state);
+            superseded.into_iter().filter(|&it| Some(it) != of_best).for_each(|it| self.discard(it));
         }
     }
 }

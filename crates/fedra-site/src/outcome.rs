@@ -84,8 +84,9 @@ pub fn collect(session: &mut Session, job: &Job, folder: PathBuf) -> Result<Site
     saved.map_err(|error| session.link.stop(error))??;
 
     let (site, rounds) = (session.link.enrolled().name, session.journal.chain.rounds());
-    let state = &session.journal.memory.last_state()?.into();
-    let task = Task { round: rounds, ..Task::default() };
+    let (round, state) = session.journal.memory.kept_state(rounds)?;
+    let state = &state.into();
+    let task = Task { round, ..Task::default() };
     let (plan, model, limits) = (&*job.plan, &Model::default(), Limits { min_count: 0, ..session.limits });
     let turn = Turn { plan, name: &site, task: &task, model, state, limits, cancelled: interrupt };
     let own = session.learner.conclude(&folder, &turn);

@@ -10,6 +10,8 @@ use serde::Serialize;
 use crate::home::SiteHome;
 
 const FILE: &str = "participation";
+/// What the coordinator is told.
+pub const WITHDRAWN: &str = "its owner has withdrawn it";
 
 /// Whether the owner lets a site or device take part. A running site obeys within a second.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]

@@ -19,7 +19,7 @@ use crate::journal::Journal;
 use crate::link::{Link, pause, read_invitation};
 use crate::offer::Offered;
 use crate::outcome::{SiteRun, check_vacant, collect};
-use crate::participation::Participation;
+use crate::participation::{Participation, WITHDRAWN};
 use crate::policy::Policy;
 use crate::session::Session;
 use crate::stop::{Hold, Stop, explain};
@@ -214,7 +214,7 @@ impl<'a> Site<'a> {
             Ok(_) => None,
             Err(Stop::Declined(objection)) => Some(objection.to_send()),
             Err(Stop::Held(hold)) => Some(hold.objection().to_send()),
-            Err(Stop::Withdrawn) => Some("its owner has withdrawn it".into()),
+            Err(Stop::Withdrawn) => Some(WITHDRAWN.into()),
             Err(_) => return outcome,
         };
         // The coordinator waits only so long for this word, so failing to send it costs nothing here.

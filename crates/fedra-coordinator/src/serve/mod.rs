@@ -148,7 +148,7 @@ impl<'a> Service<'a> {
         let run_path = std::path::absolute(&folder.path).unwrap_or_default();
         *host.status.lock() =
             Status { run: run_path, job: job_hash, ..Status::starting(job.expected_rounds()) };
-        let (mut recorder, record) = Recorder::open(folder, authority.clone(), job_hash, &job.plan)?;
+        let (mut recorder, record) = Recorder::open(folder, authority.clone(), job_hash, job)?;
         let mut left_out = std::collections::BTreeSet::new();
         if let Some(Checkpoint { progress, .. }) = &start.checkpoint {
             recorder.announced.resumed_after.extend(progress.ended.is_none().then_some(progress.round));

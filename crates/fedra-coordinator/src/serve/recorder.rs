@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use fedra_core::{Chain, Checkpoint, ClientState, Commit, Error, Event, Plan, Result, Roster, error};
+use fedra_core::{Chain, Checkpoint, ClientState, Commit, Error, Event, Result, Roster, error};
 use fedra_job::Job;
 use fedra_net::Authority;
 use fedra_privacy::Digest;
@@ -21,6 +21,7 @@ pub struct Recorder {
     pub run: Digest,
     job: Digest,
     has_state: bool,
+    is_personal: bool,
     authority: Arc<Authority>,
     chain: Chain,
     file: Log,
@@ -45,9 +46,9 @@ impl Recorder {
         mut folder: RunFolder,
         authority: Arc<Authority>,
         job: Digest,
-        plan: &Plan,
+        Job { plan, training, .. }: &Job,
     ) -> Result<(Recorder, Vec<String>)> {
-        let has_state = plan.client_state() != ClientState::Never;
+        let (has_state, is_personal) = (plan.client_state() != ClientState::Never, training.personal.is_on());
         let run = folder.run_id()?;
         let (lines, mut chain) = (folder.store().record()?, Chain::default());
         for line in &lines {
@@ -67,7 +68,19 @@ impl Recorder {
         let announced = folder.store().get(ANNOUNCED)?.unwrap_or_default();
         folder.note(|notes| notes.releases = notes.releases.max(charged));
         Ok((
-            Recorder { announced, folder, run, job, has_state, authority, chain, file, ledger, charged },
+            Recorder {
+                announced,
+                folder,
+                run,
+                job,
+                has_state,
+                is_personal,
+                authority,
+                chain,
+                file,
+                ledger,
+                charged,
+            },
             lines,
         ))
     }
@@ -93,7 +106,18 @@ impl Recorder {
                 let participants = listed.map(|&client| roster.name(client).into_owned()).collect();
                 let log = Digest::of([round.log_line().as_bytes()]);
                 let data_changed = std::mem::take(&mut self.announced.unrecorded).into_iter().collect();
-                Some(Event::Round { round: round.round, participants, unlisted, model, log, data_changed })
+                let is_best = self.is_personal
+                    && checkpoint.best.is_some()
+                    && checkpoint.progress.kept.as_ref().is_some_and(|kept| kept.round == round.round);
+                Some(Event::Round {
+                    round: round.round,
+                    participants,
+                    unlisted,
+                    model,
+                    log,
+                    data_changed,
+                    is_best,
+                })
             }
             None if self.chain.entries() == 0 => Some(Event::start(
                 self.authority.key().public(),

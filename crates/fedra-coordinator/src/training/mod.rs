@@ -107,13 +107,15 @@ impl<'a> Simulation<'a> {
         let (job, program) = (&sites.factory.job, sites.program(self.hooks)?);
         sites.warnings().iter().for_each(|warning| simulator.warn(&mut folder, warning));
         folder.note(|notes| (notes.features, notes.site_accounts) = (sites.features(), sites.accounts()));
-        let observed = Observed::default();
+        let observed = Observed::read(&folder)?;
         let population = if self.baselines && job.training.personal.is_on() {
             observed.watch(&sites)
         } else {
             sites.population()
         };
-        let mut last = simulator.drive(&population, program, &mut folder, start)?;
+        let (last, saved) =
+            (simulator.drive(&population, program, &mut folder, start), observed.save(&folder));
+        let (mut last, ()) = (last?, saved?);
         let spellings = sites.spellings(&last.model);
         folder.note(|notes| notes.spellings = spellings);
         if job.plan.privacy.is_some() {

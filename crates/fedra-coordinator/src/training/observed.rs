@@ -3,16 +3,19 @@
 use std::collections::BTreeMap;
 
 use fedra_core::metrics::Metrics;
-use fedra_core::{Account, ClientId, Learner, Purpose, Rejection, Totals, Turn, Update};
+use fedra_core::{Account, ClientId, Learner, Purpose, Rejection, Result, Totals, Turn, Update};
 use fedra_models::{Scorer, TEST};
 use parking_lot::Mutex;
 
 use super::baselines::is_compared;
 use super::sites::Sites;
+use crate::run::RunFolder;
 use crate::simulate::Population;
 
+/// The fact that holds them from one start to the next.
+const OBSERVED: &str = "observed";
+
 /// By client and round.
-#[derive(Default)]
 pub struct Observed(Mutex<BTreeMap<ClientId, BTreeMap<u32, Metrics>>>);
 
 struct Observer<'a> {
@@ -23,6 +26,15 @@ struct Observer<'a> {
 }
 
 impl Observed {
+    pub fn read(folder: &RunFolder) -> Result<Observed> {
+        Ok(Observed(Mutex::new(folder.store().get(OBSERVED)?.unwrap_or_default())))
+    }
+
+    pub fn save(&self, folder: &RunFolder) -> Result<()> {
+        let all = self.0.lock();
+        if all.is_empty() { Ok(()) } else { folder.store().put(OBSERVED, &*all) }
+    }
+
     pub fn watch<'a>(&'a self, sites: &'a Sites) -> Population<'a> {
         let population = sites.population();
         let make = population.learner;

@@ -218,7 +218,10 @@ fn begin(run: &mut RunState) -> Result<(), Failure> {
             MAX_HELD_BYTES >> 30
         )));
     }
-    run.checkpoint.progress.sampling_history = plan.is_diverse.then(Arc::default);
+    if plan.is_diverse {
+        // An extension goes on with the one that it has.
+        run.checkpoint.progress.sampling_history.get_or_insert_default();
+    }
     run.open_client_account().map_err(Error::new)?;
     run.catch_up_with_ledger();
     Ok(())

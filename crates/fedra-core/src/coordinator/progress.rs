@@ -86,6 +86,9 @@ pub struct Progress {
     pub kept: Option<Assessment>,
     /// Evaluations since the kept model's.
     pub stale_evaluations: u32,
+    /// Under early stopping, the best score since then over other sites than the kept model's.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub best_elsewhere: Option<(Coverage, f64)>,
     /// For each client, the first and last round of each stretch that lacked its update.
     pub missed: BTreeMap<String, Vec<[u32; 2]>>,
     /// Why the run is over, once it is.
@@ -122,6 +125,25 @@ pub struct Assessment {
     /// Where every site is meant to be in the scores, up to 100 that are known not to be.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub unscored: Vec<String>,
+    /// Where every real site is meant to be in the scores, those that are.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub coverage: Option<Coverage>,
+}
+
+/// A set of sites, in a few bytes. Scores over different ones cannot be compared.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Coverage {
+    pub sites: usize,
+    names: u64,
+}
+
+impl Coverage {
+    pub fn of(names: impl Iterator<Item = impl AsRef<str>>) -> Coverage {
+        names.fold(Coverage { sites: 0, names: 0 }, |all, name| Coverage {
+            sites: all.sites + 1,
+            names: all.names ^ fedra_privacy::Digest::of([name.as_ref().as_bytes()]).short(),
+        })
+    }
 }
 
 /// Why a run ended well.

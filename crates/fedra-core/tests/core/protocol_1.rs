@@ -100,6 +100,7 @@ fn entries_of_the_record() {
                 model,
                 log,
                 data_changed: vec![],
+                is_best: false,
             },
         ),
         (
@@ -111,6 +112,7 @@ fn entries_of_the_record() {
                 model,
                 log,
                 data_changed: vec![],
+                is_best: false,
             },
         ),
         (

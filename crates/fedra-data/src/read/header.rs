@@ -77,6 +77,7 @@ pub fn no_such_column(described: &str, key: &str, names: &[String]) -> DataError
         || candidates().find(|name| key.len() == 3 && strsim::damerau_levenshtein(key, name) == 1);
     let help = match closest(key, candidates()).or_else(one_slip_away) {
         Some(near) => format!("did you mean {}?", quote(near)),
+        None if names.is_empty() => "it has no columns at all".to_owned(),
         None if is_data(names) => NO_HEADER.to_owned(),
         None => format!(
             "its columns are {}; a table file can rename them",

@@ -119,6 +119,18 @@ fn check_keeping(
     let why = format!("is {}, and the run to extend has done {earlier}", training.rounds);
     refuse(extends.is_some() && training.rounds <= earlier, "training.rounds", &why, help)?;
     refuse(
+        settings.model.initial.is_some() && evaluation.folds.is_some() && training.rounds > 0,
+        "evaluation.folds",
+        "would start each fold from `model.initial`, which may have been trained on that fold",
+        "validate the job that trains from the start",
+    )?;
+    refuse(
+        checkpoints.is_some() && evaluation.folds.is_some(),
+        "evaluation.folds",
+        "trains other models, which `[checkpoints]` would keep as this run's",
+        "validate in a run of its own",
+    )?;
+    refuse(
         extends.is_some() && evaluation.folds.is_some(),
         "evaluation.folds",
         "trains afresh, so its run cannot be extended",

@@ -49,6 +49,7 @@ pub fn setup_with(choices: Choices, optimizer: Optimizer) -> Setup {
         variant: Arc::new(fedra_learn::FedAvg),
         rule: Rule::Mean,
         has_custom_rule: false,
+        has_warned_of_frozen: Default::default(),
         optimizer,
         server_learning_rate: 1.0,
         evaluation: EvaluationRules {

@@ -2,6 +2,7 @@
 
 mod audit;
 mod cheaper_noise;
+mod combinations;
 mod commands;
 mod compression;
 mod deployed;

@@ -19,6 +19,7 @@ mod running;
 mod secure;
 mod shaping;
 mod steward;
+mod stopping;
 mod stored;
 mod studies;
 mod trees;

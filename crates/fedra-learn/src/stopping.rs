@@ -1,0 +1,125 @@
+//! Which model a run keeps, and when it stops.
+
+use fedra_core::metrics::Metrics;
+use fedra_core::{Assessment, Checkpoint, Ending, Error, ErrorKind, Progress, Scores};
+
+use crate::training::EvaluationRules;
+
+/// Takes in the evaluation of the checkpoint's latest model.
+pub fn weigh(rules: &EvaluationRules, assessment: Assessment, state: &mut Checkpoint) -> Result<(), Error> {
+    let progress = &mut state.progress;
+    let mut on_target = !rules.stop_at.is_empty();
+    for (metric, &target) in &rules.stop_at {
+        on_target &= !beats(rules, metric, target, watched(&assessment.scores, metric)?);
+    }
+    if let Some(early) = &rules.early_stopping {
+        let gains = gains(rules, &early.metric, &assessment, progress)?;
+        // A model that meets the target is kept whatever came before: it is the one asked for.
+        if !on_target && gains != Some(true) {
+            progress.stale_evaluations += u32::from(gains.is_some());
+            if gains.is_some() && progress.stale_evaluations >= early.patience {
+                progress.ended = Some(Ending::EarlyStopping);
+            }
+            return Ok(());
+        }
+        (progress.stale_evaluations, progress.best_elsewhere) = (0, None);
+        state.best = Some(state.model.clone());
+    }
+    progress.kept = Some(assessment);
+    if on_target {
+        progress.ended = Some(Ending::Target);
+    }
+    Ok(())
+}
+
+/// Whether the `latest` model is better than the kept one, if that can be told.
+///
+/// A score over more sites takes the kept one's place. One over other sites is compared only with earlier ones over those.
+fn gains(
+    rules: &EvaluationRules,
+    metric: &str,
+    latest: &Assessment,
+    progress: &mut Progress,
+) -> Result<Option<bool>, Error> {
+    let value = watched(&latest.scores, metric)?;
+    let Some(kept) = &progress.kept else { return Ok(Some(true)) };
+    let best = match latest.coverage.zip(kept.coverage) {
+        Some((now, then)) if now.sites > then.sites => return Ok(Some(true)),
+        Some((now, then)) if now != then => match progress.best_elsewhere {
+            Some((sites, best)) if sites == now => best,
+            _ => {
+                progress.best_elsewhere = Some((now, value));
+                return Ok(None);
+            }
+        },
+        _ => watched(&kept.scores, metric)?,
+    };
+    Ok(Some(beats(rules, metric, value, best)))
+}
+
+/// A warning for each watched metric that both the clients and the coordinator's own evaluation give.
+pub fn namesakes(rules: &EvaluationRules, scores: &Scores) -> impl Iterator<Item = String> {
+    let watched = rules.stop_at.keys().chain(rules.early_stopping.iter().map(|it| &it.metric));
+    watched.filter(|&it| scores.central.contains_key(it) && of_clients(scores).contains_key(it)).map(|metric| {
+        format!("the stopping rule watches the clients' `{metric}`; to watch that of `evaluate`, give it another name")
+    })
+}
+
+/// Stopping looks at validation rows where there are any, so that the test rows stay a fair test.
+fn of_clients(scores: &Scores) -> &Metrics {
+    if scores.validation.is_empty() { &scores.metrics } else { &scores.validation }
+}
+
+fn watched(scores: &Scores, metric: &str) -> Result<f64, Error> {
+    let metrics = of_clients(scores);
+    metrics.get(metric).or(scores.central.get(metric)).copied().ok_or_else(|| {
+        let known = Vec::from_iter(metrics.keys().chain(scores.central.keys()).cloned()).join(", ");
+        Error::of(
+            ErrorKind::RunFailed,
+            format!("the stopping rule watches `{metric}`, but the evaluation gave [{known}]"),
+        )
+        .help("watch another metric, or hold out rows of every class")
+    })
+}
+
+fn beats(rules: &EvaluationRules, metric: &str, value: f64, other: f64) -> bool {
+    if rules.lower_is_better(metric) { value < other } else { value > other }
+}
+
+#[cfg(test)]
+mod tests {
+    use fedra_core::Coverage;
+
+    use super::*;
+    use crate::training::EarlyStopping;
+
+    /// The kept round, and the one that ends the run, for these losses over these sites.
+    fn outcome(evaluations: &[(&str, f64)]) -> (u32, Option<u32>) {
+        let early_stopping = Some(EarlyStopping { metric: "loss".into(), patience: 2 });
+        let (stop_at, direction) = Default::default();
+        let rules =
+            EvaluationRules { every: 1, clients: 9, per_site: false, stop_at, early_stopping, direction };
+        let mut state = Checkpoint::default();
+        let ended = evaluations.iter().zip(1..).find(|&(&(sites, loss), round)| {
+            let scores = Scores { metrics: [("loss".into(), loss)].into(), ..Scores::default() };
+            let coverage = Some(Coverage::of(sites.split(' ')));
+            weigh(&rules, Assessment { round, scores, coverage, ..Assessment::default() }, &mut state)
+                .unwrap();
+            state.progress.ended.is_some()
+        });
+        (state.progress.kept.unwrap().round, ended.map(|(_, round)| round))
+    }
+
+    #[test]
+    fn only_scores_over_the_same_sites_are_compared() {
+        let (few, all) = ("a b", "c b a");
+        let with_a_latecomer = [(few, 1.0), (all, 3.0), (all, 2.9), (all, 2.8)];
+        assert_eq!(outcome(&with_a_latecomer), (4, None));
+        let with_a_blip = [(all, 3.0), (few, 1.0), (all, 3.1), (all, 3.2)];
+        assert_eq!(outcome(&with_a_blip), (1, Some(4)));
+        let learning_on_without_a_site = [(all, 1.0), (few, 3.0), (few, 2.9), (few, 2.8)];
+        assert_eq!(outcome(&learning_on_without_a_site), (4, None));
+        let overfitting_without_a_site = [(all, 3.0), (few, 1.0), (few, 1.1), (few, 1.2)];
+        assert_eq!(outcome(&overfitting_without_a_site), (1, Some(4)));
+    }
+}

@@ -1,0 +1,56 @@
+//! Features that each work alone must also work together, or be refused.
+
+use crate::harness::{Desk, assert_has, assert_near, number};
+
+const OPEN: &str = "--set secure_aggregation=";
+
+#[test]
+fn folds_refuse_a_model_that_may_know_them_and_checkpoints_that_they_would_fill() {
+    let desk = Desk::with_hospitals();
+    desk.simulate("first", "--set training.rounds=1");
+    let folds = "simulate job.toml --set evaluation.folds=sites";
+    desk.fails(&format!("{folds} --set model.initial=first/model.safetensors"), &["trained on that fold"]);
+    desk.fails(&format!("{folds} --set checkpoints.keep=3"), &["`[checkpoints]` would keep"]);
+}
+
+#[test]
+fn a_saved_model_that_learns_another_label_is_scored_on_that_one() {
+    let desk = Desk::with_hospitals();
+    let job = |label: &str| {
+        format!(
+            "{OPEN} --set data={{task=regression,label={label},features=[age,sex],test_fraction=0.2}} \
+             --set training={{rounds=30,learning_rate=0.05}}"
+        )
+    };
+    desk.simulate("first", &job("thalch"));
+    let initial = "--set model.initial=first/model.safetensors --set data.ranges.age=[0,99]";
+    let summary = desk.simulate("second", &format!("{} {initial}", job("oldpeak")));
+    assert_has(
+        &summary["warnings"].to_string(),
+        &["was trained for `thalch`", "`data.ranges` does not change"],
+    );
+    let scores = desk.ok("evaluate second --data hungary.csv --json").stdout;
+    let scores: serde_json::Value = serde_json::from_str(&scores).unwrap();
+    assert_near(number(&scores["metrics"]["rmse"]), number(&summary["metrics"]["rmse"]), 3.0);
+}
+
+#[test]
+fn an_extension_with_diverse_sampling_equals_one_long_run() {
+    let desk = Desk::with_hospitals();
+    let job = format!(
+        "{OPEN} --set training.clients_per_round=2 --set federation.sampling=diverse --set training.rounds"
+    );
+    desk.simulate("long", &format!("{job}=10"));
+    desk.simulate("short", &format!("{job}=5"));
+    desk.simulate("extended", &format!("{job}=10 --extend short"));
+    assert!(desk.model("extended") == desk.model("long"));
+}
+
+#[test]
+fn the_baselines_of_personal_models_outlast_a_resume() {
+    let (desk, job) =
+        (Desk::with_hospitals(), "--set training.rounds=2 --set training.finetune_epochs=1 --baselines");
+    let baselines = desk.simulate("run", job)["baselines"].take();
+    assert!(baselines["alone"]["hungary"]["federated_metrics"]["auc"].is_number());
+    assert_eq!(desk.simulate("run", &format!("{job} --resume"))["baselines"], baselines);
+}

@@ -19,6 +19,8 @@ WORDING = [
     ),
     # An external model has no means or categories.
     (r"Every site receives the model\. There", "Every site receives the model, with the shared means and categories. There"),
+    # A site may have no rows to train a baseline on.
+    (r"diverged, or has no rows\. If it diverged, a", "diverged; a"),
     # A number of rounds is written as any other count.
     (r"In each of up to ([\d,]+) rounds?", lambda found: f"In each of up to {found[1].replace(',', '')} rounds"),
     # Each algorithm states its own rules.

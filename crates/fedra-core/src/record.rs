@@ -23,6 +23,9 @@ pub enum Event {
         /// The rounds of the run that this one extends. The job names that run's record.
         #[serde(default, skip_serializing_if = "Option::is_none")]
         after: Option<u32>,
+        /// Of those rounds, the one whose model is the best so far, where personal models need to know.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        best: Option<u32>,
     },
     /// A round was committed. `log` is the digest of its line in `rounds.jsonl`.
     Round {
@@ -45,8 +48,15 @@ pub enum Event {
 }
 
 impl Event {
-    pub fn start(authority: PublicKey, run: Digest, job: Digest, model: Digest, after: Option<u32>) -> Event {
-        Event::Start { format: FORMAT, authority, run, job, model, after }
+    pub fn start(
+        authority: PublicKey,
+        run: Digest,
+        job: Digest,
+        model: Digest,
+        after: Option<u32>,
+        best: Option<u32>,
+    ) -> Event {
+        Event::Start { format: FORMAT, authority, run, job, model, after, best }
     }
 }
 

@@ -156,17 +156,9 @@ impl Encoding {
 
     /// The same for a model that goes on to learn the label of another `spec`.
     pub fn relabelled(&self, spec: &TableSpec) -> Encoding {
-        let mut derive = self.spec.derive.clone();
-        derive.extend(
-            spec.derive
-                .iter()
-                .map(|(name, it)| (name.clone(), it.clone()))
-                .filter(|(name, _)| !self.spec.derive.contains_key(name)),
-        );
-        Encoding {
-            spec: TableSpec { label: spec.label.clone(), derive, ..self.spec.clone() },
-            ..self.clone()
-        }
+        let TableSpec { label, features, ignore, mut derive, .. } = spec.clone();
+        derive.extend(self.spec.derive.clone());
+        Encoding { spec: TableSpec { label, features, ignore, derive, ..self.spec.clone() }, ..self.clone() }
     }
 
     /// The number of inputs for each row.

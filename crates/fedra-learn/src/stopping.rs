@@ -1,9 +1,9 @@
 //! Which model a run keeps, and when it stops.
 
 use fedra_core::metrics::Metrics;
-use fedra_core::{Assessment, Checkpoint, Ending, Error, ErrorKind, Progress, Scores};
+use fedra_core::{Assessment, Checkpoint, Ending, Error, ErrorKind, Interim, Progress, Scores};
 
-use crate::training::EvaluationRules;
+use crate::training::{EarlyStopping, EvaluationRules};
 
 /// Takes in the evaluation of the checkpoint's latest model.
 pub fn weigh(rules: &EvaluationRules, assessment: Assessment, state: &mut Checkpoint) -> Result<(), Error> {
@@ -13,16 +13,24 @@ pub fn weigh(rules: &EvaluationRules, assessment: Assessment, state: &mut Checkp
         on_target &= !beats(rules, metric, target, watched(&assessment.scores, metric)?);
     }
     if let Some(early) = &rules.early_stopping {
-        let gains = gains(rules, &early.metric, &assessment, progress)?;
         // A model that meets the target is kept whatever came before: it is the one asked for.
-        if !on_target && gains != Some(true) {
-            progress.stale_evaluations += u32::from(gains.is_some());
-            if gains.is_some() && progress.stale_evaluations >= early.patience {
-                progress.ended = Some(Ending::EarlyStopping);
+        match compare(rules, early, &assessment, progress)? {
+            _ if on_target => {}
+            Standing::Best => {}
+            Standing::Unknown => return Ok(()),
+            Standing::Improving => {
+                progress.stale_evaluations = 0;
+                return Ok(());
             }
-            return Ok(());
+            Standing::Stale => {
+                progress.stale_evaluations += 1;
+                if progress.stale_evaluations >= early.patience {
+                    progress.ended = Some(Ending::EarlyStopping);
+                }
+                return Ok(());
+            }
         }
-        (progress.stale_evaluations, progress.best_elsewhere) = (0, None);
+        (progress.stale_evaluations, progress.interim) = (0, None);
         state.best = Some(state.model.clone());
     }
     progress.kept = Some(assessment);
@@ -32,29 +40,40 @@ pub fn weigh(rules: &EvaluationRules, assessment: Assessment, state: &mut Checkp
     Ok(())
 }
 
-/// Whether the `latest` model is better than the kept one, if that can be told.
-///
-/// A score over more sites takes the kept one's place. One over other sites is compared only with earlier ones over those.
-fn gains(
+enum Standing {
+    Best,
+    /// It gains on the sites that are there, and the others may yet return.
+    Improving,
+    Stale,
+    Unknown,
+}
+
+/// A score over more sites takes the kept one's place. One over other sites is compared only with earlier ones over
+/// those, and wins only once they have been the sites for longer than the patience.
+fn compare(
     rules: &EvaluationRules,
-    metric: &str,
+    EarlyStopping { metric, patience }: &EarlyStopping,
     latest: &Assessment,
     progress: &mut Progress,
-) -> Result<Option<bool>, Error> {
-    let value = watched(&latest.scores, metric)?;
-    let Some(kept) = &progress.kept else { return Ok(Some(true)) };
-    let best = match latest.coverage.zip(kept.coverage) {
-        Some((now, then)) if now.sites > then.sites => return Ok(Some(true)),
-        Some((now, then)) if now != then => match progress.best_elsewhere {
-            Some((sites, best)) if sites == now => best,
-            _ => {
-                progress.best_elsewhere = Some((now, value));
-                return Ok(None);
-            }
-        },
-        _ => watched(&kept.scores, metric)?,
+) -> Result<Standing, Error> {
+    let (value, interim) = (watched(&latest.scores, metric)?, progress.interim.take());
+    let Some(kept) = &progress.kept else { return Ok(Standing::Best) };
+    let is_of_clients = of_clients(&latest.scores).contains_key(metric);
+    let Some((coverage, then)) =
+        latest.coverage.zip(kept.coverage).filter(|(now, then)| is_of_clients && now != then)
+    else {
+        let gains = beats(rules, metric, value, watched(&kept.scores, metric)?);
+        return Ok(if gains { Standing::Best } else { Standing::Stale });
     };
-    Ok(Some(beats(rules, metric, value, best)))
+    let (standing, evaluations, best) = match interim.filter(|it| it.coverage == coverage) {
+        _ if coverage.sites > then.sites => return Ok(Standing::Best),
+        None => (Standing::Unknown, 0, value),
+        Some(it) if !beats(rules, metric, value, it.best) => (Standing::Stale, it.evaluations, it.best),
+        Some(it) if it.evaluations < *patience => (Standing::Improving, it.evaluations, value),
+        Some(_) => return Ok(Standing::Best),
+    };
+    progress.interim = Some(Interim { coverage, evaluations: evaluations + 1, best });
+    Ok(standing)
 }
 
 /// A warning for each watched metric that both the clients and the coordinator's own evaluation give.
@@ -78,7 +97,10 @@ fn watched(scores: &Scores, metric: &str) -> Result<f64, Error> {
             ErrorKind::RunFailed,
             format!("the stopping rule watches `{metric}`, but the evaluation gave [{known}]"),
         )
-        .help("watch another metric, or hold out rows of every class")
+        .help(match known.is_empty() {
+            true => "no site sent scores; their policies may withhold them, or they hold out too few rows",
+            false => "watch another metric, or hold out rows of every class",
+        })
     })
 }
 
@@ -91,7 +113,6 @@ mod tests {
     use fedra_core::Coverage;
 
     use super::*;
-    use crate::training::EarlyStopping;
 
     /// The kept round, and the one that ends the run, for these losses over these sites.
     fn outcome(evaluations: &[(&str, f64)]) -> (u32, Option<u32>) {
@@ -117,6 +138,8 @@ mod tests {
         assert_eq!(outcome(&with_a_latecomer), (4, None));
         let with_a_blip = [(all, 3.0), (few, 1.0), (all, 3.1), (all, 3.2)];
         assert_eq!(outcome(&with_a_blip), (1, Some(4)));
+        let with_a_short_absence = [(all, 3.0), (few, 1.0), (few, 0.9), (all, 3.1), (all, 3.2)];
+        assert_eq!(outcome(&with_a_short_absence), (1, Some(5)));
         let learning_on_without_a_site = [(all, 1.0), (few, 3.0), (few, 2.9), (few, 2.8)];
         assert_eq!(outcome(&learning_on_without_a_site), (4, None));
         let overfitting_without_a_site = [(all, 3.0), (few, 1.0), (few, 1.1), (few, 1.2)];

@@ -87,10 +87,17 @@ impl Journal {
     }
 
     /// Notes the `digest` of the site's data, and returns how often that has changed during the run.
-    pub fn note_data(&self, digest: Digest) -> Result<u32> {
+    /// It fails on a change if the run `needs_the_same` data.
+    pub fn note_data(&self, digest: Digest, needs_the_same: bool) -> Result<u32> {
         let path = self.folder.join("data.json");
         let number = match files::read_json::<Edition>(&path)? {
             Some(earlier) if earlier.digest == digest => return Ok(earlier.number),
+            Some(_) if needs_the_same => {
+                let error = Error::invalid_data("this site's data has changed in the middle of the study");
+                return Err(
+                    error.help("restore the data that it began with, or have the study served as a new run")
+                );
+            }
             Some(earlier) => {
                 tracing::warn!(
                     "this site's data has changed since it last worked on this run; the run's record will say so"
@@ -102,8 +109,9 @@ impl Journal {
         files::write_checked_json(&path, &Edition { format: 1, digest, number }).map(|()| number)
     }
 
-    /// Tells `tasks` what the site has answered in this run, so that no restart resets a limit.
-    pub fn recall(&self, tasks: &mut TaskGuard) -> Result<()> {
+    /// Tells `tasks` what the site has answered in this run, so that no restart resets a limit. Returns whether that
+    /// was more than a survey.
+    pub fn recall(&self, tasks: &mut TaskGuard) -> Result<bool> {
         #[derive(Deserialize)]
         struct Answered {
             purpose: String,
@@ -112,7 +120,7 @@ impl Journal {
             step: Option<String>,
         }
         let (path, claims) = (self.folder.join(names::SENT), self.folder.join(CLAIMS));
-        let log = fs::read(&path).map_err(Error::cannot("read", &path))?;
+        let (log, mut has_begun) = (fs::read(&path).map_err(Error::cannot("read", &path))?, false);
         for Answered { purpose, round, question, step } in
             log.split(|&byte| byte == b'\n').flat_map(serde_json::from_slice)
         {
@@ -124,8 +132,9 @@ impl Journal {
                 .into_iter()
                 .find(|it| it.to_string() == purpose);
             named.into_iter().for_each(|purpose| tasks.note_answer(purpose, round, question));
+            has_begun |= named != Some(Purpose::Survey);
         }
-        Ok(())
+        Ok(has_begun)
     }
 
     /// Checks and keeps the next line of the record.
@@ -145,8 +154,8 @@ impl Journal {
         {
             return Err(distrust(&"is about another run or job than the one offered"));
         }
-        if let Event::Start { after: Some(rounds), .. } = event {
-            self.memory.settle(rounds, Some(true));
+        if let Event::Start { after: Some(rounds), best, .. } = event {
+            self.memory.settle_inherited(rounds, best);
         }
         if let Event::Start { model, .. } | Event::Round { model, .. } = &event {
             self.published.models.push(*model);

@@ -59,22 +59,40 @@ impl SiteMemory {
         })
     }
 
-    /// Copies the last state from the `journal` of an earlier run, as that of its last round.
+    /// Copies the states from the `journal` of an earlier run of so many `rounds`: its last, and that of its best model.
     pub fn inherit(&self, journal: &Path, rounds: u32) -> Result<()> {
         let earlier = States { folder: journal.join(STATES) };
-        let Some(round) =
-            (1..=rounds).rfind(|&round| earlier.folder.exists() && earlier.path(0, round).exists())
-        else {
-            return Ok(());
-        };
-        let (path, bytes) = self.states.prepare(0, rounds, &earlier.read(0, Some(round))?)?;
-        files::write(&path, bytes)
+        let mut kept =
+            (1..=rounds).take_while(|_| earlier.folder.exists()).filter(|&it| earlier.path(0, it).exists());
+        kept.try_for_each(|round| {
+            let (path, bytes) = self.states.prepare(0, round, &earlier.read(0, Some(round))?)?;
+            files::write(&path, bytes)
+        })
+    }
+
+    /// Takes in those rounds, of which one may be the `best`.
+    pub fn settle_inherited(&mut self, rounds: u32, best: Option<u32>) {
+        let has_states = self.states.folder.exists();
+        for round in 1..=rounds {
+            if has_states {
+                self.settle(round, Some(true));
+            }
+            if best == Some(round) {
+                self.keep_as_best(round);
+            }
+        }
     }
 
     /// The round of the model that a run of so many `rounds` has kept, and the state that was scored with it.
     pub fn kept_state(&self, rounds: u32) -> Result<(u32, State)> {
         let (round, state) = self.best.unwrap_or((rounds, self.adopted));
-        Ok((round, self.states.read(0, state)?))
+        // The site had not trained by then, or ran an earlier Fedra, which kept only its last state.
+        if state.is_none() && self.adopted.is_some() {
+            tracing::warn!(
+                "this site has no personal tensors of the kept round {round}, so it uses its last ones"
+            );
+        }
+        Ok((round, self.states.read(0, state.or(self.adopted))?))
     }
 
     /// Holds on to the present state, since the model of this `round` may be the one that the run keeps.

@@ -276,10 +276,12 @@ impl<'a> Site<'a> {
             &mut Journal::open(SiteHome::journal_path(&self.home, *run), authority, offered, &name)?;
         journal.memory.budget = budget;
         let mut tasks = TaskGuard::new(&job.plan);
-        journal.recall(&mut tasks)?;
+        // A study combines the sums of its rounds, which must all be of the same rows.
+        let needs_the_same = journal.recall(&mut tasks)? && job.is_study();
         let abilities =
             Ability::ALL.into_iter().filter(|&it| it != Ability::HidesCount || !job.plan.counts_exactly);
-        let data_edition = holding.digest.map_or(Ok(0), |digest| journal.note_data(digest))?;
+        let data_edition =
+            holding.digest.map_or(Ok(0), |digest| journal.note_data(digest, needs_the_same))?;
         let announcement = &Announcement { abilities: abilities.collect(), data_edition };
 
         let identity = policy.identity(link.home.key.clone(), name_run(*run, offered.hash));

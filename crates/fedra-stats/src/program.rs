@@ -144,7 +144,16 @@ impl Memory {
                 Standing::Closed(result) => Some(Outcome { name: name.clone(), result: *result }),
                 Standing::Open(_) => None,
             });
-        Findings::new(study.spec.for_prediction([]), self.scope, flow, outcomes.collect())
+        let (mut outcomes, all) = (Vec::from_iter(outcomes), flow.last().copied().unwrap_or(0));
+        for finding in outcomes.iter_mut().filter_map(|it| it.result.as_mut().ok()) {
+            let weightless = all.saturating_sub(finding.rows + finding.rows_incomplete);
+            if weightless > 0 && matches!(finding.body, crate::Body::Regression(_)) {
+                finding
+                    .notes
+                    .push(format!("It leaves out {} of weight 0.", fedra_core::counted(weightless, "row")));
+            }
+        }
+        Findings::new(study.spec.for_prediction([]), self.scope, flow, outcomes)
     }
 }
 

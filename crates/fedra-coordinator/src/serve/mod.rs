@@ -164,7 +164,7 @@ impl<'a> Service<'a> {
             run: recorder.run,
             job: text,
             record,
-            sites: invited.unwrap_or(roster.members()) as u32,
+            sites: invited.map_or(roster.members(), |invited| job.plan.population(invited)) as u32,
             hold,
             spool,
             hides_participants: job.plan.hides_participants(),

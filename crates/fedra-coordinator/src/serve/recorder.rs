@@ -97,6 +97,8 @@ impl Recorder {
     /// Makes a commit durable, with `sites` as those to wait for after a restart. Returns its entry.
     pub fn commit(&mut self, commit: Commit, roster: &Roster, sites: &[String]) -> Result<Option<String>> {
         let (model, Commit { checkpoint, round, participants, .. }) = (commit.published.digest(), commit);
+        let kept = checkpoint.progress.kept.as_ref().map(|kept| kept.round);
+        let best = kept.filter(|_| self.is_personal && checkpoint.best.is_some());
         let event = match &round {
             Some(round) => {
                 // A client with state learns from the list whether to adopt it.
@@ -106,9 +108,7 @@ impl Recorder {
                 let participants = listed.map(|&client| roster.name(client).into_owned()).collect();
                 let log = Digest::of([round.log_line().as_bytes()]);
                 let data_changed = std::mem::take(&mut self.announced.unrecorded).into_iter().collect();
-                let is_best = self.is_personal
-                    && checkpoint.best.is_some()
-                    && checkpoint.progress.kept.as_ref().is_some_and(|kept| kept.round == round.round);
+                let is_best = best == Some(round.round);
                 Some(Event::Round {
                     round: round.round,
                     participants,
@@ -125,6 +125,7 @@ impl Recorder {
                 self.job,
                 model,
                 Some(checkpoint.progress.round).filter(|&rounds| rounds > 0),
+                best,
             )),
             None => None,
         };

@@ -90,7 +90,7 @@ fn entries_of_the_record() {
     let [run, job, model, log] = [1, 2, 3, 4].map(|byte| Digest([byte; 32]));
     let metrics = [("auc".into(), 0.75)].into();
     let events = [
-        ("start", Event::start(key.public(), run, job, model, None)),
+        ("start", Event::start(key.public(), run, job, model, None, None)),
         (
             "round",
             Event::Round {

@@ -93,7 +93,10 @@ fn regression(
         _ if fit.family == Some(Family::Gaussian) => "intervals from the t distribution".into(),
         _ => "Wald intervals".into(),
     };
-    let weights = data.weights.as_ref().map_or(String::new(), |weights| format!(", weighted by {weights}"));
+    let weights = data
+        .weights
+        .as_ref()
+        .map_or(String::new(), |weights| format!(", weighted by {weights} and without any rows of weight 0"));
     let ties = if fit.family.is_none() { "Efron’s method for ties and " } else { "" };
     let folds = evaluation.folds.filter(|_| fit.validation.is_some()).map(|folds| match folds {
         Folds::Sites => "leaving out each site in turn".into(),

@@ -164,7 +164,7 @@ fn scores(summary: &Summary, job: &Job) -> Option<String> {
     let baselines = summary.baselines.iter();
     let mut shown = baselines.flat_map(|all| all.alone.values().take(MAX_SITES).chain([&all.pooled]));
     let diverged = if shown.any(|baseline| baseline.metrics.is_empty()) {
-        "\nA row of dashes is a baseline that diverged; a lower `training.learning_rate` may let it train."
+        "\nA row of dashes is a baseline that diverged, or has no rows. If it diverged, a lower `training.learning_rate` may let it train."
     } else {
         ""
     };

@@ -29,6 +29,17 @@ fn a_saved_model_that_learns_another_label_is_scored_on_that_one() {
         &summary["warnings"].to_string(),
         &["was trained for `thalch`", "`data.ranges` does not change"],
     );
+    let ignoring = |label: &str, other: &str| {
+        format!(
+            "{OPEN} --set data={{task=regression,label={label},ignore=[{other}]}} --set training={{rounds=1,learning_rate=0.01}}"
+        )
+    };
+    desk.simulate("third", &ignoring("thalch", "oldpeak"));
+    desk.simulate(
+        "fourth",
+        &(ignoring("oldpeak", "thalch") + " --set model.initial=third/model.safetensors"),
+    );
+    desk.ok("evaluate fourth --data hungary.csv");
     let scores = desk.ok("evaluate second --data hungary.csv --json").stdout;
     let scores: serde_json::Value = serde_json::from_str(&scores).unwrap();
     assert_near(number(&scores["metrics"]["rmse"]), number(&summary["metrics"]["rmse"]), 3.0);
@@ -53,4 +64,11 @@ fn the_baselines_of_personal_models_outlast_a_resume() {
     let baselines = desk.simulate("run", job)["baselines"].take();
     assert!(baselines["alone"]["hungary"]["federated_metrics"]["auc"].is_number());
     assert_eq!(desk.simulate("run", &format!("{job} --resume"))["baselines"], baselines);
+}
+
+#[test]
+fn a_placeholder_cannot_slip_through_a_table_files_conversion() {
+    let desk = Desk::with_hospitals();
+    desk.write("site.toml", "file = 'hungary.csv'\nmissing.chol = [999]\ncolumns.chol = 'trestbps * 2'");
+    desk.fails("check job.toml --data site.toml", &["`missing` for `chol`", "the site's own column"]);
 }

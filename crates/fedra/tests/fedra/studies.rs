@@ -193,6 +193,8 @@ fn errors_that_ignore_subjects_or_trust_weights_say_so_and_a_draft_clusters_them
     let desk = trial(&[ODDS]);
     let printed = desk.ok("simulate job.toml --set data.subject=days --set data.weights=age");
     assert_has(&(printed.stdout + &printed.stderr), &["take the rows as independent", "propensity weights"]);
+    let printed = desk.ok("simulate job.toml --set data.derive.w=days>10 --set data.weights=w");
+    assert_has(&(printed.stdout + &printed.stderr), &["It leaves out 24 rows of weight 0"]);
     for site in ["a.csv", "b.csv", "c.csv"] {
         desk.edit(site, |text| text.replacen("days", "patient", 1) + text.split_once('\n').unwrap().1);
     }

@@ -51,6 +51,7 @@ pub fn read(path: &Path, request: &Request) -> Result<RawTable> {
     let mut mapped: Vec<_> = table.columns.iter().map(parse).collect::<Result<_>>()?;
     // A column with a new name is gone, so that no job gets past the policy by its old one.
     let renamed = BTreeSet::from_iter(mapped.iter().filter_map(|(_, it)| it.as_column()).map(str::to_owned));
+    table.check_missing(&mapped)?;
     mapped.retain(|(name, _)| request.wants(&column_key(name)));
 
     let mut required = &request.required - &keys(table.columns.keys());
@@ -179,6 +180,20 @@ impl TableFile {
             )),
             None => Ok(()),
         }
+    }
+
+    /// A placeholder comes out of an expression as some other value, and would then pass for a real one.
+    fn check_missing(&self, mapped: &[(String, Expression)]) -> Result<()> {
+        let named = keys(self.missing.keys());
+        let worked_out = mapped.iter().find(|(name, expression)| {
+            let key = column_key(name);
+            named.contains(&key)
+                && expression.as_column().is_none()
+                && !expression.reads().into_iter().any(|it| it == key)
+        });
+        let Some((name, _)) = worked_out else { return Ok(()) };
+        Err(fault!("has `missing` for {}, which an expression works out", quote(name))
+            .with_help("name the site's own column, and the values as it has them"))
     }
 
     /// `dates` and `missing` may go by the site's name for a column or by the job's.

@@ -46,6 +46,10 @@ fn a_kill_of_any_party_changes_no_result() {
             drop(serve);
             serve = consortium.serve("run", "");
         }
+        let whole = consortium.desk.read("switzerland.csv");
+        consortium.desk.write("switzerland.csv", whole.trim_end().rsplit_once('\n').unwrap().0);
+        assert_has(&consortium.join("switzerland", "").exits(1), &["changed in the middle of the study"]);
+        consortium.desk.write("switzerland.csv", whole);
         sites.push(consortium.join("switzerland", "--out run-switzerland"));
     }
     sites.into_iter().chain([serve]).for_each(|process| _ = process.succeeds());

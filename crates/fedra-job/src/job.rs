@@ -56,7 +56,7 @@ impl Job {
     pub fn new(source: Source, folder: &Path) -> Result<Job> {
         let mut settings: Settings = source.parse()?;
         if let Some(kind) = Kind::of(settings.is_study(), settings.has_trees()) {
-            let tables: toml::Table = source.parse()?;
+            let tables = source.tables()?;
             if settings.has_trees() && tables.get("training").and_then(|it| it.get("rounds")).is_none() {
                 settings.training.rounds = crate::settings::TREES_ROUNDS;
             }

@@ -43,6 +43,12 @@ impl Source {
     }
 
     pub fn parse<T: DeserializeOwned>(&self) -> Result<T> {
+        typed(self.tables()?)
+            .map_err(|error| self.explain(&error.path().to_string(), error.inner().message()))
+    }
+
+    /// The keys that are written or overridden, without defaults.
+    pub(crate) fn tables(&self) -> Result<Table> {
         if self.text.len() > MAX_BYTES {
             return Err(mistake(format!(
                 "{} is over {} MiB, too large for a job",
@@ -59,7 +65,7 @@ impl Source {
                 mistake(format!("--set {assignment}: {problem}")).help("write it as --set training.rounds=50")
             })?;
         }
-        typed(table).map_err(|error| self.explain(&error.path().to_string(), error.inner().message()))
+        Ok(table)
     }
 
     /// An error about the dotted `key`, pointing at its line, or at its table's if it is absent.

@@ -18,7 +18,10 @@ WORDING = [
         "and the sum and sum of squares of the label",
     ),
     # An external model has no means or categories.
-    (r"Every site receives the model\. There", "Every site receives the model, with the shared means and categories. There"),
+    (
+        r"Every site receives the model\. There",
+        "Every site receives the model, with the shared means and categories. There",
+    ),
     # A site may have no rows to train a baseline on.
     (r"diverged, or has no rows\. If it diverged, a", "diverged; a"),
     # A number of rounds is written as any other count.
@@ -80,6 +83,18 @@ def without_untrained(model):
     header = json.loads(model[8 : 8 + length])
     header["__metadata__"]["fedra"] = re.sub(r'"untrained":\[[\d,]*\],', "", header["__metadata__"]["fedra"])
     return header, model[8 + length :]
+
+
+def without_reach(audit):
+    """An audit now gives the highest bound that its canaries could show, and says so where the claim is above that."""
+    audit["canaries"].pop("highest_bound", None)
+    for verdict in audit["verdicts"]:
+        verdict["found"] = re.sub(
+            r"This says nothing of the claim: .*",
+            "The claim is not refuted. The bound is usually far below the true ε, so only gross faults show.",
+            verdict["found"],
+        )
+    return audit
 
 
 def as_released(text):

@@ -16,6 +16,7 @@ from differences import (
     is_open_to_own_trainers,
     without_guarantee,
     without_promises,
+    without_reach,
     without_refinement,
     without_untrained,
 )
@@ -98,7 +99,7 @@ def test_an_audit_finds_the_same(old, new, mode):
         json.loads(build.ok("audit", *job_arguments(mode), "--json", "--seconds", "300", "--out", out))
         for build, out in [(old, "old"), (new, "new")]
     )
-    for verdict in now["verdicts"]:
+    for verdict in without_reach(now)["verdicts"]:
         del verdict["is_hypothetical"]
     now["warnings"] = [warning for warning in now["warnings"] if as_released(f"warning: {warning}\n")]
     assert {key: now[key] for key in then} == then

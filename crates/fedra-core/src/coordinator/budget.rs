@@ -79,8 +79,9 @@ impl RunState {
     }
 
     pub(super) fn is_budget_spent(&self) -> bool {
-        self.spending().is_some_and(|spending| {
-            spending.is_exhausted(&self.plan, self.checkpoint.progress.round + 1, &self.roster)
+        let (roster, round) = (&self.roster, self.checkpoint.progress.round + 1);
+        self.spending().is_some_and(|it| {
+            it.is_exhausted(&self.plan, round, roster.members(), |name| roster.is_member(name))
         })
     }
 

@@ -7,7 +7,6 @@ use serde::{Deserialize, Serialize};
 
 use super::Plan;
 use super::privacy::{Account, Privacy};
-use crate::coordinator::Roster;
 
 /// Where an adaptive clipping norm begins. It moves by up to a tenth in a round.
 const FIRST_ADAPTIVE_CLIP: f64 = 0.1;
@@ -70,14 +69,19 @@ impl Spending {
             && self.resting.get(client).is_none_or(|&next| round >= next)
     }
 
-    /// Whether the budget allows no release in `round`, among the members of this `roster`.
-    pub fn is_exhausted(&self, plan: &Plan, round: u32, roster: &Roster) -> bool {
+    /// Whether the budget allows no release in `round`, among so many `members`. Some that had turns may have left.
+    pub fn is_exhausted(
+        &self,
+        plan: &Plan,
+        round: u32,
+        members: usize,
+        is_member: impl Fn(&str) -> bool,
+    ) -> bool {
         if plan.max_participations().is_none() {
             return self.releases >= self.limit(plan);
         }
-        let (members, needed) = (roster.members(), plan.training_quorum(roster.members()));
-        let barred =
-            self.participations.keys().filter(|it| !self.allows(it, round, plan) && roster.is_member(it));
+        let needed = plan.training_quorum(members);
+        let barred = self.participations.keys().filter(|it| !self.allows(it, round, plan) && is_member(it));
         barred.count() + needed > members.max(needed)
     }
 

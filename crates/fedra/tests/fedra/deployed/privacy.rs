@@ -147,8 +147,11 @@ fn kill_at_random(consortium: &Consortium, job: &str, until: usize) {
     let (mut random, charges) = (random(3), || consortium.desk.lines("run/ledger.jsonl").len());
     let (mut serve, mut sites) = (consortium.serve("run", job), consortium.join_all("run"));
     for kill in 0..12 {
+        // Each kill wastes a turn, and devices that must rest would run out of them if kills came round after round.
+        let rounds = consortium.desk.rounds("run").len();
+        eventually(|| consortium.desk.rounds("run").len() > rounds + 2 || charges() > until);
         let before = charges();
-        eventually(|| charges() > before + 1 || charges() > until);
+        eventually(|| charges() > before || charges() > until);
         if charges() > until {
             break;
         }
@@ -198,7 +201,7 @@ fn shared_noise_and_noisy_metrics_are_charged_before_they_leave_whoever_is_kille
 #[test]
 fn correlated_noise_outlasts_kills_and_its_state_is_gone_at_the_end() {
     let job = "--set privacy={epsilon=3,correlated=true,min_separation=2} --set secure_aggregation= \
-               --set training.rounds=150 --set training.clients_per_round=1";
+               --set training.rounds=150 --set training.clients_per_round=1 --set federation.min_clients=4";
     let consortium = private_hospitals();
     let desk = &consortium.desk;
     kill_at_random(&consortium, job, 120);

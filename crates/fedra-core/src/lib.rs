@@ -29,9 +29,9 @@ pub mod wire;
 pub use client::{Client, ClientContext, Identity, Learner, Memory, Peers, Randomness, State, Turn};
 pub use coordinator::{
     Action, Assessment, Availability, Calibration, Call, Checkpoint, Commit, Computation, Coordinator,
-    Coverage, CrossValidation, DROWNED_BELOW, Ending, Failure, Fold, Hook, Interim, Intervals, Membership,
-    Moments, Outcomes, PredictionGroup, Presence, Program, Progress, Question, Rejected, Roster, Round,
-    RunState, ScoreBin, Scores, Start, Step,
+    Coverage, CrossValidation, DROWNED_BELOW, Ending, Failure, Fold, Hook, Intervals, Membership, Moments,
+    Outcomes, PredictionGroup, Presence, Program, Progress, Question, Rejected, Roster, Round, RunState,
+    ScoreBin, Scores, Start, Step,
 };
 pub use counting::{count, counted};
 pub use error::{Error, ErrorKind, Result, closest};

@@ -78,6 +78,7 @@ pub struct Evaluation {
     gaps: Gaps,
     has_begun: bool,
     has_assessed: bool,
+    has_warned: bool,
 }
 
 impl Computation for Evaluation {
@@ -135,7 +136,10 @@ impl Computation for Evaluation {
                 stopping::namesakes(&self.training.evaluation, &assessment.scores)
                     .for_each(|it| run.warn(it));
             }
-            stopping::weigh(&self.training.evaluation, assessment, &mut run.checkpoint)?;
+            let warning = stopping::weigh(&self.training.evaluation, assessment, &mut run.checkpoint)?;
+            if let Some(warning) = warning.filter(|_| !std::mem::replace(&mut self.has_warned, true)) {
+                run.warn(warning);
+            }
         }
         Ok(if run.checkpoint.progress.ended.is_some() { Step::Done } else { Step::Continue })
     }
@@ -158,6 +162,7 @@ impl Evaluation {
             gaps: Gaps::default(),
             has_begun: false,
             has_assessed: false,
+            has_warned: false,
         }
     }
 

@@ -31,7 +31,7 @@ use collector::Collector;
 pub use computation::{Action, Commit, Computation, Hook, Program, Question, RunState, Step};
 pub use exchange::Call;
 pub use failure::Failure;
-pub use progress::{Assessment, Checkpoint, Coverage, Ending, Interim, Moments, Progress, Rejected, Round};
+pub use progress::{Assessment, Checkpoint, Coverage, Ending, Moments, Progress, Rejected, Round};
 pub use roster::{Presence, Roster};
 pub use scores::{
     Calibration, CrossValidation, Fold, Intervals, Outcomes, PredictionGroup, ScoreBin, Scores,

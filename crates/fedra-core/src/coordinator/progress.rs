@@ -86,9 +86,9 @@ pub struct Progress {
     pub kept: Option<Assessment>,
     /// Evaluations since the kept model's.
     pub stale_evaluations: u32,
-    /// Under early stopping, the scores since the sites became other than those of the kept model's.
+    /// Under early stopping, the first watched score since the sites became other than those of the kept model's.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub interim: Option<Interim>,
+    pub interim: Option<f64>,
     /// For each client, the first and last round of each stretch that lacked its update.
     pub missed: BTreeMap<String, Vec<[u32; 2]>>,
     /// Why the run is over, once it is.
@@ -128,14 +128,6 @@ pub struct Assessment {
     /// Where every real site is meant to be in the scores, those that are.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub coverage: Option<Coverage>,
-}
-
-/// A run of evaluations over one set of sites.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Interim {
-    pub coverage: Coverage,
-    pub evaluations: u32,
-    pub best: f64,
 }
 
 /// A set of sites, in a few bytes. Scores over different ones cannot be compared.

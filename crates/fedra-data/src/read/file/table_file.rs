@@ -14,7 +14,7 @@ use crate::error::{DataError, Result, fault, quote};
 use crate::expression::Expression;
 use crate::read::derive::{compute, keep_wanted};
 use crate::read::header::{Request, no_such_column};
-use crate::read::raw::RawTable;
+use crate::read::raw::{RawColumn, RawTable};
 use crate::read::typing::Typist;
 use crate::spec::{Declarations, TableSpec, keys};
 
@@ -65,6 +65,10 @@ pub fn read(path: &Path, request: &Request) -> Result<RawTable> {
     let typist = Typist::new(&raw, &spec, &declarations);
     let columns = mapped.iter().map(|(name, it)| Ok((column_key(name), compute(name, it, &raw, &typist)?)));
     let columns: Vec<_> = columns.collect::<Result<_>>().map_err(|error| error.in_file(&raw.path))?;
+    let converted = mapped.iter().zip(&columns).filter(|((_, it), _)| it.as_column().is_none());
+    let doubts =
+        converted.filter_map(|((_, it), (_, column))| converted_placeholder(it, column, &raw, request.spec));
+    raw.warnings.extend(Vec::from_iter(doubts));
     // A job that takes every column does not get those that went into another.
     let used_up = mapped.iter().flat_map(|(_, it)| it.reads()).filter(|key| !request.required.contains(key));
     let gone = &BTreeSet::from_iter(used_up) | &renamed;
@@ -83,6 +87,39 @@ pub fn read(path: &Path, request: &Request) -> Result<RawTable> {
         }
         None => Ok(raw),
     }
+}
+
+/// A warning if the `expression` of a `column` makes a real value of one that the `job` takes for missing in it.
+///
+/// The site's own columns may mean anything by that value, and a refusal would tell the coordinator that a row has it.
+fn converted_placeholder(
+    expression: &Expression,
+    column: &RawColumn,
+    raw: &RawTable,
+    job: &TableSpec,
+) -> Option<String> {
+    let (_, placeholders) =
+        job.missing.iter().find(|(name, _)| column_key(name) == column_key(&column.name))?;
+    let (_, results) = column.stored.as_ref()?;
+    let is_real =
+        |row: usize| !results[row].is_nan() && !placeholders.iter().any(|it| it.parse() == Ok(results[row]));
+    expression.reads().into_iter().find_map(|source| {
+        let filled = |values: &[String]| {
+            let missing = [(source.clone(), values.to_vec())].into();
+            let declarations = TableSpec { missing, ..TableSpec::default() }.declarations();
+            Typist::new(raw, job, &declarations).column(&source).filled()
+        };
+        let (as_read, as_declared) = (filled(&[]), filled(placeholders));
+        let row = (0..results.len()).find(|&row| as_read[row] && !as_declared[row] && is_real(row))?;
+        Some(format!(
+            "column {}: line {} has a value that the job takes for missing in {}, and the table file's expression turns \
+             it into {}; if it means missing, give it under the table file's `missing`",
+            quote(&raw.columns[&source].name),
+            raw.lines[row],
+            quote(&column.name),
+            results[row]
+        ))
+    })
 }
 
 impl TableFile {

@@ -1,6 +1,7 @@
 """Released sites with this coordinator, the reverse, and an upgrade in the middle of a run."""
 
 import json
+import math
 import socket
 import time
 
@@ -8,7 +9,7 @@ import pytest
 
 from conftest import job_arguments
 from differences import without_untrained
-from modes import DEPLOYED, DEPLOYED_AT_RANDOM
+from modes import DEPLOYED, DEPLOYED_AT_RANDOM, PERSONAL
 
 SITES = ["cleveland", "hungary", "long-beach", "switzerland"]
 
@@ -32,10 +33,16 @@ class Federation:
         self.processes = [
             coordinator.start("serve", *self.job, "--home", "home", "--out", "run", "--listen", self.address)
         ]
-        for build, name, invitation in zip(sites, SITES, self.invitations, strict=True):
+        for build, name, invitation in zip(sites, SITES, self.invitations, strict=False):
             self.processes.append(
                 build.start("join", invitation, "--home", name, "--data", f"{name}.csv", "--out", f"run-{name}")
             )
+
+    def wait_for_rounds(self, rounds):
+        log = self.folder / "run/rounds.jsonl"
+        while not (log.exists() and log.read_text().count("\n") >= rounds):
+            assert self.processes[0].poll() is None, (self.folder / "stderr").read_text()
+            time.sleep(0.001)
 
     def finish(self, *verifiers):
         for process in self.processes:
@@ -68,17 +75,38 @@ def test_builds_federate(old, new, mode, mix):
 
 @pytest.mark.parametrize("mode", [it for it in DEPLOYED + DEPLOYED_AT_RANDOM if "early_stopping" not in it])
 def test_everyone_upgrades_in_the_middle_of_a_run(old, new, desk, mode):
-    longer, log = f"{mode} training.rounds=40", desk / "run/rounds.jsonl"
+    longer = f"{mode} training.rounds=40"
     with Federation(old, longer) as federation:
         federation.start(old, [old] * 4)
-        while not (log.exists() and log.read_text().count("\n") >= 3):
-            assert federation.processes[0].poll() is None, (desk / "stderr").read_text()
-            time.sleep(0.001)
+        federation.wait_for_rounds(3)
     assert not (desk / "run/summary.json").exists()
     with federation:
         federation.start(new, [new] * 4)
         model = federation.finish(old, new)
     assert mode not in DEPLOYED or model == simulated(old, longer)
+
+
+def test_sites_that_upgrade_after_the_best_round_keep_their_last_personal_tensors(old, new, desk):
+    mode = f"table {PERSONAL} training.learning_rate=0.3 training.rounds=150 evaluation.early_stopping.patience=150"
+    with Federation(new, mode) as federation:
+        federation.start(new, [old] * 4)
+        federation.wait_for_rounds(60)
+    with federation:
+        federation.start(new, [new] * 4)
+        federation.finish(old, new)
+    kept = json.loads((desk / "run/summary.json").read_text())["kept_round"]
+    assert (desk / "stderr").read_text().count(f"no personal tensors of the kept round {kept},") == 4
+    assert json.loads((desk / "run-cleveland/summary.json").read_text())["own_metrics"]["auc"] > 0.7
+
+
+def test_a_released_site_is_shown_and_charged_what_a_secret_sample_spends(old, new, desk):
+    mode = "declared privacy.noise_multiplier=2 training.clients_per_round=1 federation.min_clients=1"
+    with Federation(new, mode) as federation:
+        federation.start(new, [old])
+        assert [process.wait(timeout=120) for process in federation.processes] == [0, 0]
+    spent = json.loads((desk / "run/summary.json").read_text())["privacy"]["epsilon"]
+    assert json.loads((desk / "run-cleveland/summary.json").read_text())["epsilon"] == pytest.approx(spent)
+    assert f"with ε = {math.ceil(spent * 1000) / 1000} and" in (desk / "stderr").read_text()
 
 
 @pytest.mark.parametrize("mode", ["job", "private", DEPLOYED_AT_RANDOM[7]])

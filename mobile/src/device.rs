@@ -139,8 +139,8 @@ impl Device {
     pub fn withdraw(&self) -> Result<(), FedraError> {
         self.call(|| {
             Participation::Withdrawn.save(&self.home)?;
-            // A call that is training says so itself.
-            if !self.turn.is_locked() && self.check_enrolled().is_ok() {
+            // A call under way may still be waiting for its conditions, and would then tell nobody.
+            if self.check_enrolled().is_ok() {
                 self.take_leave()
                     .unwrap_or_else(|error| tracing::warn!("the coordinator was not told: {error}"));
             }

@@ -161,6 +161,10 @@ impl Encoding {
         Encoding { spec: TableSpec { label, features, ignore, derive, ..self.spec.clone() }, ..self.clone() }
     }
 
+    pub fn has_feature(&self, name: &str) -> bool {
+        self.features.iter().any(|it| crate::column_key(&it.name) == crate::column_key(name))
+    }
+
     /// The number of inputs for each row.
     pub fn width(&self) -> usize {
         self.features.iter().map(Feature::width).sum()

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use fedra_core::Result;
+use fedra_core::{Result, bail};
 use fedra_data::column_key;
 use fedra_job::settings::Format;
 use fedra_job::{Job, table_spec};
@@ -32,6 +32,9 @@ pub(crate) fn adopt(saved: Built, job: &Job, mut warn: impl FnMut(String)) -> Re
     }
     if column_key(&ours.label) == column_key(&theirs.label) {
         return Ok(saved);
+    }
+    if encoding.has_feature(&ours.label) {
+        bail!("`model.initial` takes `{}` as an input, so that cannot be the label", ours.label);
     }
     warn(format!(
         "`model.initial` was trained for `{}`, and keeps that label's scale or classes",

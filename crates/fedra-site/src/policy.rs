@@ -197,6 +197,10 @@ impl Policy {
         if job.plan.rounds == 0 && !self.shares_metrics() {
             return Err("its policy has share_metrics = false, and the job asks for nothing else".into());
         }
+        if job.plan.has_rate_by_population() && sites < self.min_clients() {
+            let least = self.min_clients();
+            return Err(format!("its policy has min_clients = {least}, and the job may start with {sites}"));
+        }
         self.check_cohort(job.plan.cohort.size(sites).min(job.training.evaluation.clients))
     }
 

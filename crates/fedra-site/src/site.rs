@@ -277,7 +277,7 @@ impl<'a> Site<'a> {
         journal.memory.budget = budget;
         let mut tasks = TaskGuard::new(&job.plan);
         // A study combines the sums of its rounds, which must all be of the same rows.
-        let needs_the_same = journal.recall(&mut tasks)? && job.is_study();
+        let needs_the_same = journal.recall(&mut tasks)? && job.is_study() && !journal.chain.has_ended();
         let abilities =
             Ability::ALL.into_iter().filter(|&it| it != Ability::HidesCount || !job.plan.counts_exactly);
         let data_edition =

@@ -9,7 +9,7 @@ use fedra_learn::Continuation;
 use fedra_report::Summary;
 use fedra_store::{files, names};
 
-use super::folder::{BEGAN, CLIENT_STATES, RunFolder, has_store, open_store};
+use super::folder::{BEGAN, CLIENT_STATES, OBSERVED, RunFolder, has_store, open_store};
 use super::identity;
 use super::store::Store;
 
@@ -92,6 +92,9 @@ impl Earlier {
         if let Ok(record) = std::fs::read(self.path.join(names::RECORD)) {
             let before = std::fs::read(self.path.join(names::EARLIER_RECORD)).unwrap_or_default();
             files::write(&folder.path.join(names::EARLIER_RECORD), [before, record].concat())?;
+        }
+        if let Some(observed) = self.store.get::<serde_json::Value>(OBSERVED)? {
+            folder.store().put(OBSERVED, &observed)?;
         }
         let adopted: std::collections::BTreeMap<u32, u32> =
             self.store.get(CLIENT_STATES)?.unwrap_or_default();

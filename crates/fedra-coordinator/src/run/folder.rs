@@ -17,6 +17,8 @@ use super::store::{self, Store};
 const MAX_WARNINGS: usize = 100;
 /// The folder of simulated clients' states, and the fact that says which are current.
 pub const CLIENT_STATES: &str = "clients";
+/// The fact with the scores that the baselines of personal models are compared with.
+pub const OBSERVED: &str = "observed";
 /// The fact that says when the run began. The first release did not note it.
 pub const BEGAN: &str = "began";
 /// The fact with the inputs that training never saw. A run that an earlier Fedra ended has none.

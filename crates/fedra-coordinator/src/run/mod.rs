@@ -14,7 +14,7 @@ use fedra_core::{Error, ErrorKind, Failure, Model, Round, Weights};
 use fedra_job::Job;
 use fedra_report::{RunData, Summary, write_page};
 use fedra_store::names;
-pub use folder::{CLIENT_STATES, RunFolder};
+pub use folder::{CLIENT_STATES, OBSERVED, RunFolder};
 pub use telling::{OnRound, Response};
 
 /// A finished run.

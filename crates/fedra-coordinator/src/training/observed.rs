@@ -9,11 +9,8 @@ use parking_lot::Mutex;
 
 use super::baselines::is_compared;
 use super::sites::Sites;
-use crate::run::RunFolder;
+use crate::run::{OBSERVED, RunFolder};
 use crate::simulate::Population;
-
-/// The fact that holds them from one start to the next.
-const OBSERVED: &str = "observed";
 
 /// By client and round.
 pub struct Observed(Mutex<BTreeMap<ClientId, BTreeMap<u32, Metrics>>>);

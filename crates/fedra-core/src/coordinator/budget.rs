@@ -20,11 +20,18 @@ impl RunState {
         let members = self.roster.members();
         let spending = Spending::new(&plan, privacy, self.invited.map_or(members, |it| plan.population(it)))?;
         let (cohort, account) = (spending.expected_cohort(&plan, members), spending.accounts[0]);
-        if members < spending.population {
+        if members != spending.population {
             self.warn(format!(
-                "the sites have paid for a sample of {} invited clients, and only {members} are left, so a round draws \
-                 about {cohort:.1}",
+                "each site has paid to be drawn as one of {}, and the run starts with {members}, so a round draws \
+                 about {cohort:.1}. The first number is `federation.min_clients`, or the sites invited when it was first served",
                 spending.population
+            ));
+        }
+        let fewest = plan.patience.min_clients.filter(|_| plan.is_simulated && plan.has_rate_by_population());
+        if let Some(fewest) = fewest.filter(|&fewest| fewest < members) {
+            self.warn(format!(
+                "this simulation draws each client as one of {members}, but a deployment would as one of the {fewest} of \
+                 `federation.min_clients`, which costs more privacy or more noise; `fedra check` gives those figures"
             ));
         }
         let try_with = |cohort_size: u32| {

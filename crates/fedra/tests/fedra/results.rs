@@ -1,5 +1,8 @@
 //! Results that could mislead, against their true values.
 
+use std::sync::atomic::AtomicBool;
+
+use fedra_models::{Predictor, Supply, Wishes};
 use rand::RngExt;
 use serde_json::Value;
 
@@ -177,6 +180,23 @@ fn a_regressions_interval_and_groups_follow_from_its_errors() {
         labels,
         0.01,
     );
+}
+
+#[test]
+fn a_prediction_that_can_be_cancelled_gives_the_same_rows_until_it_is() {
+    let desk = Desk::with_hospitals();
+    desk.simulate("run", "--set training.rounds=2 --set model.kind=mlp");
+    let (predictor, file) = (Predictor::open(desk.path("run")).unwrap(), desk.path("cleveland.csv"));
+    let predict = |interrupt| {
+        predictor
+            .predict_with(Supply::Path(&file), Wishes { interrupt, ..Wishes::default() })
+            .map(|it| it.rows)
+    };
+    let (going, cancelled) = (AtomicBool::new(false), AtomicBool::new(true));
+    let whole = predict(None).unwrap();
+    assert_eq!(whole.len(), 303);
+    assert_eq!(predict(Some(&going)).unwrap(), whole);
+    assert_eq!(predict(Some(&cancelled)).unwrap_err().kind(), fedra::ErrorKind::Interrupted);
 }
 
 #[test]

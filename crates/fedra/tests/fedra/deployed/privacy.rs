@@ -115,6 +115,8 @@ fn sites_pay_for_the_rate_at_which_they_are_drawn_whoever_is_revoked_or_late() {
         consortium.join("hungary", "--out late-hungary"),
     );
     let (log, _) = (site.succeeds(), serve.succeeds());
+    let simulated = desk.simulate("simulated", &format!("{job} --set federation.min_clients=1"));
+    assert_has(&simulated["warnings"].to_string(), &["one of 4, but a deployment would as one of the 1"]);
     let of_everyone = assert_one_epsilon("late", "hungary", &log);
 
     let (serve, early) = (consortium.serve("run", job), consortium.join("hungary", "--out run-hungary"));
@@ -126,7 +128,7 @@ fn sites_pay_for_the_rate_at_which_they_are_drawn_whoever_is_revoked_or_late() {
     let logs =
         ["hungary", "cleveland"].map(|site| (site, consortium.join(site, &format!("--out run-{site}"))));
     let logs = logs.map(|(site, process)| (site, process.succeeds()));
-    assert_has(&serve.succeeds(), &["a sample of 4 invited clients, and only 2 are left"]);
+    assert_has(&serve.succeeds(), &["drawn as one of 4, and the run starts with 2,"]);
     assert!(logs.iter().all(|(site, log)| assert_one_epsilon("run", site, log) < of_everyone / 2.0));
 }
 
@@ -139,6 +141,18 @@ fn a_budget_refuses_the_scores_of_a_personal_model_and_the_guarantee_names_them(
     assert_has(&desk.ok(&format!("check job.toml {job}")).stdout, &["the training rows too"]);
     desk.write("cleveland/policy.toml", "max_epsilon = 3\nshare_metrics = true");
     assert_has(&consortium.try_job("run", job).unwrap_err(), &["the scores of a personal model"]);
+}
+
+#[test]
+fn a_site_declines_a_secret_sample_that_may_start_with_too_few() {
+    let job = "--set privacy={noise_multiplier=2} --set secure_aggregation= --set training.clients_per_round=3 \
+               --set federation.min_clients=2";
+    let consortium = private_hospitals();
+    consortium.desk.write("cleveland/policy.toml", "min_clients = 3");
+    assert_has(
+        &consortium.try_job("run", job).unwrap_err(),
+        &["min_clients = 3, and the job may start with 2"],
+    );
 }
 
 /// Finishes a run whose coordinator and last site are killed again and again, `until` it has so many charges.

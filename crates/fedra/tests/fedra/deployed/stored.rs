@@ -62,6 +62,19 @@ fn finished_runs_predict_as_they_did_and_give_their_reports() {
 }
 
 #[test]
+fn a_finished_run_is_extended_unless_it_was_private() {
+    let desk = stored("format-1");
+    let longer = "--set training.rounds=6";
+    desk.ok(&format!("simulate plain.toml {longer} --extend simulated --out longer"));
+    assert_eq!(desk.rounds("longer")[..3], desk.rounds("simulated"));
+    assert_eq!(desk.rounds("longer").len(), 6);
+    desk.fails(
+        &format!("serve job.toml {longer} --home home --extend served --out again --listen 127.0.0.1:0"),
+        &["a private run of an earlier Fedra"],
+    );
+}
+
+#[test]
 fn an_interrupted_simulation_ends_as_an_unbroken_one() {
     let desk = stored("format-1");
     let (before, job) = (desk.rounds("interrupted"), "simulate plain.toml --set training.rounds=300");

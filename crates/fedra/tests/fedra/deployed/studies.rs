@@ -57,6 +57,23 @@ fn a_kill_of_any_party_changes_no_result() {
 }
 
 #[test]
+fn a_site_that_comes_back_only_for_the_results_may_have_other_data() {
+    let consortium = study_of_hospitals();
+    let desk = &consortium.desk;
+    let (serve, last) = (consortium.serve("run", ""), consortium.join("switzerland", "--out results/run"));
+    serve.wait_for("1 of 4 are here");
+    desk.write("results", "a file, where the site wants a folder");
+    let others = Vec::from_iter(
+        consortium.names[..3].iter().map(|it| consortium.join(it, &format!("--out run-{it}"))),
+    );
+    assert_has(&last.exits(1), &["results"]);
+    desk.edit("switzerland.csv", |rows| rows.trim_end().rsplit_once('\n').unwrap().0.into());
+    consortium.join("switzerland", "--out run-switzerland").succeeds();
+    others.into_iter().chain([serve]).for_each(|process| _ = process.succeeds());
+    assert_eq!(tables(desk, "run-switzerland"), tables(desk, "run"));
+}
+
+#[test]
 fn a_missing_site_is_waited_for_and_never_left_out() {
     let consortium = Consortium::of_hospitals();
     let desk = &consortium.desk;

@@ -33,7 +33,9 @@ class Federation:
         self.processes = [
             coordinator.start("serve", *self.job, "--home", "home", "--out", "run", "--listen", self.address)
         ]
-        for build, name, invitation in zip(sites, SITES, self.invitations, strict=False):
+        for build, name, invitation in zip(sites, SITES, self.invitations, strict=True):
+            if build is None:
+                continue
             self.processes.append(
                 build.start("join", invitation, "--home", name, "--data", f"{name}.csv", "--out", f"run-{name}")
             )
@@ -102,7 +104,7 @@ def test_sites_that_upgrade_after_the_best_round_keep_their_last_personal_tensor
 def test_a_released_site_is_shown_and_charged_what_a_secret_sample_spends(old, new, desk):
     mode = "declared privacy.noise_multiplier=2 training.clients_per_round=1 federation.min_clients=1"
     with Federation(new, mode) as federation:
-        federation.start(new, [old])
+        federation.start(new, [old, None, None, None])
         assert [process.wait(timeout=120) for process in federation.processes] == [0, 0]
     spent = json.loads((desk / "run/summary.json").read_text())["privacy"]["epsilon"]
     assert json.loads((desk / "run-cleveland/summary.json").read_text())["epsilon"] == pytest.approx(spent)
